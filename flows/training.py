@@ -1,0 +1,30 @@
+"""download -> tokenize -> fine-tune -> evaluate -> export -> report"""
+
+from prefect import flow
+
+from bertsmith import tasks
+from bertsmith.recipe import Recipe
+from bertsmith.results import Result
+from bertsmith.steps.checks import check_training
+from bertsmith.steps.download import training_sources
+from bertsmith.steps.export import tensorrt_is_due
+from bertsmith.steps.publish import publish
+from bertsmith.store import Store
+from bertsmith.tasks.reporting import announce, reported
+
+
+@flow(name="train", persist_result=False)
+def train(recipe: Recipe) -> Result:
+    """Turn a file of labelled text into a fine-tuned, scored and verified model."""
+    with reported():
+        check_training(Store(), recipe)
+        downloads = tasks.download(recipe, training_sources(recipe))
+        splits = tasks.tokenize(recipe, downloads)
+        trained = tasks.fine_tune(recipe, downloads.model, splits)
+        scores = tasks.evaluate(recipe, trained.artifact, splits)
+        checked_on = trained.artifact, splits, scores.artifact
+        exports = [tasks.export_onnx(recipe, *checked_on)]
+        if tensorrt_is_due(recipe, exports[0]):
+            exports.append(tasks.export_tensorrt(recipe, *checked_on, exports[0]))
+        result = publish(Store(), recipe, downloads, splits, scores, trained, exports)
+        return announce(recipe, result)

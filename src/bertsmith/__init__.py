@@ -1,0 +1,19 @@
+"""Prefect flows that turn labelled text into a fine-tuned, scored and verified encoder."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bertsmith.errors import BertsmithError, InputError
+
+if TYPE_CHECKING:
+    from bertsmith.predictor import Predictor
+    from bertsmith.recipe import Recipe
+
+__all__ = ["BertsmithError", "InputError", "Predictor", "Recipe"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that a worker or `--help` does not pay for ONNX Runtime.
+    if name in ("Predictor", "Recipe"):
+        return getattr(import_module(f"bertsmith.{name.lower()}"), name)
+    raise AttributeError(f"module 'bertsmith' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from bertsmith.cli import main
+
+main()

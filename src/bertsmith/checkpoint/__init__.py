@@ -1,0 +1,1 @@
+"""The checkpoint: a Hugging Face folder, read and written without a training framework."""

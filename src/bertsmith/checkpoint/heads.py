@@ -1,0 +1,73 @@
+"""What task head a checkpoint has, and how one is described to transformers."""
+
+import json
+import shutil
+from pathlib import Path
+
+from bertsmith.checkpoint.architecture import Config, architecture_of, read_config
+from bertsmith.checkpoint.families import Head
+from bertsmith.checkpoint.settings import Settings
+from bertsmith.checkpoint.tokenizer import TOKENIZER_FILES
+from bertsmith.errors import InputError
+
+_HEAD_KEYS = (
+    "id2label",
+    "label2id",
+    "num_labels",
+    "_num_labels",
+    "problem_type",
+    "finetuning_task",
+    "torch_dtype",
+)
+
+
+def head_of(config: Config) -> Head | None:
+    name = (config.get("architectures") or [""])[0]
+    if name.endswith("ForSequenceClassification"):
+        return "sequence"
+    return "span" if name.endswith("ForQuestionAnswering") else None
+
+
+def labels_of(config: Config) -> tuple[str, ...]:
+    """A sequence head's classes, in the order of its outputs."""
+    if names := config.get("id2label"):
+        return tuple(str(names[number]) for number in sorted(names, key=int))
+    count = config.get("num_labels") or config.get("_num_labels") or 2
+    return tuple(f"LABEL_{number}" for number in range(count))
+
+
+def objective_of(config: Config, model: str) -> str:
+    """The objective of a checkpoint that was fine-tuned, by us or elsewhere."""
+    head, name = head_of(config), (config.get("architectures") or ["bare encoder"])[0]
+    if head is None:
+        raise InputError(
+            f"{model} is a {name}, with no head for classification or question answering. "
+            "Name a fine-tuned model, or fine-tune this one with `bertsmith train DATA --model`."
+        )
+    if head == "span":
+        return "qa"
+    if config.get("problem_type") == "multi_label_classification":
+        return "multi_label"
+    regression = config.get("problem_type") == "regression" or len(labels_of(config)) == 1
+    return "regression" if regression else "classification"
+
+
+def write_description(base: Path, folder: Path, head: Head, settings: Settings) -> None:
+    """Everything in a checkpoint but its weights: config, tokenizer and settings."""
+    config = {key: value for key, value in read_config(base).items() if key not in _HEAD_KEYS}
+    config["architectures"] = [architecture_of(config).family.class_name(head)]
+    config["dtype"] = "float32"
+    if head == "sequence":
+        config["id2label"] = {str(number): name for number, name in enumerate(settings.labels)}
+        config["label2id"] = {name: number for number, name in enumerate(settings.labels)}
+        config["problem_type"] = "single_label_classification"
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+
+    for name in TOKENIZER_FILES:
+        if (base / name).exists():
+            shutil.copyfile(base / name, folder / name)
+    # With this, `truncation=True` in transformers cuts text where we do.
+    path = folder / "tokenizer_config.json"
+    options = json.loads(path.read_text(encoding="utf-8"))
+    path.write_text(json.dumps(options | {"model_max_length": settings.max_length}, indent=2))
+    settings.write(folder)

@@ -1,0 +1,58 @@
+"""The `bertsmith` command. Exit status: 0 success, 2 the user's input, 1 anything else."""
+
+import logging
+import os
+import sys
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError
+
+from bertsmith.cli import commands
+from bertsmith.errors import BertsmithError, InputError
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # sys.stderr is looked up each time, because a progress bar replaces it.
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    app = App(
+        name="bertsmith",
+        help="Turn a file of labelled text into a fine-tuned, scored and verified encoder.",
+        version=lambda: version("bertsmith"),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for command in (commands.train, commands.evaluate, commands.predict):
+        app.command(command)
+    log = logging.getLogger("bertsmith")
+    if not any(isinstance(handler, _ToStandardError) for handler in log.handlers):
+        log.addHandler(_ToStandardError())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+    except (CycloptsError, InputError) as error:
+        return _fail(str(error), 2)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (BertsmithError, OSError) as error:
+        return _fail(str(error), 1)
+    except KeyboardInterrupt:
+        return _fail("Interrupted. Finished steps are kept for the next run.", 1)
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"bertsmith: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,43 @@
+"""Run a flow from the command: early checks, a quiet Prefect, and the result on standard output."""
+
+import os
+import signal
+from collections.abc import Callable
+from typing import Any
+
+from bertsmith.cli.summary import show
+from bertsmith.errors import BertsmithError
+from bertsmith.recipe import Recipe
+from bertsmith.results import Result
+from bertsmith.steps import checks
+from bertsmith.store import Store
+
+
+def train(recipe: Recipe, as_json: bool) -> None:
+    # The flow would find all of this too, but only after Prefect has taken ten seconds to start.
+    checks.check_training(Store(), recipe)
+    checks.preview_training(recipe)
+    show(_run(lambda flows: flows.train(recipe)), as_json)
+
+
+def evaluate(recipe: Recipe, as_json: bool) -> None:
+    checks.check_scoring(Store(), recipe)
+    checks.preview_scoring(recipe)
+    show(_run(lambda flows: flows.evaluate(recipe)), as_json)
+
+
+def _run(start: Callable[[Any], Result]) -> Result:
+    # We print our own lines and errors. The server still gets the whole log.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    from prefect.exceptions import TerminationSignal
+
+    from bertsmith import flows
+    from bertsmith.tasks.server import connect
+
+    # Until the flow installs its own handler, SIGTERM would orphan the temporary server.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    connect()
+    try:
+        return start(flows)
+    except TerminationSignal:
+        raise BertsmithError("Terminated. Finished steps are kept for the next run.") from None

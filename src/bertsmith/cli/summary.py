@@ -1,0 +1,34 @@
+"""A run's result, for a person or for a script."""
+
+import sys
+
+from bertsmith.results import ExportResult, Result
+
+
+def show(result: Result, as_json: bool) -> None:
+    for warning in result.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    if as_json:
+        print(result.model_dump_json(indent=2))
+        return
+    steps = [
+        f"{name} {'cached' if step.cached else f'{step.seconds:.1f} s'}"
+        for name, step in result.steps.items()
+    ]
+    scores = ", ".join(f"{name} {value:.4f}" for name, value in result.metrics.items())
+    lines = {
+        "Steps": ", ".join(steps),
+        "Scores": f"{scores} on {result.data[result.split].rows:,} {result.split} rows",
+        "Model": result.model,
+        **{kind: _export(export) for kind, export in (result.exports or {}).items()},
+        "Predictions": result.predictions,
+        "Report": result.report,
+        "Output": result.output,
+    }
+    print("\n".join(f"{title:<12} {text}" for title, text in lines.items() if text))
+
+
+def _export(export: ExportResult) -> str:
+    if export.uri:
+        return f"{export.status} on {export.rows:,} rows: {export.uri}"
+    return f"{export.status}: {export.reason}"

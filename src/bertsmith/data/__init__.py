@@ -1,0 +1,1 @@
+"""Read people's files into examples, and cut them into splits."""

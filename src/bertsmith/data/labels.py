@@ -1,0 +1,68 @@
+"""Make one class of a label's spellings, and match a file's labels to a model's."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from bertsmith.errors import InputError, listed
+
+_WHOLE = re.compile(r"([+-]?\d+)\.0+")
+_INTEGER = re.compile(r"[+-]?\d+")
+
+
+def tidy(label: str) -> str:
+    label = " ".join(unicodedata.normalize("NFC", label).split())
+    return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
+
+
+def identity(label: str) -> str:
+    return tidy(label).casefold()
+
+
+def merge_spellings(labels: Iterable[str]) -> tuple[dict[str, str], list[str]]:
+    """Each spelling's class, named by its commonest spelling, and a warning if any were merged."""
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for label, _ in sorted(Counter(labels).items(), key=lambda item: (-item[1], item[0])):
+        spellings[identity(label)].append(label)
+    classes = {label: tidy(group[0]) for group in spellings.values() for label in group}
+    merged = [
+        f"{listed(group)} as {tidy(group[0])!r}" for group in spellings.values() if len(group) > 1
+    ]
+    more = f"; and {len(merged) - 5} more" if len(merged) > 5 else ""
+    return classes, [f"labels were merged: {'; '.join(merged[:5])}{more}."] if merged else []
+
+
+def ordered(classes: Iterable[str]) -> list[str]:
+    """Numbers by value, so that class 10 has id 10; names alphabetically."""
+    names = sorted(set(classes))
+    return sorted(names, key=int) if all(map(_INTEGER.fullmatch, names)) else names
+
+
+def match_to_model(
+    labels: Iterable[str], classes: Sequence[str], title: str
+) -> tuple[dict[str, str], list[str]]:
+    """Each label's class in the model. One that the model lacks keeps its name, and is wrong."""
+    counts = Counter(labels)
+    known = {identity(name): name for name in classes} | {name: name for name in classes}
+    matched = {label: known.get(label) or known.get(identity(label)) for label in counts}
+    warnings = []
+    numbered = any(_INTEGER.fullmatch(name) for name in classes)
+    if not numbered and all(_INTEGER.fullmatch(tidy(label)) for label in counts):
+        by_id = dict(enumerate(classes))
+        matched = {label: by_id.get(int(tidy(label))) for label in counts}
+        meanings = ", ".join(f"{number} is {name!r}" for number, name in enumerate(classes[:3]))
+        warnings.append(f"the labels are numbers, read as the model's ids: {meanings}.")
+
+    unseen = [label for label, name in matched.items() if name is None]
+    if len(unseen) == len(counts):
+        raise InputError(
+            f"None of the labels in {title} ({listed(counts, 5)}) is one of the model's classes "
+            f"({listed(classes, 5)}). Check --label, or write the model's names or ids."
+        )
+    if unseen:
+        warnings.append(
+            f"{sum(counts[label] for label in unseen):,} rows have a class that the model was not "
+            f"trained on, and count as wrong: {listed(unseen)}."
+        )
+    return {label: name or label for label, name in matched.items()}, warnings

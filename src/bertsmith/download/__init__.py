@@ -1,0 +1,1 @@
+"""Bring data and base models into the store."""

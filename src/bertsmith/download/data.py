@@ -1,0 +1,59 @@
+"""Download one split's data files."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from bertsmith.download.hub_data import hub_data_files
+from bertsmith.download.snapshot import Snapshot
+from bertsmith.download.sources import SourceFile, bucket_files, local_paths, shown, web_file
+from bertsmith.errors import InputError
+from bertsmith.store import Artifact, Store
+from bertsmith.store.folder import is_remote
+
+FIX = "Check the address, and that you may read it."
+
+
+class DataFiles(BaseModel):
+    artifact: Artifact
+    # The files are stored under numbers, so that a renamed one is a hit. These are for messages.
+    titles: list[str]
+
+    def open(self, store: Store) -> dict[str, Path]:
+        folder = store.local(self.artifact)
+        names = sorted(self.artifact.files)
+        return {title: folder / name for title, name in zip(self.titles, names, strict=True)}
+
+
+def download_data(
+    store: Store, source: str, split: str, allow_stale: bool = False, subject: str = "download"
+) -> DataFiles:
+    snapshot = Snapshot(store, "data", subject)
+    if not is_remote(source):
+        paths = local_paths(source)
+        artifact = snapshot.of_local({f"{number:06}": path for number, path in enumerate(paths)})
+        return DataFiles(artifact=artifact, titles=[str(path) for path in paths])
+
+    def numbered() -> dict[str, SourceFile]:
+        return {f"{number:06}": file for number, file in enumerate(remote_files(source, split))}
+
+    title = shown(source)
+    # The hub has one address for all of a data set's splits.
+    identity = f"{source} {split}" if source.startswith("hf://") else source
+    artifact = snapshot.of_remote(identity, numbered, title, FIX, allow_stale)
+    count = len(artifact.files)
+    titles = [title] if count == 1 else [f"file {n + 1} of {title}" for n in range(count)]
+    return DataFiles(artifact=artifact, titles=titles)
+
+
+def remote_files(source: str, split: str) -> list[SourceFile]:
+    if source.startswith(("https://", "http://")):
+        return [web_file(source)]
+    if source.startswith("gs://"):
+        return bucket_files(source)
+    if source.startswith("hf://"):
+        return hub_data_files(source, split)
+    raise InputError(
+        f"Cannot read from {source.partition('://')[0]}://. "
+        "Use a path, a glob, https://, gs:// or hf://datasets/OWNER/NAME."
+    )

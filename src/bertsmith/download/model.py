@@ -1,0 +1,135 @@
+"""Download a model from the hub, a folder or a bucket, as a checkpoint that we can read."""
+
+import os
+import re
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+from bertsmith.checkpoint.architecture import Config, architecture_of, read_config
+from bertsmith.checkpoint.settings import SETTINGS_FILE
+from bertsmith.checkpoint.tokenizer import TOKENIZER_FILES, VOCABULARY_FILES, standardize_tokenizer
+from bertsmith.checkpoint.weights import locate
+from bertsmith.download.retry import UnreachableError, with_retries
+from bertsmith.download.snapshot import Snapshot
+from bertsmith.download.sources import SourceFile, bucket_files, hub_files
+from bertsmith.errors import InputError
+from bertsmith.store import Artifact, Store
+from bertsmith.store.digests import describe_folder
+from bertsmith.store.folder import Folder, is_remote
+from bertsmith.store.output import check_complete
+
+_FIX = "Check the name. For a private or gated model, set HF_TOKEN."
+
+
+def download_model(store: Store, model: str, subject: str = "download (model)") -> Artifact:
+    snapshot = Snapshot(store, "model", subject, _finish)
+    if model.startswith("gs://") or _local_folder(model):
+        check_complete(Folder(model))
+    if folder := _local_folder(model):
+        own = store.artifact_at(model)
+        if own and own.files == describe_folder(folder):
+            return own
+        return snapshot.of_local(_local_files(folder, model))
+    if is_remote(model) and (own := store.artifact_at(model)):
+        return own
+
+    def checked_files() -> dict[str, SourceFile]:
+        files = _remote_files(model)
+        if not store.read_note("sources", ["model", model]):
+            architecture_of(_config_of(files))  # before hundreds of megabytes are fetched
+        return files
+
+    try:
+        return snapshot.of_remote(model, checked_files, f"the model {model}", _FIX, True)
+    except UnreachableError:
+        if not (folder := _in_hub_cache(model)):
+            raise
+    return snapshot.of_local(_local_files(folder, model)).with_warning(
+        f"Cannot reach the model {model}. Using the copy in this machine's Hugging Face cache, "
+        "which may be out of date."
+    )
+
+
+def peek_at_config(model: str) -> Config | None:
+    """The model's config, without its weights. None when its source does not answer at once."""
+    if folder := _local_folder(model):
+        _local_files(folder, model)
+        return read_config(folder)
+    try:
+        return with_retries(
+            lambda: _config_of(_remote_files(model)), f"the model {model}", _FIX, attempts=1
+        )
+    except UnreachableError:
+        return None
+
+
+def _local_folder(model: str) -> Path | None:
+    if is_remote(model):
+        return None
+    if model.startswith("models:/"):
+        raise InputError("This version has no model registry. Name a hub id or a folder.")
+    path = Path(model).expanduser()
+    if path.is_dir():
+        return path
+    if path.exists() or model.startswith((".", "/", "~")) or model.count("/") > 1:
+        raise InputError(
+            f"There is no model folder at {model}. Name the folder that holds config.json."
+        )
+    return None
+
+
+def _local_files(folder: Path, model: str) -> dict[str, Path]:
+    return {name: folder / name for name in _needed(os.listdir(folder), model)}
+
+
+def _remote_files(model: str) -> dict[str, SourceFile]:
+    if model.startswith("gs://"):
+        listing = bucket_files(f"{model.rstrip('/')}/*")
+        files = {file.name.rpartition("/")[2]: file for file in listing}
+    elif is_remote(model):
+        raise InputError(f"Cannot get a model from {model}. Name a hub id, a folder or gs://.")
+    else:
+        files = {file.name: file for file in hub_files(model, "model")}
+    return {name: files[name] for name in _needed(files, model)}
+
+
+def _needed(names: Collection[str], model: str) -> list[str]:
+    if "config.json" not in names:
+        raise InputError(f"{model} has no config.json. Name a Hugging Face model or checkpoint.")
+    shards = [name for name in names if re.fullmatch(r"model-\d+-of-\d+\.safetensors", name)]
+    weights = ["model.safetensors"] if "model.safetensors" in names else shards
+    if not weights:
+        raise InputError(
+            f"{model} has no model.safetensors, and pickled weights are not read because they can "
+            "run code. Load it with transformers and call save_pretrained() to convert it."
+        )
+    if not any(name in names for name in VOCABULARY_FILES):
+        raise InputError(
+            f"{model} has no tokenizer. Save the model's tokenizer there with save_pretrained()."
+        )
+    small = ("config.json", SETTINGS_FILE, *TOKENIZER_FILES)
+    return [name for name in small if name in names] + sorted(weights)
+
+
+def _config_of(files: dict[str, SourceFile]) -> Config:
+    with tempfile.TemporaryDirectory() as scratch:
+        files["config.json"].save(Path(scratch, "config.json"))
+        return read_config(Path(scratch))
+
+
+def _finish(folder: Path) -> None:
+    architecture = architecture_of(read_config(folder))
+    locate(folder, architecture, "sequence")
+    if not (folder / SETTINGS_FILE).exists():
+        standardize_tokenizer(folder, architecture.vocabulary)
+
+
+def _in_hub_cache(model: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    name, _, revision = model.partition("@")
+    if is_remote(model):
+        return None
+    weights = try_to_load_from_cache(name, "model.safetensors", revision=revision or None)
+    return Path(weights).parent if isinstance(weights, str) else None

@@ -1,0 +1,1 @@
+"""Training and scoring: one loop above a narrow engine interface, run in child processes."""

@@ -1,0 +1,61 @@
+"""The weights that training starts from."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from bertsmith.checkpoint.architecture import architecture_of, read_config
+from bertsmith.checkpoint.heads import head_of, labels_of
+from bertsmith.checkpoint.settings import Settings
+from bertsmith.checkpoint.weights import Weights, new_dense, read_weights
+from bertsmith.data.labels import identity
+from bertsmith.engines.layout import Ints
+from bertsmith.objectives import objective_named
+
+
+def starting_weights(base: Path, settings: Settings, seed: int) -> tuple[Weights, list[str]]:
+    """The base model with a head for this task, and a warning if that replaces one it had."""
+    config, objective = read_config(base), objective_named(settings.objective)
+    architecture, random = architecture_of(config), np.random.default_rng(seed)
+    weights = read_weights(base, architecture, objective.head)
+    if objective.head == "sequence" and "pooler.weight" not in weights:
+        weights |= new_dense("pooler", architecture.hidden, architecture, random)
+
+    if "head.weight" in weights and head_of(config) == objective.head:
+        if objective.head == "span":
+            return weights, []
+        old = [identity(name) for name in labels_of(config)]
+        new = [identity(name) for name in settings.labels]
+        if sorted(old) == sorted(new) and len(old) == len(weights["head.bias"]):
+            order = [old.index(name) for name in new]
+            return weights | {key: weights[key][order] for key in ("head.weight", "head.bias")}, []
+
+    outputs = objective.outputs(settings)
+    replaced = head_of(config) is not None or "head.weight" in weights
+    warning = f"The base model's head is for other labels, so a new head of {outputs} replaces it."
+    return weights | new_dense("head", outputs, architecture, random), [warning] * replaced
+
+
+class UsedWords:
+    """The embedding rows that the data uses, as a smaller table to train.
+
+    A row that no batch touches has no gradient, no momentum and no decay, so AdamW leaves it as it
+    is. Leaving such rows out changes no result, and spares a third of DistilBERT's weights and two
+    thirds of XLM-R's their update and its memory.
+    """
+
+    def __init__(self, vocabulary: int, token_chunks: Iterable[Ints]) -> None:
+        used = np.zeros(vocabulary, bool)
+        for tokens in token_chunks:
+            used[tokens] = True
+        self.ids = np.flatnonzero(used)
+        self.rows: Ints = np.cumsum(used, dtype=np.int32) - 1
+
+    def narrow(self, weights: Weights) -> Weights:
+        return weights | {"words.weight": weights["words.weight"][self.ids]}
+
+    def widen(self, trained: Weights, base: Weights) -> Weights:
+        words = base["words.weight"].copy()
+        words[self.ids] = trained["words.weight"]
+        return trained | {"words.weight": words}

@@ -1,0 +1,1 @@
+"""The TensorFlow engine. Nothing outside this package imports TensorFlow."""

@@ -1,0 +1,122 @@
+"""The encoder's operations, with gradients written out where TensorFlow's own are slow or coarse.
+
+TensorFlow sums bfloat16 in bfloat16 on a CPU, which loses the small terms, so every sum here is
+taken in float32.
+"""
+
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+
+Tensor = tf.Tensor
+WithGradient = tuple[Tensor, Callable[[Tensor], Tensor | tuple[Tensor, ...]]]
+
+
+def _single(values: Tensor) -> Tensor:
+    return tf.cast(values, tf.float32)
+
+
+def dense(states: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    """`kernel` is [outputs, inputs] in the states' type; `bias` is float32."""
+
+    def run(states: Tensor, kernel: Tensor, bias: Tensor) -> WithGradient:
+        def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
+            ones = tf.ones([1, tf.shape(upstream)[0]], upstream.dtype)
+            return (
+                tf.matmul(upstream, kernel),
+                tf.matmul(upstream, states, transpose_a=True),
+                _single(tf.matmul(ones, upstream)[0]),
+            )
+
+        product = tf.matmul(states, kernel, transpose_b=True)
+        return tf.nn.bias_add(product, tf.cast(bias, states.dtype)), gradient
+
+    return tf.custom_gradient(run)(states, kernel, bias)
+
+
+def rows(table: Tensor, indices: Tensor) -> Tensor:
+    """A gather whose gradient is dense."""
+
+    def run(table: Tensor) -> WithGradient:
+        def gradient(upstream: Tensor) -> Tensor:
+            return tf.math.unsorted_segment_sum(upstream, indices, tf.shape(table)[0])
+
+        return tf.gather(table, indices), gradient
+
+    return tf.custom_gradient(run)(table)
+
+
+def move(values: Tensor, there: Tensor, back: Tensor, size: int) -> Tensor:
+    """Reorder vectors of `size`. The gradient is the inverse gather rather than a scatter."""
+
+    def run(values: Tensor) -> WithGradient:
+        def gradient(upstream: Tensor) -> Tensor:
+            return tf.reshape(tf.gather(tf.reshape(upstream, [-1, size]), back), tf.shape(values))
+
+        return tf.gather(tf.reshape(values, [-1, size]), there), gradient
+
+    return tf.custom_gradient(run)(values)
+
+
+def layer_norm(
+    states: Tensor, scale: Tensor, shift: Tensor, epsilon: float, dtype: tf.DType
+) -> Tensor:
+    def mean(values: Tensor) -> Tensor:
+        return tf.reduce_mean(values, axis=-1, keepdims=True)
+
+    def run(states: Tensor, scale: Tensor, shift: Tensor) -> WithGradient:
+        centred = _single(states)
+        centred -= mean(centred)
+        inverse = tf.math.rsqrt(mean(tf.square(centred)) + epsilon)
+        unit = centred * inverse
+
+        def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
+            upstream = _single(upstream)
+            scaled = upstream * scale
+            inner = (scaled - mean(scaled) - unit * mean(scaled * unit)) * inverse
+            return (
+                tf.cast(inner, states.dtype),
+                tf.reduce_sum(upstream * unit, axis=0),
+                tf.reduce_sum(upstream, axis=0),
+            )
+
+        return tf.cast(tf.nn.bias_add(unit * scale, shift), dtype), gradient
+
+    return tf.custom_gradient(run)(states, scale, shift)
+
+
+def gelu(states: Tensor) -> Tensor:
+    def run(states: Tensor) -> WithGradient:
+        below = 0.5 * tf.math.erf(states * math.sqrt(0.5)) + 0.5
+
+        def gradient(upstream: Tensor) -> Tensor:
+            density = tf.exp(-0.5 * tf.square(states)) * (1 / math.sqrt(2 * math.pi))
+            return upstream * (below + states * density)
+
+        return states * below, gradient
+
+    return tf.custom_gradient(run)(states)
+
+
+def softmax(scores: Tensor) -> Tensor:
+    def run(scores: Tensor) -> WithGradient:
+        shares = tf.nn.softmax(scores)
+
+        def gradient(upstream: Tensor) -> Tensor:
+            weighted = upstream * shares
+            total = tf.reduce_sum(_single(weighted), axis=-1, keepdims=True)
+            return weighted - shares * tf.cast(total, shares.dtype)
+
+        return shares, gradient
+
+    return tf.custom_gradient(run)(scores)
+
+
+def dropout(states: Tensor, rate: float, seed: Tensor) -> Tensor:
+    """Stateless, so the same seed drops the same values. One 32-bit draw serves two of them."""
+    size = tf.size(states)
+    draws = tf.random.stateless_uniform([(size + 1) // 2], seed, None, None, tf.int32, alg="philox")
+    halves = tf.reshape(tf.reshape(tf.bitcast(draws, tf.int16), [-1])[:size], tf.shape(states))
+    keep = halves >= round(rate * 2**16) - 2**15
+    return states * (tf.cast(keep, states.dtype) * (1 / (1 - rate)))

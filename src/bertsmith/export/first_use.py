@@ -1,0 +1,63 @@
+"""ONNX for a checkpoint that has no export yet, and no labelled rows to score one on."""
+
+import csv
+import logging
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from bertsmith.checkpoint.settings import Settings
+from bertsmith.checkpoint.tokenizer import load_tokenizer
+from bertsmith.data.examples import Example
+from bertsmith.engines.choices import scoring_runtime
+from bertsmith.engines.jobs import ScoreJob
+from bertsmith.engines.launch import run_job
+from bertsmith.errors import BertsmithError
+from bertsmith.examples import TICKETS
+from bertsmith.export.building import Exporter
+from bertsmith.export.gate import Reference
+from bertsmith.objectives import objective_named
+from bertsmith.objectives.decoding import by_window
+from bertsmith.objectives.settling import checkpoint_settings
+from bertsmith.objectives.windows import write_windows
+from bertsmith.recipe import Data, Recipe
+from bertsmith.store import Artifact, Store
+
+log = logging.getLogger(__name__)
+
+
+def export_on_first_use(store: Store, checkpoint: Artifact, model: str) -> Artifact:
+    folder = store.local(checkpoint)
+    settings = checkpoint_settings(folder, model)
+    inputs = {"the rows": "bundled tickets"}
+    export = Exporter(store, checkpoint, model, 0, inputs, lambda: _probe(folder, settings)).onnx()
+    if not export.files:
+        raise BertsmithError(export.warnings[0])
+    log.info("Its outputs match the checkpoint's on %d bundled texts.", export.facts["rows"])
+    return export
+
+
+def _probe(folder: Path, settings: Settings) -> Reference:
+    with TICKETS.open(encoding="utf-8", newline="") as file:
+        tickets = [row["text"] for row in csv.DictReader(file)]
+    texts = [*tickets[::20], " ".join(tickets[:10]), " ".join(tickets[:60])]
+    examples: list[Example] = [
+        {"text": text, "text_pair": tickets[place] if place % 2 else None}
+        | {"context": text, "question": "What went wrong?"}
+        for place, text in enumerate(texts)
+    ]
+    objective = objective_named(settings.objective)
+    windows = objective.encode(examples, load_tokenizer(folder), settings)
+    with tempfile.TemporaryDirectory() as scratch:
+        job = ScoreJob(
+            runtime=scoring_runtime(Recipe(data=Data(train=str(TICKETS)))),
+            settings=settings,
+            checkpoint=folder,
+            windows=Path(scratch, "windows.arrow"),
+            target=Path(scratch, "logits.npy"),
+        )
+        write_windows(job.windows, [windows])
+        run_job(job)
+        logits = by_window(np.load(job.target), windows, objective.head)
+    return Reference(examples, windows, logits, settings, metric=None)

@@ -1,0 +1,54 @@
+"""What this machine can compute on, found out without importing a framework."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    capability: float
+
+
+def gpus() -> list[Gpu]:
+    """The NVIDIA GPUs that this process may use."""
+    program = shutil.which("nvidia-smi")
+    if not program:
+        return []
+    query = [program, "--query-gpu=index,uuid,compute_cap,name", "--format=csv,noheader"]
+    try:
+        listing = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True)
+        rows = [line.split(", ", 3) for line in listing.stdout.splitlines()]
+        found = [(index, uuid, Gpu(name, float(level))) for index, uuid, level, name in rows]
+    except (subprocess.SubprocessError, OSError, ValueError):
+        return []
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return [gpu for _, _, gpu in found]
+    if visible.startswith("MIG-"):
+        return [gpu for _, _, gpu in found[:1]]
+    return [
+        gpu
+        for wanted in filter(None, visible.replace(" ", "").split(","))
+        for index, uuid, gpu in found
+        if wanted == index or uuid.startswith(wanted)
+    ]
+
+
+def processor_has_bfloat16() -> bool:
+    try:
+        flags = set(Path("/proc/cpuinfo").read_text().split())
+    except OSError:
+        return False
+    return bool(flags & {"avx512_bf16", "amx_bf16"})
+
+
+def installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False

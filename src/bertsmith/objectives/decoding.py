@@ -1,0 +1,60 @@
+"""From windows' logits back to examples."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+
+from bertsmith.checkpoint.settings import Settings
+from bertsmith.data.examples import Example
+from bertsmith.errors import BertsmithError
+from bertsmith.objectives import objective_named
+from bertsmith.objectives.interface import Logits, Prediction
+from bertsmith.objectives.windows import Window, lengths_of
+
+
+def decode_all(
+    examples: Sequence[Example],
+    windows: Sequence[Window],
+    logits: Sequence[Logits],
+    settings: Settings,
+) -> list[Prediction]:
+    """A prediction for each example that the windows belong to, in their order."""
+    objective = objective_named(settings.objective)
+    predictions = []
+    pairs = zip(windows, logits, strict=True)
+    for place, group in groupby(pairs, key=lambda pair: pair[0].example):
+        own_windows, own_logits = zip(*group, strict=True)
+        if not all(np.isfinite(values).all() for values in own_logits):
+            raise BertsmithError("The model's outputs are not numbers: its weights are damaged.")
+        predictions.append(objective.decode(examples[place], own_windows, own_logits, settings))
+    return predictions
+
+
+def score_windows(
+    examples: Sequence[Example],
+    windows: Sequence[Window],
+    logits: Sequence[Logits],
+    settings: Settings,
+) -> tuple[list[Prediction], dict[str, float]]:
+    predictions = decode_all(examples, windows, logits, settings)
+    scored = [examples[place] for place in dict.fromkeys(window.example for window in windows)]
+    return predictions, objective_named(settings.objective).score(scored, predictions)
+
+
+def by_window(joined: Logits, windows: Sequence[Window], head: str) -> list[Logits]:
+    """Cut logits that lie end to end: a row for each window, or for each token."""
+    if head == "sequence":
+        return list(joined)
+    return np.split(joined, np.cumsum(lengths_of(windows))[:-1])
+
+
+def sample_windows(windows: Sequence[Window], most_tokens: int) -> list[int]:
+    """The windows of a seeded sample of whole examples, with the shortest and the longest."""
+    lengths = lengths_of(windows)
+    owners = np.array([window.example for window in windows])
+    sizes = np.bincount(owners, lengths)
+    extremes = [owners[lengths.argmin()], owners[lengths.argmax()]]
+    order = np.random.default_rng(0).permutation(len(sizes))
+    chosen = order[np.cumsum(sizes[order]) <= most_tokens]
+    return list(np.flatnonzero(np.isin(owners, [*extremes, *chosen])).tolist())

@@ -1,0 +1,154 @@
+"""Extractive question answering, with windows that slide over long passages."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unicodedata import combining
+
+import numpy as np
+from tokenizers import Encoding, Tokenizer
+
+from bertsmith.checkpoint.families import Head
+from bertsmith.checkpoint.settings import Settings
+from bertsmith.data.examples import Example
+from bertsmith.errors import InputError
+from bertsmith.objectives.interface import Logits, Prediction, softmax
+from bertsmith.objectives.squad import score_answer
+from bertsmith.objectives.windows import Ints, Window, ints
+
+USUAL_LENGTH = 384
+LONGEST_QUESTION = 64
+LONGEST_ANSWER = 30
+# RoBERTa's <s> A </s></s> B </s>; BERT has one fewer.
+_MOST_SPECIAL_TOKENS = 4
+_SMALLEST_ADVANCE = 8
+
+
+class QuestionAnswering:
+    head: Head = "span"
+    metrics: tuple[str, ...] = ("f1", "exact_match")
+    answer = "answer"
+
+    def outputs(self, settings: Settings) -> int:
+        return 2
+
+    def lengths(self, max_length: int | None, stride: int, limit: int) -> tuple[int, int | None]:
+        length = max_length or min(USUAL_LENGTH, limit)
+        room = length - _question_cap(length) - _MOST_SPECIAL_TOKENS
+        if room < _SMALLEST_ADVANCE:
+            raise InputError(
+                f"tokenize.max_length: {length} leaves no room for a passage. Raise it."
+            )
+        if stride > room - _SMALLEST_ADVANCE:
+            raise InputError(
+                f"tokenize.stride: windows of {length} tokens leave {room} for the passage, so they "
+                f"cannot overlap by {stride}. Set it to at most {room - _SMALLEST_ADVANCE} "
+                f"({length // 3} is usual), or raise tokenize.max_length."
+            )
+        return length, stride
+
+    def encode(
+        self, examples: Sequence[Example], tokenizer: Tokenizer, settings: Settings
+    ) -> list[Window]:
+        pairs = [(example["question"].strip(), example["context"]) for example in examples]
+        return [
+            window
+            for place, encoding in enumerate(tokenizer.encode_batch(pairs))
+            for window in _windows(place, examples[place], encoding, settings)
+        ]
+
+    def decode(
+        self,
+        example: Example,
+        windows: Sequence[Window],
+        logits: Sequence[Logits],
+        settings: Settings,
+    ) -> Prediction:
+        best, answer = -np.inf, {"answer": "", "score": 0.0, "start": 0, "end": 0}
+        for window, values in zip(windows, logits, strict=True):
+            allowed = np.flatnonzero(window.ends > window.starts)
+            if not len(allowed):
+                continue
+            reach = allowed[None, :] - allowed[:, None]
+            sums = values[allowed, 0][:, None] + values[allowed, 1][None, :]
+            sums[(reach < 0) | (reach >= LONGEST_ANSWER)] = -np.inf
+            first, last = np.unravel_index(sums.argmax(), sums.shape)
+            if sums[first, last] > best:
+                best = sums[first, last]
+                # The first token takes the probability of "not in this window".
+                shares = [softmax(values[[0, *allowed], side])[1:] for side in (0, 1)]
+                start, end = int(window.starts[allowed[first]]), int(window.ends[allowed[last]])
+                answer = {
+                    "answer": example["context"][start:end],
+                    "score": float(shares[0][first] * shares[1][last]),
+                    "start": start,
+                    "end": end,
+                }
+        return answer
+
+    def score(
+        self, examples: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> dict[str, float]:
+        scores = [
+            score_answer(prediction["answer"], example["answers"])
+            for example, prediction in zip(examples, predictions, strict=True)
+        ]
+        return dict(zip(self.metrics, np.mean(scores, axis=0).tolist(), strict=True))
+
+    def judge(self, example: Example, prediction: Prediction) -> dict[str, Any]:
+        f1, exact = score_answer(prediction["answer"], example["answers"])
+        asked = {"id": example["id"], "question": example["question"]}
+        verdict = {"f1": f1, "correct": bool(exact)}
+        return {**asked, "expected": example["answers"], **prediction, **verdict}
+
+
+def _question_cap(max_length: int) -> int:
+    return min(LONGEST_QUESTION, max_length // 4)
+
+
+def _windows(
+    place: int, example: Example, encoding: Encoding, settings: Settings
+) -> Iterator[Window]:
+    tokens, segments = ints(encoding.ids), ints(encoding.type_ids)
+    owners = ints([-1 if owner is None else owner for owner in encoding.sequence_ids])
+    passage = np.flatnonzero(owners == 1)
+    starts, ends = np.full((2, len(tokens)), -1, np.int32)
+    starts[passage], ends[passage] = _spans(example["context"], encoding, passage.tolist())
+    answer = _answer_tokens(example, starts, ends)
+
+    surplus = np.flatnonzero(owners == 0)[_question_cap(settings.max_length) :]
+    frame = np.setdiff1d(np.flatnonzero(owners != 1), surplus)
+    room, stride = settings.max_length - len(frame), settings.stride or 0
+    for first in range(0, max(len(passage) - stride, 1), room - stride):
+        kept = np.union1d(frame, passage[first : first + room])
+        # A window that holds only a part of the answer has none, and points at its first token.
+        whole = len(answer) > 0 and bool(np.isin(answer, kept).all())
+        targets = ints(np.searchsorted(kept, answer) if whole else [0, 0])
+        yield Window(
+            place, tokens[kept], segments[kept], targets, starts[kept], ends[kept], len(surplus) > 0
+        )
+
+
+def _spans(context: str, encoding: Encoding, passage: list[int]) -> tuple[list[int], list[int]]:
+    """Each token's characters, without the space before it and with the accents after it."""
+    offsets, starts, ends = encoding.offsets, [], []
+    plain = context.isascii()
+    for token in passage:
+        start, end = offsets[token]
+        while start < end and context[start].isspace():
+            start += 1
+        while not plain and start < end < len(context) and combining(context[end]):
+            end += 1  # an uncased tokenizer strips them, and its offsets stop short
+        starts.append(start)
+        ends.append(end)
+    return starts, ends
+
+
+def _answer_tokens(example: Example, starts: Ints, ends: Ints) -> Ints:
+    """The first and last token of the first answer; empty when there is none."""
+    begin = example.get("answer_start", -1)
+    if begin < 0:
+        return ints([])
+    inside = np.flatnonzero(
+        (ends > starts) & (ends > begin) & (starts < begin + len(example["answers"][0]))
+    )
+    return ints(inside[[0, -1]] if len(inside) else [])

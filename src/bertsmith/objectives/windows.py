@@ -1,0 +1,87 @@
+"""A window is what the model reads at once: a whole short text, or a part of a long passage."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bertsmith.data.arrow import mapped, write_chunks
+
+Ints = NDArray[np.int32]
+
+NONE: Ints = np.zeros(0, np.int32)
+
+
+class Window(NamedTuple):
+    example: int
+    tokens: Ints
+    segments: Ints
+    targets: Ints
+    # For each token of a passage, its first and past-the-last character; -1 for other tokens.
+    starts: Ints = NONE
+    ends: Ints = NONE
+    # Whether some of the example's text did not fit.
+    cut: bool = False
+
+
+_ARRAYS = ("tokens", "segments", "targets", "starts", "ends")
+
+
+def ints(values: Any) -> Ints:
+    return np.asarray(values, np.int32)
+
+
+def lengths_of(windows: Sequence[Window]) -> Ints:
+    if isinstance(windows, StoredWindows):
+        return windows.lengths
+    return ints([len(window.tokens) for window in windows])
+
+
+def write_windows(path: Path, chunks: Iterable[Sequence[Window]]) -> None:
+    import pyarrow
+
+    def columns(windows: Sequence[Window]) -> dict[str, Any]:
+        table = {"example": pyarrow.array(ints([window.example for window in windows]))}
+        for name in _ARRAYS:
+            rows = [getattr(window, name) for window in windows]
+            offsets = ints(np.cumsum([0, *map(len, rows)]))
+            table[name] = pyarrow.ListArray.from_arrays(offsets, np.concatenate(rows))
+        return table
+
+    write_chunks(path, map(columns, chunks))
+
+
+class StoredWindows(Sequence[Window]):
+    """Windows in an Arrow file, as views of its memory map."""
+
+    def __init__(self, path: Path) -> None:
+        table = mapped(path)
+        self.examples: Ints = table["example"].to_numpy()
+        self._chunks = [
+            [(chunk[name].offsets.to_numpy(), chunk[name].values.to_numpy()) for name in _ARRAYS]
+            for chunk in table.to_batches()
+        ]
+        sizes = [np.diff(tokens[0]) for tokens, *_ in self._chunks]
+        self.lengths: Ints = np.concatenate(sizes)
+        self._firsts = np.cumsum([0, *map(len, sizes)])
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @overload
+    def __getitem__(self, index: int) -> Window: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Window]: ...
+    def __getitem__(self, index: int | slice) -> Window | list[Window]:
+        if isinstance(index, slice):
+            return [self[place] for place in range(len(self))[index]]
+        index = range(len(self))[index]
+        chunk = int(np.searchsorted(self._firsts, index, side="right")) - 1
+        row = index - self._firsts[chunk]
+        arrays = (values[ends[row] : ends[row + 1]] for ends, values in self._chunks[chunk])
+        return Window(int(self.examples[index]), *arrays)
+
+    def token_chunks(self) -> Iterator[Ints]:
+        return (tokens[1] for tokens, *_ in self._chunks)

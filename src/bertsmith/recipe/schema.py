@@ -1,0 +1,217 @@
+"""Every recipe key, with its default and meaning."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    ValidationError,
+    model_validator,
+)
+
+from bertsmith.errors import InputError, did_you_mean
+from bertsmith.recipe.text import read_values
+
+DEFAULT_STRIDE = 128
+
+Column = StrictInt | str
+Location = Annotated[
+    str,
+    Field(min_length=1),
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
+]
+ObjectiveName = Literal["classification", "multi_label", "regression", "ner", "qa", "masked_lm"]
+Format = Literal["onnx", "onnx_int8", "tensorrt", "saved_model"]
+Pool = Literal["local", "vertex", "kubernetes", "gaudi"]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        use_attribute_docstrings=True,
+        validate_assignment=True,
+        allow_inf_nan=False,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        for key in values:
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}.{_advice(str(key), cls)}")
+        # A section whose lines are all commented out arrives as None.
+        return {
+            key: value
+            for key, value in values.items()
+            if value is not None or cls.model_fields[key].default_factory is None
+        }
+
+
+class Data(_Section):
+    """The labelled text."""
+
+    train: Location
+    """A path, glob, https://, gs:// or hf://datasets/OWNER/NAME source."""
+    validation: Location | None = None
+    """Rows that pick the best checkpoint. By default a tenth of train."""
+    test: Location | None = None
+    """Rows for the final scores. By default the validation rows."""
+    text: Column | list[Column] | None = None
+    """The text's column, by name or by number from 0, or several to join. Inferred when plain."""
+    text_pair: Column | None = None
+    """The column of a second text, for sentence pairs."""
+    label: Column | list[Column] | None = None
+    """The label's column. Inferred when plain."""
+    group: Column | None = None
+    """A column whose rows stay on one side of the split, such as a thread's id."""
+    time: Column | None = None
+    """A column of dates, to validate on the newest rows."""
+    max_train_rows: int | None = Field(None, ge=2)
+    """Train on a seeded sample of this many rows."""
+    max_eval_rows: int | None = Field(None, ge=1)
+    """Validate and test on seeded samples of this many rows."""
+    encoding: str | None = None
+    """The files' encoding, such as cp1252. UTF-8 and UTF-16 need not be named."""
+    allow_stale: bool = False
+    """When a remote source cannot be reached, use the copy that was fetched last."""
+
+
+class Tokenize(_Section):
+    """How text becomes tokens."""
+
+    max_length: int | None = Field(None, ge=8)
+    """The most tokens in a row or window. By default chosen from the data and the model."""
+    stride: int = Field(DEFAULT_STRIDE, ge=0)
+    """Tokens that neighbouring windows of a long passage share."""
+
+
+class Train(_Section):
+    """How the model is fine-tuned."""
+
+    engine: Literal["auto", "tensorflow", "torch"] = "auto"
+    """The framework. auto is TensorFlow unless the pool or the model needs PyTorch."""
+    epochs: float | None = Field(None, gt=0)
+    """Passes over the training rows. By default chosen from the data's size."""
+    batch_size: int = Field(32, ge=1)
+    """Rows in each update, over all workers."""
+    learning_rate: float | None = Field(None, gt=0)
+    """The peak learning rate. By default chosen from the model's size."""
+    warmup: float = Field(0.1, ge=0, lt=1)
+    """The share of steps over which the learning rate rises. It then falls linearly."""
+    weight_decay: float = Field(0.01, ge=0)
+    """Decoupled decay of the dense layers' matrices."""
+    optimizer: Literal["adamw", "lamb"] = "adamw"
+    """The update rule."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """The arithmetic of training. auto chooses by device. Weights are kept in float32."""
+    seed: int = Field(42, ge=0)
+    """Seeds the new head, the order of rows and dropout."""
+    checkpoint_steps: int | None = Field(None, ge=1)
+    """Steps between resumable checkpoints. By default they go by elapsed time."""
+
+
+class Export(_Section):
+    """What is built for serving."""
+
+    formats: list[Format] | None = None
+    """By default onnx, and tensorrt where it can be built."""
+    max_drop: float = Field(0.01, ge=0, le=1)
+    """The largest relative loss of the main metric that an export may have."""
+
+
+class Compute(_Section):
+    """Where the work runs."""
+
+    pool: Pool = "local"
+    """Where training runs."""
+    workers: int = Field(1, ge=1)
+    """Machines; on the local pool, processes."""
+    devices: int | None = Field(None, ge=0)
+    """Accelerators on each machine. 0 uses the processor."""
+    image: str | None = None
+    """The container image. By default the pool's."""
+    export_pool: Pool | None = None
+    """Where TensorRT engines are built."""
+
+
+class Recipe(_Section):
+    """What to train, on what, and where. Only data.train is required."""
+
+    name: str | None = Field(None, coerce_numbers_to_str=True)
+    """The model's name. By default the file's."""
+    objective: ObjectiveName | None = None
+    """What the model learns. Inferred when the data shows it."""
+    model: Location = "distilbert/distilbert-base-uncased"
+    """The base model: a hub id, a folder or a gs:// folder."""
+    metric: str | None = None
+    """What picks the best checkpoint and checks exports. By default the objective's first."""
+    data: Data
+    tokenize: Tokenize = Field(default_factory=Tokenize)
+    train: Train = Field(default_factory=Train)
+    export: Export = Field(default_factory=Export)
+    compute: Compute = Field(default_factory=Compute)
+    output: Location | None = None
+    """A folder or gs:// prefix that gets a copy of the model, exports and report."""
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a YAML recipe. Its relative paths start at its folder."""
+        return cls._from_values(read_values(Path(path).expanduser()))
+
+    @classmethod
+    def _from_values(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError(_explained(error)) from None
+
+    @model_validator(mode="after")
+    def _name_after_the_data(self) -> Self:
+        if not self.name:
+            stem = PurePosixPath(self.data.train.split("?")[0]).name.split(".")[0]
+            self.name = stem.strip("*_- ") or "model"
+        return self
+
+
+def dotted_keys() -> Iterator[str]:
+    for name, field in Recipe.model_fields.items():
+        section = field.annotation
+        if isinstance(section, type) and issubclass(section, _Section):
+            yield from (f"{name}.{key}" for key in section.model_fields)
+        else:
+            yield name
+
+
+def _advice(key: str, section: type[_Section]) -> str:
+    everywhere = {dotted.rpartition(".")[2]: dotted for dotted in dotted_keys()}
+    if key in everywhere:
+        return f" Did you mean {everywhere[key]!r}?"
+    return (
+        did_you_mean(key, section.model_fields)
+        or did_you_mean(key, dotted_keys())
+        or f" The keys here are {', '.join(section.model_fields)}."
+    )
+
+
+def _explained(error: ValidationError) -> str:
+    problems: dict[str, str] = {}
+    for problem in error.errors():
+        key = ".".join(str(part) for part in problem["loc"][:2])
+        if problem["type"] == "missing":
+            key, text = "data.train", "is required: name the file of labelled text."
+        elif problem["type"] == "value_error":
+            text = problem["msg"].removeprefix("Value error, ")
+        elif problem["type"] == "model_type":
+            text = f"should be a section of keys, not {problem['input']!r}."
+        else:
+            text = f"{problem['msg'].removeprefix('Input ')}, not {problem['input']!r}."
+        problems.setdefault(key, f"{key}: {text}" if key else text)
+    return "The recipe cannot be used: " + "\n  ".join(problems.values())

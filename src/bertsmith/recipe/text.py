@@ -1,0 +1,88 @@
+"""Turn a recipe file, or a `--set` flag, into plain values."""
+
+import re
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bertsmith.errors import InputError
+
+Values = dict[str, Any]
+
+_BOOLEAN, _DATE = "tag:yaml.org,2002:bool", "tag:yaml.org,2002:timestamp"
+_SOURCES = ("train", "validation", "test")
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, and leaves `no`, `on` and dates as the text they are."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        keys = [key.value for key, _ in node.value]
+        for place, (key, _) in enumerate(node.value):
+            if key.value in keys[:place]:
+                raise yaml.MarkedYAMLError(
+                    problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark
+                )
+        return super().construct_mapping(node, deep)
+
+
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if tag not in (_BOOLEAN, _DATE)]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+for _first in "tTfF":
+    _Loader.yaml_implicit_resolvers.setdefault(_first, []).append(
+        (_BOOLEAN, re.compile(r"(?i)^(true|false)$"))
+    )
+
+
+def read_values(path: Path) -> Values:
+    """A recipe file's values, named after the file, with paths that start at its folder."""
+    try:
+        values = yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise InputError(f"Cannot read the recipe {path}: {error.strerror}.") from error
+    except yaml.YAMLError as error:
+        raise InputError(f"The recipe {path} is not valid YAML: {error}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{path} holds no recipe. The shortest is `data: {{train: FILE}}`.")
+    if values.get("name") is None:
+        values["name"] = path.stem
+
+    folder = path.absolute().parent
+    if isinstance(data := values.get("data"), dict):
+        data.update({key: _anchored(data[key], folder) for key in _SOURCES if key in data})
+    if "output" in values:
+        values["output"] = _anchored(values["output"], folder)
+    model = values.get("model")
+    # `owner/name` is a hub id unless such a folder lies beside the recipe.
+    if isinstance(model, str) and (model.startswith((".", "~")) or (folder / model).is_dir()):
+        values["model"] = _anchored(model, folder)
+    return values
+
+
+def parse_setting(setting: str) -> tuple[str, Any]:
+    key, equals, text = setting.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--set takes KEY=VALUE, such as train.epochs=3, but got {setting!r}.")
+    try:
+        return key.strip(), yaml.load(text, _Loader) if "#" not in text else text
+    except yaml.YAMLError:
+        return key.strip(), text
+
+
+def assign(values: Values, dotted_key: str, value: Any) -> None:
+    *sections, last = dotted_key.split(".")
+    for section in sections:
+        if not isinstance(values.get(section), dict):
+            values[section] = {}
+        values = values[section]
+    values[last] = value
+
+
+def _anchored(location: Any, folder: Path) -> Any:
+    if not isinstance(location, str) or not location or "://" in location:
+        return location
+    return str(folder / Path(location).expanduser())

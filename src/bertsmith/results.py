@@ -1,0 +1,63 @@
+"""What the flows return, and what `--json` prints. Scores are fractions of 1."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
+
+
+class _Sparse(BaseModel):
+    """Prints only the parts that it has."""
+
+    @model_serializer(mode="wrap")
+    def _without_nulls(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialize(self).items() if value is not None}
+
+
+class StepResult(BaseModel):
+    cached: bool
+    seconds: float
+
+
+class SplitResult(_Sparse):
+    rows: int
+    dropped: int
+    also_in_train: int | None = None
+
+
+class TrainingResult(BaseModel):
+    steps: int
+    rows_per_second: float
+    resumed_from_step: int | None = None
+    best_step: int
+    engine: str
+    precision: str
+    epochs: float
+    learning_rate: float
+
+
+class ExportResult(_Sparse):
+    # `compared`: there were no labelled rows, so only its outputs were checked.
+    status: Literal["verified", "compared", "rejected", "skipped", "failed"]
+    uri: str | None = None
+    reason: str | None = None
+    rows: int | None = None
+    metrics: dict[str, float] | None = None
+    checkpoint_metrics: dict[str, float] | None = None
+    agreement: float | None = None
+    largest_logit_difference: float | None = None
+
+
+class Result(_Sparse):
+    steps: dict[str, StepResult]
+    objective: str
+    data: dict[str, SplitResult]
+    split: str
+    metrics: dict[str, float]
+    training: TrainingResult | None = None
+    model: str
+    exports: dict[str, ExportResult] | None = None
+    predictions: str
+    squad_predictions: str | None = None
+    report: str
+    output: str | None = None
+    warnings: list[str]

@@ -1,0 +1,130 @@
+"""Refuse what cannot work before any work is done."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from bertsmith.checkpoint.architecture import architecture_of
+from bertsmith.checkpoint.settings import SETTINGS_FILE
+from bertsmith.data.splitting import Schema, scoring_split, training_splits
+from bertsmith.download.data import FIX, remote_files
+from bertsmith.download.model import peek_at_config
+from bertsmith.download.retry import UnreachableError, with_retries
+from bertsmith.download.sources import local_paths, shown
+from bertsmith.engines.choices import choose_runtime
+from bertsmith.errors import InputError
+from bertsmith.evaluation import PREDICTIONS_FILE, SQUAD_FILE
+from bertsmith.export import tensorrt
+from bertsmith.objectives import main_metric, objective_named
+from bertsmith.objectives.settling import foreign_settings
+from bertsmith.recipe import Recipe
+from bertsmith.recipe.schema import Tokenize
+from bertsmith.recipe.small import value_of
+from bertsmith.steps.download import scoring_sources, training_sources
+from bertsmith.steps.publish import REPORT_FILE
+from bertsmith.steps.tokenizing import schema_for_scoring, settings_for_training
+from bertsmith.store import Store
+from bertsmith.store.folder import Folder, is_remote
+from bertsmith.store.output import read_record, refuse_foreign_files
+
+# Recipe values that this version cannot act on. They are refused, never ignored.
+_AVAILABLE: Mapping[str, tuple[object, ...]] = {
+    "data.time": (None,),
+    "train.engine": ("auto", "tensorflow"),
+    "train.optimizer": ("adamw",),
+    "train.precision": ("auto", "float32", "bfloat16"),
+    "train.checkpoint_steps": (None,),
+    "compute.pool": ("local",),
+    "compute.workers": (1,),
+    "compute.devices": (None, 0, 1),
+    "compute.export_pool": (None, "local"),
+}
+_SCORE_FILES = (REPORT_FILE, PREDICTIONS_FILE, SQUAD_FILE)
+_MODEL_FILES = (
+    "config.json",
+    "model.safetensors",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    SETTINGS_FILE,
+    "exports/onnx/model.onnx",
+    "exports/tensorrt/model.plan",
+)
+# Larger files take longer to read twice than Prefect takes to start.
+_LARGEST_PREVIEW = 25_000_000
+
+
+def check_training(store: Store, recipe: Recipe) -> None:
+    _check_recipe(store, recipe, _SCORE_FILES + _MODEL_FILES)
+    choose_runtime(recipe)
+    formats = recipe.export.formats or []
+    if missing := [kind for kind in formats if kind not in ("onnx", "tensorrt")]:
+        raise InputError(f"export.formats: {missing[0]} is not supported yet. Remove it.")
+    if "tensorrt" in formats and (reason := tensorrt.why_unavailable()):
+        raise InputError(
+            f"export.formats names tensorrt, but {reason}. Remove it from the list, or leave the "
+            "list out: it is then built wherever it can be."
+        )
+
+
+def check_scoring(store: Store, recipe: Recipe) -> None:
+    _check_recipe(store, recipe, _SCORE_FILES)
+    record = read_record(Folder(recipe.output)) if recipe.output else None
+    if record and SETTINGS_FILE in record.get("files", {}):
+        raise InputError(
+            f"output: {recipe.output} holds a trained model, which these scores would replace. "
+            "Name another folder."
+        )
+
+
+def preview_training(recipe: Recipe) -> None:
+    """Meet the errors that download and tokenize would, without storing anything."""
+    files = _preview_files(training_sources(recipe))
+    schema = None
+    if "train" in files:
+        schema, _ = training_splits(files.pop("train"), recipe.data, recipe.objective)
+        main_metric(schema.objective, recipe.metric)
+        for paths in files.values():
+            scoring_split(paths, recipe.data, schema)
+    if config := peek_at_config(recipe.model):
+        architecture_of(config)
+        fallback = Schema(objective=recipe.objective or "classification")
+        settings_for_training(recipe, config, schema or fallback)
+
+
+def preview_scoring(recipe: Recipe) -> None:
+    files = _preview_files(scoring_sources(recipe))
+    if config := peek_at_config(recipe.model):
+        # The checkpoint's own stride is not known yet, so only the length is checked.
+        lengths = Tokenize(max_length=recipe.tokenize.max_length, stride=0)
+        settings = foreign_settings(config, recipe.model, lengths)
+        schema = schema_for_scoring(recipe, settings)
+        for paths in files.values():
+            scoring_split(paths, recipe.data, schema)
+
+
+def _check_recipe(store: Store, recipe: Recipe, written: tuple[str, ...]) -> None:
+    for key, available in _AVAILABLE.items():
+        if (value := value_of(recipe, key)) not in available:
+            raise InputError(f"{key}: {value!r} is not supported yet. Leave the key out.")
+    if recipe.objective:
+        objective_named(recipe.objective)
+    store.check_writable()
+    if recipe.output:
+        output = Folder(recipe.output)
+        output.check_writable("the output", "Name another with --output.")
+        refuse_foreign_files(output, written)
+
+
+def _preview_files(sources: Mapping[str, str]) -> dict[str, dict[str, Path]]:
+    """Check that every source exists, and give the local files that are quick to read."""
+    files = {}
+    for split, source in sources.items():
+        if is_remote(source):
+            with suppress(UnreachableError):  # the download step retries
+                with_retries(partial(remote_files, source, split), shown(source), FIX, attempts=1)
+            continue
+        paths = local_paths(source)
+        if sum(path.stat().st_size for path in paths) <= _LARGEST_PREVIEW:
+            files[split] = {str(path): path for path in paths}
+    return files

@@ -1,0 +1,46 @@
+"""Download: the data and the model, side by side."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from bertsmith.download.data import DataFiles, download_data
+from bertsmith.download.model import download_model
+from bertsmith.recipe import Recipe
+from bertsmith.steps.outcome import Outcome
+from bertsmith.store import Artifact, Store
+from bertsmith.threads import side_by_side
+
+
+class Downloads(Outcome):
+    model: Artifact
+    data: dict[str, DataFiles]
+
+    def artifacts(self) -> Iterator[tuple[str, Artifact]]:
+        yield "", self.model
+        yield from ((f"{split}: ", files.artifact) for split, files in self.data.items())
+
+
+def training_sources(recipe: Recipe) -> dict[str, str]:
+    data = recipe.data
+    named = {"train": data.train, "validation": data.validation, "test": data.test}
+    return {split: source for split, source in named.items() if source}
+
+
+def scoring_sources(recipe: Recipe) -> dict[str, str]:
+    """What the evaluate flow scores: the test file, else validation, else the only one."""
+    split, source = list(training_sources(recipe).items())[-1]
+    return {"test" if split == "train" else split: source}
+
+
+def download(store: Store, recipe: Recipe, sources: dict[str, str]) -> Downloads:
+    stale = recipe.data.allow_stale
+    jobs: dict[str, Callable[[], Any]] = {
+        split: partial(
+            download_data, store, source, split, stale, f"{recipe.name}: download {split}"
+        )
+        for split, source in sources.items()
+    }
+    jobs["model"] = partial(download_model, store, recipe.model, f"{recipe.name}: download model")
+    done = side_by_side(jobs)
+    return Downloads(model=done.pop("model"), data=done)

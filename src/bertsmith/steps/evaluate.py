@@ -1,0 +1,59 @@
+"""Evaluate: score a checkpoint on every row of the reported split."""
+
+from pathlib import Path
+
+import numpy as np
+
+from bertsmith.data.arrow import load_examples
+from bertsmith.engines.choices import scoring_runtime
+from bertsmith.engines.jobs import ScoreJob
+from bertsmith.engines.launch import run_job
+from bertsmith.evaluation import write_evaluation
+from bertsmith.export.gate import Reference
+from bertsmith.objectives import objective_named
+from bertsmith.objectives.decoding import by_window
+from bertsmith.objectives.windows import StoredWindows
+from bertsmith.recipe import Recipe
+from bertsmith.steps.outcome import Stored
+from bertsmith.steps.tokenizing import Splits
+from bertsmith.store import Artifact, Built, Step, Store
+
+LOGITS_FILE = "logits.npy"
+
+
+def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits) -> Stored:
+    split, runtime = splits.encoded[splits.scored], scoring_runtime(recipe)
+
+    def build(folder: Path) -> Built:
+        job = ScoreJob(
+            runtime=runtime,
+            settings=splits.settings,
+            checkpoint=store.local(checkpoint),
+            windows=split.path(store),
+            target=folder / LOGITS_FILE,
+        )
+        run_job(job)
+        rows = load_reference(store, splits, job.target)
+        return write_evaluation(folder, rows.examples, rows.windows, rows.logits, splits.settings)
+
+    inputs = {
+        "the checkpoint": checkpoint.digest,
+        "the scored split": [split.windows.digest, split.examples.digest],
+        "train.engine": runtime.engine,
+        **splits.settings.model_dump(),
+    }
+    return Stored(
+        artifact=store.cached(Step("evaluate", 1, inputs, f"{recipe.name}: evaluate"), build)
+    )
+
+
+def load_reference(store: Store, splits: Splits, logits: Path) -> Reference:
+    split, head = splits.encoded[splits.scored], objective_named(splits.settings.objective).head
+    windows = StoredWindows(split.path(store))
+    return Reference(
+        examples=load_examples(split.examples.path(store)),
+        windows=windows,
+        logits=by_window(np.load(logits), windows, head),
+        settings=splits.settings,
+        metric=splits.metric,
+    )

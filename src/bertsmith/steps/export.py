@@ -1,0 +1,101 @@
+"""Export: ONNX from the checkpoint, TensorRT from the ONNX, each checked on the scored split."""
+
+from collections.abc import Iterator
+
+from bertsmith.errors import BertsmithError
+from bertsmith.export import tensorrt
+from bertsmith.export.building import Exporter, result_of
+from bertsmith.recipe import Recipe
+from bertsmith.results import ExportResult
+from bertsmith.steps.evaluate import LOGITS_FILE, load_reference
+from bertsmith.steps.outcome import Outcome
+from bertsmith.steps.tokenizing import Splits
+from bertsmith.store import Artifact, Store
+
+
+class Exports(Outcome):
+    built: dict[str, Artifact] = {}
+    not_built: dict[str, ExportResult] = {}
+
+    def artifacts(self) -> Iterator[tuple[str, Artifact]]:
+        return (("", artifact) for artifact in self.built.values())
+
+    @property
+    def failures(self) -> list[str]:
+        return [
+            f"The {kind} export failed. {result.reason}"
+            for kind, result in self.not_built.items()
+            if result.status == "failed"
+        ]
+
+    @property
+    def cached(self) -> bool:
+        return super().cached and not self.failures
+
+    @property
+    def warnings(self) -> list[str]:
+        return super().warnings + self.failures
+
+    @property
+    def results(self) -> dict[str, ExportResult]:
+        return {kind: result_of(artifact) for kind, artifact in self.built.items()} | self.not_built
+
+
+def export_onnx(
+    store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits, scores: Artifact
+) -> Exports:
+    """Also settles whether TensorRT is skipped, which is looked at again on every run."""
+    if recipe.export.formats == []:
+        return Exports()
+    onnx = _exporter(store, recipe, checkpoint, splits, scores).onnx()
+    exports = Exports(built={"onnx": onnx})
+    if _wants_tensorrt(recipe):
+        reason = tensorrt.why_unavailable() if onnx.files else "the ONNX export was rejected"
+        if reason:
+            exports.not_built["tensorrt"] = ExportResult(status="skipped", reason=reason)
+    return exports
+
+
+def tensorrt_is_due(recipe: Recipe, onnx: Exports) -> bool:
+    return _wants_tensorrt(recipe) and "tensorrt" not in onnx.not_built
+
+
+def export_tensorrt(
+    store: Store,
+    recipe: Recipe,
+    checkpoint: Artifact,
+    splits: Splits,
+    scores: Artifact,
+    onnx: Exports,
+) -> Exports:
+    exporter = _exporter(store, recipe, checkpoint, splits, scores)
+    try:
+        return Exports(built={"tensorrt": exporter.tensorrt(onnx.built["onnx"])})
+    except (BertsmithError, ImportError) as error:
+        if recipe.export.formats:
+            raise BertsmithError(f"The tensorrt export failed. {error}") from error
+        # Nobody asked for it by name, so the model and its ONNX are still delivered.
+        return Exports(not_built={"tensorrt": ExportResult(status="failed", reason=str(error))})
+
+
+def _wants_tensorrt(recipe: Recipe) -> bool:
+    return recipe.export.formats is None or "tensorrt" in recipe.export.formats
+
+
+def _exporter(
+    store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits, scores: Artifact
+) -> Exporter:
+    split = splits.encoded[splits.scored]
+    inputs = {
+        "the scored split": [split.windows.digest, split.examples.digest],
+        "the checkpoint's outputs": scores.digest_of(LOGITS_FILE),
+        "metric": splits.metric,
+    }
+    return Exporter(
+        store,
+        checkpoint,
+        str(recipe.name),
+        recipe.export.max_drop,
+        inputs,
+        lambda: load_reference(store, splits, store.local(scores) / LOGITS_FILE),
+    )

@@ -1,0 +1,34 @@
+"""What every step returns."""
+
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+
+from bertsmith.store import Artifact
+
+
+class Outcome(BaseModel):
+    seconds: float = 0
+
+    def artifacts(self) -> Iterator[tuple[str, Artifact]]:
+        """The step's artifacts, each with the prefix for its warnings."""
+        raise NotImplementedError
+
+    @property
+    def cached(self) -> bool:
+        return all(artifact.cached for _, artifact in self.artifacts())
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            prefix + text for prefix, artifact in self.artifacts() for text in artifact.warnings
+        ]
+
+
+class Stored(Outcome):
+    """The outcome of a step with one artifact."""
+
+    artifact: Artifact
+
+    def artifacts(self) -> Iterator[tuple[str, Artifact]]:
+        yield "", self.artifact

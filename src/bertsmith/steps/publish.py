@@ -1,0 +1,100 @@
+"""The end of a run: its report, its copy in `output`, and its result."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bertsmith.evaluation import MISTAKES_FILE, PREDICTIONS_FILE, SQUAD_FILE
+from bertsmith.recipe import Recipe
+from bertsmith.report import TEMPLATE, render
+from bertsmith.results import Result, StepResult, TrainingResult
+from bertsmith.steps.download import Downloads
+from bertsmith.steps.export import Exports
+from bertsmith.steps.outcome import Outcome, Stored
+from bertsmith.steps.tokenizing import Splits
+from bertsmith.store import Artifact, Built, Step, Store
+from bertsmith.store.digests import describe, digest_of_values
+from bertsmith.store.folder import Folder
+from bertsmith.store.output import copy_out
+
+REPORT_FILE = "report.html"
+
+
+def publish(
+    store: Store,
+    recipe: Recipe,
+    downloads: Downloads,
+    splits: Splits,
+    scores: Stored,
+    trained: Stored | None = None,
+    exports: Sequence[Exports] = (),
+) -> Result:
+    steps: dict[str, Sequence[Outcome]] = {
+        "download": [downloads],
+        "tokenize": [splits],
+        "fine_tune": [trained] if trained else [],
+        "evaluate": [scores],
+        "export": exports,
+    }
+    warnings = [text for parts in steps.values() for part in parts for text in part.warnings]
+    evaluation = scores.artifact
+    result = Result(
+        steps={name: _summed(parts) for name, parts in steps.items() if parts},
+        objective=splits.settings.objective,
+        data={name: split.examples.counts for name, split in splits.encoded.items()},
+        split=splits.scored,
+        metrics=evaluation.facts["metrics"],
+        training=TrainingResult(**trained.artifact.facts) if trained else None,
+        model=trained.artifact.uri if trained else recipe.model,
+        exports={k: v for part in exports for k, v in part.results.items()} if exports else None,
+        predictions=f"{evaluation.uri}/{PREDICTIONS_FILE}",
+        report="",
+        warnings=list(dict.fromkeys(warnings)),
+    )
+    if SQUAD_FILE in evaluation.files:
+        result.squad_predictions = f"{evaluation.uri}/{SQUAD_FILE}"
+    report = _report(store, recipe, result, evaluation, trained)
+    result.report = f"{report.uri}/{REPORT_FILE}"
+
+    if recipe.output:
+        sources = {REPORT_FILE: (report, REPORT_FILE)}
+        for name in evaluation.files.keys() & {PREDICTIONS_FILE, SQUAD_FILE}:
+            sources[name] = (evaluation, name)
+        if trained:
+            sources |= {name: (trained.artifact, name) for name in trained.artifact.files}
+        for kind, export in (item for part in exports for item in part.built.items()):
+            sources |= {f"exports/{kind}/{name}": (export, name) for name in export.files}
+        output = Folder(recipe.output)
+        copy_out(store, output, sources)
+        result.output = output.uri
+    return result
+
+
+def _summed(parts: Sequence[Outcome]) -> StepResult:
+    seconds = round(sum(part.seconds for part in parts), 3)
+    return StepResult(cached=all(part.cached for part in parts), seconds=seconds)
+
+
+def _report(
+    store: Store, recipe: Recipe, result: Result, evaluation: Artifact, trained: Stored | None
+) -> Artifact:
+    shown = {"objective", "data", "split", "metrics", "warnings"}
+    context: dict[str, Any] = result.model_dump(include=shown) | {
+        "name": recipe.name,
+        "history": trained and trained.artifact.facts,
+        "wrong": evaluation.facts["wrong"],
+        "exports": {k: v.model_dump(exclude={"uri"}) for k, v in (result.exports or {}).items()},
+    }
+
+    def build(folder: Path) -> Built:
+        mistakes = json.loads((store.local(evaluation) / MISTAKES_FILE).read_text())
+        page = render(context | {"mistakes": mistakes})
+        (folder / REPORT_FILE).write_text(page, encoding="utf-8")
+        return Built()
+
+    inputs = {
+        "the results": digest_of_values([context, evaluation.digest]),
+        "the template": describe(TEMPLATE).sha256,
+    }
+    return store.cached(Step("report", 1, inputs, f"{recipe.name}: report"), build)

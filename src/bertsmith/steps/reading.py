@@ -1,0 +1,109 @@
+"""The first half of tokenize: read downloaded files into stored splits."""
+
+import logging
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from bertsmith.data.arrow import example_chunks, write_examples
+from bertsmith.data.splits import content_of
+from bertsmith.data.splitting import Schema, Split, count_shared, scoring_split, training_splits
+from bertsmith.download.data import DataFiles
+from bertsmith.errors import listed
+from bertsmith.recipe import Recipe
+from bertsmith.results import SplitResult
+from bertsmith.store import Artifact, Built, Step, Store
+
+_READ_KEYS = ("text", "text_pair", "label", "encoding", "max_eval_rows")
+_TRAINING_KEYS = ("group", "max_train_rows")
+
+log = logging.getLogger(__name__)
+
+
+class Examples(BaseModel):
+    """One split in an artifact that may hold two."""
+
+    artifact: Artifact
+    part: str
+
+    @property
+    def digest(self) -> str:
+        return self.artifact.digest_of(f"{self.part}.arrow")
+
+    @property
+    def counts(self) -> SplitResult:
+        return SplitResult(**self.artifact.facts["splits"][self.part])
+
+    def path(self, store: Store) -> Path:
+        return store.local(self.artifact) / f"{self.part}.arrow"
+
+
+def read_training(
+    store: Store, recipe: Recipe, files: DataFiles
+) -> tuple[Schema, dict[str, Examples]]:
+    def build(folder: Path) -> Built:
+        schema, splits = training_splits(files.open(store), recipe.data, recipe.objective)
+        built = Built({"schema": schema.model_dump(), "splits": {}})
+        for name, split in splits.items():
+            _add(built, folder, name, split)
+        return built
+
+    inputs = {
+        "the training file": files.artifact.digest,
+        "objective": recipe.objective,
+        "cutting validation from train": recipe.data.validation is None,
+        **{f"data.{key}": getattr(recipe.data, key) for key in _READ_KEYS + _TRAINING_KEYS},
+    }
+    artifact = store.cached(Step("examples", 1, inputs, f"{recipe.name}: read train"), build)
+    schema = Schema(**artifact.facts["schema"])
+    log.info("Read as %s.", _described(schema))
+    return schema, {
+        name: Examples(artifact=artifact, part=name) for name in artifact.facts["splits"]
+    }
+
+
+def read_scoring(
+    store: Store,
+    recipe: Recipe,
+    name: str,
+    files: DataFiles,
+    schema: Schema,
+    train: Examples | None,
+) -> Examples:
+    def build(folder: Path) -> Built:
+        split = scoring_split(files.open(store), recipe.data, schema)
+        built, shared = Built({"splits": {}}), None
+        if train:
+            chunks = example_chunks(train.path(store))
+            shared = count_shared(split.examples, {content_of(row) for c in chunks for row in c})
+        if shared:
+            split.warnings.append(
+                f"{shared:,} of {len(split.examples):,} rows also occur in train, which flatters "
+                "the scores."
+            )
+        _add(built, folder, name, split, shared)
+        return built
+
+    inputs = {
+        f"the {name} file": files.artifact.digest,
+        "the training rows": train and train.digest,
+        "the columns or classes": schema.model_dump(),
+        **{f"data.{key}": getattr(recipe.data, key) for key in _READ_KEYS},
+    }
+    artifact = store.cached(Step("examples", 1, inputs, f"{recipe.name}: read {name}"), build)
+    return Examples(artifact=artifact, part=name)
+
+
+def _add(built: Built, folder: Path, name: str, split: Split, shared: int | None = None) -> None:
+    write_examples(folder / f"{name}.arrow", split.examples)
+    counts = SplitResult(rows=len(split.examples), dropped=split.dropped, also_in_train=shared)
+    built.facts["splits"][name] = counts.model_dump()
+    built.warnings += [f"{name}: {warning}" for warning in split.warnings]
+
+
+def _described(schema: Schema) -> str:
+    if schema.columns is None:
+        return "question answering"
+    texts = listed(filter(None, [*schema.columns.text, schema.columns.text_pair]))
+    classes = f"{len(schema.classes)} classes in {schema.columns.label!r}"
+    return f"{schema.objective}: text in {texts}, {classes}"

@@ -1,0 +1,147 @@
+"""Run a step once, and find it again by its key.
+
+A step writes into a folder of its own attempt and commits by writing its manifest last, so a
+killed step leaves no hit. docs/store.md gives the layout.
+"""
+
+import json
+import logging
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_data_path
+from pydantic import ValidationError
+
+from bertsmith.store.artifact import Artifact, Built, Step
+from bertsmith.store.digests import describe_folder, digest_of_values
+from bertsmith.store.folder import Folder, mirror_of
+
+FORMAT_VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+class Store:
+    def __init__(self, location: str | None = None) -> None:
+        default = os.environ.get("BERTSMITH_STORE") or str(user_data_path("bertsmith") / "store")
+        self.root = Folder(location or default)
+
+    def check_writable(self) -> None:
+        self.root.check_writable(
+            "the store", "Set BERTSMITH_STORE to a folder or gs:// prefix that you can write to."
+        )
+
+    def cached(self, step: Step, build: Callable[[Path], Built]) -> Artifact:
+        """The step's artifact. On a miss, `build` first writes its files into an empty folder."""
+        if artifact := self.find(step.name, step.key):
+            return artifact
+        log.info("%s: %s.", step.subject, self._why_missed(step))
+        attempt = uuid.uuid4().hex[:12]
+        target = self.root / f"steps/{step.name}/{step.key}/{attempt}"
+        with _workplace(target) as folder:
+            built = build(folder)
+            files = describe_folder(folder)
+            if target.remote:
+                for name in files:
+                    target.put(folder / name, name)
+                    mirror_of(files).put(folder / name, name)
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "step": step.name,
+            "key": step.key,
+            "version": step.version,
+            "inputs": dict(step.inputs),
+            "attempt": attempt,
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            "files": {name: file.model_dump() for name, file in files.items()},
+            "facts": built.facts,
+            "warnings": built.warnings,
+        }
+        self.root.write_json(f"steps/{step.name}/{step.key}.json", manifest)
+        self.write_note("latest", [step.name, step.subject], {"key": step.key})
+        # Through JSON, so that a miss gives exactly what a later hit will.
+        return Artifact(**json.loads(json.dumps(manifest)), uri=target.uri, cached=False)
+
+    def find(self, step: str, key: str) -> Artifact | None:
+        """A finished step whose files are all there, at their full size."""
+        manifest = self._manifest(step, key)
+        if manifest is None:
+            return None
+        folder = self.root / f"steps/{step}/{key}/{manifest.get('attempt')}"
+        try:
+            artifact = Artifact(**manifest, uri=folder.uri, cached=True)
+        except ValidationError:
+            return None
+        return artifact if folder.holds(artifact.files) else None
+
+    def artifact_at(self, location: str) -> Artifact | None:
+        """The finished step whose folder this is, if it is one of this store's."""
+        uri = Folder(location).uri
+        parts = uri.removeprefix(f"{self.root.uri}/").split("/")
+        if len(parts) != 4 or parts[0] != "steps":
+            return None
+        artifact = self.find(parts[1], parts[2])
+        return artifact if artifact and artifact.uri == uri else None
+
+    def local(self, artifact: Artifact) -> Path:
+        return Folder(artifact.uri).local(artifact.files)
+
+    def read_note(self, kind: str, about: Any) -> dict[str, Any]:
+        """A note points at a step. Losing one costs time, never a result."""
+        return self.root.read_json(_note(kind, about), FORMAT_VERSION) or {}
+
+    def write_note(self, kind: str, about: Any, note: dict[str, Any]) -> None:
+        record = {"format_version": FORMAT_VERSION, **note}
+        if self.read_note(kind, about) != record:
+            self.root.write_json(_note(kind, about), record)
+
+    def _manifest(self, step: str, key: str) -> dict[str, Any] | None:
+        return self.root.read_json(f"steps/{step}/{key}.json", FORMAT_VERSION)
+
+    def _why_missed(self, step: Step) -> str:
+        if self.root.size(f"steps/{step.name}/{step.key}.json") is not None:
+            return "running again, because its stored files are missing or cut short"
+        latest = self.read_note("latest", [step.name, step.subject]).get("key")
+        earlier = self._manifest(step.name, latest) if latest else None
+        if earlier is None:
+            return "running for the first time"
+        old, new = earlier.get("inputs", {}), json.loads(json.dumps(dict(step.inputs)))
+        changes = [
+            _change(name, old.get(name), new.get(name))
+            for name in {**old, **new}
+            if old.get(name) != new.get(name)
+        ]
+        return "running, because " + (" and ".join(changes) or "bertsmith's method changed")
+
+
+def _note(kind: str, about: Any) -> str:
+    return f"notes/{kind}/{digest_of_values(about)}.json"
+
+
+def _change(name: str, old: Any, new: Any) -> str:
+    readable = max(len(str(old)), len(str(new))) < 32  # digests and long lists say nothing
+    return f"{name} changed from {old} to {new}" if readable else f"{name} changed"
+
+
+@contextmanager
+def _workplace(target: Folder) -> Iterator[Path]:
+    if target.remote:
+        with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
+            folder = Path(scratch, "attempt")
+            folder.mkdir()
+            yield folder
+        return
+    folder = Path(target.uri)
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise

@@ -1,0 +1,90 @@
+"""Tell Prefect what a run did: its log lines, its scores, and the last word on each task."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from uuid import UUID
+
+from prefect import get_client, get_run_logger
+from prefect.artifacts import create_table_artifact
+from prefect.client.schemas.filters import TaskRunFilter, TaskRunFilterId
+from prefect.context import FlowRunContext, TaskRunContext
+from prefect.exceptions import MissingContextError
+from prefect.settings import get_current_settings
+
+from bertsmith.recipe import Recipe
+from bertsmith.results import Result
+
+_SETTLE_SECONDS = 15
+
+_task_runs: ContextVar[list[UUID]] = ContextVar("task_runs")
+
+log = logging.getLogger("bertsmith")
+
+
+class _ToRun(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            get_run_logger().log(record.levelno, "%s", record.getMessage())
+        except MissingContextError:
+            if log.handlers == [self]:  # such as a Predictor, after the flow
+                logging.getLogger().handle(record)
+
+
+_TO_RUN = _ToRun()
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """Around a flow's body."""
+    log.addHandler(_TO_RUN)
+    log.propagate = False  # Prefect prints the run's copy
+    if log.level == logging.NOTSET:
+        log.setLevel(logging.INFO)
+    token = _task_runs.set([])
+    try:
+        yield
+    finally:
+        _wait_for_task_states(_task_runs.get())
+        _task_runs.reset(token)
+
+
+def expect_task_run() -> None:
+    if context := TaskRunContext.get():
+        _task_runs.get([]).append(context.task_run.id)
+
+
+def announce(recipe: Recipe, result: Result) -> Result:
+    """Put the scores and the places of the outputs on the run's page."""
+    for warning in result.warnings:
+        get_run_logger().warning("%s", warning)
+    slug = re.sub(r"[^a-z0-9]+", "-", str(recipe.name).lower()).strip("-") or "model"
+    scores = [
+        {"split": result.split, "metric": name, "score": round(value, 6)}
+        for name, value in result.metrics.items()
+    ]
+    create_table_artifact(scores, key=f"{slug}-scores", description="Scores")
+    places = {"model": result.model, "report": result.report, "predictions": result.predictions}
+    for kind, export in (result.exports or {}).items():
+        places[kind] = export.uri or f"{export.status}: {export.reason}"
+    outputs = [{"output": name, "where": place} for name, place in places.items()]
+    create_table_artifact(outputs, key=f"{slug}-outputs", description="Outputs")
+    return result
+
+
+def _wait_for_task_states(ids: list[UUID]) -> None:
+    """Task states travel as events, and a temporary server is stopped without waiting for them."""
+    if not ids or get_current_settings().api.url or not FlowRunContext.get():
+        return
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    with get_client(sync_client=True) as client:
+        while time.monotonic() < deadline:
+            runs = client.read_task_runs(
+                task_run_filter=TaskRunFilter(id=TaskRunFilterId(any_=ids))
+            )
+            if sum(bool(run.state and run.state.is_final()) for run in runs) == len(ids):
+                return
+            time.sleep(0.1)

@@ -1,0 +1,31 @@
+"""Reach the configured Prefect server, or start a temporary one."""
+
+import signal
+
+from prefect import get_client
+from prefect.settings import get_current_settings
+
+from bertsmith.download.sources import shown
+from bertsmith.errors import BertsmithError
+from bertsmith.threads import side_by_side
+
+
+def connect() -> None:
+    def start() -> Exception | None:
+        # The server inherits this thread's mask, so Ctrl-C leaves it up to record the run's end.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            with get_client(sync_client=True) as client:
+                client.hello().raise_for_status()
+        except Exception as error:
+            return error
+        return None
+
+    if error := side_by_side({"server": start})["server"]:
+        url = get_current_settings().api.url
+        raise BertsmithError(
+            f"Cannot reach the Prefect server at {shown(url)}: {error}. Start it, or unset "
+            "PREFECT_API_URL to run with a temporary one."
+            if url
+            else f"Prefect's temporary server did not start: {error}"
+        )
