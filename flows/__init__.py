@@ -1,5 +1,13 @@
 """The flows. They run in a script, in a notebook, as subflows, and with or without a server."""
 
+import os
+
+# Before Prefect is imported, which reads these once. A value that is already set wins.
+os.environ.setdefault("DO_NOT_TRACK", "1")
+os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+# A temporary server takes longer than Prefect's 20 s to start on a busy machine.
+os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
+
 from bertsmith.flows.evaluation import evaluate
 from bertsmith.flows.training import train
 

@@ -1,8 +1,11 @@
 """Reach the configured Prefect server, or start a temporary one."""
 
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from prefect import get_client
+from prefect.exceptions import TerminationSignal
 from prefect.settings import get_current_settings
 
 from bertsmith.download.sources import shown
@@ -29,3 +32,11 @@ def connect() -> None:
             if url
             else f"Prefect's temporary server did not start: {error}"
         )
+
+
+@contextmanager
+def termination_as_error() -> Iterator[None]:
+    try:
+        yield
+    except TerminationSignal:
+        raise BertsmithError("Terminated. Finished steps are kept for the next run.") from None

@@ -44,7 +44,7 @@ def is_matrix(name: str) -> bool:
 
 def stored_shapes(folder: Path) -> dict[str, tuple[int, ...]]:
     """The shape of every stored weight, from the files' headers alone."""
-    shapes = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for path in sorted(folder.glob("*.safetensors")):
         try:
             with safe_open(path, framework="numpy") as file:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from bertsmith.cli.summary import show
-from bertsmith.errors import BertsmithError
 from bertsmith.recipe import Recipe
 from bertsmith.results import Result
 from bertsmith.steps import checks
@@ -29,15 +28,11 @@ def evaluate(recipe: Recipe, as_json: bool) -> None:
 def _run(start: Callable[[Any], Result]) -> Result:
     # We print our own lines and errors. The server still gets the whole log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    from prefect.exceptions import TerminationSignal
-
     from bertsmith import flows
-    from bertsmith.tasks.server import connect
+    from bertsmith.tasks.server import connect, termination_as_error
 
     # Until the flow installs its own handler, SIGTERM would orphan the temporary server.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     connect()
-    try:
+    with termination_as_error():
         return start(flows)
-    except TerminationSignal:
-        raise BertsmithError("Terminated. Finished steps are kept for the next run.") from None

@@ -98,12 +98,25 @@ def _rows(text: str, separator: str, title: str) -> Rows:
         ) from None
     if not one_line_a_row:
         return quoted
-    # A writer that quotes never leaves a quote in an unquoted field, and these rows must not merge.
-    bare = any('"' in cell and not cell.startswith('"') for row in plain for cell in row)
-    reshaped = [len(row) or 1 for row in quoted] != [len(row) for row in plain]
-    if reshaped and len(quoted) == len(plain):
+    if len(quoted) < len(plain):
+        # A text that spans lines, or two stray quotes? Texts rarely hold tabs, so there the latter.
+        return plain if separator == "\t" or _rows_of_their_own(plain, quoted) else quoted
+    if any(max(len(row), 1) != len(line) for row, line in zip(quoted, plain, strict=True)):
         return quoted  # every row has the same number of separators inside its quotes
-    return plain if bare or reshaped else quoted
+    # A writer that quotes never leaves a quote in an unquoted field.
+    bare = any('"' in cell and not cell.startswith('"') for row in plain for cell in row)
+    return plain if bare else quoted
+
+
+def _rows_of_their_own(plain: Rows, quoted: Rows) -> bool:
+    """Whether the lines that quoting would merge each carry a value, a label, that others do."""
+    agreed = set(map(tuple, plain)) & set(map(tuple, quoted))
+    disputed = [row for row in plain if tuple(row) not in agreed and len(row) > 1]
+    for place in range(len(disputed[0]) if disputed else 0):
+        known = {row[place] for row in agreed if place < len(row)}
+        if all(row[place] in known for row in disputed):
+            return True
+    return False
 
 
 def _after_narrow_start(widths: list[int]) -> list[int]:

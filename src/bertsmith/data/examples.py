@@ -167,7 +167,7 @@ def _count_dropped(reading: Reading, dropped: Mapping[str, list[str]]) -> None:
     if not reading.examples or reading.dropped > max(5, MOST_DROPPED * total):
         raise InputError(
             f"{reading.dropped:,} of the {total:,} rows in {reading.title} cannot be used: "
-            f"{reasons}. Check that --text and --label name the right columns, or remove those rows."
+            f"{reasons}. Check that --text and --label name the right columns, or remove them."
         )
     reading.warnings.append(f"{reading.dropped:,} of {total:,} rows were dropped: {reasons}.")
 

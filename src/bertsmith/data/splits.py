@@ -36,7 +36,8 @@ def cut_validation(examples: Sequence[Example]) -> tuple[list[Example], list[Exa
     for own in [own for own in by_class.values() if len(own) >= FEWEST_TO_LEND and not own & held]:
         held.add(min(own))
     if not held:
-        held.add(min(max(by_class.values(), key=len)))
+        largest = max(by_class.values(), key=len)
+        held.add(min(largest))
     for name in sorted(by_class):
         if by_class[name] <= held:
             held.remove(max(by_class[name]))

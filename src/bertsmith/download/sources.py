@@ -142,5 +142,5 @@ def hub_files(repository: str, kind: str) -> list[SourceFile]:
         fetched = api.hf_hub_download(name, file, repo_type=kind, revision=info.sha)
         shutil.copyfile(str(fetched), target)
 
-    names = sorted(sibling.rfilename for sibling in info.siblings or [])
+    names = sorted(sibling.rfilename for sibling in getattr(info, "siblings", None) or [])
     return [SourceFile(file, info.sha, partial(save, file)) for file in names]

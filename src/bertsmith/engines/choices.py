@@ -25,8 +25,8 @@ def choose_runtime(recipe: Recipe) -> tuple[Runtime, list[str]]:
         gpus = []
     if (recipe.compute.devices or 0) > len(gpus):
         raise InputError(
-            f"compute.devices: {recipe.compute.devices} accelerators are asked for, but this machine "
-            f"can use {len(gpus)}. Lower it, or leave it out."
+            f"compute.devices: {recipe.compute.devices} accelerators are asked for, but this "
+            f"machine can use {len(gpus)}. Lower it, or leave it out."
         )
 
     fast = gpus[0].capability >= 8 if gpus else machine.processor_has_bfloat16()

@@ -33,7 +33,7 @@ def pack(
     first_slots, lanes = _fill_lanes(lengths, width)
 
     rows = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-    token_slot = first_slots[rows] + np.arange(len(rows), dtype=np.int32) - starts[rows]
+    token_slot = np.asarray(first_slots[rows] + np.arange(len(rows)) - starts[rows], np.int32)
     slot_token = np.zeros(lanes * width, np.int32)
     slot_token[token_slot] = np.arange(len(rows))
     slot_row = np.full(lanes * width, -1, np.int32)
@@ -78,4 +78,4 @@ def _positions(row: Ints, pad_id: int | None) -> Ints:
         return np.arange(len(row), dtype=np.int32)
     # As in transformers, a literal "<pad>" in the text takes no position.
     real = row != pad_id
-    return (np.cumsum(real) * real + pad_id).astype(np.int32)
+    return np.asarray(np.cumsum(real) * real + pad_id, np.int32)

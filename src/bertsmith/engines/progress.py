@@ -65,7 +65,7 @@ class Progress:
         began, done_before = self._first = self._first or (now, done)
         if done > done_before:
             left = (now - began) * (total - done) / (done - done_before)
-            text += f", {timedelta(seconds=round(left))} left"
+            text += f", {timedelta(seconds=round(left))} left" if done < total else ""
         self._bar.update(self._task, description=title, completed=done, total=total, details=text)
         if always or (not self._on_terminal and now - self._last_line >= LINE_SECONDS):
             self._last_line = now

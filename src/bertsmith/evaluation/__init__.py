@@ -48,7 +48,7 @@ def write_evaluation(
     warnings = []
     if len(given) == 1 and len({example.get("label") for example in examples}) > 1:
         warnings.append(
-            f"The model gives every row the same class, {next(iter(given))!r}, so it has not learned "
-            "the task. Check the labels, train for more epochs, or change train.learning_rate."
+            f"The model gives every row the same class, {next(iter(given))!r}, so it has not "
+            "learned the task. Check the labels, train longer, or change train.learning_rate."
         )
     return Built({"metrics": metrics, "wrong": len(wrong)}, warnings)

@@ -57,7 +57,7 @@ class Exporter:
     def _export(
         self,
         kind: str,
-        inputs: Mapping[str, str],
+        inputs: Mapping[str, Any],
         platform: dict[str, str],
         write: Callable[[Path, Reference], Runner],
     ) -> Artifact:

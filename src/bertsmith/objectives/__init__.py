@@ -11,7 +11,7 @@ OBJECTIVES: dict[str, Objective] = {"classification": Classification(), "qa": Qu
 def objective_named(name: str) -> Objective:
     if name not in OBJECTIVES:
         raise InputError(
-            f"The objective {name} is not supported yet. This version has {' and '.join(OBJECTIVES)}."
+            f"The objective {name} is not supported yet. Choose {' or '.join(OBJECTIVES)}."
         )
     return OBJECTIVES[name]
 

@@ -40,8 +40,8 @@ class QuestionAnswering:
             )
         if stride > room - _SMALLEST_ADVANCE:
             raise InputError(
-                f"tokenize.stride: windows of {length} tokens leave {room} for the passage, so they "
-                f"cannot overlap by {stride}. Set it to at most {room - _SMALLEST_ADVANCE} "
+                f"tokenize.stride: windows of {length} tokens leave {room} for the passage, so "
+                f"they cannot overlap by {stride}. Set it to at most {room - _SMALLEST_ADVANCE} "
                 f"({length // 3} is usual), or raise tokenize.max_length."
             )
         return length, stride

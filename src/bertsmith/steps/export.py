@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from pydantic import Field
+
 from bertsmith.errors import BertsmithError
 from bertsmith.export import tensorrt
 from bertsmith.export.building import Exporter, result_of
@@ -14,8 +16,8 @@ from bertsmith.store import Artifact, Store
 
 
 class Exports(Outcome):
-    built: dict[str, Artifact] = {}
-    not_built: dict[str, ExportResult] = {}
+    built: dict[str, Artifact] = Field(default_factory=dict)
+    not_built: dict[str, ExportResult] = Field(default_factory=dict)
 
     def artifacts(self) -> Iterator[tuple[str, Artifact]]:
         return (("", artifact) for artifact in self.built.values())

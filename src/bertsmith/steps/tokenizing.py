@@ -65,7 +65,7 @@ def tokenize_for_scoring(store: Store, recipe: Recipe, downloads: Downloads) -> 
 
 
 def settings_for_training(recipe: Recipe, config: Config, schema: Schema) -> Settings:
-    pairs = schema.columns and schema.columns.text_pair is not None
+    pairs = None if schema.columns is None else schema.columns.text_pair is not None
     return new_settings(config, schema.objective, recipe.tokenize, schema.classes, pairs)
 
 

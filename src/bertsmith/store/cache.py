@@ -118,7 +118,7 @@ class Store:
             for name in {**old, **new}
             if old.get(name) != new.get(name)
         ]
-        return "running, because " + (" and ".join(changes) or "bertsmith's method changed")
+        return "running, because " + ("; ".join(changes) or "bertsmith's method changed")
 
 
 def _note(kind: str, about: Any) -> str:

@@ -6,10 +6,11 @@ taken in float32.
 
 import math
 from collections.abc import Callable
+from typing import TypeAlias
 
 import tensorflow as tf
 
-Tensor = tf.Tensor
+Tensor: TypeAlias = tf.Tensor
 WithGradient = tuple[Tensor, Callable[[Tensor], Tensor | tuple[Tensor, ...]]]
 
 

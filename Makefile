@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TICKETS := src/bertsmith/examples/tickets.csv
+# PyTorch comes from pip, which honours a local wheel or a CPU-only index where uv would fetch the
+# CUDA build. Its version is the lock file's.
+TORCH = torch==$(shell sed -n '/^name = "torch"$$/{n;s/version = "\(.*\)"/\1/p;}' uv.lock)
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+# Bytecode is compiled now: without it TensorFlow can take 25 s to import, on every run.
+.venv/installed: pyproject.toml uv.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv "$(TORCH)"
+	$(BIN)/uv export --quiet --frozen --no-hashes --extra dev --extra torch --prune torch \
+		--output-file .venv/requirements.txt > /dev/null
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps \
+		--requirement .venv/requirements.txt
+	touch $@
+
+demo: install
+	$(BIN)/bertsmith train $(TICKETS) --output demo-output
+	@echo '"I was billed two times for one order" is:'
+	@$(BIN)/bertsmith predict demo-output "I was billed two times for one order"
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile

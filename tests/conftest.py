@@ -1,0 +1,126 @@
+"""Every test gets its own store, and nothing reaches a user's Prefect home or a cloud."""
+
+import atexit
+import os
+import shutil
+import sys
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+
+_HOME = Path(tempfile.mkdtemp(prefix="bertsmith-tests-"))
+atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
+for _name in [name for name in os.environ if name.startswith(("PREFECT_", "GOOGLE_"))]:
+    del os.environ[_name]
+_cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
+os.environ.setdefault("HF_HOME", str(_cache / "huggingface"))
+os.environ.setdefault("UV_CACHE_DIR", str(_cache / "uv"))
+os.environ.update(
+    PREFECT_HOME=str(_HOME / "prefect"),
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    DO_NOT_TRACK="1",
+    XDG_CACHE_HOME=str(_HOME / "cache"),
+    BERTSMITH_STORE=str(_HOME / "store"),
+    NO_GCE_CHECK="true",
+    GCE_METADATA_HOST="127.0.0.1:1",
+    GCE_METADATA_IP="127.0.0.1:1",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
+    TF_CPP_MIN_LOG_LEVEL="2",
+)
+
+import hypothesis  # noqa: E402
+
+import servers  # noqa: E402
+import small_models  # noqa: E402
+from bertsmith.download import retry  # noqa: E402
+from bertsmith.store import Store  # noqa: E402
+from bertsmith.store.folder import bucket_filesystem  # noqa: E402
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def require(present, reason):
+    """Skip for a missing program or file. CI has them all, so there it is a failure."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("BERTSMITH_TEST_DATA", default))
+    require(folder.is_dir(), "the public data sets are absent: set BERTSMITH_TEST_DATA")
+    return folder
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("BERTSMITH_STORE", str(tmp_path / "store"))
+    return Store()
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(retry, "FIRST_WAIT_SECONDS", 0.01)
+
+
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    """Makes small random models: small_model(family, head=None, **config)."""
+    made = {}
+
+    def make(family="bert", head=None, **config):
+        key = repr((family, head, config))
+        if key not in made:
+            made[key] = small_models.save(tmp_path_factory.mktemp(family), family, head, config)
+        return made[key]
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def storage_emulator(tmp_path_factory):
+    port = servers.free_port()
+    command = [sys.executable, "-m", "gcp_storage_emulator", "start", "--in-memory"]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
+    url = f"http://127.0.0.1:{port}"
+    with servers.running(command, url, tmp_path_factory.mktemp("emulator")):
+        yield url
+
+
+@pytest.fixture
+def bucket(storage_emulator, monkeypatch):
+    import httpx
+
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", storage_emulator)
+    name = f"bucket-{uuid.uuid4().hex[:8]}"
+    httpx.post(f"{storage_emulator}/storage/v1/b", json={"name": name}).raise_for_status()
+    assert bucket_filesystem().find(name) == []
+    return f"gs://{name}"
+
+
+@pytest.fixture(scope="session")
+def prefect_server(tmp_path_factory):
+    """A real Prefect server's API address."""
+    port, home = servers.free_port(), tmp_path_factory.mktemp("prefect")
+    command = [sys.executable, "-m", "prefect", "server", "start", "--no-ui"]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
+    url = f"http://127.0.0.1:{port}/api"
+    with servers.running(command, f"{url}/health", home, PREFECT_HOME=str(home)):
+        yield url
+
+
+@pytest.fixture
+def web():
+    with servers.Web() as server:
+        yield server

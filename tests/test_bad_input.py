@@ -1,0 +1,72 @@
+import pytest
+
+from runs import command, questions, write_csv, write_json_lines
+from servers import free_port
+from small_models import tickets
+
+
+@pytest.fixture
+def refused(tmp_path, small_model, store):
+    write_csv(tmp_path / "tickets.csv", tickets())
+    write_csv(tmp_path / "one.csv", [(text, "same") for text, _ in tickets()])
+    write_json_lines(tmp_path / "qa.jsonl", questions(30))
+    (tmp_path / "empty.csv").touch()
+    (tmp_path / "typo.yaml").write_text("data: {train: tickets.csv}\ntrain: {epoch: 2}")
+    (tmp_path / "gpt").mkdir()
+    for name in ("model.safetensors", "tokenizer.json"):
+        (tmp_path / "gpt" / name).touch()
+    (tmp_path / "gpt/config.json").write_text('{"model_type": "gpt2"}')
+    (tmp_path / "base").symlink_to(small_model())
+
+    def run(line, status=2, **environment):
+        # No server answers there, so exit status 2 shows that Prefect was never needed.
+        nowhere = f"http://127.0.0.1:{free_port()}/api"
+        environment |= {"PREFECT_API_URL": nowhere, "CUDA_VISIBLE_DEVICES": ""}
+        done = command(*line.split(), status=status, cwd=tmp_path, **environment)
+        assert done.stdout == ""
+        return done.stderr
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train ticket.csv", "Did you mean 'tickets.csv'"),
+        ("train missing.yaml", "Cannot read the recipe"),
+        ("train tickets.csv --test missing.csv", "no file at missing.csv"),
+        ("train tickets.csv --label lable", "Did you mean 'label'"),
+        ("train typo.yaml", "Did you mean 'epochs'"),
+        ("train tickets.csv --set train.lr", "KEY=VALUE"),
+        ("train tickets.csv --epoch 3", "--epoch"),
+        ("train one.csv", "needs two classes"),
+        ("train empty.csv", "is empty"),
+        ("train tickets.csv --model ./missing", "no model folder"),
+        ("train tickets.csv --model gpt", "its type is 'gpt2'"),
+        ("train tickets.csv --model base --set tokenize.max_length=9999", "at most 512"),
+        ("train qa.jsonl --model base --set tokenize.max_length=128", "tokenize.stride"),
+        ("train tickets.csv --objective qa", "needs the columns"),
+        ("train tickets.csv --set metric=f1", "Choose accuracy or macro_f1"),
+        ("train tickets.csv --set export.formats=[tensorrt]", "no NVIDIA GPU"),
+        ("train tickets.csv --pool vertex", "not supported yet"),
+        ("train tickets.csv --output gpt", "did not write"),
+        ("train s3://bucket/tickets.csv", "Use a path"),
+        ("evaluate base tickets.csv", "no head"),
+        ("predict base hello", "no head"),
+        ("predict base", "Give either"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(refused, line, message):
+    assert message in refused(line)
+
+
+def test_an_unknown_hub_model_is_refused(refused, web):
+    assert "Check the name" in refused("train tickets.csv --model a/b", HF_ENDPOINT=web.url)
+
+
+def test_an_unwritable_store_is_refused(refused):
+    assert "BERTSMITH_STORE" in refused("train tickets.csv", BERTSMITH_STORE="empty.csv/store")
+
+
+def test_a_server_that_is_down_is_named(refused):
+    assert "Cannot reach the Prefect server" in refused("train tickets.csv --model base", status=1)

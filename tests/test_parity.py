@@ -1,0 +1,219 @@
+"""Our encoder, its gradients, its update and its ONNX graph, each against transformers."""
+
+import json
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from bertsmith.checkpoint.architecture import architecture_of, read_config
+from bertsmith.checkpoint.heads import write_description
+from bertsmith.checkpoint.settings import Settings
+from bertsmith.checkpoint.tokenizer import load_tokenizer
+from bertsmith.checkpoint.weights import is_matrix, read_weights, stored_names, write_weights
+from bertsmith.engines.feeding import Feeder
+from bertsmith.engines.interface import Optimizer
+from bertsmith.engines.start import UsedWords, starting_weights
+from bertsmith.engines.tensorflow.engine import TensorFlowEngine
+from bertsmith.export import onnx_graph
+from bertsmith.export.running import OnnxRunner, run_windows
+from bertsmith.objectives.windows import Window, ints
+from small_models import FAMILIES, LABELS, auto_class, tickets
+
+EVERY_MODEL = [(family, head) for family in FAMILIES for head in ("sequence", "span")]
+NO_DROPOUT = {
+    "hidden_dropout_prob": 0.0,
+    "attention_probs_dropout_prob": 0.0,
+    "dropout": 0.0,
+    "attention_dropout": 0.0,
+    "seq_classif_dropout": 0.0,
+    "qa_dropout": 0.0,
+}
+
+
+class Case:
+    def __init__(self, folder, head):
+        self.head, self.architecture = head, architecture_of(read_config(folder))
+        self.weights = read_weights(folder, self.architecture, head)
+        self.names = stored_names(self.architecture, head)
+        self.theirs = auto_class(head).from_pretrained(folder).eval()
+        texts = [text for text, _ in tickets()]
+        inputs = ["a", *texts[:4], " ".join(texts[4:9]), (texts[9], texts[10]), "x <pad> y"]
+        self.windows = [
+            Window(
+                row,
+                ints(e.ids),
+                ints(e.type_ids),
+                ints([row % 3] if head == "sequence" else [1, 2]),
+            )
+            for row, e in enumerate(load_tokenizer(folder).encode_batch(inputs))
+        ]
+
+    def engine(self, precision="float32", optimizer=None, weights=None):
+        weights = weights or self.weights
+        return TensorFlowEngine(self.architecture, self.head, weights, precision, optimizer)
+
+    def their_output(self, window):
+        inputs = {"input_ids": torch.tensor(window.tokens)[None].long()}
+        if self.architecture.segments:
+            inputs["token_type_ids"] = torch.tensor(window.segments)[None].long()
+        targets = torch.tensor(window.targets).long()
+        if self.head == "sequence":
+            output = self.theirs(**inputs, labels=targets)
+            return output.logits[0], output.loss
+        output = self.theirs(**inputs, start_positions=targets[:1], end_positions=targets[1:])
+        return torch.stack([output.start_logits[0], output.end_logits[0]], -1), output.loss
+
+    def their_loss(self):
+        return torch.stack([self.their_output(window)[1] for window in self.windows]).mean()
+
+    def accumulate(self, engine, most_tokens=10_000, seed=0, embedding_rows=None):
+        loss = 0
+        feeder = Feeder(self.architecture, self.head, most_tokens, embedding_rows)
+        for places, batch in feeder.batches(self.windows):
+            targets = np.stack([self.windows[place].targets for place in places])
+            loss += engine.accumulate(batch, targets, 1 / len(self.windows), seed)
+        return loss
+
+    def assert_logits(self, logits, tolerance=1e-4):
+        for window, ours in zip(self.windows, logits, strict=True):
+            expected = self.their_output(window)[0].detach()
+            np.testing.assert_allclose(ours, expected, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize(("family", "head"), EVERY_MODEL)
+def test_outputs_and_gradients_equal_transformers(small_model, family, head):
+    case = Case(small_model(family, head, **NO_DROPOUT), head)
+    case.windows.pop()  # transformers gives a literal padding token no gradient
+    engine, loss = case.engine(), case.their_loss()
+    loss.backward()
+    expected = dict(case.theirs.named_parameters())
+    assert set(case.names.values()) == set(expected)
+    # One big batch, and the same rows in uneven portions.
+    for most_tokens in (10_000, 60):
+        case.assert_logits(Feeder(case.architecture, head, most_tokens).infer(engine, case.windows))
+        engine.gradients = {}
+        assert case.accumulate(engine, most_tokens) == pytest.approx(loss.item(), abs=1e-4)
+        for name, theirs in case.names.items():
+            ours = engine.gradients[name]
+            np.testing.assert_allclose(ours, expected[theirs].grad, atol=1e-4, rtol=0, err_msg=name)
+
+
+def test_updates_equal_pytorchs_adamw_with_clipping(small_model):
+    case = Case(small_model("bert", "sequence", **NO_DROPOUT), "sequence")
+    # Only the rows in use are trained here; transformers' whole table must still end the same.
+    words = UsedWords(case.architecture.vocabulary, [window.tokens for window in case.windows])
+    optimizer = Optimizer(weight_decay=0.5, max_gradient_norm=1, epsilon=1e-4)
+    engine = case.engine(optimizer=optimizer, weights=words.narrow(case.weights))
+    parameters = dict(case.theirs.named_parameters())
+    groups = [
+        {"params": [parameters[theirs]], "weight_decay": 0.5 * is_matrix(name)}
+        for name, theirs in case.names.items()
+    ]
+    adamw = torch.optim.AdamW(groups, lr=1e-2, eps=1e-4)
+    for step in (1, 2, 3):
+        case.accumulate(engine, embedding_rows=words.rows)
+        adamw.zero_grad()
+        case.their_loss().backward()
+        norm = torch.nn.utils.clip_grad_norm_(parameters.values(), 1)
+        adamw.step()
+        assert norm > 1
+        assert engine.update(step, 1e-2) == pytest.approx(norm.item(), rel=1e-3)
+    for name, ours in words.widen(engine.weights(), case.weights).items():
+        np.testing.assert_allclose(ours, parameters[case.names[name]].detach(), atol=1e-4)
+
+
+def test_bfloat16_gradients_point_the_same_way(small_model):
+    case = Case(small_model("distilbert", "span", **NO_DROPOUT), "span")
+    vectors = []
+    for precision in ("float32", "bfloat16"):
+        engine = case.engine(precision)
+        case.accumulate(engine)
+        vector = np.concatenate([np.ravel(g).astype(np.float32) for g in engine.gradients.values()])
+        vectors.append(vector / np.linalg.norm(vector))
+    assert 0.99 < vectors[0] @ vectors[1] < 1 - 1e-6
+
+
+def test_dropout_follows_its_seed_and_keeps_the_mean():
+    import tensorflow as tf
+
+    from bertsmith.engines.tensorflow.operations import dropout
+
+    first, again, other = (dropout(tf.ones([301, 333]), 0.1, [s, 0]).numpy() for s in (1, 1, 2))
+    assert (first == again).all()
+    assert (first != other).any()
+    assert ((first == 0).mean(), first.mean()) == pytest.approx((0.1, 1), abs=0.005)
+
+
+@pytest.mark.parametrize(("family", "head"), EVERY_MODEL)
+def test_the_onnx_graph_equals_transformers(small_model, family, head, tmp_path):
+    case = Case(small_model(family, head, **NO_DROPOUT), head)
+    path = tmp_path / "model.onnx"
+    onnx_graph.write_onnx(path, case.architecture, head, case.weights)
+    onnx.checker.check_model(path, full_check=True)
+    inputs = [entry.name for entry in onnx.load(path).graph.input]
+    assert ("token_type_ids" in inputs) == (family == "bert")
+    case.assert_logits(run_windows(OnnxRunner(path), case.windows))
+
+
+def test_a_model_too_large_for_one_file_keeps_its_weights_beside_it(
+    small_model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(onnx_graph, "LARGEST_SINGLE_FILE", 1000)
+    case = Case(small_model("bert", "span", **NO_DROPOUT), "span")
+    onnx_graph.write_onnx(tmp_path / "model.onnx", case.architecture, "span", case.weights)
+    assert (tmp_path / "model.onnx.data").exists()
+    case.assert_logits(run_windows(OnnxRunner(tmp_path / "model.onnx"), case.windows))
+
+
+@pytest.mark.parametrize(("family", "head"), EVERY_MODEL)
+def test_transformers_loads_our_checkpoint_whole(small_model, family, head, tmp_path):
+    base, architecture = small_model(family), architecture_of(read_config(small_model(family)))
+    objective, labels = ("qa", ()) if head == "span" else ("classification", ("x", "y", "z", "w"))
+    settings = Settings(objective=objective, max_length=99, labels=labels)
+    weights, warnings = starting_weights(base, settings, seed=0)
+    write_weights(tmp_path, architecture, head, weights)
+    write_description(base, tmp_path, head, settings)
+    model, report = auto_class(head).from_pretrained(tmp_path, output_loading_info=True)
+    assert not any(report.values())
+    assert not warnings
+    assert type(model).__name__ == read_config(tmp_path)["architectures"][0]
+    assert head == "span" or model.config.id2label == dict(enumerate(labels))
+    assert json.loads((tmp_path / "tokenizer_config.json").read_text())["model_max_length"] == 99
+
+
+def test_a_head_is_kept_by_label_name_or_replaced_with_a_line(small_model):
+    base = small_model("bert", "sequence")
+    old = read_weights(base, architecture_of(read_config(base)), "sequence")["head.weight"]
+
+    def start(labels):
+        settings = Settings(objective="classification", max_length=99, labels=labels)
+        weights, warnings = starting_weights(base, settings, seed=0)
+        return weights["head.weight"], warnings
+
+    kept, warnings = start(LABELS[::-1])
+    assert (kept == old[::-1]).all()
+    assert not warnings
+    for labels in (["a", "b"], ["a", "b", "c"]):
+        new, warnings = start(labels)
+        assert len(new) == len(labels)
+        assert not np.isin(new, old).all()
+        assert "new head" in warnings[0]
+
+
+def test_old_names_shards_and_bfloat16_files_are_read(small_model, tmp_path):
+    folder = shutil.copytree(small_model("bert", "span"), tmp_path / "old")
+    architecture = architecture_of(read_config(folder))
+    expected = read_weights(folder, architecture, "span")
+    tensors = [
+        (key.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"), t.bfloat16())
+        for key, t in load_file(folder / "model.safetensors").items()
+    ]
+    (folder / "model.safetensors").unlink()
+    for shard in (0, 1):
+        save_file(dict(tensors[shard::2]), folder / f"model-{shard}-of-2.safetensors")
+    for name, value in read_weights(folder, architecture, "span").items():
+        np.testing.assert_allclose(value, expected[name], rtol=0.01)

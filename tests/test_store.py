@@ -1,0 +1,133 @@
+import logging
+from pathlib import Path
+
+import pytest
+
+from bertsmith import InputError
+from bertsmith.store import Built, Step, Store
+from bertsmith.store.folder import Folder
+from bertsmith.store.output import check_complete, copy_out
+
+STEP = Step("work", 1, {"rate": 0.1}, "the work")
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def place(request, tmp_path):
+    return str(tmp_path) if request.param == "folder" else request.getfixturevalue("bucket")
+
+
+@pytest.fixture
+def store(place):
+    return Store(f"{place}/store")
+
+
+def writing(**files):
+    def build(folder):
+        for name, text in files.items():
+            (folder / name).write_text(text)
+        return Built({"pair": (1, 2)}, ["take care"])
+
+    return build
+
+
+def put(folder, name, text, tmp_path):
+    (tmp_path / "scratch").write_text(text)
+    folder.put(tmp_path / "scratch", name)
+
+
+def test_a_hit_gives_what_the_miss_gave(store):
+    first = store.cached(STEP, writing(a="one"))
+    second = store.cached(STEP, writing(a="other"))
+    assert (first.cached, second.cached) == (False, True)
+    assert second.model_copy(update={"cached": False}) == first
+    assert (store.local(second) / "a").read_text() == "one"
+
+
+def test_a_miss_says_which_input_changed(store, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("bertsmith"), "propagate", True)
+    store.cached(STEP, writing(a="one"))
+    with caplog.at_level(logging.INFO, "bertsmith"):
+        assert not store.cached(Step("work", 1, {"rate": 0.2}, "the work"), writing(a="2")).cached
+    assert "rate changed from 0.1 to 0.2" in caplog.text
+
+
+def test_a_new_version_of_a_step_misses(store):
+    store.cached(STEP, writing(a="one"))
+    assert not store.cached(Step("work", 2, STEP.inputs, ""), writing(a="one")).cached
+
+
+@pytest.mark.parametrize("damage", ["deleted", "cut short", "manifest cut short"])
+def test_damaged_files_are_rebuilt(store, damage, tmp_path):
+    folder = Folder(store.cached(STEP, writing(a="one", b="two")).uri)
+    if damage == "deleted":
+        folder.remove("b")
+    elif damage == "cut short":
+        put(folder, "b", "t", tmp_path)
+    else:
+        put(store.root, f"steps/work/{STEP.key}.json", '{"format_ver', tmp_path)
+    again = store.cached(STEP, writing(a="one", b="two"))
+    assert not again.cached
+    assert (store.local(again) / "b").read_text() == "two"
+
+
+def test_an_interrupted_step_leaves_nothing(store):
+    def interrupted(folder):
+        (folder / "a").write_text("half")
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        store.cached(STEP, interrupted)
+    assert store.root.sizes() == {}
+
+
+def test_a_newer_format_is_refused_not_overwritten(store):
+    name = f"steps/work/{STEP.key}.json"
+    store.root.write_json(name, {"format_version": 99})
+    with pytest.raises(InputError, match="newer bertsmith"):
+        store.cached(STEP, writing(a="one"))
+    assert store.root.read_json(name, 99) == {"format_version": 99}
+
+
+def test_a_moved_store_still_hits(tmp_path):
+    Store(str(tmp_path / "old")).cached(STEP, writing(a="one"))
+    (tmp_path / "old").rename(tmp_path / "new [1]")
+    hit = Store(str(tmp_path / "new [1]")).cached(STEP, writing(a="other"))
+    assert Path(hit.uri, "a").read_text() == "one"
+
+
+def test_another_machine_fetches_from_the_bucket(bucket, tmp_path, monkeypatch):
+    artifact = Store(bucket).cached(STEP, writing(a="only here"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    path = Store(bucket).local(artifact) / "a"
+    assert path.is_relative_to(tmp_path)
+    assert path.read_text() == "only here"
+
+
+def test_a_missing_bucket_is_refused(bucket):
+    with pytest.raises(InputError, match="Cannot write to the store"):
+        Store(f"{bucket}-absent/store").check_writable()
+
+
+def test_output_replaces_its_own_files_and_no_others(store, place, tmp_path):
+    output = Folder(f"{place}/output")
+    put(output, "notes", "mine", tmp_path)
+    old = store.cached(STEP, writing(a="one", b="two"))
+    copy_out(store, output, {"a": (old, "a"), "deep/b": (old, "b")})
+    new = store.cached(Step("work", 2, {}, ""), writing(a="three"))
+    copy_out(store, output, {"a": (new, "a")})
+    assert output.sizes().keys() == {"a", "notes", "bertsmith-output.json"}
+    assert output.size("a") == len("three")
+    with pytest.raises(InputError, match="'notes', which bertsmith did not write"):
+        copy_out(store, output, {"notes": (new, "a")})
+    assert output.size("notes") == len("mine")
+
+
+def test_a_half_written_output_is_refused_until_it_is_finished(store, place):
+    output, artifact = Folder(f"{place}/output"), store.cached(STEP, writing(a="one"))
+    broken = artifact.model_copy(update={"files": {"gone": artifact.files["a"]}})
+    with pytest.raises(FileNotFoundError):
+        copy_out(store, output, {"a": (artifact, "a"), "b": (broken, "gone")})
+    with pytest.raises(InputError, match="partly written"):
+        check_complete(output)
+    copy_out(store, output, {"a": (artifact, "a")})
+    check_complete(output)
