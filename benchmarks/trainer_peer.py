@@ -1,4 +1,4 @@
-"""transformers' Trainer at its best on a CSV file: bfloat16, grouping by length, fused AdamW.
+"""transformers' Trainer at its best: bfloat16, grouping by length, fused AdamW.
 
 Prints its rows a second over the steps after the first, as JSON.
 """

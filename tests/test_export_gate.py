@@ -66,7 +66,7 @@ def test_a_faithful_export_is_verified_and_found_by_its_checkpoint(exporter, sto
 
 @pytest.mark.parametrize(
     ("damage", "reason"),
-    [([0, 9, -9], "export.max_drop"), (0.5, "logits differ"), (np.nan, "not numbers")],
+    [([9, 0, -9], "export.max_drop"), (0.5, "logits differ"), (np.nan, "not numbers")],
 )
 def test_a_damaged_export_is_rejected_and_not_kept(exporter, store, monkeypatch, damage, reason):
     def write_damaged(path, architecture, head, weights, write=onnx_graph.write_onnx):

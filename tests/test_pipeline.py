@@ -210,6 +210,16 @@ def test_evaluate_gives_the_same_scores_from_a_copy_of_the_model(project):
     )
 
 
+def test_evaluate_takes_an_export_for_its_checkpoint(project, tmp_path):
+    uri = project.train()["exports"]["onnx"]["uri"]
+    for export in (uri, "out/exports/onnx/model.onnx"):
+        result = project.run("evaluate", export, "test.csv")
+        assert result["metrics"] == project.first["metrics"]
+        assert any("its checkpoint is used" in warning for warning in result["warnings"])
+    elsewhere = {"BERTSMITH_STORE": tmp_path, "status": 2}
+    assert "not in this store" in project.run("evaluate", uri, "test.csv", **elsewhere)
+
+
 def test_predict_takes_every_kind_of_model_name(project, tmp_path):
     result, text = project.train(), "I was charged twice"
     copy = shutil.copytree(project.folder / "out", tmp_path / "copy")

@@ -14,7 +14,7 @@ from bertsmith.download.model import download_model
 from bertsmith.errors import InputError
 from bertsmith.export.building import find_export
 from bertsmith.export.first_use import export_on_first_use
-from bertsmith.export.package import MODEL_FILES, open_export
+from bertsmith.export.package import MODEL_FILES, folder_named, open_export
 from bertsmith.export.running import OnnxRunner, run_windows
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.decoding import decode_all
@@ -94,8 +94,7 @@ class Predictor:
 
 
 def _onnx_folder(model: str) -> Path:
-    if model.startswith("gs://") or os.path.exists(os.path.expanduser(model)):
-        folder = Folder(model.removesuffix(MODEL_FILES["onnx"]) or ".")
+    if folder := folder_named(model):
         check_complete(folder)
         if found := open_export(folder) or open_export(folder / "exports/onnx"):
             record, path = found

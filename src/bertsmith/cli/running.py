@@ -15,13 +15,13 @@ from bertsmith.store import Store
 def train(recipe: Recipe, as_json: bool) -> None:
     # The flow would find all of this too, but only after Prefect has taken ten seconds to start.
     checks.check_training(Store(), recipe)
-    checks.preview_training(recipe)
+    checks.preview_training(Store(), recipe)
     show(_run(lambda flows: flows.train(recipe)), as_json)
 
 
 def evaluate(recipe: Recipe, as_json: bool) -> None:
     checks.check_scoring(Store(), recipe)
-    checks.preview_scoring(recipe)
+    checks.preview_scoring(Store(), recipe)
     show(_run(lambda flows: flows.evaluate(recipe)), as_json)
 
 

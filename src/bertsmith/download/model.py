@@ -20,6 +20,8 @@ from bertsmith.store.folder import Folder, is_remote
 from bertsmith.store.output import check_complete
 
 _FIX = "Check the name. For a private or gated model, set HF_TOKEN."
+# These leave folders that can be used where they are.
+_CHECKPOINT_STEPS = ("model", "fine_tune")
 
 
 def download_model(store: Store, model: str, subject: str = "download (model)") -> Artifact:
@@ -28,10 +30,10 @@ def download_model(store: Store, model: str, subject: str = "download (model)") 
         check_complete(Folder(model))
     if folder := _local_folder(model):
         own = store.artifact_at(model)
-        if own and own.files == describe_folder(folder):
+        if own and own.step in _CHECKPOINT_STEPS and own.files == describe_folder(folder):
             return own
         return snapshot.of_local(_local_files(folder, model))
-    if is_remote(model) and (own := store.artifact_at(model)):
+    if is_remote(model) and (own := store.artifact_at(model)) and own.step in _CHECKPOINT_STEPS:
         return own
 
     def checked_files() -> dict[str, SourceFile]:

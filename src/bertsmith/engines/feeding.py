@@ -16,7 +16,7 @@ from bertsmith.objectives.windows import Window, lengths_of
 
 
 def token_budget(architecture: Architecture, device: str) -> int:
-    """Tokens in one forward and backward pass. On a CPU their activations take about 1 GB."""
+    """Tokens in one forward and backward pass. Their activations grow with depth times width."""
     tokens = 2**23 // (architecture.layers * architecture.hidden)
     return min(max(tokens, 512), 4096) if device == "cpu" else 8 * max(tokens, 512)
 
@@ -37,6 +37,8 @@ class Feeder:
                 [row.segments for row in rows],
                 self.architecture.position_pad_id,
             )
+            if self.architecture.segments == 1:  # a tokenizer may still mark a pair's second text
+                batch = batch._replace(segments=np.zeros_like(batch.segments))
             if self.embedding_rows is not None:
                 batch = batch._replace(tokens=self.embedding_rows[batch.tokens])
             yield places, batch

@@ -9,14 +9,16 @@ import numpy as np
 
 from bertsmith.checkpoint.architecture import architecture_of, read_config
 from bertsmith.checkpoint.weights import read_weights
+from bertsmith.errors import InputError
 from bertsmith.export import tensorrt
 from bertsmith.export.gate import Reference, judge
-from bertsmith.export.package import MODEL_FILES, Record, seal
+from bertsmith.export.package import MODEL_FILES, Record, folder_named, read_export_record, seal
 from bertsmith.export.running import OnnxRunner, Runner
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.windows import lengths_of
 from bertsmith.results import ExportResult
 from bertsmith.store import Artifact, Built, Step, Store
+from bertsmith.store.folder import Folder
 
 # Float32 graphs differ from the checkpoint by about 1e-5. TensorRT may multiply in TF32.
 _TOLERANCE = {"onnx": 0.01, "tensorrt": 0.25}
@@ -82,12 +84,33 @@ class Exporter:
         artifact = self.store.cached(Step(kind, 1, inputs, f"{self.name}: export {kind}"), build)
         if artifact.files:
             self.store.write_note("exports", [digest, kind], {"key": artifact.key})
+            source = {"step": self.checkpoint.step, "key": self.checkpoint.key}
+            self.store.write_note("checkpoints", digest, source)
         return artifact
 
 
 def find_export(store: Store, checkpoint: Artifact, kind: str) -> Artifact | None:
     key = store.read_note("exports", [checkpoint.digest, kind]).get("key")
     return store.find(kind, key) if key else None
+
+
+def checkpoint_behind(store: Store, model: str) -> str:
+    """Where the checkpoint is, if `model` names an export. Otherwise `model` itself."""
+    folder = folder_named(model)
+    record = folder and read_export_record(folder)
+    if not folder or not record:
+        return model
+    beside = Folder(folder.uri.removesuffix(f"/exports/{record.format}"))
+    if beside.size("config.json") is not None:  # an `output` folder
+        return beside.uri
+    note = store.read_note("checkpoints", record.checkpoint)
+    checkpoint = store.find(note["step"], note["key"]) if note else None
+    if not checkpoint or checkpoint.digest != record.checkpoint:
+        raise InputError(
+            f"{model} is an export whose checkpoint is not in this store. Name the checkpoint or "
+            "its `output` folder."
+        )
+    return checkpoint.uri
 
 
 def result_of(export: Artifact) -> ExportResult:

@@ -1,5 +1,6 @@
 """An export's folder stands alone: the model, its tokenizer, its settings and export.json."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -33,19 +34,38 @@ def seal(folder: Path, checkpoint: Path, settings: Settings, record: Record) -> 
     (folder / RECORD_FILE).write_text(record.model_dump_json(indent=1) + "\n")
 
 
-def open_export(folder: Folder) -> tuple[Record, Path] | None:
-    """An export's record and a checked local copy of it; None when the folder is no export."""
+def folder_named(model: str) -> Folder | None:
+    """The folder that `model` names, by itself or by its model file; None for a hub id."""
+    if not (model.startswith("gs://") or os.path.exists(os.path.expanduser(model))):
+        return None
+    parent, _, name = model.rpartition("/")
+    return Folder((parent or ".") if name in MODEL_FILES.values() else model)
+
+
+def read_export_record(folder: Folder) -> Record | None:
     if folder.size(RECORD_FILE) is None:
         return None
-    damaged = f"The export at {folder.uri} is damaged: {{}}. Copy it again, or delete it and train."
     try:
-        record = Record.model_validate(folder.read_json(RECORD_FILE, FORMAT_VERSION))
+        return Record.model_validate(folder.read_json(RECORD_FILE, FORMAT_VERSION))
     except ValidationError:
-        raise InputError(damaged.format(f"{RECORD_FILE} cannot be read")) from None
+        raise _damaged(folder, f"{RECORD_FILE} cannot be read") from None
+
+
+def open_export(folder: Folder) -> tuple[Record, Path] | None:
+    """An export's record and a checked local copy of it; None when the folder is no export."""
+    record = read_export_record(folder)
+    if record is None:
+        return None
     if not folder.holds(record.files):
-        raise InputError(damaged.format("a file is missing or cut short"))
+        raise _damaged(folder, "a file is missing or cut short")
     path = folder.local(record.files)
     for name, file in record.files.items():
         if describe(path / name) != file:
-            raise InputError(damaged.format(f"{name} does not match its checksum"))
+            raise _damaged(folder, f"{name} does not match its checksum")
     return record, path
+
+
+def _damaged(folder: Folder, how: str) -> InputError:
+    return InputError(
+        f"The export at {folder.uri} is damaged: {how}. Copy it again, or delete it and train."
+    )

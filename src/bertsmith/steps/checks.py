@@ -16,6 +16,7 @@ from bertsmith.engines.choices import choose_runtime
 from bertsmith.errors import InputError
 from bertsmith.evaluation import PREDICTIONS_FILE, SQUAD_FILE
 from bertsmith.export import tensorrt
+from bertsmith.export.building import checkpoint_behind
 from bertsmith.objectives import main_metric, objective_named
 from bertsmith.objectives.settling import foreign_settings
 from bertsmith.recipe import Recipe
@@ -77,7 +78,7 @@ def check_scoring(store: Store, recipe: Recipe) -> None:
         )
 
 
-def preview_training(recipe: Recipe) -> None:
+def preview_training(store: Store, recipe: Recipe) -> None:
     """Meet the errors that download and tokenize would, without storing anything."""
     files = _preview_files(training_sources(recipe))
     schema = None
@@ -86,15 +87,15 @@ def preview_training(recipe: Recipe) -> None:
         main_metric(schema.objective, recipe.metric)
         for paths in files.values():
             scoring_split(paths, recipe.data, schema)
-    if config := peek_at_config(recipe.model):
+    if config := peek_at_config(checkpoint_behind(store, recipe.model)):
         architecture_of(config)
         fallback = Schema(objective=recipe.objective or "classification")
         settings_for_training(recipe, config, schema or fallback)
 
 
-def preview_scoring(recipe: Recipe) -> None:
+def preview_scoring(store: Store, recipe: Recipe) -> None:
     files = _preview_files(scoring_sources(recipe))
-    if config := peek_at_config(recipe.model):
+    if config := peek_at_config(checkpoint_behind(store, recipe.model)):
         # The checkpoint's own stride is not known yet, so only the length is checked.
         lengths = Tokenize(max_length=recipe.tokenize.max_length, stride=0)
         settings = foreign_settings(config, recipe.model, lengths)

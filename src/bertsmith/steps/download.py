@@ -6,6 +6,7 @@ from typing import Any
 
 from bertsmith.download.data import DataFiles, download_data
 from bertsmith.download.model import download_model
+from bertsmith.export.building import checkpoint_behind
 from bertsmith.recipe import Recipe
 from bertsmith.steps.outcome import Outcome
 from bertsmith.store import Artifact, Store
@@ -41,6 +42,10 @@ def download(store: Store, recipe: Recipe, sources: dict[str, str]) -> Downloads
         )
         for split, source in sources.items()
     }
-    jobs["model"] = partial(download_model, store, recipe.model, f"{recipe.name}: download model")
+    location = checkpoint_behind(store, recipe.model)
+    jobs["model"] = partial(download_model, store, location, f"{recipe.name}: download model")
     done = side_by_side(jobs)
-    return Downloads(model=done.pop("model"), data=done)
+    model: Artifact = done.pop("model")
+    if location != recipe.model:
+        model = model.with_warning(f"{recipe.model} is an export, so its checkpoint is used.")
+    return Downloads(model=model, data=done)
