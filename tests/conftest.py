@@ -12,7 +12,8 @@ import pytest
 
 _HOME = Path(tempfile.mkdtemp(prefix="bertsmith-tests-"))
 atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
-for _name in [name for name in os.environ if name.startswith(("PREFECT_", "GOOGLE_"))]:
+_OUTSIDE = ("PREFECT_", "GOOGLE_", "CLUSTER_SPEC", "TF_CONFIG", "JOB_COMPLETION_INDEX")
+for _name in [name for name in os.environ if name.startswith(_OUTSIDE)]:
     del os.environ[_name]
 _cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
 os.environ.setdefault("HF_HOME", str(_cache / "huggingface"))
@@ -27,6 +28,7 @@ os.environ.update(
     GCE_METADATA_HOST="127.0.0.1:1",
     GCE_METADATA_IP="127.0.0.1:1",
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
+    OMP_WAIT_POLICY="PASSIVE",  # tests run side by side, and a spinning thread starves the others
     TF_CPP_MIN_LOG_LEVEL="2",
 )
 

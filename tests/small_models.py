@@ -64,6 +64,13 @@ def save(folder, family, head, overrides):
         }
     if "roberta" in family:
         sizes |= {"type_vocab_size": 1, "layer_norm_eps": 1e-5, "max_position_embeddings": 514}
+    if family == "modernbert":
+        ids = {"pad": 0, "cls": 2, "sep": 3, "bos": 2, "eos": 3}
+        sizes |= {f"{name}_token_id": number for name, number in ids.items()}
+        sizes |= {"local_attention": 16}
+    if family == "deberta-v2":
+        sizes |= {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]}
+        sizes |= {"position_buckets": 16, "position_biased_input": False}
     if head == "sequence":
         sizes["id2label"] = dict(enumerate(LABELS))
     # Wide enough that attention is far from uniform, so that a wrong mask would show.

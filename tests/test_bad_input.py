@@ -48,6 +48,8 @@ def refused(tmp_path, small_model, store):
         ("train tickets.csv --objective qa", "needs the columns"),
         ("train tickets.csv --set metric=f1", "Choose accuracy or macro_f1"),
         ("train tickets.csv --set export.formats=[tensorrt]", "no NVIDIA GPU"),
+        ("train tickets.csv --set train.precision=float16", "has no float16"),
+        ("train tickets.csv --set compute.devices=2", "it can use 0"),
         ("train tickets.csv --pool vertex", "not supported yet"),
         ("train tickets.csv --output gpt", "did not write"),
         ("train s3://bucket/tickets.csv", "Use a path"),

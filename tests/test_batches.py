@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 
 from bertsmith.engines.choices import default_epochs
 from bertsmith.engines.jobs import Hyperparameters
-from bertsmith.engines.layout import pack, portions
+from bertsmith.engines.layout import pack, portions, shares
 from bertsmith.engines.schedule import Schedule
+from bertsmith.engines.shapes import MOST_SHAPES, FixedShapes
 
 LENGTHS = st.lists(st.integers(1, 60), min_size=1, max_size=40)
 
@@ -42,6 +43,32 @@ def test_portions_hold_every_row_once_within_the_budget(lengths, budget):
     parts = portions(np.array(lengths, np.int32), budget)
     assert sorted(np.concatenate(parts)) == list(range(len(lengths)))
     assert all(len(part) == 1 or sum(lengths[row] for row in part) <= budget for part in parts)
+
+
+@given(LENGTHS, st.integers(1, 5))
+def test_workers_share_every_row_once_and_evenly(lengths, workers):
+    lengths = np.array(lengths, np.int32)
+    parts = shares(lengths, workers)
+    assert sorted(np.concatenate(parts)) == list(range(len(lengths)))
+    assert np.ptp([len(part) for part in parts]) <= 1
+    assert np.ptp([lengths[part].sum() for part in parts]) <= lengths.max()
+
+
+@given(LENGTHS, st.integers(1, 12), st.integers(1, 500), st.booleans())
+def test_fixed_shapes_are_few_and_hold_every_token(lengths, rows, budget, share):
+    lengths = np.array(lengths, np.int32)
+    shapes = FixedShapes(lengths, 60, rows, budget, share)
+    parts = shapes.portions(lengths)
+    assert sorted(np.concatenate(parts)) == list(range(len(lengths)))
+    assert len(shapes.lanes) <= MOST_SHAPES
+    for part in parts:
+        texts = [np.arange(lengths[row], dtype=np.int32) + 100 * row for row in part]
+        batch = shapes.pad(pack(texts, texts, None, shapes.width, share))
+        assert batch.slot_row.shape in [(lanes, shapes.width) for lanes in shapes.lanes]
+        assert len(batch.starts) == rows
+        assert batch.lengths.sum() == lengths[part].sum() == (batch.slot_row >= 0).sum()
+        for start, text in zip(batch.starts, texts, strict=False):
+            assert list(batch.tokens[start : start + len(text)]) == list(text)
 
 
 def test_each_epoch_sees_every_row_once_in_a_new_order():

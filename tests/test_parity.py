@@ -15,15 +15,21 @@ from bertsmith.checkpoint.settings import Settings
 from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.checkpoint.weights import is_matrix, read_weights, stored_names, write_weights
 from bertsmith.engines.feeding import Feeder
-from bertsmith.engines.interface import Optimizer
+from bertsmith.engines.interface import Optimizer, OutOfMemoryError
+from bertsmith.engines.jobs import Runtime, Seat
+from bertsmith.engines.shapes import FixedShapes
 from bertsmith.engines.start import UsedWords, starting_weights
 from bertsmith.engines.tensorflow.engine import TensorFlowEngine
+from bertsmith.engines.torch.device import Device
+from bertsmith.engines.torch.encoder import Encoder
+from bertsmith.engines.torch.engine import TorchEngine
 from bertsmith.export import onnx_graph
 from bertsmith.export.running import OnnxRunner, run_windows
-from bertsmith.objectives.windows import Window, ints
+from bertsmith.objectives.windows import Window, ints, lengths_of
 from small_models import FAMILIES, LABELS, auto_class, tickets
 
 EVERY_MODEL = [(family, head) for family in FAMILIES for head in ("sequence", "span")]
+ON_EACH_ENGINE = pytest.mark.parametrize("engine", ["tensorflow", "torch"])
 NO_DROPOUT = {
     "hidden_dropout_prob": 0.0,
     "attention_probs_dropout_prob": 0.0,
@@ -52,9 +58,19 @@ class Case:
             for row, e in enumerate(load_tokenizer(folder).encode_batch(inputs))
         ]
 
-    def engine(self, precision="float32", optimizer=None, weights=None):
-        weights = weights or self.weights
-        return TensorFlowEngine(self.architecture, self.head, weights, precision, optimizer)
+    def engine(self, name, precision="float32", optimizer=None, weights=None, compiled=False):
+        model = self.architecture, self.head, weights or self.weights
+        if name == "tensorflow":
+            return TensorFlowEngine(*model, precision, optimizer, compiled)
+        runtime = Runtime(engine="torch", device="cpu", precision=precision, compiled=compiled)
+        return TorchEngine(Encoder(*model), Device(runtime, Seat()), optimizer)
+
+    def feeder(self, most_tokens=10_000, fixed=False, **options):
+        def shapes(budget):
+            return FixedShapes(lengths_of(self.windows), 512, 9, budget, True)
+
+        fix = shapes if fixed else None
+        return Feeder(self.architecture, self.head, most_tokens, fix_shapes=fix, **options)
 
     def their_output(self, window):
         inputs = {"input_ids": torch.tensor(window.tokens)[None].long()}
@@ -70,13 +86,9 @@ class Case:
     def their_loss(self):
         return torch.stack([self.their_output(window)[1] for window in self.windows]).mean()
 
-    def accumulate(self, engine, most_tokens=10_000, seed=0, embedding_rows=None):
-        loss = 0
-        feeder = Feeder(self.architecture, self.head, most_tokens, embedding_rows)
-        for places, batch in feeder.batches(self.windows):
-            targets = np.stack([self.windows[place].targets for place in places])
-            loss += engine.accumulate(batch, targets, 1 / len(self.windows), seed)
-        return loss
+    def accumulate(self, engine, feeder=None, scale=1, **options):
+        feeder = feeder or self.feeder(**options)
+        return feeder.accumulate(engine, self.windows, scale / len(self.windows), lambda _: 0)
 
     def assert_logits(self, logits, tolerance=1e-4):
         for window, ours in zip(self.windows, logits, strict=True):
@@ -84,30 +96,38 @@ class Case:
             np.testing.assert_allclose(ours, expected, atol=tolerance, rtol=0)
 
 
+def gradients_of(engine):
+    if isinstance(engine, TensorFlowEngine):
+        return {name: np.asarray(g, np.float32) for name, g in engine.gradients.items()}
+    return {name: weight.grad.numpy() for name, weight in engine.weights.items()}
+
+
+@ON_EACH_ENGINE
 @pytest.mark.parametrize(("family", "head"), EVERY_MODEL)
-def test_outputs_and_gradients_equal_transformers(small_model, family, head):
+def test_outputs_and_gradients_equal_transformers(small_model, engine, family, head):
     case = Case(small_model(family, head, **NO_DROPOUT), head)
     case.windows.pop()  # transformers gives a literal padding token no gradient
-    engine, loss = case.engine(), case.their_loss()
+    engine, loss = case.engine(engine), case.their_loss()
     loss.backward()
     expected = dict(case.theirs.named_parameters())
     assert set(case.names.values()) == set(expected)
-    # One big batch, and the same rows in uneven portions.
-    for most_tokens in (10_000, 60):
-        case.assert_logits(Feeder(case.architecture, head, most_tokens).infer(engine, case.windows))
-        engine.gradients = {}
-        assert case.accumulate(engine, most_tokens) == pytest.approx(loss.item(), abs=1e-4)
-        for name, theirs in case.names.items():
-            ours = engine.gradients[name]
-            np.testing.assert_allclose(ours, expected[theirs].grad, atol=1e-4, rtol=0, err_msg=name)
+    # One big batch, the same rows in uneven portions, and both again in fixed shapes.
+    for feeder in [case.feeder(most, fixed) for most in (10_000, 60) for fixed in (False, True)]:
+        case.assert_logits(feeder.infer(engine, case.windows))
+        engine.discard()
+        assert case.accumulate(engine, feeder) == pytest.approx(loss.item(), abs=1e-4)
+        for name, ours in gradients_of(engine).items():
+            theirs = expected[case.names[name]].grad
+            np.testing.assert_allclose(ours, theirs, atol=1e-4, rtol=0, err_msg=name)
 
 
-def test_updates_equal_pytorchs_adamw_with_clipping(small_model):
+@ON_EACH_ENGINE
+def test_updates_equal_pytorchs_adamw_with_clipping(small_model, engine):
     case = Case(small_model("bert", "sequence", **NO_DROPOUT), "sequence")
     # Only the rows in use are trained here; transformers' whole table must still end the same.
     words = UsedWords(case.architecture.vocabulary, [window.tokens for window in case.windows])
     optimizer = Optimizer(weight_decay=0.5, max_gradient_norm=1, epsilon=1e-4)
-    engine = case.engine(optimizer=optimizer, weights=words.narrow(case.weights))
+    engine = case.engine(engine, optimizer=optimizer, weights=words.narrow(case.weights))
     parameters = dict(case.theirs.named_parameters())
     groups = [
         {"params": [parameters[theirs]], "weight_decay": 0.5 * is_matrix(name)}
@@ -122,19 +142,80 @@ def test_updates_equal_pytorchs_adamw_with_clipping(small_model):
         adamw.step()
         assert norm > 1
         assert engine.update(step, 1e-2) == pytest.approx(norm.item(), rel=1e-3)
-    for name, ours in words.widen(engine.weights(), case.weights).items():
+    for name, ours in words.widen(engine.read("weights"), case.weights["words.weight"]).items():
         np.testing.assert_allclose(ours, parameters[case.names[name]].detach(), atol=1e-4)
 
 
-def test_bfloat16_gradients_point_the_same_way(small_model):
+@ON_EACH_ENGINE
+def test_lamb_moves_each_matrix_by_the_rate_times_its_size(small_model, engine):
+    case = Case(small_model("bert", "sequence", **NO_DROPOUT), "sequence")
+    engine = case.engine(engine, optimizer=Optimizer(0.5, 1e9, "lamb", epsilon=1e-3))
+    case.accumulate(engine)
+    gradients = gradients_of(engine)
+    engine.update(1, 0.01)
+    for name, after in engine.read("weights").items():
+        before, gradient = case.weights[name], gradients[name]
+        # At the first step, Adam's two corrected means are the gradient and its square.
+        change = gradient / (abs(gradient) + 1e-3) + 0.5 * is_matrix(name) * before
+        if before.ndim > 1:
+            change *= np.linalg.norm(before) / np.linalg.norm(change)
+        np.testing.assert_allclose(after, before - 0.01 * change, atol=1e-5, err_msg=name)
+
+
+@ON_EACH_ENGINE
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_half_precision_gradients_point_the_same_way(small_model, engine, precision):
     case = Case(small_model("distilbert", "span", **NO_DROPOUT), "span")
     vectors = []
-    for precision in ("float32", "bfloat16"):
-        engine = case.engine(precision)
-        case.accumulate(engine)
-        vector = np.concatenate([np.ravel(g).astype(np.float32) for g in engine.gradients.values()])
-        vectors.append(vector / np.linalg.norm(vector))
-    assert 0.99 < vectors[0] @ vectors[1] < 1 - 1e-6
+    for each in (case.engine(engine), case.engine(engine, precision)):
+        case.accumulate(each, scale=256)
+        vectors.append(np.concatenate([g.ravel() for g in gradients_of(each).values()]))
+    assert 1e-5 < np.linalg.norm(vectors[0] - vectors[1]) / np.linalg.norm(vectors[0]) < 0.15
+
+
+@ON_EACH_ENGINE
+def test_an_overflow_changes_nothing_and_a_loss_scale_is_taken_out_again(small_model, engine):
+    case = Case(small_model("bert", "sequence", **NO_DROPOUT), "sequence")
+    plain, half = (case.engine(engine, kind, Optimizer(0.1, 1)) for kind in ("float32", "float16"))
+    case.accumulate(half, scale=2**30)
+    assert not np.isfinite(half.update(1, 0.01, 2**30))
+    assert all((value == case.weights[name]).all() for name, value in half.read("weights").items())
+    assert not any(value.any() for value in half.read("first_moments").values())
+    case.accumulate(half, scale=512)
+    case.accumulate(plain)
+    assert half.update(1, 0.01, 512) == pytest.approx(plain.update(1, 0.01), rel=0.02)
+    ours, expected = (each.read("first_moments")["head.weight"] for each in (half, plain))
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+@ON_EACH_ENGINE
+@pytest.mark.parametrize("fixed", [False, True])
+def test_a_pass_that_runs_out_of_memory_is_split(small_model, engine, fixed):
+    import tensorflow as tf
+
+    case = Case(small_model("bert", "sequence", **NO_DROPOUT), "sequence")
+    error = tf.errors.ResourceExhaustedError(None, None, "OOM")
+    method, error = ("_backward", error) if engine == "tensorflow" else ("_logits", None)
+    engine, told = case.engine(engine), []
+    expected = case.accumulate(engine), gradients_of(engine)
+    engine.discard()
+    real = getattr(engine, method)
+
+    def on_a_small_device(batch, *rest):
+        if len(batch.tokens) > room:
+            raise error or torch.OutOfMemoryError("CUDA out of memory")
+        return real(batch, *rest)
+
+    setattr(engine, method, on_a_small_device)
+    room = int(lengths_of(case.windows).max()) + 8
+    feeder = case.feeder(fixed=fixed, tell=told.append)
+    assert case.accumulate(engine, feeder) == pytest.approx(expected[0], abs=1e-5)
+    for name, ours in gradients_of(engine).items():
+        np.testing.assert_allclose(ours, expected[1][name], atol=1e-5)
+    assert "Out of device memory" in told[0]
+    room = 20
+    with pytest.raises(OutOfMemoryError, match="even with one row"):
+        case.accumulate(engine, feeder)
 
 
 def test_dropout_follows_its_seed_and_keeps_the_mean():
@@ -176,7 +257,7 @@ def test_transformers_loads_our_checkpoint_whole(small_model, family, head, tmp_
     settings = Settings(objective=objective, max_length=99, labels=labels)
     weights, warnings = starting_weights(base, settings, seed=0)
     write_weights(tmp_path, architecture, head, weights)
-    write_description(base, tmp_path, head, settings)
+    write_description(base, tmp_path, settings, architecture.family.class_name(head))
     model, report = auto_class(head).from_pretrained(tmp_path, output_loading_info=True)
     assert not any(report.values())
     assert not warnings

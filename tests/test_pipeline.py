@@ -13,6 +13,7 @@ import pytest
 
 from bertsmith import InputError, Predictor
 from bertsmith.recipe.small import TINY_BERT
+from fine_tuning import with_path
 from runs import command, computed, write_csv
 from servers import wait_for
 from small_models import tickets
@@ -152,7 +153,7 @@ def test_deleted_outputs_are_rebuilt(project):
 def test_a_later_run_on_a_gpu_builds_only_the_engine(project):
     gpu = {
         "PATH": f"{STANDIN}:{os.environ['PATH']}",
-        "PYTHONPATH": STANDIN,
+        "PYTHONPATH": with_path(STANDIN),
         "CUDA_VISIBLE_DEVICES": 0,
     }
     failed = project.train("--set", "output=null", STANDIN_BUILD_ERROR="no tactic", **gpu)

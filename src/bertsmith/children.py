@@ -7,12 +7,16 @@ a pipe from the parent and exits when that closes, which covers a parent that is
 import atexit
 import json
 import os
+import selectors
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
+import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 from bertsmith.errors import BertsmithError, InputError
@@ -20,26 +24,43 @@ from bertsmith.errors import BertsmithError, InputError
 Event = dict[str, Any]
 Send = Callable[[Event], None]
 
+HEARTBEAT_SECONDS = 1
 _LAST_LINES = 15
+
+# In a child: set when it should wind up.
+stop_requested = threading.Event()
 
 
 class Child:
-    """Runs `module`, whose main part calls `serve`, on one JSON request."""
+    """Runs `module`, whose main part calls `serve`, on one JSON request.
+
+    A child that gives no sign of life for `silence` seconds has failed.
+    """
 
     def __init__(
-        self, title: str, module: str, request: Any, environment: Mapping[str, str] | None = None
+        self,
+        title: str,
+        module: str,
+        request: Any,
+        environment: Mapping[str, str] | None = None,
+        silence: float | None = None,
     ) -> None:
-        self.title = title
+        self.title, self.silence = title, silence
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed on exit)
-        self._process = subprocess.Popen(
-            # -P keeps the working folder off the path: a user's tokenize.py would break imports.
-            [sys.executable, "-P", "-m", module, json.dumps(request)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env={**os.environ, **(environment or {})},
-            start_new_session=True,
-        )
+        with tempfile.TemporaryFile() as file:  # a model's labels can outgrow a command line
+            file.write(json.dumps(request).encode())
+            file.seek(0)
+            self._process = subprocess.Popen(
+                # -P keeps the working folder off the path: a user's tokenize.py breaks imports.
+                [sys.executable, "-P", "-m", module, str(file.fileno())],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                bufsize=0,
+                pass_fds=[file.fileno()],
+                env={**os.environ, **(environment or {})},
+                start_new_session=True,
+            )
         atexit.register(self.kill)
 
     def __enter__(self) -> Self:
@@ -52,20 +73,24 @@ class Child:
             if stream:
                 stream.close()
 
+    def ask_to_stop(self) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(b"\n")
+
     def kill(self) -> None:
         if self._process.poll() is None:
-            os.killpg(self._process.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
 
     def events(self) -> Iterator[Event]:
         """What the child sends, until it ends. Raises if it ends badly."""
-        for line in self._process.stdout or ():
-            if not line.endswith(b"\n"):
-                break
+        for line in self._lines():
             event = json.loads(line)
-            if event["kind"] == "error":
-                raise (InputError if event["input"] else BertsmithError)(event["message"])
-            yield event
+            raise_if_error(event)
+            if event["kind"] != "alive":
+                yield event
         if status := self._process.wait():
             raise BertsmithError(f"{self.title} {_ending(status)}.{self.last_lines()}")
 
@@ -75,28 +100,61 @@ class Child:
         lines = tail.strip().splitlines()[-_LAST_LINES:]
         return "\n  ".join([" Its last lines:", *lines]) if lines else ""
 
+    def _lines(self) -> Iterator[bytes]:
+        assert self._process.stdout
+        rest = b""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._process.stdout, selectors.EVENT_READ)
+            # Asked twice: if this process was suspended, the first wait ends without a look.
+            while selector.select(self.silence) or selector.select(0):
+                if not (chunk := self._process.stdout.read(65536)):
+                    return
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from lines
+        raise BertsmithError(
+            f"{self.title} has been silent for {self.silence:g} s.{self.last_lines()}"
+        )
+
+
+def raise_if_error(event: Event) -> None:
+    if event["kind"] == "error":
+        raise (InputError if event["input"] else BertsmithError)(event["message"])
+
 
 def serve(work: Callable[[Any, Send], None]) -> None:
     """The child's side: do the work, report its errors, and exit."""
-    channel = os.fdopen(os.dup(1), "w", buffering=1)
+    channel, sending = os.fdopen(os.dup(1), "w", buffering=1), threading.Lock()
     os.dup2(2, 1)  # whatever a library prints goes to the log, not among the events
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
 
     def send(event: Event) -> None:
-        channel.write(json.dumps(event) + "\n")
+        with sending:
+            channel.write(json.dumps(event) + "\n")
 
+    def beat() -> None:
+        while True:
+            time.sleep(HEARTBEAT_SECONDS)
+            send({"kind": "alive"})
+
+    for task in (_follow_parent, beat):
+        threading.Thread(target=task, daemon=True).start()
+    status = 1
     try:
-        work(json.loads(sys.argv[1]), send)
+        with os.fdopen(int(sys.argv[1]), "rb") as file:
+            request = json.load(file)
+        work(request, send)
+        status = 0
     except BertsmithError as error:
         send({"kind": "error", "message": str(error), "input": isinstance(error, InputError)})
-        os._exit(1)
-    os._exit(0)  # a framework's orderly shutdown takes seconds and saves nothing
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(status)  # a framework's orderly shutdown takes seconds and saves nothing
 
 
-def _exit_with_parent() -> None:
+def _follow_parent() -> None:
     while os.read(0, 1):
-        pass
-    os._exit(1)
+        stop_requested.set()
+    os.killpg(os.getpid(), signal.SIGKILL)  # with any helper processes, such as a compiler's
 
 
 def _ending(status: int) -> str:

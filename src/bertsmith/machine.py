@@ -39,6 +39,25 @@ def gpus() -> list[Gpu]:
     ]
 
 
+def gaudi_cards() -> list[str]:
+    """The names of the Gaudi cards that this process may use."""
+    program = shutil.which("hl-smi")
+    if not program:
+        return []
+    query = [program, "--query-aip=index,name", "--format=csv,noheader,nounits"]
+    try:
+        listing = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True)
+    except (subprocess.SubprocessError, OSError):
+        return []
+    names = [line.partition(",")[2].strip() for line in listing.stdout.splitlines() if "," in line]
+    modules = os.environ.get("HABANA_VISIBLE_MODULES")
+    return names[: len(modules.split(","))] if modules else names
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def processor_has_bfloat16() -> bool:
     try:
         flags = set(Path("/proc/cpuinfo").read_text().split())

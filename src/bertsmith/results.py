@@ -31,6 +31,8 @@ class TrainingResult(BaseModel):
     best_step: int
     engine: str
     precision: str
+    workers: int = 1
+    tensorboard: str | None = None
     epochs: float
     learning_rate: float
 

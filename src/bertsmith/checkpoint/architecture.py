@@ -23,6 +23,15 @@ _IMPLEMENTED = {
     "quantization_config": None,
     "auto_map": None,
 }
+_DROPOUT_KEYS = (
+    "hidden_dropout_prob",
+    "attention_probs_dropout_prob",
+    "classifier_dropout",
+    "dropout",
+    "attention_dropout",
+    "seq_classif_dropout",
+    "qa_dropout",
+)
 
 
 @dataclass(frozen=True)
@@ -36,24 +45,32 @@ class Dropout:
 
 
 @dataclass(frozen=True)
-class Architecture:
-    family: Family
+class Sizes:
+    """What is known of any encoder."""
+
     layers: int
     hidden: int
-    heads: int
-    intermediate: int
     vocabulary: int
     positions: int
     segments: int
-    norm_epsilon: float
-    dropout: Dropout
-    initializer_range: float
     # RoBERTa counts positions from just above its padding token's id; the others from 0.
     position_pad_id: int | None
 
     @property
     def length_limit(self) -> int:
         return self.positions - (0 if self.position_pad_id is None else self.position_pad_id + 1)
+
+
+@dataclass(frozen=True)
+class Architecture(Sizes):
+    """All that our own encoder needs."""
+
+    family: Family
+    heads: int
+    intermediate: int
+    norm_epsilon: float
+    dropout: Dropout
+    initializer_range: float
 
 
 def read_config(folder: Path) -> Config:
@@ -80,13 +97,32 @@ def why_not_built_in(config: Mapping[str, Any]) -> str | None:
     return None
 
 
+def sizes_of(config: Mapping[str, Any]) -> Sizes:
+    if not why_not_built_in(config):
+        return architecture_of(config)
+
+    def first(*keys: str, default: int) -> int:
+        return next((int(config[key]) for key in keys if config.get(key)), default)
+
+    positions = first("max_position_embeddings", default=512)
+    return Sizes(
+        layers=first("num_hidden_layers", "n_layers", default=12),
+        hidden=first("hidden_size", "dim", "emb_dim", "d_model", default=768),
+        vocabulary=first("vocab_size", default=2**31),
+        positions=positions,
+        segments=first("type_vocab_size", default=1),
+        # RoBERTa's relatives show themselves by two spare positions, as in 514.
+        position_pad_id=1 if positions % 8 == 2 else None,
+    )
+
+
+def with_dropout(config: Config, rate: float | None) -> Config:
+    return config if rate is None else config | dict.fromkeys(_DROPOUT_KEYS, rate)
+
+
 def architecture_of(config: Mapping[str, Any]) -> Architecture:
     """Read a config. A key that it leaves out has transformers' default."""
-    if reason := why_not_built_in(config):
-        raise InputError(
-            f"The model is not supported: {reason}. "
-            "Choose a standard BERT, DistilBERT, RoBERTa or XLM-R model."
-        )
+    assert not why_not_built_in(config)
     family = FAMILIES[model_type(config)]
     get = config.get
     distil, roberta = family.prefix == "distilbert", family.prefix == "roberta"

@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from bertsmith.checkpoint.architecture import Config, architecture_of, read_config
+from bertsmith.checkpoint.architecture import Config, read_config
 from bertsmith.checkpoint.families import Head
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.checkpoint.tokenizer import TOKENIZER_FILES
@@ -52,12 +52,12 @@ def objective_of(config: Config, model: str) -> str:
     return "regression" if regression else "classification"
 
 
-def write_description(base: Path, folder: Path, head: Head, settings: Settings) -> None:
+def write_description(base: Path, folder: Path, settings: Settings, class_name: str) -> None:
     """Everything in a checkpoint but its weights: config, tokenizer and settings."""
     config = {key: value for key, value in read_config(base).items() if key not in _HEAD_KEYS}
-    config["architectures"] = [architecture_of(config).family.class_name(head)]
+    config["architectures"] = [class_name]
     config["dtype"] = "float32"
-    if head == "sequence":
+    if head_of(config) == "sequence":
         config["id2label"] = {str(number): name for number, name in enumerate(settings.labels)}
         config["label2id"] = {name: number for number, name in enumerate(settings.labels)}
         config["problem_type"] = "single_label_classification"

@@ -88,11 +88,18 @@ def read_weights(folder: Path, architecture: Architecture, head: Head) -> Weight
 
 def write_weights(folder: Path, architecture: Architecture, head: Head, weights: Weights) -> None:
     names = stored_names(architecture, head)
-    tensors = {key: np.ascontiguousarray(weights[name]) for name, key in names.items()}
-    path = folder / "model.safetensors"
+    write_tensors(folder / "model.safetensors", {key: weights[name] for name, key in names.items()})
+
+
+def write_tensors(path: Path, weights: Weights) -> None:
+    tensors = {name: np.ascontiguousarray(value) for name, value in weights.items()}
     save_file(tensors, path, metadata={"format": "pt"})
-    # safetensors makes the file private; others who share the store must read it.
-    path.chmod(folder.stat().st_mode & 0o666)
+    open_to_readers(path)
+
+
+def open_to_readers(path: Path) -> None:
+    """safetensors makes its files private, but others who share the store must read them."""
+    path.chmod(path.parent.stat().st_mode & 0o666)
 
 
 def new_dense(

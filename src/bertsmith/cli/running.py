@@ -1,11 +1,15 @@
 """Run a flow from the command: early checks, a quiet Prefect, and the result on standard output."""
 
+import json
 import os
 import signal
 from collections.abc import Callable
 from typing import Any
 
 from bertsmith.cli.summary import show
+from bertsmith.engines.choices import choose_runtime
+from bertsmith.engines.crew.cluster import find_cluster
+from bertsmith.engines.crew.launch import join
 from bertsmith.recipe import Recipe
 from bertsmith.results import Result
 from bertsmith.steps import checks
@@ -13,6 +17,13 @@ from bertsmith.store import Store
 
 
 def train(recipe: Recipe, as_json: bool) -> None:
+    cluster = find_cluster(recipe.compute.workers)
+    if cluster and cluster.index:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        join(cluster, choose_runtime(recipe)[0].processes, recipe.compute.timeout_seconds)
+        if as_json:
+            print(json.dumps({"machine": cluster.index}))
+        return
     # The flow would find all of this too, but only after Prefect has taken ten seconds to start.
     checks.check_training(Store(), recipe)
     checks.preview_training(Store(), recipe)

@@ -23,6 +23,7 @@ def show(result: Result, as_json: bool) -> None:
         **{kind: _export(export) for kind, export in (result.exports or {}).items()},
         "Predictions": result.predictions,
         "Report": result.report,
+        "TensorBoard": result.training and result.training.tensorboard,
         "Output": result.output,
     }
     print("\n".join(f"{title:<12} {text}" for title, text in lines.items() if text))

@@ -6,10 +6,17 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from bertsmith.checkpoint.architecture import Config, architecture_of, read_config
+from bertsmith.checkpoint.architecture import (
+    Config,
+    architecture_of,
+    read_config,
+    sizes_of,
+    why_not_built_in,
+)
 from bertsmith.checkpoint.settings import SETTINGS_FILE
+from bertsmith.checkpoint.support import check_supported
 from bertsmith.checkpoint.tokenizer import TOKENIZER_FILES, VOCABULARY_FILES, standardize_tokenizer
-from bertsmith.checkpoint.weights import locate
+from bertsmith.checkpoint.weights import locate, stored_shapes
 from bertsmith.download.retry import UnreachableError, with_retries
 from bertsmith.download.snapshot import Snapshot
 from bertsmith.download.sources import SourceFile, bucket_files, hub_files
@@ -39,7 +46,7 @@ def download_model(store: Store, model: str, subject: str = "download (model)") 
     def checked_files() -> dict[str, SourceFile]:
         files = _remote_files(model)
         if not store.read_note("sources", ["model", model]):
-            architecture_of(_config_of(files))  # before hundreds of megabytes are fetched
+            check_supported(_config_of(files))  # before hundreds of megabytes are fetched
         return files
 
     try:
@@ -121,10 +128,14 @@ def _config_of(files: dict[str, SourceFile]) -> Config:
 
 
 def _finish(folder: Path) -> None:
-    architecture = architecture_of(read_config(folder))
-    locate(folder, architecture, "sequence")
+    config = read_config(folder)
+    check_supported(config)
+    if why_not_built_in(config):
+        stored_shapes(folder)  # refuses a damaged file
+    else:
+        locate(folder, architecture_of(config), "sequence")
     if not (folder / SETTINGS_FILE).exists():
-        standardize_tokenizer(folder, architecture.vocabulary)
+        standardize_tokenizer(folder, sizes_of(config).vocabulary)
 
 
 def _in_hub_cache(model: str) -> Path | None:

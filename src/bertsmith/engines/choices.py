@@ -1,66 +1,137 @@
-"""Settle what the recipe leaves open: device, precision, epochs and learning rate."""
+"""Settle what the recipe leaves open: engine, devices, precision, epochs and learning rate."""
 
 from ctypes.util import find_library
 
 from bertsmith import machine
-from bertsmith.checkpoint.architecture import Architecture
+from bertsmith.checkpoint.architecture import Config, Sizes, why_not_built_in
+from bertsmith.engines.crew.cluster import find_cluster
 from bertsmith.engines.interface import Precision
-from bertsmith.engines.jobs import Hyperparameters, Runtime
+from bertsmith.engines.jobs import Device, EngineName, Hyperparameters, Runtime
 from bertsmith.errors import InputError
 from bertsmith.recipe import Recipe
 
 # By the encoder's millions of weights, without embeddings. Larger models need smaller steps.
 _LEARNING_RATES = ((5, 5e-4), (25, 2e-4), (60, 1e-4), (200, 5e-5))
 _LARGE_MODEL_RATE = 2e-5
+# LAMB's rate is a share of each matrix's own size, where Adam's is an absolute step.
+_LAMB_FACTOR = 10
+# Compiling every shape takes minutes, which a shorter run on a GPU would not win back.
+_STEPS_WORTH_COMPILING = 2000
 
 
-def choose_runtime(recipe: Recipe) -> tuple[Runtime, list[str]]:
-    """How this machine will train, and any warning about that."""
-    gpus, warnings = ([] if recipe.compute.devices == 0 else machine.gpus()), []
-    if gpus and not (machine.installed("nvidia.cudnn") or find_library("cudnn")):
-        warnings.append(
-            f"This machine's {gpus[0].name} is not used, because TensorFlow's GPU libraries are "
-            "missing. Install bertsmith's `cuda` extra."
-        )
-        gpus = []
-    if (recipe.compute.devices or 0) > len(gpus):
-        raise InputError(
-            f"compute.devices: {recipe.compute.devices} accelerators are asked for, but this "
-            f"machine can use {len(gpus)}. Lower it, or leave it out."
-        )
+def choose_runtime(
+    recipe: Recipe, config: Config | None = None, steps: float = 0
+) -> tuple[Runtime, list[str]]:
+    """How this machine will train, and any warning about that. `config` is the model's."""
+    compute = recipe.compute
+    foreign = why_not_built_in(config) if config else None
+    cards = [] if compute.devices == 0 else machine.gaudi_cards()
+    engine = _engine(recipe.train.engine, foreign, bool(cards))
+    gpus = [] if cards or compute.devices == 0 else machine.gpus()
+    warnings = []
+    if (cards or gpus) and (missing := _missing_libraries(engine, bool(cards))):
+        warnings.append(f"This machine's {cards[0] if cards else gpus[0].name} {missing}")
+        cards, gpus = [], []
 
-    fast = gpus[0].capability >= 8 if gpus else machine.processor_has_bfloat16()
+    device: Device = "hpu" if cards else "cuda" if gpus else "cpu"
+    precisions: list[Precision]  # the one for `auto` first
+    if cards:
+        title, precisions = cards[0], ["bfloat16", "float32"]
+    elif gpus:
+        oldest = min(gpus, key=lambda gpu: gpu.capability)
+        title, precisions = oldest.name, _gpu_precisions(oldest.capability)
+    else:
+        fast = machine.processor_has_bfloat16()
+        title, precisions = "processor", ["bfloat16", "float32"] if fast else ["float32"]
     asked = recipe.train.precision
-    if asked == "bfloat16" and not fast:
+    if asked != "auto" and asked not in precisions:
         raise InputError(
-            f"train.precision: this machine's {gpus[0].name if gpus else 'processor'} has no "
-            "bfloat16 arithmetic. Use auto or float32."
+            f"train.precision: this machine's {title} has no {asked} arithmetic. "
+            f"Use {' or '.join(['auto', *precisions])}."
         )
-    automatic: Precision = "bfloat16" if fast else "float32"
-    precision = automatic if asked == "auto" else asked
-    runtime = Runtime(engine="tensorflow", device="cuda" if gpus else "cpu", precision=precision)
+
+    lazy = device == "hpu" and compute.gaudi_mode == "lazy"
+    if lazy and recipe.train.compile:
+        raise InputError("train.compile: Gaudi's lazy mode cannot compile. Leave one of them out.")
+    pays = not lazy if cards else bool(gpus) and not foreign and steps >= _STEPS_WORTH_COMPILING
+    runtime = Runtime(
+        engine=engine,
+        device=device,
+        precision=precisions[0] if asked == "auto" else asked,
+        processes=_processes(recipe, len(cards or gpus)),
+        compiled=pays if recipe.train.compile is None else recipe.train.compile,
+        lazy=lazy,
+        pass_tokens=compute.pass_tokens,
+    )
     return runtime, warnings
 
 
-def scoring_runtime(recipe: Recipe) -> Runtime:
+def scoring_runtime(recipe: Recipe, config: Config) -> Runtime:
     """Scores are taken in float32, so that they are the checkpoint's and not a precision's."""
-    plain = recipe.train.model_copy(update={"precision": "float32"})
-    return choose_runtime(recipe.model_copy(update={"train": plain}))[0]
+    plain = recipe.train.model_copy(update={"precision": "float32", "compile": None})
+    runtime, _ = choose_runtime(recipe.model_copy(update={"train": plain}), config)
+    return runtime.model_copy(update={"processes": 1})
 
 
-def choose_hyperparameters(
-    recipe: Recipe, architecture: Architecture, rows: int
-) -> Hyperparameters:
+def _engine(asked: str, foreign: str | None, gaudi: bool) -> EngineName:
+    need = None
+    if gaudi:
+        need = "This machine's Gaudi card needs PyTorch"
+    if foreign:
+        need = f"The model needs PyTorch, because {foreign}"
+    if asked == "tensorflow" and need:
+        raise InputError(f"train.engine: {need}. Use auto or torch.")
+    if asked != "torch" and not need and machine.installed("tensorflow"):
+        return "tensorflow"
+    if asked == "tensorflow":
+        raise InputError("train.engine: TensorFlow is not installed. Install it, or use auto.")
+    if not machine.installed("torch"):
+        raise InputError(
+            f"{need or 'This recipe needs PyTorch'}. Install it with bertsmith's `torch` extra."
+        )
+    return "torch"
+
+
+def _missing_libraries(engine: EngineName, gaudi: bool) -> str | None:
+    if gaudi:
+        if machine.installed("habana_frameworks"):
+            return None
+        return "is not used, because habana_frameworks is missing. Run in Intel's Gaudi image."
+    if machine.installed("nvidia.cudnn") or find_library("cudnn"):
+        return None
+    fix = "bertsmith's `cuda` extra" if engine == "tensorflow" else "a CUDA build of PyTorch"
+    return f"is not used, because the GPU libraries are missing. Install {fix}."
+
+
+def _gpu_precisions(capability: float) -> list[Precision]:
+    if capability >= 8:  # Ampere
+        return ["bfloat16", "float16", "float32"]
+    return ["float16", "float32"] if capability >= 7 else ["float32", "float16"]
+
+
+def _processes(recipe: Recipe, accelerators: int) -> int:
+    """One for each accelerator; with none, one for each worker that is on this machine."""
+    compute = recipe.compute
+    here = 1 if find_cluster(compute.workers) else compute.workers
+    if not accelerators and not compute.devices:
+        return here
+    wanted = here * (compute.devices or 1)
+    if wanted > accelerators:
+        raise InputError(
+            f"compute.workers and compute.devices ask for {wanted} accelerators on this machine, "
+            f"but it can use {accelerators}. Lower them, or leave them out."
+        )
+    return wanted if compute.devices else accelerators
+
+
+def choose_hyperparameters(recipe: Recipe, sizes: Sizes, rows: int) -> Hyperparameters:
     train = recipe.train
-    return Hyperparameters(
-        epochs=train.epochs or default_epochs(rows),
-        batch_size=train.batch_size,
-        learning_rate=train.learning_rate or default_learning_rate(architecture),
-        warmup=train.warmup,
-        weight_decay=train.weight_decay,
-        optimizer=train.optimizer,
-        seed=train.seed,
-    )
+    rate = default_learning_rate(sizes) * (_LAMB_FACTOR if train.optimizer == "lamb" else 1)
+    chosen = {
+        "epochs": train.epochs or default_epochs(rows),
+        "learning_rate": train.learning_rate or rate,
+    }
+    return Hyperparameters(**train.model_dump(include=set(Hyperparameters.model_fields)) | chosen)
 
 
 def default_epochs(rows: int) -> int:
@@ -68,6 +139,6 @@ def default_epochs(rows: int) -> int:
     return int(min(10, max(2, round(4 * (10_000 / rows) ** 0.35))))
 
 
-def default_learning_rate(architecture: Architecture) -> float:
-    millions = 12 * architecture.layers * architecture.hidden**2 / 1e6
+def default_learning_rate(sizes: Sizes) -> float:
+    millions = 12 * sizes.layers * sizes.hidden**2 / 1e6
     return next((rate for below, rate in _LEARNING_RATES if millions < below), _LARGE_MODEL_RATE)

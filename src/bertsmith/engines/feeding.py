@@ -1,47 +1,86 @@
-"""Feed windows to an engine in portions that fit its memory."""
+"""Feed windows to an engine in portions that fit its memory, and in smaller ones if they don't."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bertsmith.checkpoint.architecture import Architecture
+from bertsmith.checkpoint.architecture import Sizes
 from bertsmith.checkpoint.families import Head
-from bertsmith.engines.interface import Engine
+from bertsmith.engines.interface import Engine, OutOfMemoryError
 from bertsmith.engines.layout import Batch, Ints, pack, portions
-from bertsmith.objectives.decoding import by_window
+from bertsmith.engines.shapes import FixedShapes
 from bertsmith.objectives.interface import Logits
 from bertsmith.objectives.windows import Window, lengths_of
 
+Value = TypeVar("Value")
 
-def token_budget(architecture: Architecture, device: str) -> int:
+
+def token_budget(sizes: Sizes, device: str) -> int:
     """Tokens in one forward and backward pass. Their activations grow with depth times width."""
-    tokens = 2**23 // (architecture.layers * architecture.hidden)
-    return min(max(tokens, 512), 4096) if device == "cpu" else 8 * max(tokens, 512)
+    tokens = 2**23 // (sizes.layers * sizes.hidden)
+    return min(max(tokens, 512), 4096) if device == "cpu" else 16 * max(tokens, 512)
 
 
 @dataclass
 class Feeder:
-    architecture: Architecture
+    sizes: Sizes
     head: Head
     most_tokens: int
     # Each token id's row in the engine's embedding table, when that table is a subset.
     embedding_rows: Ints | None = None
+    # transformers' own models need a padded lane for each row.
+    share_lanes: bool = True
+    # From the token budget to the shapes, where they must be fixed.
+    fix_shapes: Callable[[int], FixedShapes] | None = None
+    tell: Callable[[str], None] = lambda _: None
+    # Once this is true, the rest of the windows are left out.
+    stopping: Callable[[], bool] = lambda: False
+    _shapes: FixedShapes | None = field(default=None, init=False)
+    _latest: Batch | None = field(default=None, init=False)
 
     def batches(self, windows: Sequence[Window]) -> Iterator[tuple[NDArray[np.intp], Batch]]:
-        for places in portions(lengths_of(windows), self.most_tokens):
+        if self.fix_shapes and not self._shapes:
+            self._shapes = self.fix_shapes(self.most_tokens)
+        shapes, lengths = self._shapes, lengths_of(windows)
+        for places in (
+            shapes.portions(lengths)
+            if shapes
+            else portions(lengths, self.most_tokens, padded=not self.share_lanes)
+        ):
+            if self.stopping():
+                return
             rows = [windows[place] for place in places]
             batch = pack(
                 [row.tokens for row in rows],
                 [row.segments for row in rows],
-                self.architecture.position_pad_id,
+                self.sizes.position_pad_id,
+                shapes.width if shapes else None,
+                self.share_lanes,
             )
-            if self.architecture.segments == 1:  # a tokenizer may still mark a pair's second text
+            if self.sizes.segments == 1:  # a tokenizer may still mark a pair's second text
                 batch = batch._replace(segments=np.zeros_like(batch.segments))
             if self.embedding_rows is not None:
                 batch = batch._replace(tokens=self.embedding_rows[batch.tokens])
+            self._latest = batch = shapes.pad(batch) if shapes else batch
             yield places, batch
+
+    def accumulate(
+        self, engine: Engine, windows: Sequence[Window], weight: float, seed: Callable[[int], int]
+    ) -> float:
+        """Add up the windows' gradients. `seed` gives each portion's dropout seed."""
+
+        def run() -> float:
+            loss = 0.0
+            for portion, (places, batch) in enumerate(self.batches(windows)):
+                targets = np.stack([windows[place].targets for place in places])
+                targets = np.pad(targets, ((0, len(batch.starts) - len(places)), (0, 0)))
+                loss += engine.accumulate(batch, targets, weight, seed(portion))
+            return loss
+
+        return self._fitted(engine, run)
 
     def infer(
         self,
@@ -49,10 +88,33 @@ class Feeder:
         windows: Sequence[Window],
         on_progress: Callable[[int], None] = lambda _: None,
     ) -> list[Logits]:
-        """Each window's logits, in the windows' own order."""
-        logits: dict[int, Logits] = {}
-        for places, batch in self.batches(windows):
-            rows = by_window(engine.infer(batch), [windows[place] for place in places], self.head)
-            logits.update(zip(places.tolist(), rows, strict=True))
-            on_progress(len(batch.tokens))
-        return [logits[place] for place in range(len(windows))]
+        """Each window's logits, in the windows' own order. `on_progress` gets the tokens done."""
+
+        def run() -> list[Logits]:
+            logits: dict[int, Logits] = {}
+            done = 0
+            for places, batch in self.batches(windows):
+                values = engine.infer(batch)
+                for row, place in enumerate(places.tolist()):
+                    own = slice(batch.starts[row], batch.starts[row] + batch.lengths[row])
+                    logits[place] = values[row if self.head == "sequence" else own]
+                done += int(batch.lengths.sum())
+                on_progress(done)
+            return [logits[place] for place in sorted(logits)]
+
+        return self._fitted(engine, run)
+
+    def _fitted(self, engine: Engine, run: Callable[[], Value]) -> Value:
+        while True:
+            try:
+                return run()
+            except OutOfMemoryError:
+                failed = self._latest
+                if failed is None or len(failed.slot_row) == 1:
+                    raise
+            # Outside the handler, whose traceback holds on to the pass's tensors. The pass may
+            # have added some of its gradients, so all start over.
+            engine.discard()
+            held = len(failed.tokens) if self.share_lanes else failed.slot_row.size
+            self.most_tokens, self._shapes = max(1, held // 2), None
+            self.tell(f"Out of device memory: passes now take {self.most_tokens:,} tokens at most.")

@@ -1,20 +1,52 @@
 """What a worker process is asked to do. Every `auto` has been settled by now."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from bertsmith.checkpoint.families import Head
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.engines.interface import Precision
+from bertsmith.store.place import Place
 
-Device = Literal["cpu", "cuda"]
+Device = Literal["cpu", "cuda", "hpu"]
+EngineName = Literal["tensorflow", "torch"]
 
 
 class Runtime(BaseModel):
-    engine: Literal["tensorflow"]
+    """Only the engine and the precision are in a step's key. The rest is placement."""
+
+    engine: EngineName
     device: Device
     precision: Precision
+    # On each machine: one for each accelerator.
+    processes: int = 1
+    compiled: bool = False
+    # Gaudi's older mode, which gathers operations into a graph until it is told to run them.
+    lazy: bool = False
+    pass_tokens: int | None = None
+
+    @property
+    def fixed_shapes(self) -> bool:
+        return self.compiled or self.device == "hpu"
+
+
+class Seat(BaseModel):
+    """One worker's place among all of them."""
+
+    rank: int = 0
+    local_rank: int = 0
+    # Each worker's host and a port that is free there. Empty for a worker that is alone.
+    addresses: list[tuple[str, int]] = []
+
+    @property
+    def workers(self) -> int:
+        return len(self.addresses) or 1
+
+    @property
+    def on_loopback(self) -> bool:
+        return all(host.startswith("127.") for host, _ in self.addresses)
 
 
 class Hyperparameters(BaseModel):
@@ -27,6 +59,9 @@ class Hyperparameters(BaseModel):
     weight_decay: float
     optimizer: Literal["adamw", "lamb"]
     seed: int
+    dropout: float | None = None
+    patience: int | None = None
+    profile: bool = False
 
 
 class TrainJob(BaseModel):
@@ -35,11 +70,23 @@ class TrainJob(BaseModel):
     hyperparameters: Hyperparameters
     settings: Settings
     metric: str
-    base: Path
-    train_windows: Path
-    validation_windows: Path
-    validation_examples: Path
+    base: Place
+    train_windows: Place
+    validation_windows: Place
+    validation_examples: Place
+    resume: Place | None = None
+    # Only the first worker writes, to these three.
     target: Path
+    checkpoints: str
+    tensorboard: str
+    checkpoint_steps: int | None = None
+    checkpoint_seconds: float = 600
+    # For TensorBoard to show.
+    recipe: dict[str, Any] = {}
+
+    def inputs(self) -> list[Place]:
+        data = [self.train_windows, self.validation_windows, self.validation_examples]
+        return [self.base, *data, *([self.resume] if self.resume else [])]
 
 
 class ScoreJob(BaseModel):
@@ -49,4 +96,13 @@ class ScoreJob(BaseModel):
     checkpoint: Path
     windows: Path
     # Gets every window's logits, end to end, as a .npy file.
+    target: Path
+
+
+class OnnxJob(BaseModel):
+    """For an encoder outside the four families, whose graph only PyTorch can write."""
+
+    kind: Literal["onnx"] = "onnx"
+    checkpoint: Path
+    head: Head
     target: Path

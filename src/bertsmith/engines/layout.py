@@ -25,12 +25,16 @@ class Batch(NamedTuple):
 
 
 def pack(
-    tokens: Sequence[Ints], segments: Sequence[Ints], position_pad_id: int | None = None
+    tokens: Sequence[Ints],
+    segments: Sequence[Ints],
+    position_pad_id: int | None = None,
+    width: int | None = None,
+    share_lanes: bool = True,
 ) -> Batch:
     lengths = np.array([len(row) for row in tokens], np.int32)
     starts = (np.cumsum(lengths) - lengths).astype(np.int32)
-    width = int(lengths.max())
-    first_slots, lanes = _fill_lanes(lengths, width)
+    width = width or int(lengths.max())
+    first_slots, lanes = fill_lanes(lengths, width, share_lanes)
 
     rows = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
     token_slot = np.asarray(first_slots[rows] + np.arange(len(rows)) - starts[rows], np.int32)
@@ -50,20 +54,31 @@ def pack(
     )
 
 
-def portions(lengths: Ints, most_tokens: int) -> list[NDArray[np.intp]]:
+def shares(lengths: Ints, workers: int) -> list[NDArray[np.intp]]:
+    """Deal rows out so that each worker has about as many tokens, and at most one row more."""
+    order = np.argsort(-lengths, kind="stable")
+    turn, seat = np.divmod(np.arange(len(order)), workers)
+    owners = np.where(turn % 2, workers - 1 - seat, seat)
+    return [np.sort(order[owners == rank]) for rank in range(workers)]
+
+
+def portions(lengths: Ints, most_tokens: int, padded: bool = False) -> list[NDArray[np.intp]]:
     """Cut rows into runs of similar length that each fit the token budget, longest first."""
     order = np.argsort(-lengths, kind="stable")
-    cuts, used = [], 0
+    cuts, used, width = [], 0, 0
     for place, length in enumerate(lengths[order].tolist()):
-        if used and used + length > most_tokens:
+        if used and used + (width if padded else length) > most_tokens:
             cuts.append(place)
             used = 0
-        used += length
+        width = width if used else length
+        used += width if padded else length
     return np.split(order, cuts) if len(order) else []
 
 
-def _fill_lanes(lengths: Ints, width: int) -> tuple[Ints, int]:
+def fill_lanes(lengths: Ints, width: int, share: bool) -> tuple[Ints, int]:
     """First fit, longest first. Gives each row's first slot and the number of lanes."""
+    if not share:
+        return np.arange(0, len(lengths) * width, width, dtype=np.int32), len(lengths)
     used = np.zeros(len(lengths), np.int32)
     first_slots = np.zeros(len(lengths), np.int32)
     for row in np.argsort(-lengths, kind="stable"):

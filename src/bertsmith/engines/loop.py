@@ -1,101 +1,205 @@
-"""The training loop, written once for every engine."""
+"""The training loop, written once for every engine and any number of workers.
+
+Every worker runs it in step with the others. Whatever decides its course is first summed over all
+of them, so that they all decide alike. Only the first one writes.
+"""
 
 import math
 import time
-from collections.abc import Callable
-from itertools import chain
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bertsmith.checkpoint.architecture import Architecture, architecture_of, read_config
-from bertsmith.checkpoint.families import Head
-from bertsmith.checkpoint.weights import Weights, write_weights
-from bertsmith.children import Send
+from bertsmith.children import Send, stop_requested
 from bertsmith.data.arrow import load_examples
-from bertsmith.engines.feeding import Feeder, token_budget
-from bertsmith.engines.interface import Engine, Optimizer
-from bertsmith.engines.jobs import Runtime, TrainJob
+from bertsmith.engines.board import Board
+from bertsmith.engines.interface import Framework
+from bertsmith.engines.jobs import Seat, TrainJob
+from bertsmith.engines.keeper import Keeper
+from bertsmith.engines.layout import shares
+from bertsmith.engines.learner import learner_for
+from bertsmith.engines.profiling import Profiler
 from bertsmith.engines.schedule import Schedule
-from bertsmith.engines.start import UsedWords, starting_weights
-from bertsmith.errors import BertsmithError
+from bertsmith.engines.standing import FIRST_LOSS_SCALE, Standing, read_checkpoint
 from bertsmith.objectives import objective_named
-from bertsmith.objectives.decoding import sample_windows, score_windows
-from bertsmith.objectives.windows import StoredWindows
+from bertsmith.objectives.decoding import by_window, sample_windows, score_windows
+from bertsmith.objectives.windows import StoredWindows, lengths_of
 
-MakeEngine = Callable[[Runtime, Architecture, Head, Weights, Optimizer | None], Engine]
-
-MAX_GRADIENT_NORM = 1.0
 # Enough to rank checkpoints. The final scores use every row.
 VALIDATION_TOKENS = 200_000
-_CURVE_POINTS = 200
 
 
-def train(job: TrainJob, make_engine: MakeEngine, send: Send) -> dict[str, Any]:
-    """Write the best weights into `job.target`, and return the run's history."""
-    architecture = architecture_of(read_config(job.base))
-    head = objective_named(job.settings.objective).head
-    windows, held = StoredWindows(job.train_windows), StoredWindows(job.validation_windows)
-    validation = [held[place] for place in sample_windows(held, VALIDATION_TOKENS)]
-    examples = load_examples(job.validation_examples)
-    schedule = Schedule(len(windows), job.hyperparameters)
-
-    base, warnings = starting_weights(job.base, job.settings, job.hyperparameters.seed)
-    words = UsedWords(len(base["words.weight"]), chain(windows.token_chunks(), held.token_chunks()))
-    optimizer = Optimizer(job.hyperparameters.weight_decay, MAX_GRADIENT_NORM)
-    engine = make_engine(job.runtime, architecture, head, words.narrow(base), optimizer)
-    base = {"words.weight": base["words.weight"]}
-    feeder = Feeder(architecture, head, token_budget(architecture, job.runtime.device), words.rows)
-
-    losses: list[float] = []
-    validations: list[dict[str, Any]] = []
-    best: dict[str, Any] = {}
-    timed_rows, timed_seconds = 0, 0.0
-    for step in range(1, schedule.steps + 1):
-        began = time.perf_counter()
-        rows = [windows[place] for place in schedule.rows(step)]
-        loss = 0.0
-        for portion, (places, batch) in enumerate(feeder.batches(rows)):
-            targets = np.stack([rows[place].targets for place in places])
-            seed = schedule.dropout_seed(step, portion)
-            loss += engine.accumulate(batch, targets, 1 / len(rows), seed)
-        norm = engine.update(step, schedule.learning_rate(step))
-        if not math.isfinite(loss + norm):
-            raise BertsmithError(
-                f"The loss turned NaN at step {step}, so training stopped. "
-                "Lower train.learning_rate, or set train.precision to float32."
-            )
-        losses.append(loss)
-        if step > 1 or schedule.steps == 1:  # the first step includes tracing
-            timed_rows += len(rows)
-            timed_seconds += time.perf_counter() - began
-        speed = timed_rows / timed_seconds if timed_rows else None
-        send({"kind": "step", "step": step, "steps": schedule.steps, "loss": loss, "speed": speed})
-
-        if schedule.validates_after(step):
-            logits = feeder.infer(engine, validation)
-            _, metrics = score_windows(examples, validation, logits, job.settings)
-            validations.append({"step": step, **metrics})
-            send({"kind": "validation", "step": step, "metrics": metrics})
-            # On a tie the later checkpoint wins: it has seen more.
-            if not best or metrics[job.metric] >= best[job.metric]:
-                best, weights = validations[-1], engine.weights()
-
-    write_weights(job.target, architecture, head, words.widen(weights, base))
-    return {
-        "steps": schedule.steps,
-        "rows_per_second": timed_rows / timed_seconds,
-        "best_step": best["step"],
-        "losses": _curve(losses),
-        "validations": validations,
-        "warnings": warnings,
-    }
+class _EndError(Exception):
+    """The run cannot go on. Raised on every worker at the same point."""
 
 
-def _curve(losses: list[float]) -> list[tuple[int, float]]:
-    """(step, mean loss since the point before), short enough for a manifest."""
-    size = math.ceil(len(losses) / _CURVE_POINTS)
-    return [
-        (min(start + size, len(losses)), float(np.mean(losses[start : start + size])))
-        for start in range(0, len(losses), size)
-    ]
+class Training:
+    def __init__(self, job: TrainJob, framework: Framework, seat: Seat, send: Send) -> None:
+        self.job, self.framework, self.seat, self.send = job, framework, seat, send
+        self.first = seat.rank == 0
+        self.windows = StoredWindows(job.train_windows.local())
+        held = StoredWindows(job.validation_windows.local())
+        self.validation = [held[place] for place in sample_windows(held, VALIDATION_TOKENS)]
+        self.examples = load_examples(job.validation_examples.local())
+        self.schedule = Schedule(len(self.windows), job.hyperparameters)
+
+        self.learner = learner_for(job, framework, [self.windows, held], seat.workers)
+        self.engine, self.feeder = self.learner.engine, self.learner.feeder
+        self.feeder.tell, self.feeder.stopping = self._tell, stop_requested.is_set
+        if job.resume:
+            best = job.target if self.first else None
+            self.standing = read_checkpoint(job.resume.local(), self.engine, best)
+        else:
+            scaled = job.runtime.precision == "float16"
+            self.standing = Standing(loss_scale=FIRST_LOSS_SCALE if scaled else None)
+        self.resumed_from = self.standing.step
+        if self.resumed_from and self.first:
+            self._tell(f"Resuming after step {self.resumed_from} of {self.schedule.steps}.")
+        self.keeper = Keeper(job, self.engine, self.standing, self._tell)
+        # For each worker, the rows that it took and the seconds that it spent on them.
+        self._work = np.zeros((2, seat.workers))
+
+    def run(self) -> dict[str, Any]:
+        """Leave the best model in the job's target, and return the run's history."""
+        with ExitStack() as stack:
+            board = profiler = None
+            if self.first:
+                board = stack.enter_context(Board(self.job, self.standing.step, self._tell))
+                if self.job.hyperparameters.profile:
+                    steps = range(self.standing.step + 1, self.schedule.steps + 1)
+                    profiler = stack.enter_context(Profiler(self.framework, board, steps))
+            try:
+                self._train(board, profiler)
+            except _EndError as end:
+                ending = f"{end} {self.keeper.kept}" if self.first else str(end)
+            else:
+                ending = None
+        self.framework.sum(np.zeros(1, np.float32))  # the others wait until all is written
+        return {"ending": ending} if ending else self._history()
+
+    def _train(self, board: Board | None, profiler: Profiler | None) -> None:
+        standing, patience = self.standing, self.job.hyperparameters.patience
+        while True:
+            step = standing.step
+            if step and self.schedule.validates_after(step) and not standing.validated:
+                metrics = self._validate()
+                if board:
+                    board.add(step, {f"validation/{name}": x for name, x in metrics.items()})
+            if step == self.schedule.steps:
+                return
+            if patience and standing.looks_without_gain(self.job.metric) >= patience:
+                if self.first:
+                    self._tell(f"Stopping early: no gain in the last {patience} validations.")
+                return
+            if profiler:
+                profiler.before(step + 1)
+            series = self._step(step + 1)
+            if board:
+                board.add(step + 1, series)
+
+    def _step(self, step: int) -> dict[str, float]:
+        began, standing, seat = time.perf_counter(), self.standing, self.seat
+        places, rate = self.schedule.rows(step), self.schedule.learning_rate(step)
+        own = places[shares(self.windows.lengths[places], seat.workers)[seat.rank]]
+        rows = [self.windows[place] for place in own]
+        seed = partial(self.schedule.dropout_seed, step, seat.rank)
+        while True:
+            scale, work = standing.loss_scale or 1.0, np.zeros_like(self._work)
+            loss = self.feeder.accumulate(self.engine, rows, scale / len(places), seed) / scale
+            work[:, seat.rank] = len(rows), time.perf_counter() - began
+            with np.errstate(over="ignore"):
+                mine = np.array([loss, stop_requested.is_set(), *work.ravel()], np.float32)
+            loss, stopping, *everyones = self.framework.sum(mine).tolist()
+            if not math.isfinite(loss):
+                raise self._diverged(step)
+            if stopping:
+                raise self._stopped()
+            if self.first:
+                # Only now, when the weights have given a finite loss, are they worth keeping.
+                paused = time.perf_counter()
+                self.keeper.save_if_due()
+                began += time.perf_counter() - paused
+            norm = self.engine.update(step, rate, scale)
+            if math.isfinite(norm):
+                break
+            if not standing.lower_loss_scale():
+                raise self._diverged(step)
+
+        standing.advance(loss)
+        seconds = time.perf_counter() - began
+        standing.time_step(len(places), seconds, cold=step == self.resumed_from + 1)
+        if step > self.resumed_from + 1:
+            self._work += np.reshape(everyones, self._work.shape)
+        self._show_step(step, loss)
+        series = {"loss": loss, "learning_rate": rate, "gradient_norm": norm}
+        series["rows_per_second"] = len(places) / seconds
+        if standing.loss_scale:
+            series["loss_scale"] = scale
+        return {f"train/{name}": value for name, value in series.items()}
+
+    def _validate(self) -> dict[str, float]:
+        settings, seat, standing = self.job.settings, self.seat, self.standing
+        objective, lengths = objective_named(settings.objective), lengths_of(self.validation)
+        own = shares(lengths, seat.workers)[seat.rank]
+        found = self.feeder.infer(self.engine, [self.validation[place] for place in own])
+        # Each worker fills in its own rows, so the sum holds every row once.
+        size = len(lengths) if objective.head == "sequence" else int(lengths.sum())
+        joined = np.zeros((size, objective.outputs(settings)), np.float32)
+        views = by_window(joined, self.validation, objective.head)
+        for place, values in zip(own, found, strict=False):  # fewer when stopping
+            views[place][...] = values
+        summed = self.framework.sum(np.append(joined, np.float32(stop_requested.is_set())))
+        if not np.isfinite(summed).all():
+            raise self._diverged(standing.step)
+        if summed[-1]:
+            raise self._stopped()
+
+        logits = by_window(summed[:-1].reshape(joined.shape), self.validation, objective.head)
+        _, metrics = score_windows(self.examples, self.validation, logits, settings)
+        standing.validations.append({"step": standing.step, **metrics})
+        if self.first:
+            if standing.best(self.job.metric)["step"] == standing.step:
+                self.learner.save(self.job.target)
+            self.send({"kind": "validation", "step": standing.step, "metrics": metrics})
+        return metrics
+
+    def _stopped(self) -> _EndError:
+        if self.first:
+            self.keeper.save()
+        return _EndError(
+            f"Training was stopped after step {self.standing.step}. Run the same recipe to go on."
+        )
+
+    def _diverged(self, step: int) -> _EndError:
+        safer = ", or use float32" if self.job.runtime.precision != "float32" else ""
+        return _EndError(
+            f"The loss turned NaN at step {step}, so training stopped. "
+            f"Lower train.learning_rate{safer}."
+        )
+
+    def _show_step(self, step: int, loss: float) -> None:
+        print(f"step {step}: loss {loss:.4f}", flush=True)  # among its last lines, should it die
+        rows, seconds = self._work
+        event = {"kind": "step", "step": step, "steps": self.schedule.steps, "loss": loss}
+        event["speed"] = self.standing.speed
+        event["speeds"] = (rows / seconds).tolist() if seconds.all() else []
+        if self.first:
+            self.send(event)
+
+    def _tell(self, text: str) -> None:
+        self.send({"kind": "note", "text": text})
+
+    def _history(self) -> dict[str, Any]:
+        standing = self.standing
+        return {
+            "steps": standing.step,
+            "rows_per_second": standing.speed,
+            "resumed_from_step": self.resumed_from or None,
+            "workers": self.seat.workers,
+            "best_step": standing.best(self.job.metric)["step"],
+            "losses": standing.curve(),
+            "validations": standing.validations,
+            "warnings": self.learner.warnings,
+        }

@@ -31,7 +31,6 @@ class Progress:
         self._task = self._bar.add_task("Loading the model", total=None, details="")
         self._on_terminal = sys.stderr.isatty()
         self._losses: deque[float] = deque(maxlen=20)
-        self._tokens = 0
         self._first: tuple[float, int] | None = None
         self._last_line = time.monotonic()
 
@@ -48,14 +47,17 @@ class Progress:
         if event["kind"] == "step":
             self._losses.append(event["loss"])
             details = f"step {event['step']}/{event['steps']}, loss {fmean(self._losses):.3f}"
-            if event["speed"]:
-                details += f", {event['speed']:.1f} rows/s"
+            details += f", {event['speed']:.1f} rows/s"
+            if len(event["speeds"]) > 1:
+                each = (f"worker {rank}: {x:.1f}" for rank, x in enumerate(event["speeds"]))
+                details += f" in total ({', '.join(each)})"
             last = event["step"] == event["steps"]
             self._advance("Training", event["step"], event["steps"], details, always=last)
         elif event["kind"] == "scored":
-            self._tokens += event["tokens"]
-            details = f"{self._tokens / event['total']:.0%}"
-            self._advance("Scoring", self._tokens, event["total"], details)
+            details = f"{event['tokens'] / event['total']:.0%}"
+            self._advance("Scoring", event["tokens"], event["total"], details)
+        elif event["kind"] == "note":
+            log.info("%s", event["text"])
         elif event["kind"] == "validation":
             scores = ", ".join(f"{name} {value:.4f}" for name, value in event["metrics"].items())
             log.info("Validation after step %d: %s.", event["step"], scores)

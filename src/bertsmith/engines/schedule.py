@@ -33,8 +33,8 @@ class Schedule:
         share = min(step / peak, (self.steps + 1 - step) / (self.steps + 1 - peak))
         return self.hyperparameters.learning_rate * share
 
-    def dropout_seed(self, step: int, portion: int) -> int:
-        sequence = np.random.SeedSequence([self.hyperparameters.seed, step, portion])
+    def dropout_seed(self, step: int, rank: int, portion: int) -> int:
+        sequence = np.random.SeedSequence([self.hyperparameters.seed, step, rank, portion])
         return int(sequence.generate_state(1, np.uint64)[0]) >> 1
 
     def validates_after(self, step: int) -> bool:

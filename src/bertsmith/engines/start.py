@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bertsmith.checkpoint.architecture import architecture_of, read_config
+from bertsmith.checkpoint.architecture import Config, architecture_of, read_config
 from bertsmith.checkpoint.heads import head_of, labels_of
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.checkpoint.weights import Weights, new_dense, read_weights
@@ -22,19 +23,29 @@ def starting_weights(base: Path, settings: Settings, seed: int) -> tuple[Weights
     if objective.head == "sequence" and "pooler.weight" not in weights:
         weights |= new_dense("pooler", architecture.hidden, architecture, random)
 
-    if "head.weight" in weights and head_of(config) == objective.head:
-        if objective.head == "span":
-            return weights, []
-        old = [identity(name) for name in labels_of(config)]
-        new = [identity(name) for name in settings.labels]
-        if sorted(old) == sorted(new) and len(old) == len(weights["head.bias"]):
-            order = [old.index(name) for name in new]
-            return weights | {key: weights[key][order] for key in ("head.weight", "head.bias")}, []
-
     outputs = objective.outputs(settings)
+    order = kept_outputs(config, settings)
+    if order and len(weights.get("head.bias", ())) == outputs:
+        return weights | {key: weights[key][order] for key in ("head.weight", "head.bias")}, []
     replaced = head_of(config) is not None or "head.weight" in weights
-    warning = f"The base model's head is for other labels, so a new head of {outputs} replaces it."
-    return weights | new_dense("head", outputs, architecture, random), [warning] * replaced
+    warnings = [replaced_head(outputs)] if replaced else []
+    return weights | new_dense("head", outputs, architecture, random), warnings
+
+
+def kept_outputs(config: Config, settings: Settings) -> list[int] | None:
+    """Which of the base model's outputs serves each of ours. None if its head is of no use."""
+    head = objective_named(settings.objective).head
+    if head_of(config) != head:
+        return None
+    if head == "span":
+        return [0, 1]
+    old = [identity(name) for name in labels_of(config)]
+    new = [identity(name) for name in settings.labels]
+    return [old.index(name) for name in new] if sorted(old) == sorted(new) else None
+
+
+def replaced_head(outputs: int) -> str:
+    return f"The base model's head is for other labels, so a new head of {outputs} replaces it."
 
 
 class UsedWords:
@@ -55,7 +66,7 @@ class UsedWords:
     def narrow(self, weights: Weights) -> Weights:
         return weights | {"words.weight": weights["words.weight"][self.ids]}
 
-    def widen(self, trained: Weights, base: Weights) -> Weights:
-        words = base["words.weight"].copy()
+    def widen(self, trained: Weights, table: NDArray[np.float32]) -> Weights:
+        words = table.copy()
         words[self.ids] = trained["words.weight"]
         return trained | {"words.weight": words}

@@ -1,55 +1,73 @@
-"""The worker process: the only place where an engine is made."""
+"""The worker process: the only place where a framework is loaded."""
 
+import signal
+import time
+import traceback
 from typing import Any
 
 import numpy as np
 
-from bertsmith.checkpoint.architecture import Architecture, architecture_of, read_config
-from bertsmith.checkpoint.families import Head
-from bertsmith.checkpoint.weights import Weights, read_weights
-from bertsmith.children import Send, serve
-from bertsmith.engines import loop
-from bertsmith.engines.feeding import Feeder, token_budget
-from bertsmith.engines.interface import Engine, Optimizer
-from bertsmith.engines.jobs import Runtime, ScoreJob, TrainJob
-from bertsmith.objectives import objective_named
+from bertsmith.children import Send, serve, stop_requested
+from bertsmith.engines.interface import Framework, PeerLostError
+from bertsmith.engines.jobs import OnnxJob, Runtime, ScoreJob, Seat, TrainJob
+from bertsmith.engines.learner import scorer_for
 from bertsmith.objectives.windows import StoredWindows
 
+# Long enough for the worker that really failed to be reported first.
+_BYSTANDER_SECONDS = 20
 
-def make_engine(
-    runtime: Runtime,
-    architecture: Architecture,
-    head: Head,
-    weights: Weights,
-    optimizer: Optimizer | None,
-) -> Engine:
-    from bertsmith.engines.tensorflow.engine import TensorFlowEngine, prepare
 
-    prepare(runtime.device)
-    return TensorFlowEngine(architecture, head, weights, runtime.precision, optimizer)
+def open_framework(runtime: Runtime, seat: Seat, send: Send) -> Framework:
+    kind: Any
+    print(f"loading {runtime.engine}", flush=True)
+    if runtime.engine == "torch":
+        from bertsmith.engines.torch.framework import TorchFramework as kind  # noqa: N813
+    else:
+        from bertsmith.engines.tensorflow.framework import TensorFlowFramework as kind  # noqa: N813
+    send({"kind": "joining"})
+    framework: Framework = kind(runtime, seat)
+    framework.sum(np.zeros(1, np.float32))
+    send({"kind": "joined"})
+    return framework
+
+
+def train(job: TrainJob, seat: Seat, send: Send) -> dict[str, Any]:
+    from bertsmith.engines.loop import Training
+
+    training = Training(job, open_framework(job.runtime, seat, send), seat, send)
+    # Only now: before this there is nothing to save, and TensorFlow sets a handler of its own.
+    signal.signal(signal.SIGTERM, lambda *_: stop_requested.set())
+    send({"kind": "training"})
+    return training.run()
 
 
 def score(job: ScoreJob, send: Send) -> None:
-    architecture = architecture_of(read_config(job.checkpoint))
-    head = objective_named(job.settings.objective).head
-    engine = make_engine(
-        job.runtime, architecture, head, read_weights(job.checkpoint, architecture, head), None
-    )
     windows = StoredWindows(job.windows)
+    engine, feeder = scorer_for(job, open_framework(job.runtime, Seat(), send), windows)
     total = int(windows.lengths.sum())
-    feeder = Feeder(architecture, head, token_budget(architecture, job.runtime.device))
     logits = feeder.infer(
-        engine, windows, lambda tokens: send({"kind": "scored", "tokens": tokens, "total": total})
+        engine, windows, lambda done: send({"kind": "scored", "tokens": done, "total": total})
     )
     np.save(job.target, np.vstack(logits), allow_pickle=False)
 
 
 def _work(request: Any, send: Send) -> None:
-    if request["kind"] == "train":
-        history = loop.train(TrainJob.model_validate(request), make_engine, send)
-        send({"kind": "done", "history": history})
-    else:
-        score(ScoreJob.model_validate(request), send)
+    job, history = request["job"], {}
+    try:
+        if job["kind"] == "train":
+            history = train(TrainJob(**job), Seat(**request["seat"]), send)
+        elif job["kind"] == "score":
+            score(ScoreJob(**job), send)
+        else:
+            from bertsmith.engines.torch.onnx import write_onnx
+
+            write_onnx(OnnxJob(**job))
+    except PeerLostError:
+        traceback.print_exc()
+        time.sleep(_BYSTANDER_SECONDS)
+        raise
+    send({"kind": "done", "history": history})
+    signal.pause()  # leaving first would look like a death to a worker that is still finishing
 
 
 if __name__ == "__main__":

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from bertsmith.checkpoint.architecture import architecture_of, read_config
+from bertsmith.checkpoint.architecture import architecture_of, read_config, why_not_built_in
 from bertsmith.checkpoint.weights import read_weights
+from bertsmith.engines.crew.launch import run_job
+from bertsmith.engines.jobs import OnnxJob
 from bertsmith.errors import InputError
 from bertsmith.export import tensorrt
 from bertsmith.export.gate import Reference, judge
@@ -39,9 +41,12 @@ class Exporter:
             from bertsmith.export.onnx_graph import write_onnx
 
             folder = self.store.local(self.checkpoint)
-            architecture = architecture_of(read_config(folder))
-            head = objective_named(reference.settings.objective).head
-            write_onnx(path, architecture, head, read_weights(folder, architecture, head))
+            config, head = read_config(folder), objective_named(reference.settings.objective).head
+            if why_not_built_in(config):
+                run_job(OnnxJob(checkpoint=folder, head=head, target=path))
+            else:
+                architecture = architecture_of(config)
+                write_onnx(path, architecture, head, read_weights(folder, architecture, head))
             return OnnxRunner(path)
 
         return self._export("onnx", {}, {}, write)

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from bertsmith.checkpoint.architecture import read_config
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.data.examples import Example
 from bertsmith.engines.choices import scoring_runtime
+from bertsmith.engines.crew.launch import run_job
 from bertsmith.engines.jobs import ScoreJob
-from bertsmith.engines.launch import run_job
 from bertsmith.errors import BertsmithError
 from bertsmith.examples import TICKETS
 from bertsmith.export.building import Exporter
@@ -51,7 +52,7 @@ def _probe(folder: Path, settings: Settings) -> Reference:
     windows = objective.encode(examples, load_tokenizer(folder), settings)
     with tempfile.TemporaryDirectory() as scratch:
         job = ScoreJob(
-            runtime=scoring_runtime(Recipe(data=Data(train=str(TICKETS)))),
+            runtime=scoring_runtime(Recipe(data=Data(train=str(TICKETS))), read_config(folder)),
             settings=settings,
             checkpoint=folder,
             windows=Path(scratch, "windows.arrow"),

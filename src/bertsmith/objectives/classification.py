@@ -14,6 +14,7 @@ from bertsmith.objectives.interface import Logits, Prediction, softmax
 from bertsmith.objectives.windows import Window, ints
 
 UNKNOWN_CLASS = -1
+_LONGEST_DEFAULT = 512
 
 
 class Classification:
@@ -26,7 +27,7 @@ class Classification:
 
     def lengths(self, max_length: int | None, stride: int, limit: int) -> tuple[int, int | None]:
         # Nothing is padded, so a generous limit costs short texts nothing.
-        return max_length or limit, None
+        return max_length or min(limit, _LONGEST_DEFAULT), None
 
     def encode(
         self, examples: Sequence[Example], tokenizer: Tokenizer, settings: Settings

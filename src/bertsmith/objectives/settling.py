@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bertsmith.checkpoint.architecture import Config, architecture_of, read_config
+from bertsmith.checkpoint.architecture import (
+    Config,
+    architecture_of,
+    read_config,
+    sizes_of,
+    why_not_built_in,
+)
 from bertsmith.checkpoint.heads import labels_of, objective_of
 from bertsmith.checkpoint.settings import Settings, read_settings
 from bertsmith.checkpoint.weights import locate, stored_names
@@ -19,7 +25,7 @@ def new_settings(
     labels: Sequence[str] = (),
     pairs: bool | None = None,
 ) -> Settings:
-    limit = architecture_of(config).length_limit
+    limit = sizes_of(config).length_limit
     if tokenize.max_length and tokenize.max_length > limit:
         raise InputError(
             f"tokenize.max_length: the model reads at most {limit} tokens, not "
@@ -48,6 +54,8 @@ def checkpoint_settings(folder: Path, model: str, tokenize: Tokenize | None = No
         return new_settings(config, own.objective, tokenize, own.labels, own.pairs)
 
     settings = foreign_settings(config, model, tokenize)
+    if why_not_built_in(config):
+        return settings  # its weights are checked when transformers loads them
     architecture, head = architecture_of(config), objective_named(settings.objective).head
     if locate(folder, architecture, head).keys() != stored_names(architecture, head).keys():
         raise InputError(

@@ -114,8 +114,18 @@ class Train(_Section):
     """The arithmetic of training. auto chooses by device. Weights are kept in float32."""
     seed: int = Field(42, ge=0)
     """Seeds the new head, the order of rows and dropout."""
+    dropout: float | None = Field(None, ge=0, lt=1)
+    """Replaces all of the model's dropout rates."""
+    patience: int | None = Field(None, ge=1)
+    """Stop early, after this many validations in a row with no gain in the metric."""
     checkpoint_steps: int | None = Field(None, ge=1)
     """Steps between resumable checkpoints. By default they go by elapsed time."""
+    checkpoint_minutes: float = Field(10, gt=0)
+    """Time between resumable checkpoints, unless checkpoint_steps is set."""
+    compile: bool | None = None
+    """Use XLA or torch.compile. By default on Gaudi, and for long runs on a GPU."""
+    profile: bool = False
+    """Trace a few steps, and show where their time went."""
 
 
 class Export(_Section):
@@ -135,7 +145,13 @@ class Compute(_Section):
     workers: int = Field(1, ge=1)
     """Machines; on the local pool, processes."""
     devices: int | None = Field(None, ge=0)
-    """Accelerators on each machine. 0 uses the processor."""
+    """Accelerators on each machine. By default all of them. 0 uses the processor."""
+    pass_tokens: int | None = Field(None, ge=1)
+    """The most tokens in one forward and backward pass. By default chosen from the model's size."""
+    timeout_seconds: float = Field(600, gt=0, le=86400)
+    """How long one of several workers may take to join, or stay silent."""
+    gaudi_mode: Literal["eager", "lazy"] = "eager"
+    """How a Gaudi card is driven."""
     image: str | None = None
     """The container image. By default the pool's."""
     export_pool: Pool | None = None

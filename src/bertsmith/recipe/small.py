@@ -19,6 +19,7 @@ def small_settings(recipe: Recipe) -> dict[str, Any]:
         "train.batch_size": min(recipe.train.batch_size, 16),
         "train.learning_rate": None,
         "train.precision": "float32",
+        "train.compile": None,
         "export.formats": ["onnx"],
         "compute.pool": "local",
         "compute.workers": 1,

@@ -5,14 +5,15 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from bertsmith.checkpoint.architecture import architecture_of
 from bertsmith.checkpoint.settings import SETTINGS_FILE
+from bertsmith.checkpoint.support import check_supported
 from bertsmith.data.splitting import Schema, scoring_split, training_splits
 from bertsmith.download.data import FIX, remote_files
 from bertsmith.download.model import peek_at_config
 from bertsmith.download.retry import UnreachableError, with_retries
 from bertsmith.download.sources import local_paths, shown
-from bertsmith.engines.choices import choose_runtime
+from bertsmith.engines.choices import choose_runtime, scoring_runtime
+from bertsmith.engines.crew.cluster import find_cluster
 from bertsmith.errors import InputError
 from bertsmith.evaluation import PREDICTIONS_FILE, SQUAD_FILE
 from bertsmith.export import tensorrt
@@ -32,13 +33,7 @@ from bertsmith.store.output import read_record, refuse_foreign_files
 # Recipe values that this version cannot act on. They are refused, never ignored.
 _AVAILABLE: Mapping[str, tuple[object, ...]] = {
     "data.time": (None,),
-    "train.engine": ("auto", "tensorflow"),
-    "train.optimizer": ("adamw",),
-    "train.precision": ("auto", "float32", "bfloat16"),
-    "train.checkpoint_steps": (None,),
     "compute.pool": ("local",),
-    "compute.workers": (1,),
-    "compute.devices": (None, 0, 1),
     "compute.export_pool": (None, "local"),
 }
 _SCORE_FILES = (REPORT_FILE, PREDICTIONS_FILE, SQUAD_FILE)
@@ -58,6 +53,12 @@ _LARGEST_PREVIEW = 25_000_000
 def check_training(store: Store, recipe: Recipe) -> None:
     _check_recipe(store, recipe, _SCORE_FILES + _MODEL_FILES)
     choose_runtime(recipe)
+    cluster = find_cluster(recipe.compute.workers)
+    if cluster and cluster.index:
+        raise InputError(
+            f"This is machine {cluster.index} of a cluster, and only machine 0 runs the flow. "
+            "Run `bertsmith train` here, which joins it."
+        )
     formats = recipe.export.formats or []
     if missing := [kind for kind in formats if kind not in ("onnx", "tensorrt")]:
         raise InputError(f"export.formats: {missing[0]} is not supported yet. Remove it.")
@@ -88,7 +89,8 @@ def preview_training(store: Store, recipe: Recipe) -> None:
         for paths in files.values():
             scoring_split(paths, recipe.data, schema)
     if config := peek_at_config(checkpoint_behind(store, recipe.model)):
-        architecture_of(config)
+        check_supported(config)
+        choose_runtime(recipe, config)
         fallback = Schema(objective=recipe.objective or "classification")
         settings_for_training(recipe, config, schema or fallback)
 
@@ -96,6 +98,8 @@ def preview_training(store: Store, recipe: Recipe) -> None:
 def preview_scoring(store: Store, recipe: Recipe) -> None:
     files = _preview_files(scoring_sources(recipe))
     if config := peek_at_config(checkpoint_behind(store, recipe.model)):
+        check_supported(config)
+        scoring_runtime(recipe, config)
         # The checkpoint's own stride is not known yet, so only the length is checked.
         lengths = Tokenize(max_length=recipe.tokenize.max_length, stride=0)
         settings = foreign_settings(config, recipe.model, lengths)

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from bertsmith.checkpoint.architecture import read_config
 from bertsmith.data.arrow import load_examples
 from bertsmith.engines.choices import scoring_runtime
+from bertsmith.engines.crew.launch import run_job
 from bertsmith.engines.jobs import ScoreJob
-from bertsmith.engines.launch import run_job
 from bertsmith.evaluation import write_evaluation
 from bertsmith.export.gate import Reference
 from bertsmith.objectives import objective_named
@@ -15,14 +16,15 @@ from bertsmith.objectives.decoding import by_window
 from bertsmith.objectives.windows import StoredWindows
 from bertsmith.recipe import Recipe
 from bertsmith.steps.outcome import Stored
-from bertsmith.steps.tokenizing import Splits
+from bertsmith.steps.tokenizing import Splits, small_files
 from bertsmith.store import Artifact, Built, Step, Store
 
 LOGITS_FILE = "logits.npy"
 
 
 def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits) -> Stored:
-    split, runtime = splits.encoded[splits.scored], scoring_runtime(recipe)
+    config = read_config(small_files(checkpoint))
+    split, runtime = splits.encoded[splits.scored], scoring_runtime(recipe, config)
 
     def build(folder: Path) -> Built:
         job = ScoreJob(

@@ -1,53 +1,32 @@
 """Fine-tune: from the base model and the encoded splits to a checkpoint."""
 
 import logging
+import re
 from pathlib import Path
 
-from bertsmith.checkpoint.architecture import architecture_of, read_config
-from bertsmith.checkpoint.heads import write_description
+from bertsmith.checkpoint.architecture import read_config, sizes_of
+from bertsmith.download.sources import shown
 from bertsmith.engines.choices import choose_hyperparameters, choose_runtime
-from bertsmith.engines.jobs import TrainJob
-from bertsmith.engines.launch import run_job
-from bertsmith.objectives import objective_named
+from bertsmith.engines.crew.cluster import find_cluster
+from bertsmith.engines.crew.launch import dismiss, lead
+from bertsmith.engines.jobs import Hyperparameters, Runtime, TrainJob
 from bertsmith.recipe import Recipe
+from bertsmith.results import TrainingResult
 from bertsmith.steps.outcome import Stored
-from bertsmith.steps.tokenizing import Splits, small_files
+from bertsmith.steps.tokenizing import WINDOWS_FILE, Splits, small_files
 from bertsmith.store import Artifact, Built, Step, Store
+from bertsmith.store.checkpoints import Checkpoints
 
 log = logging.getLogger(__name__)
 
 
 def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> Stored:
     train, validation = splits.encoded["train"], splits.encoded["validation"]
-    architecture = architecture_of(read_config(small_files(base)))
-    chosen = choose_hyperparameters(recipe, architecture, train.examples.counts.rows)
-    runtime, machine_warnings = choose_runtime(recipe)
-    # The device is placement, like the pool: it is not part of the key.
-    method = chosen.model_dump() | runtime.model_dump(exclude={"device"})
-
-    def build(folder: Path) -> Built:
-        log.info(
-            "Training for %g epochs at a learning rate of %g, with %s on the %s in %s.",
-            *(chosen.epochs, chosen.learning_rate),
-            *(runtime.engine, runtime.device, runtime.precision),
-        )
-        job = TrainJob(
-            runtime=runtime,
-            hyperparameters=chosen,
-            settings=splits.settings,
-            metric=splits.metric,
-            base=store.local(base),
-            train_windows=train.path(store),
-            validation_windows=validation.path(store),
-            validation_examples=validation.examples.path(store),
-            target=folder,
-        )
-        history = run_job(job)
-        head = objective_named(splits.settings.objective).head
-        write_description(job.base, folder, head, splits.settings)
-        warnings = history.pop("warnings")
-        return Built(history | method, warnings)
-
+    config, rows = read_config(small_files(base)), train.examples.counts.rows
+    chosen = choose_hyperparameters(recipe, sizes_of(config), rows)
+    steps = chosen.epochs * rows / chosen.batch_size
+    runtime, machine_warnings = choose_runtime(recipe, config, steps)
+    method = chosen.model_dump() | runtime.model_dump(include={"engine", "precision"})
     inputs = {
         "the base model": base.digest,
         "the train split": train.windows.digest,
@@ -56,7 +35,70 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
         **splits.settings.model_dump(),
         **{f"train.{key}": value for key, value in method.items()},
     }
-    artifact = store.cached(Step("fine_tune", 1, inputs, f"{recipe.name}: fine-tune"), build)
+    step = Step("fine_tune", 2, inputs, f"{recipe.name}: fine-tune")
+    checkpoints = Checkpoints((store.root / f"checkpoints/{step.key}").uri)
+    name = re.sub(r"[^\w-]+", "-", str(recipe.name))[:50]
+    board = f"tensorboard/{name}-{step.key[:12]}"
+    cluster, timeout = find_cluster(recipe.compute.workers), recipe.compute.timeout_seconds
+
+    def build(folder: Path) -> Built:
+        resume, damage = checkpoints.newest()
+        job = TrainJob(
+            runtime=runtime,
+            hyperparameters=chosen,
+            settings=splits.settings,
+            metric=splits.metric,
+            base=base.place(),
+            train_windows=train.windows.place(WINDOWS_FILE),
+            validation_windows=validation.windows.place(WINDOWS_FILE),
+            validation_examples=validation.examples.place,
+            resume=resume,
+            target=folder,
+            checkpoints=checkpoints.folder.uri,
+            tensorboard=(store.root / board).uri,
+            checkpoint_steps=recipe.train.checkpoint_steps,
+            checkpoint_seconds=60 * recipe.train.checkpoint_minutes,
+            recipe=_as_run(recipe, method),
+        )
+        log.info("%s", _plan(chosen, runtime, cluster.machines if cluster else 1))
+        log.info("Watch it with: tensorboard --logdir %s", job.tensorboard)
+        for warning in damage:
+            log.warning("%s", warning)
+        history = lead(job, cluster, timeout)
+        warnings = history.pop("warnings")
+        return Built(history | method | {"tensorboard": board}, warnings)
+
+    artifact = store.cached(step, build)
+    if not artifact.cached:
+        checkpoints.clear()
+    elif cluster:
+        dismiss(cluster, timeout)
     for warning in machine_warnings:
         artifact = artifact.with_warning(warning)
     return Stored(artifact=artifact)
+
+
+def training_result(store: Store, trained: Artifact) -> TrainingResult:
+    board = store.root / trained.facts["tensorboard"]
+    return TrainingResult(**trained.facts | {"tensorboard": board.uri})
+
+
+def _as_run(recipe: Recipe, method: dict[str, object]) -> dict[str, object]:
+    """The recipe with what was chosen for it, and without any token in an address."""
+    values = recipe.model_dump(mode="json")
+    values["train"] |= method
+    for split in ("train", "validation", "test"):
+        values["data"][split] = values["data"][split] and shown(values["data"][split])
+    return values
+
+
+def _plan(chosen: Hyperparameters, runtime: Runtime, machines: int) -> str:
+    workers = machines * runtime.processes
+    device = {"cpu": "the processor", "cuda": "NVIDIA GPU", "hpu": "Gaudi"}[runtime.device]
+    compiler = "XLA" if runtime.engine == "tensorflow" else "torch.compile"
+    mode = "in lazy mode" if runtime.lazy else f"with {compiler}" if runtime.compiled else ""
+    return (
+        f"Training for {chosen.epochs:g} epochs at a learning rate of {chosen.learning_rate:g}: "
+        f"{runtime.engine} on {device} in {runtime.precision}, {mode or 'not compiled'}, "
+        f"{workers} worker{'s' * (workers > 1)}."
+    )

@@ -8,9 +8,10 @@ from typing import Any
 from bertsmith.evaluation import MISTAKES_FILE, PREDICTIONS_FILE, SQUAD_FILE
 from bertsmith.recipe import Recipe
 from bertsmith.report import TEMPLATE, render
-from bertsmith.results import Result, StepResult, TrainingResult
+from bertsmith.results import Result, StepResult
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.export import Exports
+from bertsmith.steps.fine_tune import training_result
 from bertsmith.steps.outcome import Outcome, Stored
 from bertsmith.steps.tokenizing import Splits
 from bertsmith.store import Artifact, Built, Step, Store
@@ -45,7 +46,7 @@ def publish(
         data={name: split.examples.counts for name, split in splits.encoded.items()},
         split=splits.scored,
         metrics=evaluation.facts["metrics"],
-        training=TrainingResult(**trained.artifact.facts) if trained else None,
+        training=training_result(store, trained.artifact) if trained else None,
         model=trained.artifact.uri if trained else recipe.model,
         exports={k: v for part in exports for k, v in part.results.items()} if exports else None,
         predictions=f"{evaluation.uri}/{PREDICTIONS_FILE}",

@@ -13,6 +13,7 @@ from bertsmith.errors import listed
 from bertsmith.recipe import Recipe
 from bertsmith.results import SplitResult
 from bertsmith.store import Artifact, Built, Step, Store
+from bertsmith.store.place import Place
 
 _READ_KEYS = ("text", "text_pair", "label", "encoding", "max_eval_rows")
 _TRAINING_KEYS = ("group", "max_train_rows")
@@ -33,6 +34,10 @@ class Examples(BaseModel):
     @property
     def counts(self) -> SplitResult:
         return SplitResult(**self.artifact.facts["splits"][self.part])
+
+    @property
+    def place(self) -> Place:
+        return self.artifact.place(f"{self.part}.arrow")
 
     def path(self, store: Store) -> Path:
         return store.local(self.artifact) / f"{self.part}.arrow"

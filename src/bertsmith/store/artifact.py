@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from bertsmith.store.digests import File, digest_of_files, digest_of_values
+from bertsmith.store.place import Place
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,9 @@ class Artifact(BaseModel):
 
     def digest_of(self, name: str) -> str:
         return self.files[name].sha256
+
+    def place(self, name: str = "") -> Place:
+        return Place(uri=self.uri, files=self.files, name=name)
 
     def with_warning(self, warning: str) -> "Artifact":
         return self.model_copy(update={"warnings": [*self.warnings, warning]})

@@ -7,11 +7,8 @@ killed step leaves no hit. docs/store.md gives the layout.
 import json
 import logging
 import os
-import shutil
-import tempfile
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -21,7 +18,7 @@ from pydantic import ValidationError
 
 from bertsmith.store.artifact import Artifact, Built, Step
 from bertsmith.store.digests import describe_folder, digest_of_values
-from bertsmith.store.folder import Folder, mirror_of
+from bertsmith.store.folder import Folder, mirror_of, workplace
 
 FORMAT_VERSION = 1
 
@@ -45,7 +42,7 @@ class Store:
         log.info("%s: %s.", step.subject, self._why_missed(step))
         attempt = uuid.uuid4().hex[:12]
         target = self.root / f"steps/{step.name}/{step.key}/{attempt}"
-        with _workplace(target) as folder:
+        with workplace(target) as folder:
             built = build(folder)
             files = describe_folder(folder)
             if target.remote:
@@ -128,20 +125,3 @@ def _note(kind: str, about: Any) -> str:
 def _change(name: str, old: Any, new: Any) -> str:
     readable = max(len(str(old)), len(str(new))) < 32  # digests and long lists say nothing
     return f"{name} changed from {old} to {new}" if readable else f"{name} changed"
-
-
-@contextmanager
-def _workplace(target: Folder) -> Iterator[Path]:
-    if target.remote:
-        with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
-            folder = Path(scratch, "attempt")
-            folder.mkdir()
-            yield folder
-        return
-    folder = Path(target.uri)
-    folder.mkdir(parents=True)
-    try:
-        yield folder
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise

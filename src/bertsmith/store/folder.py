@@ -5,8 +5,8 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -109,6 +109,12 @@ class Folder:
         with suppress(FileNotFoundError):
             self._fs.rm_file(self._path(name))
 
+    def remove_all(self) -> None:
+        if not self.remote:
+            shutil.rmtree(self._root, ignore_errors=True)
+        for name in self.sizes():
+            self.remove(name)
+
     def local(self, files: Mapping[str, File]) -> Path:
         """A folder on this machine with these files: this one, or a checked mirror of it."""
         if not self.remote:
@@ -138,6 +144,24 @@ class Folder:
             if self.remote and isinstance(error, FileNotFoundError):
                 cause = "there is no such bucket"
             raise InputError(f"Cannot write to {title} {self.uri}: {cause}. {fix}") from error
+
+
+@contextmanager
+def workplace(target: Folder) -> Iterator[Path]:
+    """An empty folder on this machine for the files of `target`: that folder itself, if local."""
+    if target.remote:
+        with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
+            folder = Path(scratch, "attempt")
+            folder.mkdir()
+            yield folder
+        return
+    folder = Path(target.uri)
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
 
 
 def mirror_of(files: Mapping[str, File]) -> Folder:

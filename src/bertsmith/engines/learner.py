@@ -1,0 +1,111 @@
+"""A model made ready to train or to score: its engine, its feeder, and a way to save it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from bertsmith.checkpoint.architecture import (
+    architecture_of,
+    read_config,
+    sizes_of,
+    why_not_built_in,
+    with_dropout,
+)
+from bertsmith.checkpoint.heads import write_description
+from bertsmith.checkpoint.settings import Settings
+from bertsmith.checkpoint.weights import read_weights, write_weights
+from bertsmith.engines.feeding import Feeder, token_budget
+from bertsmith.engines.interface import Engine, Framework, Optimizer
+from bertsmith.engines.jobs import Runtime, ScoreJob, TrainJob
+from bertsmith.engines.shapes import FixedShapes
+from bertsmith.engines.start import UsedWords, starting_weights
+from bertsmith.objectives import objective_named
+from bertsmith.objectives.windows import StoredWindows
+
+MAX_GRADIENT_NORM = 1.0
+_SCORING_ROWS = 128
+
+
+@dataclass
+class Learner:
+    engine: Engine
+    feeder: Feeder
+    # Writes the present weights as a Hugging Face folder.
+    save: Callable[[Path], None]
+    warnings: list[str] = field(default_factory=list)
+
+
+def learner_for(
+    job: TrainJob, framework: Framework, splits: Sequence[StoredWindows], workers: int
+) -> Learner:
+    chosen, base, settings = job.hyperparameters, job.base.local(), job.settings
+    config, head = read_config(base), objective_named(settings.objective).head
+    feeder = _feeder(base, settings, job.runtime, splits, math.ceil(chosen.batch_size / workers))
+    lamb = chosen.optimizer == "lamb"
+    optimizer = Optimizer(
+        chosen.weight_decay, MAX_GRADIENT_NORM, chosen.optimizer, epsilon=1e-6 if lamb else 1e-8
+    )
+    if why_not_built_in(config):
+        from bertsmith.engines.torch.foreign import start_from
+        from bertsmith.engines.torch.framework import TorchFramework
+
+        assert isinstance(framework, TorchFramework)
+        network, warnings = start_from(base, settings, chosen.seed, chosen.dropout)
+        engine = framework.engine_of(network, optimizer)
+        return Learner(engine, feeder, partial(network.save, base, settings), warnings)
+
+    architecture = architecture_of(with_dropout(config, chosen.dropout))
+    weights, warnings = starting_weights(base, settings, chosen.seed)
+    table = weights["words.weight"]
+    # LAMB scales a step by the whole table's norm, so there every row has to stay.
+    every_row = [np.arange(len(table), dtype=np.int32)]
+    used = every_row if lamb else chain(*(split.token_chunks() for split in splits))
+    words = UsedWords(len(table), used)
+    feeder.embedding_rows = words.rows
+    engine = framework.engine(architecture, head, words.narrow(weights), optimizer)
+
+    def save(folder: Path) -> None:
+        write_weights(folder, architecture, head, words.widen(engine.read("weights"), table))
+        write_description(base, folder, settings, architecture.family.class_name(head))
+
+    return Learner(engine, feeder, save, warnings)
+
+
+def scorer_for(
+    job: ScoreJob, framework: Framework, windows: StoredWindows
+) -> tuple[Engine, Feeder]:
+    config, head = read_config(job.checkpoint), objective_named(job.settings.objective).head
+    feeder = _feeder(job.checkpoint, job.settings, job.runtime, [windows], _SCORING_ROWS)
+    if why_not_built_in(config):
+        from bertsmith.engines.torch.foreign import load_finished
+        from bertsmith.engines.torch.framework import TorchFramework
+
+        assert isinstance(framework, TorchFramework)
+        return framework.engine_of(load_finished(job.checkpoint, head), None), feeder
+    architecture = architecture_of(config)
+    weights = read_weights(job.checkpoint, architecture, head)
+    return framework.engine(architecture, head, weights, None), feeder
+
+
+def _feeder(
+    model: Path, settings: Settings, runtime: Runtime, splits: Sequence[StoredWindows], rows: int
+) -> Feeder:
+    config = read_config(model)
+    sizes, built_in = sizes_of(config), not why_not_built_in(config)
+    lengths = np.concatenate([split.lengths for split in splits])
+
+    def shapes(most_tokens: int) -> FixedShapes:
+        return FixedShapes(lengths, settings.max_length, rows, most_tokens, built_in)
+
+    return Feeder(
+        sizes,
+        objective_named(settings.objective).head,
+        runtime.pass_tokens or token_budget(sizes, runtime.device),
+        share_lanes=built_in,
+        fix_shapes=shapes if runtime.fixed_shapes else None,
+    )

@@ -1,0 +1,116 @@
+"""TensorFlow on one device, joined to the other workers by MultiWorkerMirroredStrategy."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bertsmith.checkpoint.architecture import Architecture
+from bertsmith.checkpoint.families import Head
+from bertsmith.checkpoint.weights import Weights
+from bertsmith.engines.interface import COLLECTIVE_SECONDS, Floats, Optimizer, PeerLostError
+from bertsmith.engines.jobs import Runtime, Seat
+from bertsmith.engines.tensorflow.engine import TensorFlowEngine
+from bertsmith.engines.tensorflow.loopback import kept_on_loopback
+from bertsmith.errors import InputError
+
+_PACK_BYTES = 32 * 2**20
+
+
+class TensorFlowFramework:
+    def __init__(self, runtime: Runtime, seat: Seat) -> None:
+        self.runtime = runtime
+        _choose_device(runtime.device, seat)
+        self._strategy = _join(seat, runtime.device) if seat.addresses else None
+        self._reduce = tf.function(self._all_reduce, autograph=False)
+
+    def sum(self, values: Floats) -> Floats:
+        return np.asarray(self._summed([tf.constant(values)])[0]) if self._strategy else values
+
+    def engine(
+        self, architecture: Architecture, head: Head, weights: Weights, optimizer: Optimizer | None
+    ) -> TensorFlowEngine:
+        precision, compiled = self.runtime.precision, self.runtime.compiled
+        summed = self._summed if self._strategy else None
+        return TensorFlowEngine(architecture, head, weights, precision, optimizer, compiled, summed)
+
+    @contextmanager
+    def profile(self, folder: Path) -> Iterator[dict[str, float]]:
+        seconds: dict[str, float] = {}
+        with tf.profiler.experimental.Profile(str(folder)):
+            yield seconds
+        for path in folder.rglob("*.xplane.pb"):
+            seconds.update(_operation_seconds(path, self.runtime.device))
+
+    def _summed(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+        try:
+            return list(self._reduce(tensors))
+        except tf.errors.ResourceExhaustedError:
+            raise
+        except tf.errors.OpError as error:
+            raise PeerLostError from error
+
+    def _all_reduce(self, tensors: list[tf.Tensor]) -> Any:
+        options = tf.distribute.experimental.CommunicationOptions(
+            bytes_per_pack=_PACK_BYTES, timeout_seconds=COLLECTIVE_SECONDS
+        )
+
+        def replica() -> Any:
+            placed = [tf.identity(tensor) for tensor in tensors]  # gives each its device
+            return tf.distribute.get_replica_context().all_reduce("SUM", placed, options)
+
+        assert self._strategy
+        return self._strategy.run(replica)
+
+
+def _choose_device(device: str, seat: Seat) -> None:
+    if device == "cpu":
+        tf.config.set_visible_devices([], "GPU")
+        # Each kernel already uses every core; two at once only evict each other's caches.
+        # A sum over workers waits in a thread of its own.
+        tf.config.threading.set_inter_op_parallelism_threads(2 if seat.addresses else 1)
+        return
+    gpus = tf.config.list_physical_devices("GPU")
+    if len(gpus) <= seat.local_rank:
+        raise InputError(
+            "TensorFlow cannot use this machine's GPU. Install bertsmith's `cuda` extra, "
+            "or set compute.devices to 0 to use the processor."
+        )
+    tf.config.set_visible_devices(gpus[seat.local_rank], "GPU")
+    tf.config.experimental.set_memory_growth(gpus[seat.local_rank], True)
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+
+
+def _join(seat: Seat, device: str) -> Any:
+    # Never the platform's own TF_CONFIG: it knows of one process a machine, and Vertex AI's may
+    # name a role that TensorFlow rejects.
+    cluster = {"worker": [f"{host}:{port}" for host, port in seat.addresses]}
+    task = {"type": "worker", "index": seat.rank}
+    os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": task})
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    options = tf.distribute.experimental.CommunicationOptions(
+        implementation=kinds.NCCL if device == "cuda" else kinds.RING
+    )
+    with kept_on_loopback(seat.addresses[seat.rank][1]) if seat.on_loopback else nullcontext():
+        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+
+
+def _operation_seconds(trace: Path, device: str) -> dict[str, float]:
+    from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
+
+    seconds: Counter[str] = Counter()
+    for plane in XSpace.FromString(trace.read_bytes()).planes:
+        if plane.name.startswith("/device:") != (device != "cpu"):
+            continue
+        for event in (event for line in plane.lines for event in line.events):
+            about = plane.event_metadata[event.metadata_id]
+            # On the host, only operations have a display name, which is their kind.
+            if name := about.display_name if device == "cpu" else about.name:
+                seconds[name] += event.duration_ps
+    return {name: picoseconds / 1e12 for name, picoseconds in seconds.items()}

@@ -1,0 +1,1 @@
+"""The PyTorch engine. Nothing outside this package imports PyTorch."""

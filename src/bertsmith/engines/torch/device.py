@@ -1,0 +1,51 @@
+"""What differs between a processor, an NVIDIA GPU and a Gaudi card."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from bertsmith.engines.jobs import Runtime, Seat
+from bertsmith.engines.shapes import MOST_SHAPES
+from bertsmith.errors import InputError
+
+
+class Device:
+    def __init__(self, runtime: Runtime, seat: Seat) -> None:
+        self.runtime = runtime
+        self.place = torch.device(runtime.device)
+        self.collectives = {"cpu": "gloo", "cuda": "nccl", "hpu": "hccl"}[runtime.device]
+        # In lazy mode, runs the operations gathered so far.
+        self.mark_step: Callable[[], None] = lambda: None
+        if runtime.device == "cuda":
+            if torch.cuda.device_count() <= seat.local_rank:
+                raise InputError(
+                    "PyTorch cannot use this machine's GPU. Install a CUDA build of it, or set "
+                    "compute.devices to 0 to use the processor."
+                )
+            torch.cuda.set_device(seat.local_rank)
+        elif runtime.device == "hpu":
+            core = import_module("habana_frameworks.torch.core")  # teaches PyTorch the device
+            if runtime.lazy:
+                self.mark_step = core.mark_step
+            if seat.addresses:  # registers the back end, and picks this worker's card
+                hccl = import_module("habana_frameworks.torch.distributed.hccl")
+                hccl.initialize_distributed_hpu(seat.workers, seat.rank, seat.local_rank)
+        else:
+            # A resumed run must repeat an unbroken one, whatever operations a model uses.
+            torch.use_deterministic_algorithms(True, warn_only=True)
+            torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+
+    def autocast(self) -> torch.autocast:
+        precision = self.runtime.precision
+        half = torch.float16 if precision == "float16" else torch.bfloat16
+        return torch.autocast(self.runtime.device, half, enabled=precision != "float32")
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if not self.runtime.compiled:
+            return function
+        # Each shape is compiled for training and for validation, and again if memory runs out.
+        torch._dynamo.config.recompile_limit = 8 * MOST_SHAPES
+        backend = "hpu_backend" if self.runtime.device == "hpu" else "inductor"
+        return torch.compile(function, backend=backend, dynamic=False)

@@ -1,0 +1,150 @@
+"""Forward, backward and update in PyTorch."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from bertsmith.checkpoint.families import Head
+from bertsmith.checkpoint.weights import Weights
+from bertsmith.engines.interface import Floats, Optimizer, OutOfMemoryError, Part
+from bertsmith.engines.layout import Batch, Ints
+from bertsmith.engines.torch.device import Device
+from bertsmith.engines.torch.lamb import Lamb
+from bertsmith.engines.torch.network import Network, Tensors
+
+_STATE_KEYS = {"first_moments": "exp_avg", "second_moments": "exp_avg_sq"}
+# Only CUDA has an error class for it. These are the processor's words, and Gaudi's.
+_NO_MEMORY = ("can't allocate memory", "Allocation failed")
+
+
+@contextmanager
+def _memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or any(s in str(error) for s in _NO_MEMORY):
+            raise OutOfMemoryError from error
+        raise
+
+
+class TorchEngine:
+    """`add_up` sums a tensor over the workers, in place."""
+
+    def __init__(
+        self,
+        network: Network,
+        device: Device,
+        optimizer: Optimizer | None = None,
+        add_up: Callable[[Tensor], None] | None = None,
+    ) -> None:
+        self.network, self.device, self.add_up = network, device, add_up
+        with _memory_errors():
+            self.weights = network.move_to(device.place)
+            if optimizer:
+                self.limit = optimizer.max_gradient_norm
+                self.updater = self._updater(optimizer)
+        self._logits = device.compile(network.logits)
+
+    @_memory_errors()
+    def infer(self, batch: Batch) -> Floats:
+        with torch.no_grad(), self.device.autocast():
+            logits: Tensor = self._logits(Tensors(*map(self._on_device, batch)), False)
+        self.device.mark_step()
+        return logits.cpu().numpy()
+
+    @_memory_errors()
+    def accumulate(self, batch: Batch, targets: Ints, weight: float, seed: int) -> float:
+        torch.manual_seed(seed)
+        tensors = Tensors(*map(self._on_device, batch))
+        with self.device.autocast():
+            logits = self._logits(tensors, True)
+        losses = _row_losses(logits, self._on_device(targets), tensors, self.network.head)
+        loss = weight * torch.where(tensors.lengths > 0, losses, 0).sum()
+        loss.backward()  # type: ignore[no-untyped-call]
+        self.device.mark_step()
+        return loss.item()
+
+    def discard(self) -> None:
+        for weight in self.weights.values():
+            weight.grad = None
+
+    @_memory_errors()
+    def update(self, step: int, learning_rate: float, loss_scale: float = 1.0) -> float:
+        gradients = self._gradients()
+        norm = torch.nn.utils.get_total_norm(gradients).item() / loss_scale
+        if math.isfinite(norm):
+            torch._foreach_mul_(gradients, min(1, self.limit / (norm + 1e-6)) / loss_scale)
+            for group in self.updater.param_groups:
+                group["lr"] = learning_rate
+            for state in self.updater.state.values():
+                state["step"].fill_(step - 1)
+            self.updater.step()
+            self.device.mark_step()
+        self.discard()
+        return norm
+
+    def read(self, part: Part) -> Weights:
+        return {name: values.cpu().numpy() for name, values in self._part(part).items()}
+
+    def write(self, part: Part, values: Weights) -> None:
+        for name, target in self._part(part).items():
+            target.copy_(torch.from_numpy(values[name]).view_as(target))
+
+    def _part(self, part: Part) -> dict[str, Tensor]:
+        if part == "weights":
+            return {name: weight.detach() for name, weight in self.weights.items()}
+        return {name: self.updater.state[w][_STATE_KEYS[part]] for name, w in self.weights.items()}
+
+    def _gradients(self) -> list[Tensor]:
+        """Every weight's, summed over the workers. A worker may have had no rows."""
+        weights = list(self.weights.values())
+        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
+        if self.add_up:
+            joined = torch.cat([gradient.flatten() for gradient in gradients])
+            self.add_up(joined)
+            parts = joined.split([weight.numel() for weight in weights])  # type: ignore[no-untyped-call]
+            gradients = [part.view_as(w) for part, w in zip(parts, weights, strict=True)]
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.grad = gradient
+        return gradients
+
+    def _updater(self, optimizer: Optimizer) -> torch.optim.Optimizer:
+        groups = [
+            {
+                "params": [
+                    w for name, w in self.weights.items() if self.network.decays(name) == on
+                ],
+                "weight_decay": optimizer.weight_decay * on,
+            }
+            for on in (True, False)
+        ]
+        betas, epsilon = (optimizer.beta1, optimizer.beta2), optimizer.epsilon
+        fused = optimizer.rule == "adamw" and self.device.runtime.device != "hpu"
+        updater = (
+            Lamb(groups, betas, epsilon)
+            if optimizer.rule == "lamb"
+            else torch.optim.AdamW(groups, betas=betas, eps=epsilon, fused=fused)
+        )
+        # Made now rather than at the first step, so that a checkpoint can be read into it.
+        for weight in self.weights.values():
+            moments = {key: torch.zeros_like(weight) for key in _STATE_KEYS.values()}
+            step = torch.zeros(()).to(self.device.place if fused else "cpu")
+            updater.state[weight] = {"step": step, **moments}
+        return updater
+
+    def _on_device(self, values: Ints) -> Tensor:
+        return torch.from_numpy(values).long().to(self.device.place)
+
+
+def _row_losses(logits: Tensor, targets: Tensor, batch: Tensors, head: Head) -> Tensor:
+    if head == "sequence":
+        return functional.cross_entropy(logits, targets[:, 0], reduction="none")
+    places = torch.arange(batch.slot_row.shape[1], device=logits.device)
+    real = places < batch.lengths[:, None]
+    by_row = logits.index_select(0, torch.where(real, batch.starts[:, None] + places, 0).flatten())
+    by_row = by_row.view(*real.shape, -1).masked_fill(~real[:, :, None], -1e9)
+    return functional.cross_entropy(by_row, targets, reduction="none").mean(dim=1)

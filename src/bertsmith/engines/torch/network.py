@@ -1,0 +1,32 @@
+"""What the engine needs of a model, ours or transformers'."""
+
+from typing import NamedTuple, Protocol
+
+from torch import Tensor, device, nn
+
+from bertsmith.checkpoint.families import Head
+
+
+class Tensors(NamedTuple):
+    """A `Batch` on the device."""
+
+    tokens: Tensor
+    positions: Tensor
+    segments: Tensor
+    starts: Tensor
+    lengths: Tensor
+    slot_token: Tensor
+    slot_row: Tensor
+    token_slot: Tensor
+
+
+class Network(Protocol):
+    head: Head
+
+    def move_to(self, place: device) -> dict[str, nn.Parameter]:
+        """Returns the weights, by name."""
+
+    def decays(self, name: str) -> bool: ...
+
+    def logits(self, batch: Tensors, training: bool) -> Tensor:
+        """[rows, outputs] for a sequence head, else [tokens, outputs]."""

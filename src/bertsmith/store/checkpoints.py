@@ -1,0 +1,77 @@
+"""A training run's resumable checkpoints: each whole or absent, and only the last two."""
+
+import re
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from bertsmith.errors import BertsmithError, InputError
+from bertsmith.store.digests import describe, describe_folder
+from bertsmith.store.folder import Folder, workplace
+from bertsmith.store.place import Place
+
+FORMAT_VERSION = 1
+_KEPT = 2
+
+
+class Checkpoints:
+    def __init__(self, location: str) -> None:
+        self.folder = Folder(location)
+
+    def save(self, step: int, write: Callable[[Path], None]) -> str:
+        """`write` fills an empty folder. The manifest comes last, so a kill leaves no half."""
+        name = f"{step}-{uuid.uuid4().hex[:8]}"
+        target = self.folder / name
+        with workplace(target) as folder:
+            write(folder)
+            files = describe_folder(folder)
+            if target.remote:
+                for file in files:
+                    target.put(folder / file, file)
+        described = {file: about.model_dump() for file, about in files.items()}
+        self.folder.write_json(
+            f"{name}.json", {"format_version": FORMAT_VERSION, "step": step, "files": described}
+        )
+        # Any from a later step was passed over as damaged when this run resumed.
+        earlier = [other for number, other in self._finished() if number < step]
+        self._remove_all_but([name, *earlier][:_KEPT])
+        return target.uri
+
+    def newest(self) -> tuple[Place | None, list[str]]:
+        """The last checkpoint that matches its checksums, and a warning for each that does not."""
+        warnings: list[str] = []
+        for step, name in self._finished():
+            if place := self._whole(name):
+                return place, warnings
+            warnings.append(f"The checkpoint of step {step} is damaged, so it is not used.")
+        return None, warnings
+
+    def clear(self) -> None:
+        self.folder.remove_all()
+
+    def _finished(self) -> list[tuple[int, str]]:
+        found = (re.fullmatch(r"((\d+)-\w+)\.json", name) for name in self.folder.sizes())
+        return sorted(((int(match[2]), match[1]) for match in found if match), reverse=True)
+
+    def _whole(self, name: str) -> Place | None:
+        manifest = self.folder.read_json(f"{name}.json", FORMAT_VERSION) or {}
+        folder = self.folder / name
+        try:
+            place = Place.model_validate({"uri": folder.uri, "files": manifest.get("files")})
+            if not folder.holds(place.files):
+                return None
+            local = place.local()
+        except InputError:
+            raise
+        except (ValidationError, BertsmithError):
+            return None
+        whole = all(describe(local / file) == about for file, about in place.files.items())
+        return place if whole else None
+
+    def _remove_all_but(self, kept: list[str]) -> None:
+        names = {path.partition("/")[0].removesuffix(".json") for path in self.folder.sizes()}
+        for name in names - set(kept):
+            self.folder.remove(f"{name}.json")
+            (self.folder / name).remove_all()

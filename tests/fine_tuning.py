@@ -1,0 +1,117 @@
+"""The steps up to fine-tune, without Prefect: in this process, or in one that can be killed."""
+
+import json
+import logging
+import os
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from bertsmith import BertsmithError, Recipe
+from bertsmith.examples import TICKETS
+from bertsmith.recipe.text import assign
+from bertsmith.steps.download import download, training_sources
+from bertsmith.steps.fine_tune import fine_tune
+from bertsmith.steps.tokenizing import tokenize_for_training
+from bertsmith.store import Store
+from servers import wait_for
+
+
+def recipe(model, settings=(), **train):
+    values = {
+        "model": str(model),
+        "data": {"train": str(TICKETS)},
+        "train": {"epochs": 1, "learning_rate": 2e-3, "precision": "float32", **train},
+        "compute": {"devices": 0},
+    }
+    for key, value in dict(settings).items():
+        assign(values, key, value)
+    return values
+
+
+def trained(values):
+    store, parsed = Store(), Recipe(**values)
+    downloads = download(store, parsed, training_sources(parsed))
+    splits = tokenize_for_training(store, parsed, downloads)
+    return fine_tune(store, parsed, downloads.model, splits).artifact
+
+
+def forget_training(store):
+    (store.root / "steps/fine_tune").remove_all()
+
+
+def losses(artifact):
+    return [loss for _, loss in artifact.facts["losses"]]
+
+
+def saved_steps(store):
+    paths = Path(store.root.uri).glob("checkpoints/*/*.json")
+    return sorted(int(path.name.partition("-")[0]) for path in paths)
+
+
+class Running(psutil.Popen):
+    def __init__(self, command, log, environment):
+        with log.open("w") as output:
+            super().__init__(
+                list(map(str, command)),
+                env=os.environ | {name: str(value) for name, value in environment.items()},
+                stdout=output,
+                stderr=output,
+            )
+        self.log = log
+
+    def until(self, condition):
+        wait_for(lambda: condition() or self.poll() is not None, 300)
+        assert condition(), self.log.read_text()
+
+    def until_it_says(self, text):
+        self.until(lambda: text in self.log.read_text())
+
+    def workers(self):
+        found = [
+            child for child in self.children() if "bertsmith.engines.worker" in child.cmdline()
+        ]
+        return sorted(found, key=lambda worker: worker.pid)
+
+    def ending(self, status):
+        assert self.wait(300) == status, self.log.read_text()
+        return self.log.read_text()
+
+
+@contextmanager
+def running(command, log, **environment):
+    """`command` is a list, or a recipe's values."""
+    if isinstance(command, dict):
+        command = [sys.executable, __file__, json.dumps(command)]
+    process = Running(command, log, environment)
+    try:
+        yield process
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for member in [*process.children(recursive=True), process]:
+                member.kill()
+        process.wait()
+
+
+def with_path(folder):
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
+def all_gone(processes):
+    def gone(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    return wait_for(lambda: all(map(gone, processes)), 30)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("bertsmith").setLevel(logging.INFO)
+    try:
+        trained(json.loads(sys.argv[1]))
+    except BertsmithError as error:
+        sys.exit(str(error))

@@ -1,0 +1,5 @@
+"""A Gaudi image has no TensorFlow."""
+
+import sys
+
+sys.modules["tensorflow"] = None

@@ -1,0 +1,64 @@
+"""The logs and the profile, as TensorBoard's own reader and viewer see them."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from bertsmith.store import Store
+from fine_tuning import losses, recipe, running, trained
+
+TRAINING = {"train/loss", "train/learning_rate", "train/gradient_norm", "train/rows_per_second"}
+
+
+def read(folder):
+    return EventAccumulator(str(folder)).Reload()
+
+
+def text(logs, tag):
+    return logs.Tensors(tag)[-1].tensor_proto.string_val[0].decode()
+
+
+@pytest.mark.parametrize(("engine", "product"), [("tensorflow", "MatMul"), ("torch", "mm")])
+def test_every_series_and_the_profile(small_model, store, tmp_path, engine, product):
+    run = trained(recipe(small_model(), engine=engine, epochs=2, profile=True))
+    folder = Path(store.root.uri, run.facts["tensorboard"])
+    logs = read(folder)
+    assert set(logs.Tags()["scalars"]) == TRAINING | {"validation/accuracy", "validation/macro_f1"}
+    for tag in TRAINING:
+        assert [point.step for point in logs.Scalars(tag)] == list(range(1, 19))
+    assert [point.value for point in logs.Scalars("train/loss")] == pytest.approx(losses(run))
+    assert [point.step for point in logs.Scalars("validation/accuracy")] == [9, 18]
+    assert yaml.safe_load(text(logs, "recipe"))["train"]["engine"] == engine
+    assert "Steps 3 to 5" in text(logs, "profile")
+    assert product in (folder / "profile.txt").read_text()
+
+
+def test_logs_can_be_read_during_a_run_and_a_resumed_run_repeats_no_step(
+    small_model, store, tmp_path
+):
+    values = recipe(small_model(), epochs=30, checkpoint_steps=50)
+    with running(values, tmp_path / "log") as run:
+        run.until_it_says("Validation after step 54")
+        run.workers()[0].suspend()
+        [folder] = Path(store.root.uri, "tensorboard").iterdir()
+        assert len(read(folder).Scalars("train/loss")) >= 54
+    trained(values)
+    assert [point.step for point in read(folder).Scalars("train/loss")] == list(range(1, 271))
+
+
+def test_logs_and_checkpoints_go_to_a_bucket(small_model, bucket, monkeypatch, tmp_path):
+    monkeypatch.setenv("BERTSMITH_STORE", f"{bucket}/store")
+    values = recipe(small_model(), engine="torch", epochs=20, checkpoint_steps=20)
+    with running(values, tmp_path / "log") as run:
+        run.until_it_says("Saved a checkpoint")
+        assert (Store().root / "tensorboard").sizes()
+    run = trained(values)
+    assert run.facts["resumed_from_step"]
+    assert (Store().root / "checkpoints").sizes() == {}
+    logs = Store().root / run.facts["tensorboard"]
+    (tmp_path / "copy").mkdir()
+    for name in logs.sizes():
+        logs._fs.get_file(f"{logs.uri}/{name}", str(tmp_path / "copy" / name))
+    assert read(tmp_path / "copy").Scalars("train/loss")[-1].step == 180
