@@ -56,8 +56,8 @@ def learner_for(
 
         assert isinstance(framework, TorchFramework)
         network, warnings = start_from(base, settings, chosen.seed, chosen.dropout)
-        engine = framework.engine_of(network, optimizer)
-        return Learner(engine, feeder, partial(network.save, base, settings), warnings)
+        saving = partial(network.save, base, settings)
+        return Learner(framework.engine_of(network, optimizer), feeder, saving, warnings)
 
     architecture = architecture_of(with_dropout(config, chosen.dropout))
     weights, warnings = starting_weights(base, settings, chosen.seed)

@@ -63,6 +63,7 @@ class Training:
 
     def run(self) -> dict[str, Any]:
         """Leave the best model in the job's target, and return the run's history."""
+        ending = None
         with ExitStack() as stack:
             board = profiler = None
             if self.first:
@@ -74,8 +75,6 @@ class Training:
                 self._train(board, profiler)
             except _EndError as end:
                 ending = f"{end} {self.keeper.kept}" if self.first else str(end)
-            else:
-                ending = None
         self.framework.sum(np.zeros(1, np.float32))  # the others wait until all is written
         return {"ending": ending} if ending else self._history()
 

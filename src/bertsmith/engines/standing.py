@@ -68,7 +68,7 @@ class Standing(BaseModel):
 
     def best(self, metric: str) -> dict[str, Any]:
         """On a tie the later one wins: it has seen more."""
-        return max(reversed(self.validations), key=lambda look: look[metric])
+        return sorted(self.validations, key=lambda look: look[metric])[-1]
 
     def looks_without_gain(self, metric: str) -> int:
         scores = [look[metric] for look in self.validations]

@@ -98,7 +98,8 @@ def _plan(chosen: Hyperparameters, runtime: Runtime, machines: int) -> str:
     compiler = "XLA" if runtime.engine == "tensorflow" else "torch.compile"
     mode = "in lazy mode" if runtime.lazy else f"with {compiler}" if runtime.compiled else ""
     return (
-        f"Training for {chosen.epochs:g} epochs at a learning rate of {chosen.learning_rate:g}: "
+        f"Training for {chosen.epochs:g} epoch{'s' * (chosen.epochs != 1)} "
+        f"at a learning rate of {chosen.learning_rate:g}: "
         f"{runtime.engine} on {device} in {runtime.precision}, {mode or 'not compiled'}, "
         f"{workers} worker{'s' * (workers > 1)}."
     )

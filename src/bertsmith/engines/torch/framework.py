@@ -68,7 +68,7 @@ def _join(seat: Seat, backend: str) -> None:
     timeout = timedelta(seconds=COLLECTIVE_SECONDS)
     # Left to itself, the store would listen on every interface.
     listener = socket.create_server((host, port)).detach() if first else None
-    store = distributed.TCPStore(
+    store = distributed.TCPStore(  # type: ignore[attr-defined]
         host, port, seat.workers, first, timeout, master_listen_fd=listener, use_libuv=False
     )
     distributed.init_process_group(
