@@ -5,7 +5,7 @@ TICKETS := src/bertsmith/examples/tickets.csv
 # CUDA build. Its version is the lock file's.
 TORCH = torch==$(shell sed -n '/^name = "torch"$$/{n;s/version = "\(.*\)"/\1/p;}' uv.lock)
 
-.PHONY: install demo test lint
+.PHONY: install tools demo test lint
 
 install: .venv/installed
 
@@ -18,6 +18,12 @@ install: .venv/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps \
 		--requirement .venv/requirements.txt
 	touch $@
+
+# For the tests of pools and infra/, which skip without these.
+tools:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge \
+		kubernetes-server etcd kubernetes-helm opentofu terraform-provider-google \
+		tflint actionlint shellcheck
 
 demo: install
 	$(BIN)/bertsmith train $(TICKETS) --output demo-output

@@ -1,7 +1,5 @@
 """download -> tokenize -> evaluate -> report"""
 
-from prefect import flow
-
 from bertsmith import tasks
 from bertsmith.recipe import Recipe
 from bertsmith.results import Result
@@ -9,14 +7,17 @@ from bertsmith.steps.checks import check_scoring
 from bertsmith.steps.download import scoring_sources
 from bertsmith.steps.publish import publish
 from bertsmith.store import Store
+from bertsmith.tasks.definitions import flow, with_secrets
+from bertsmith.tasks.pools import check_pools
 from bertsmith.tasks.reporting import announce, reported
 
 
-@flow(name="evaluate", persist_result=False)
+@flow
 def evaluate(recipe: Recipe) -> Result:
     """Score the recipe's model on its test file, else its validation file, else data.train."""
-    with reported():
+    with reported(), with_secrets(recipe) as recipe:
         check_scoring(Store(), recipe)
+        check_pools(Store(), recipe, exporting=False)
         downloads = tasks.download(recipe, scoring_sources(recipe))
         splits = tasks.tokenize_for_scoring(recipe, downloads)
         scores = tasks.evaluate(recipe, downloads.model, splits)

@@ -1,7 +1,5 @@
 """download -> tokenize -> fine-tune -> evaluate -> export -> report"""
 
-from prefect import flow
-
 from bertsmith import tasks
 from bertsmith.recipe import Recipe
 from bertsmith.results import Result
@@ -10,14 +8,17 @@ from bertsmith.steps.download import training_sources
 from bertsmith.steps.export import tensorrt_is_due
 from bertsmith.steps.publish import publish
 from bertsmith.store import Store
+from bertsmith.tasks.definitions import flow, with_secrets
+from bertsmith.tasks.pools import check_pools
 from bertsmith.tasks.reporting import announce, reported
 
 
-@flow(name="train", persist_result=False)
+@flow
 def train(recipe: Recipe) -> Result:
     """Turn a file of labelled text into a fine-tuned, scored and verified model."""
-    with reported():
+    with reported(), with_secrets(recipe) as recipe:
         check_training(Store(), recipe)
+        check_pools(Store(), recipe, exporting=True)
         downloads = tasks.download(recipe, training_sources(recipe))
         splits = tasks.tokenize(recipe, downloads)
         trained = tasks.fine_tune(recipe, downloads.model, splits)

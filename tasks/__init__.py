@@ -1,16 +1,14 @@
 """One thin Prefect task a step. The work itself is in bertsmith.steps."""
 
 from bertsmith.steps import download as downloading
-from bertsmith.steps import evaluate as evaluating
-from bertsmith.steps import export as exporting
-from bertsmith.steps import fine_tune as fine_tuning
 from bertsmith.steps import tokenizing
+from bertsmith.tasks import placing
 from bertsmith.tasks.caching import cached_task
 
 download = cached_task("download", downloading.download)
 tokenize = cached_task("tokenize", tokenizing.tokenize_for_training)
 tokenize_for_scoring = cached_task("tokenize", tokenizing.tokenize_for_scoring)
-fine_tune = cached_task("fine_tune", fine_tuning.fine_tune)
-evaluate = cached_task("evaluate", evaluating.evaluate)
-export_onnx = cached_task("export", exporting.export_onnx)
-export_tensorrt = cached_task("export_tensorrt", exporting.export_tensorrt)
+fine_tune = cached_task("fine_tune", placing.fine_tune)
+evaluate = cached_task("evaluate", placing.evaluate)
+export_onnx = cached_task("export", placing.export_onnx)
+export_tensorrt = cached_task("export_tensorrt", placing.export_tensorrt)

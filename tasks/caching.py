@@ -15,7 +15,7 @@ from prefect.states import Completed
 from bertsmith.recipe import Recipe
 from bertsmith.steps.outcome import Outcome
 from bertsmith.store import Store
-from bertsmith.tasks.reporting import expect_task_run
+from bertsmith.tasks.reporting import expect_task_run, progress_shown
 
 Arguments = ParamSpec("Arguments")
 Done = TypeVar("Done", bound=Outcome)
@@ -28,7 +28,8 @@ def cached_task(
     def run(recipe: Recipe, *inputs: Any, **options: Any) -> Any:
         expect_task_run()
         began = time.perf_counter()
-        outcome = step(Store(), recipe, *inputs, **options)
+        with progress_shown(name):
+            outcome = step(Store(), recipe, *inputs, **options)
         outcome.seconds = time.perf_counter() - began
         return Completed(name="Cached", data=outcome) if outcome.cached else outcome
 

@@ -4,21 +4,29 @@ import logging
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from typing import Any
 from uuid import UUID
 
+import httpx
 from prefect import get_client, get_run_logger
-from prefect.artifacts import create_table_artifact
+from prefect.artifacts import (
+    create_progress_artifact,
+    create_table_artifact,
+    update_progress_artifact,
+)
 from prefect.client.schemas.filters import TaskRunFilter, TaskRunFilterId
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.exceptions import MissingContextError
 from prefect.settings import get_current_settings
 
+from bertsmith.engines.progress import listener
 from bertsmith.recipe import Recipe
 from bertsmith.results import Result
 
 _SETTLE_SECONDS = 15
+_PROGRESS_SECONDS = 5
 
 _task_runs: ContextVar[list[UUID]] = ContextVar("task_runs")
 
@@ -55,6 +63,32 @@ def reported() -> Iterator[None]:
 def expect_task_run() -> None:
     if context := TaskRunContext.get():
         _task_runs.get([]).append(context.task_run.id)
+
+
+@contextmanager
+def progress_shown(step: str) -> Iterator[None]:
+    """A bar on the run's page, for a step that reports its progress."""
+    bar: Any = None
+    due = 0.0
+
+    def show(_: str, share: float) -> None:
+        nonlocal bar, due
+        if share < 1 and time.monotonic() < due:
+            return
+        due = time.monotonic() + _PROGRESS_SECONDS
+        with suppress(httpx.HTTPError):  # never worth failing a step for
+            if bar is None:
+                bar = create_progress_artifact(100 * share, description=step)
+            else:
+                update_progress_artifact(bar, 100 * share)
+
+    token = listener.set(show if get_current_settings().api.url else None)
+    try:
+        yield
+        if bar:
+            show("", 1)
+    finally:
+        listener.reset(token)
 
 
 def announce(recipe: Recipe, result: Result) -> Result:

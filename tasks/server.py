@@ -8,8 +8,8 @@ from prefect import get_client
 from prefect.exceptions import TerminationSignal
 from prefect.settings import get_current_settings
 
-from bertsmith.download.sources import shown
 from bertsmith.errors import BertsmithError
+from bertsmith.recipe.tokens import shown
 from bertsmith.threads import side_by_side
 
 

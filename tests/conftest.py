@@ -122,6 +122,18 @@ def prefect_server(tmp_path_factory):
         yield url
 
 
+@pytest.fixture(scope="module")
+def server(prefect_server):
+    """That server, with no runs, deployments or pools from other tests."""
+    from pooling import Server
+
+    with Server(prefect_server) as client:
+        for kind in ("flow_runs", "deployments", "work_pools"):
+            for each in client.find(kind):
+                client.delete(f"/{kind}/{each['name' if kind == 'work_pools' else 'id']}")
+        yield client
+
+
 @pytest.fixture
 def web():
     with servers.Web() as server:

@@ -61,7 +61,7 @@ class Web(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.files, self.faults, self.requests = {}, [], []
+        self.files, self.faults, self.requests, self.queries = {}, [], [], []
         self.tagged, self.commit = True, ""
 
     def __enter__(self):
@@ -95,6 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, path = self.server, self.path.split("?")[0]
         server.requests.append(path)
+        server.queries.append(self.path.partition("?")[2])
         fault = server.faults.pop(0) if server.faults else None
         if isinstance(fault, int) or path not in server.files:
             self.send_error(fault or 404)

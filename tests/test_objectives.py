@@ -12,6 +12,7 @@ from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.data.examples import read_examples
 from bertsmith.objectives import OBJECTIVES
 from bertsmith.objectives.decoding import decode_all
+from bertsmith.objectives.qa import best_threshold
 from bertsmith.objectives.squad import score_answer
 from bertsmith.objectives.windows import StoredWindows, write_windows
 from bertsmith.recipe import Data
@@ -158,3 +159,11 @@ def test_the_scorer_matches_squads_own_on_version_2(public_data):
         for question in paragraph["qas"]
     ]
     assert 100 * np.mean(scores, axis=0) == pytest.approx([81.775281, 78.741683], abs=1e-6)
+
+
+def test_the_threshold_is_the_cut_with_the_best_f1():
+    truths = [["a"], ["b"], [], ["c"], [], []]
+    answers = [{"answer": text, "null_margin": float(n)} for n, text in enumerate("abxyxx")]
+    assert best_threshold([{"answers": truth} for truth in truths], answers) == 1.5
+    assert best_threshold([{"answers": []}] * 6, answers) < 0
+    assert best_threshold([{"answers": ["z"]}] * 6, answers) == 0

@@ -71,3 +71,19 @@ def test_a_checkpoint_from_elsewhere_is_scored_and_exported_on_first_use(
 
     scores = [answer["score"] for answer in Predictor(model).predict(texts)]
     assert scores == pytest.approx([answer["score"] for answer in expected], abs=1e-4)
+
+
+def test_unanswerable_questions_tune_a_threshold_that_ships(run, tmp_path):
+    rows = questions(200)
+    for row in rows[::3]:
+        row["context"] = row["context"].replace("7 ", "")
+        row["answers"] = {"text": [], "answer_start": []}
+    data = write_json_lines(tmp_path / "questions.jsonl", rows)
+    result = run("train", data, "--model", TINY_BERT, "--epochs", 4, "--output", tmp_path / "out")
+    assert result["metrics"]["exact_match"] > 0.9
+    tuned = json.loads((tmp_path / "out/bertsmith.json").read_text())["null_threshold"]
+    assert tuned not in (None, 0)
+    shipped = json.loads((tmp_path / "out/exports/onnx/bertsmith.json").read_text())
+    assert shipped["null_threshold"] == tuned
+    answers = Predictor(tmp_path / "out").predict(rows[:2])
+    assert [answer["answer"] for answer in answers] == ["", "7"]

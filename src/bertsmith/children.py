@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
-from bertsmith.errors import BertsmithError, InputError
+from bertsmith.errors import BertsmithError, InputError, InterruptionError
 
 Event = dict[str, Any]
 Send = Callable[[Event], None]
@@ -92,7 +92,8 @@ class Child:
             if event["kind"] != "alive":
                 yield event
         if status := self._process.wait():
-            raise BertsmithError(f"{self.title} {_ending(status)}.{self.last_lines()}")
+            kind = InterruptionError if status < 0 else BertsmithError
+            raise kind(f"{self.title} {_ending(status)}.{self.last_lines()}")
 
     def last_lines(self) -> str:
         size = os.fstat(self._log.fileno()).st_size
@@ -111,14 +112,22 @@ class Child:
                     return
                 *lines, rest = (rest + chunk).split(b"\n")
                 yield from lines
-        raise BertsmithError(
+        raise InterruptionError(
             f"{self.title} has been silent for {self.silence:g} s.{self.last_lines()}"
         )
 
 
 def raise_if_error(event: Event) -> None:
     if event["kind"] == "error":
-        raise (InputError if event["input"] else BertsmithError)(event["message"])
+        kinds = {kind.__name__: kind for kind in (InputError, InterruptionError)}
+        raise kinds.get(event["type"], BertsmithError)(event["message"])
+
+
+def error_event(error: BertsmithError) -> Event:
+    kind = next(
+        (k for k in (InputError, InterruptionError) if isinstance(error, k)), BertsmithError
+    )
+    return {"kind": "error", "message": str(error), "type": kind.__name__}
 
 
 def serve(work: Callable[[Any, Send], None]) -> None:
@@ -144,7 +153,7 @@ def serve(work: Callable[[Any, Send], None]) -> None:
         work(request, send)
         status = 0
     except BertsmithError as error:
-        send({"kind": "error", "message": str(error), "input": isinstance(error, InputError)})
+        send(error_event(error))
     except Exception:
         traceback.print_exc()
     finally:

@@ -12,6 +12,10 @@ class InputError(BertsmithError):
     """The recipe, data or model cannot be used as given. The command exits with 2."""
 
 
+class InterruptionError(BertsmithError):
+    """The work was stopped, or lost a process or a machine. Starting it again may well succeed."""
+
+
 def did_you_mean(wrong: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known name, or nothing when none is near."""
     by_fold = {name.casefold(): name for name in known}

@@ -21,6 +21,8 @@ class Settings(BaseModel, frozen=True):
     labels: tuple[str, ...] = ()
     # Whether the model reads two texts. None when that is not known, as for the hub's models.
     pairs: bool | None = None
+    # A question gets no answer when "none" outscores the best span by more than this. None: never.
+    null_threshold: float | None = None
 
     def write(self, folder: Path) -> None:
         (folder / SETTINGS_FILE).write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")

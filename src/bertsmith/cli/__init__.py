@@ -30,8 +30,9 @@ def run(arguments: list[str]) -> int:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    for command in (commands.train, commands.evaluate, commands.predict):
-        app.command(command)
+    for name in ("train", "evaluate", "predict", "up", "deploy"):
+        app.command(getattr(commands, name))
+    app.command(commands.job, show=False)
     log = logging.getLogger("bertsmith")
     if not any(isinstance(handler, _ToStandardError) for handler in log.handlers):
         log.addHandler(_ToStandardError())

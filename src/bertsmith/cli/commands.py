@@ -5,6 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 Flag = Annotated[bool, Parameter(negative="", show_default=False)]
+Repeated = Annotated[list[str] | None, Parameter(negative="", json_list=False)]
 Settings = Annotated[list[str] | None, Parameter(name="--set", negative="", json_list=False)]
 
 
@@ -28,7 +29,7 @@ def train(
     """Download, tokenize, fine-tune, evaluate and export. Finished steps are cached.
 
     Args:
-        source: A YAML recipe, or a file of labelled text.
+        source: A YAML recipe, a ready recipe's name, or a file of labelled text.
         model: The base model: a hub id, a folder or a gs:// folder.
         objective: classification or qa. Inferred when the data shows it.
         validation: Rows that pick the best checkpoint. By default a tenth of the file.
@@ -36,7 +37,7 @@ def train(
         text: The text's column, by name or by number from 0.
         label: The label's column, by name or by number from 0.
         epochs: By default chosen from the data's size.
-        pool: Where training runs.
+        pool: Where training runs: local, vertex, kubernetes, gaudi or gaudi-kubernetes.
         output: A folder or gs:// prefix that gets a copy of the model, exports and report.
         small: A quick local trial: the tiny BERT on a few hundred rows.
         settings: Any recipe key, such as --set train.learning_rate=5e-5. May be repeated.
@@ -114,3 +115,76 @@ def predict(
 
     recipe = recipe_from(input or "-", {"model": model, "data.text": text}, settings)
     predicting.predict(recipe, list(texts), input, question, json)
+
+
+def up(*, port: int = 4200, settings: Settings = None, json: Flag = False) -> None:
+    """Run a Prefect server, its UI and a worker on this machine, until Ctrl-C.
+
+    Args:
+        port: The server's port, on loopback.
+        settings: A recipe key that the run form starts with, such as --set train.epochs=3.
+        json: Print one JSON document once it is ready.
+    """
+    from bertsmith.cli import serving
+
+    serving.up(port, settings or [], json)
+
+
+def deploy(
+    recipe: str | None = None,
+    /,
+    *,
+    flow: str = "train",
+    pool: str | None = None,
+    cron: str | None = None,
+    timezone: str | None = None,
+    activate: Flag = False,
+    var: Repeated = None,
+    build: Flag = False,
+    requirement: Repeated = None,
+    dry_run: Flag = False,
+    small: Flag = False,
+    settings: Settings = None,
+    json: Flag = False,
+) -> None:
+    """Create or update work pools and deployments on the configured Prefect server.
+
+    Args:
+        recipe: A YAML recipe, a ready recipe's name or a data file. By default all ready recipes.
+        flow: train or evaluate.
+        pool: The pool to set up and train on: local, vertex, kubernetes, gaudi, gaudi-kubernetes.
+        cron: A schedule, such as "0 3 * * 0". `none` removes it.
+        timezone: The schedule's zone, such as Europe/Paris. By default UTC.
+        activate: Start a schedule that costs money. Otherwise it is deployed paused.
+        var: A setting of the pool, such as --var region=us-central1. May be repeated.
+        build: Package this installation into the pool's image, and push it.
+        requirement: A requirement or a requirements file to add to the image. May be repeated.
+        dry_run: Change nothing, and print the job that would be submitted.
+        small: Deploy the recipe as a quick local trial, named NAME-small.
+        settings: Any recipe key, such as --set train.epochs=3. May be repeated.
+        json: Print one JSON document.
+    """
+    from bertsmith.cli.deploying import deploy as run
+    from bertsmith.cli.wishes import Wishes
+
+    wishes = Wishes(
+        recipe,
+        flow,
+        pool,
+        cron,
+        timezone,
+        activate,
+        var or [],
+        build,
+        requirement or [],
+        small,
+        settings or [],
+    )
+    run(wishes, dry_run, json)
+
+
+def job() -> None:
+    """What each machine of a pool's job runs."""
+    from bertsmith.cli.job import run
+
+    run()

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from bertsmith.pools.ready import ready_files
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.small import small_settings, value_of
 from bertsmith.recipe.text import assign, parse_setting, read_values
@@ -19,6 +20,8 @@ def recipe_from(
     small: bool = False,
     use_output: bool = True,
 ) -> Recipe:
+    if not Path(source).exists():
+        source = str(ready_files().get(source, source))
     is_recipe = source.lower().endswith((".yaml", ".yml"))
     values = read_values(Path(source).expanduser()) if is_recipe else {"data": {"train": source}}
     if not use_output:

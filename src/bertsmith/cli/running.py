@@ -10,7 +10,9 @@ from bertsmith.cli.summary import show
 from bertsmith.engines.choices import choose_runtime
 from bertsmith.engines.crew.cluster import find_cluster
 from bertsmith.engines.crew.launch import join
+from bertsmith.pools.jobs import check_without_a_server
 from bertsmith.recipe import Recipe
+from bertsmith.recipe.addresses import filled_in
 from bertsmith.results import Result
 from bertsmith.steps import checks
 from bertsmith.store import Store
@@ -24,24 +26,32 @@ def train(recipe: Recipe, as_json: bool) -> None:
         if as_json:
             print(json.dumps({"machine": cluster.index}))
         return
-    # The flow would find all of this too, but only after Prefect has taken ten seconds to start.
-    checks.check_training(Store(), recipe)
-    checks.preview_training(Store(), recipe)
-    show(_run(lambda flows: flows.train(recipe)), as_json)
+    _check_early(recipe, checks.check_training, checks.preview_training)
+    show(_run(recipe, lambda flows: flows.train(recipe)), as_json)
 
 
 def evaluate(recipe: Recipe, as_json: bool) -> None:
-    checks.check_scoring(Store(), recipe)
-    checks.preview_scoring(Store(), recipe)
-    show(_run(lambda flows: flows.evaluate(recipe)), as_json)
+    _check_early(recipe, checks.check_scoring, checks.preview_scoring)
+    show(_run(recipe, lambda flows: flows.evaluate(recipe)), as_json)
 
 
-def _run(start: Callable[[Any], Result]) -> Result:
+def _check_early(recipe: Recipe, *tests: Callable[[Store, Recipe], None]) -> None:
+    """The flow would find all of this too, but only after Prefect has started."""
+    check_without_a_server(Store(), recipe)
+    if not recipe.secrets:  # those are on the server
+        for test in tests:
+            test(Store(), filled_in(recipe))
+
+
+def _run(recipe: Recipe, start: Callable[[Any], Result]) -> Result:
     # We print our own lines and errors. The server still gets the whole log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from bertsmith import flows
+    from bertsmith.tasks.pools import server
     from bertsmith.tasks.server import connect, termination_as_error
 
+    if recipe.compute.pool != "local":
+        server()
     # Until the flow installs its own handler, SIGTERM would orphan the temporary server.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     connect()

@@ -21,14 +21,14 @@ def write_chunks(path: Path, chunks: Iterable[Mapping[str, Any]]) -> None:
 
 
 def write_examples(path: Path, examples: Sequence[Example]) -> None:
-    names = [name for name in examples[0] if name != "group"]
-    write_chunks(
-        path,
-        (
-            {name: [example[name] for example in examples[at : at + CHUNK_ROWS]] for name in names}
-            for at in range(0, len(examples), CHUNK_ROWS)
-        ),
+    import pyarrow
+
+    # Typed as a whole: a chunk of questions with no answers would get a type of its own.
+    table = pyarrow.table(
+        {name: [example[name] for example in examples] for name in examples[0] if name != "group"}
     )
+    batches = table.to_batches(CHUNK_ROWS)
+    write_chunks(path, (dict(zip(b.schema.names, b.columns, strict=True)) for b in batches))
 
 
 def example_chunks(path: Path) -> Iterator[list[Example]]:

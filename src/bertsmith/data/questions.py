@@ -47,10 +47,8 @@ def _example(
         raise UnusableError("no answers field")
     answers = _answers(cell, place)
     if not answers:
-        raise InputError(
-            f"{place}: the question has no answer. Unanswerable questions, as in SQuAD v2.0, are "
-            "not supported yet. Remove them."
-        )
+        asked = {"question": question, "context": context}
+        return {**asked, "answers": [], "answer_start": -1, "moved": False}
     answers = [(text, start) for text, start in answers if text.strip()]
     if not answers:
         raise UnusableError("an empty answer")

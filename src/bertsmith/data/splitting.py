@@ -21,6 +21,7 @@ class Schema(BaseModel):
     objective: str
     columns: Columns | None = None
     classes: list[str] = []
+    unanswerable: bool = False
 
 
 @dataclass
@@ -43,7 +44,9 @@ def training_splits(
     if held is not None:
         held = sample(held, data.max_eval_rows)
         splits["validation"] = Split(held, 0, _absent_classes(held, classes))
-    return Schema(objective=reading.objective, columns=reading.columns, classes=classes), splits
+    schema = Schema(objective=reading.objective, columns=reading.columns, classes=classes)
+    schema.unanswerable = any(example.get("answers") == [] for example in splits["train"].examples)
+    return schema, splits
 
 
 def scoring_split(files: Mapping[str, Path], data: Data, schema: Schema) -> Split:

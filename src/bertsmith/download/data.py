@@ -6,8 +6,9 @@ from pydantic import BaseModel
 
 from bertsmith.download.hub_data import hub_data_files
 from bertsmith.download.snapshot import Snapshot
-from bertsmith.download.sources import SourceFile, bucket_files, local_paths, shown, web_file
+from bertsmith.download.sources import SourceFile, bucket_files, local_paths, web_file
 from bertsmith.errors import InputError
+from bertsmith.recipe.tokens import shown
 from bertsmith.store import Artifact, Store
 from bertsmith.store.folder import is_remote
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from bertsmith.download.retry import CutOffError
 from bertsmith.errors import InputError, did_you_mean
+from bertsmith.recipe.tokens import shown
 from bertsmith.store.folder import bucket_filesystem
 
 TIMEOUT_SECONDS = 30
@@ -26,14 +26,6 @@ class SourceFile:
     # Changes whenever the content does. None when the source cannot promise that.
     version: str | None
     save: Callable[[Path], object]
-
-
-def shown(location: str) -> str:
-    """A location for messages, without the password or signature that an address may hold."""
-    if not location.startswith(("http://", "https://")):
-        return location
-    parts = urlsplit(location)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def local_paths(pattern: str) -> list[Path]:

@@ -1,5 +1,6 @@
 """TensorBoard's event file, written without a framework and readable while the run goes on."""
 
+import os
 import tempfile
 import time
 import uuid
@@ -63,10 +64,11 @@ class Board:
         self._records.flush()
 
     def _upload(self) -> None:
-        if not self.folder.remote:
-            return
-        try:
-            self.folder.put(self._path, self._name)
-        except Exception as error:  # a bucket client has many kinds, and none should end the run
-            self.tell(f"TensorBoard's log could not be sent to {self.folder.uri}: {error}")
+        # Vertex AI's managed TensorBoard reads from a folder of its own choosing.
+        managed = os.environ.get("AIP_TENSORBOARD_LOG_DIR")
+        for target in filter(None, [self.folder.uri if self.folder.remote else None, managed]):
+            try:
+                Folder(target).put(self._path, self._name)
+            except Exception as error:  # a bucket client has many kinds; none should end the run
+                self.tell(f"TensorBoard's log could not be sent to {target}: {error}")
         self._next_upload = time.monotonic() + UPLOAD_SECONDS

@@ -39,16 +39,11 @@ def choose_runtime(
         title, precisions = cards[0], ["bfloat16", "float32"]
     elif gpus:
         oldest = min(gpus, key=lambda gpu: gpu.capability)
-        title, precisions = oldest.name, _gpu_precisions(oldest.capability)
+        title, precisions = oldest.name, gpu_precisions(oldest.capability)
     else:
         fast = machine.processor_has_bfloat16()
         title, precisions = "processor", ["bfloat16", "float32"] if fast else ["float32"]
-    asked = recipe.train.precision
-    if asked != "auto" and asked not in precisions:
-        raise InputError(
-            f"train.precision: this machine's {title} has no {asked} arithmetic. "
-            f"Use {' or '.join(['auto', *precisions])}."
-        )
+    precision = choose_precision(recipe, precisions, f"this machine's {title}")
 
     lazy = device == "hpu" and compute.gaudi_mode == "lazy"
     if lazy and recipe.train.compile:
@@ -57,13 +52,24 @@ def choose_runtime(
     runtime = Runtime(
         engine=engine,
         device=device,
-        precision=precisions[0] if asked == "auto" else asked,
+        precision=precision,
         processes=_processes(recipe, len(cards or gpus)),
         compiled=pays if recipe.train.compile is None else recipe.train.compile,
         lazy=lazy,
         pass_tokens=compute.pass_tokens,
     )
     return runtime, warnings
+
+
+def choose_precision(recipe: Recipe, precisions: list[Precision], device: str) -> Precision:
+    """`precisions` are those that the device has, with the one for `auto` first."""
+    asked = recipe.train.precision
+    if asked != "auto" and asked not in precisions:
+        raise InputError(
+            f"train.precision: {device} has no {asked} arithmetic. "
+            f"Use {' or '.join(['auto', *precisions])}."
+        )
+    return precisions[0] if asked == "auto" else asked
 
 
 def scoring_runtime(recipe: Recipe, config: Config) -> Runtime:
@@ -73,14 +79,20 @@ def scoring_runtime(recipe: Recipe, config: Config) -> Runtime:
     return runtime.model_copy(update={"processes": 1})
 
 
-def _engine(asked: str, foreign: str | None, gaudi: bool) -> EngineName:
+def need_for_torch(asked: str, foreign: str | None, gaudi: bool) -> str | None:
+    """Why only PyTorch will do, if so. Refuses a recipe that names TensorFlow all the same."""
     need = None
     if gaudi:
-        need = "This machine's Gaudi card needs PyTorch"
+        need = "A Gaudi card needs PyTorch"
     if foreign:
         need = f"The model needs PyTorch, because {foreign}"
     if asked == "tensorflow" and need:
         raise InputError(f"train.engine: {need}. Use auto or torch.")
+    return need
+
+
+def _engine(asked: str, foreign: str | None, gaudi: bool) -> EngineName:
+    need = need_for_torch(asked, foreign, gaudi)
     if asked != "torch" and not need and machine.installed("tensorflow"):
         return "tensorflow"
     if asked == "tensorflow":
@@ -103,7 +115,7 @@ def _missing_libraries(engine: EngineName, gaudi: bool) -> str | None:
     return f"is not used, because the GPU libraries are missing. Install {fix}."
 
 
-def _gpu_precisions(capability: float) -> list[Precision]:
+def gpu_precisions(capability: float) -> list[Precision]:
     if capability >= 8:  # Ampere
         return ["bfloat16", "float16", "float32"]
     return ["float16", "float32"] if capability >= 7 else ["float32", "float16"]

@@ -24,7 +24,7 @@ from bertsmith.engines.profiling import Profiler
 from bertsmith.engines.schedule import Schedule
 from bertsmith.engines.standing import FIRST_LOSS_SCALE, Standing, read_checkpoint
 from bertsmith.objectives import objective_named
-from bertsmith.objectives.decoding import by_window, sample_windows, score_windows
+from bertsmith.objectives.decoding import by_window, sample_windows, score_windows, tuned
 from bertsmith.objectives.windows import StoredWindows, lengths_of
 
 # Enough to rank checkpoints. The final scores use every row.
@@ -33,6 +33,10 @@ VALIDATION_TOKENS = 200_000
 
 class _EndError(Exception):
     """The run cannot go on. Raised on every worker at the same point."""
+
+
+class _StopError(_EndError):
+    """It was asked to."""
 
 
 class Training:
@@ -63,7 +67,7 @@ class Training:
 
     def run(self) -> dict[str, Any]:
         """Leave the best model in the job's target, and return the run's history."""
-        ending = None
+        ending, stopped = None, False
         with ExitStack() as stack:
             board = profiler = None
             if self.first:
@@ -75,8 +79,9 @@ class Training:
                 self._train(board, profiler)
             except _EndError as end:
                 ending = f"{end} {self.keeper.kept}" if self.first else str(end)
+                stopped = isinstance(end, _StopError)
         self.framework.sum(np.zeros(1, np.float32))  # the others wait until all is written
-        return {"ending": ending} if ending else self._history()
+        return {"ending": ending, "stopped": stopped} if ending else self._history()
 
     def _train(self, board: Board | None, profiler: Profiler | None) -> None:
         standing, patience = self.standing, self.job.hyperparameters.patience
@@ -156,18 +161,20 @@ class Training:
             raise self._stopped()
 
         logits = by_window(summed[:-1].reshape(joined.shape), self.validation, objective.head)
+        settings = tuned(self.examples, self.validation, logits, settings)
         _, metrics = score_windows(self.examples, self.validation, logits, settings)
         standing.validations.append({"step": standing.step, **metrics})
         if self.first:
             if standing.best(self.job.metric)["step"] == standing.step:
                 self.learner.save(self.job.target)
+                settings.write(self.job.target)
             self.send({"kind": "validation", "step": standing.step, "metrics": metrics})
         return metrics
 
     def _stopped(self) -> _EndError:
         if self.first:
             self.keeper.save()
-        return _EndError(
+        return _StopError(
             f"Training was stopped after step {self.standing.step}. Run the same recipe to go on."
         )
 

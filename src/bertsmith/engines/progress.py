@@ -4,6 +4,8 @@ import logging
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
 from datetime import timedelta
 from statistics import fmean
 from typing import Self
@@ -11,6 +13,9 @@ from typing import Self
 from bertsmith.children import Event
 
 LINE_SECONDS = 15
+
+# Hears what is being done, and the share of it that is finished.
+listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("listener", default=None)
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +74,8 @@ class Progress:
             left = (now - began) * (total - done) / (done - done_before)
             text += f", {timedelta(seconds=round(left))} left" if done < total else ""
         self._bar.update(self._task, description=title, completed=done, total=total, details=text)
+        if listen := listener.get():
+            listen(f"{title}: {text}", done / total)
         if always or (not self._on_terminal and now - self._last_line >= LINE_SECONDS):
             self._last_line = now
             log.info("%s: %s.", title, text)

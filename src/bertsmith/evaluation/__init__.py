@@ -51,4 +51,10 @@ def write_evaluation(
             f"The model gives every row the same class, {next(iter(given))!r}, so it has not "
             "learned the task. Check the labels, train longer, or change train.learning_rate."
         )
+    unanswerable = sum(example.get("answers") == [] for example in examples)
+    if unanswerable and settings.null_threshold is None:
+        warnings.append(
+            f"{unanswerable:,} questions have no answer, but the model has no threshold for saying "
+            "so, and they count as wrong. Train it with such questions."
+        )
     return Built({"metrics": metrics, "wrong": len(wrong)}, warnings)

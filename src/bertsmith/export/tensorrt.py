@@ -17,14 +17,14 @@ from bertsmith.errors import BertsmithError
 from bertsmith.export.running import MOST_ROWS, Feed
 from bertsmith.objectives.interface import Logits
 
-_OLDEST_GPU = 7.5  # Turing
+OLDEST_GPU = 7.5  # Turing
 
 
 def why_unavailable() -> str | None:
     gpus = machine.gpus()
     if not gpus:
         return "this machine has no NVIDIA GPU"
-    if gpus[0].capability < _OLDEST_GPU:
+    if gpus[0].capability < OLDEST_GPU:
         return f"TensorRT needs a Turing GPU or later, and this machine has a {gpus[0].name}"
     if not (machine.installed("tensorrt") and machine.installed("cuda.bindings")):
         return "TensorRT is not installed (it comes with bertsmith's `cuda` extra)"

@@ -10,6 +10,7 @@ from bertsmith.data.examples import Example
 from bertsmith.errors import BertsmithError
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.interface import Logits, Prediction
+from bertsmith.objectives.qa import best_threshold
 from bertsmith.objectives.windows import Window, lengths_of
 
 
@@ -38,8 +39,27 @@ def score_windows(
     settings: Settings,
 ) -> tuple[list[Prediction], dict[str, float]]:
     predictions = decode_all(examples, windows, logits, settings)
-    scored = [examples[place] for place in dict.fromkeys(window.example for window in windows)]
-    return predictions, objective_named(settings.objective).score(scored, predictions)
+    objective = objective_named(settings.objective)
+    return predictions, objective.score(_owners(examples, windows), predictions)
+
+
+def tuned(
+    examples: Sequence[Example],
+    windows: Sequence[Window],
+    logits: Sequence[Logits],
+    settings: Settings,
+) -> Settings:
+    """With the threshold that suits these rows, for a model that has one."""
+    if settings.null_threshold is None:
+        return settings
+    eager = settings.model_copy(update={"null_threshold": np.inf})
+    answers = decode_all(examples, windows, logits, eager)
+    threshold = best_threshold(_owners(examples, windows), answers)
+    return settings.model_copy(update={"null_threshold": threshold})
+
+
+def _owners(examples: Sequence[Example], windows: Sequence[Window]) -> list[Example]:
+    return [examples[place] for place in dict.fromkeys(window.example for window in windows)]
 
 
 def by_window(joined: Logits, windows: Sequence[Window], head: str) -> list[Logits]:

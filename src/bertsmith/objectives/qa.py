@@ -83,7 +83,14 @@ class QuestionAnswering:
                     "start": start,
                     "end": end,
                 }
-        return answer
+        if settings.null_threshold is None or not answer["answer"]:
+            return answer
+        # Most windows of a long passage rightly say "not here", so the least sure one counts.
+        margin = float(min(values[0].sum() for values in logits) - best)
+        if margin > settings.null_threshold:
+            sureness = float(softmax(np.array([margin, settings.null_threshold]))[0])
+            answer = {"answer": "", "score": sureness, "start": 0, "end": 0}
+        return {**answer, "null_margin": margin}
 
     def score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
@@ -99,6 +106,23 @@ class QuestionAnswering:
         asked = {"id": example["id"], "question": example["question"]}
         verdict = {"f1": f1, "correct": bool(exact)}
         return {**asked, "expected": example["answers"], **prediction, **verdict}
+
+
+def best_threshold(examples: Sequence[Example], answers: Sequence[Prediction]) -> float:
+    """The null margin up to which giving these answers has the highest F1."""
+    rows = sorted(
+        (answer["null_margin"], score_answer(answer["answer"], truth)[0] - (not truth))
+        for example, answer in zip(examples, answers, strict=True)
+        if "null_margin" in answer
+        for truth in [example["answers"]]
+    )
+    if not rows or all(example["answers"] for example in examples):
+        return 0.0  # nothing to tune on, so the model's own odds decide
+    margins, gains = np.array(rows).T
+    cuts = np.concatenate([margins[:1] - 1, (margins[:-1] + margins[1:]) / 2, margins[-1:] + 1])
+    totals = np.concatenate([[0], np.cumsum(gains)])
+    totals[1:-1][margins[:-1] == margins[1:]] = -np.inf  # no cut runs between equal margins
+    return float(cuts[totals.argmax()])
 
 
 def _question_cap(max_length: int) -> int:

@@ -51,7 +51,8 @@ def checkpoint_settings(folder: Path, model: str, tokenize: Tokenize | None = No
             max_length=tokenize.max_length or own.max_length,
             stride=tokenize.stride if stride is None else stride,
         )
-        return new_settings(config, own.objective, tokenize, own.labels, own.pairs)
+        settings = new_settings(config, own.objective, tokenize, own.labels, own.pairs)
+        return settings.model_copy(update={"null_threshold": own.null_threshold})
 
     settings = foreign_settings(config, model, tokenize)
     if why_not_built_in(config):

@@ -12,11 +12,13 @@ from pydantic import (
     Field,
     StrictInt,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
 from bertsmith.errors import InputError, did_you_mean
-from bertsmith.recipe.text import read_values
+from bertsmith.recipe.text import assign, read_values
+from bertsmith.recipe.tokens import is_block_name
 
 DEFAULT_STRIDE = 128
 
@@ -28,7 +30,9 @@ Location = Annotated[
 ]
 ObjectiveName = Literal["classification", "multi_label", "regression", "ner", "qa", "masked_lm"]
 Format = Literal["onnx", "onnx_int8", "tensorrt", "saved_model"]
-Pool = Literal["local", "vertex", "kubernetes", "gaudi"]
+Pool = Literal["local", "vertex", "kubernetes", "gaudi", "gaudi-kubernetes"]
+GpuName = Literal["T4", "V100", "L4", "A10", "L40S", "A100", "A100-80GB", "H100"]
+Quantity = Annotated[str, Field(pattern=r"^\d+(\.\d+)?[MGT]i?$")]
 
 
 class _Section(BaseModel):
@@ -37,6 +41,7 @@ class _Section(BaseModel):
         use_attribute_docstrings=True,
         validate_assignment=True,
         allow_inf_nan=False,
+        hide_input_in_errors=True,  # it may hold a token
     )
 
     @model_validator(mode="before")
@@ -145,17 +150,43 @@ class Compute(_Section):
     workers: int = Field(1, ge=1)
     """Machines; on the local pool, processes."""
     devices: int | None = Field(None, ge=0)
-    """Accelerators on each machine. By default all of them. 0 uses the processor."""
+    """Accelerators on each machine. By default all, or the pool's number. 0 uses the processor."""
     pass_tokens: int | None = Field(None, ge=1)
     """The most tokens in one forward and backward pass. By default chosen from the model's size."""
     timeout_seconds: float = Field(600, gt=0, le=86400)
-    """How long one of several workers may take to join, or stay silent."""
+    """How long a worker may take to join the others, and a worker or job may stay silent."""
     gaudi_mode: Literal["eager", "lazy"] = "eager"
     """How a Gaudi card is driven."""
     image: str | None = None
     """The container image. By default the pool's."""
     export_pool: Pool | None = None
-    """Where TensorRT engines are built."""
+    """Where TensorRT engines are built. By default the training pool, if it has an NVIDIA GPU."""
+    accelerator: GpuName | None = None
+    """The kind of GPU. Vertex AI attaches it; on Kubernetes it states what the nodes have."""
+    max_hours: int = Field(24, ge=1, le=168)
+    """A job that has run for this long is ended. Running the recipe again resumes it."""
+    max_restarts: int = Field(3, ge=0)
+    """How often a crashed or pre-empted job is started again."""
+    start_minutes: float = Field(30, gt=0)
+    """How long a job may wait for a worker and a machine before the run fails."""
+    service_account: str | None = None
+    """The account that a job runs as, on Vertex AI or Kubernetes. By default the pool's."""
+    machine_type: str | None = None
+    """Vertex AI: such as n1-standard-8. By default a small one that takes the accelerators."""
+    spot: bool = False
+    """Vertex AI: use cheaper machines that may be taken away."""
+    tensorboard: str | None = None
+    """Vertex AI: a managed TensorBoard's full resource name. By default the pool's."""
+    cpus: float | None = Field(None, gt=0)
+    """Kubernetes: the cores that each pod asks for. By default the pool's."""
+    memory: Quantity | None = None
+    """Kubernetes: each pod's memory, such as 32Gi. By default the pool's."""
+    shared_memory: Quantity | None = None
+    """Kubernetes: the size of /dev/shm, such as 4Gi. By default the pool's."""
+    node_selector: dict[str, str] = {}
+    """Kubernetes: labels that a node must have, besides the pool's."""
+    tolerations: list[dict[str, str | int]] = []
+    """Kubernetes: tolerations as a pod's spec has them, besides the pool's."""
 
 
 class Recipe(_Section):
@@ -176,6 +207,19 @@ class Recipe(_Section):
     compute: Compute = Field(default_factory=Compute)
     output: Location | None = None
     """A folder or gs:// prefix that gets a copy of the model, exports and report."""
+    secrets: dict[str, str] = {}
+    """Environment variables to fill from Secret blocks, by name: {"HF_TOKEN": "hub-token"}."""
+
+    @field_validator("secrets")
+    @classmethod
+    def _only_names_of_blocks(cls, secrets: dict[str, str]) -> dict[str, str]:
+        for variable, block in secrets.items():
+            if not is_block_name(block):
+                raise ValueError(
+                    f"{variable} takes the name of a Secret block (lower-case letters, digits and "
+                    "dashes), never the token itself."
+                )
+        return secrets
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -188,6 +232,18 @@ class Recipe(_Section):
             return cls.model_validate(values)
         except ValidationError as error:
             raise InputError(_explained(error)) from None
+
+    def _locations(self) -> dict[str, str]:
+        """Every key that names a file or folder, with its value."""
+        named = {f"data.{key}": getattr(self.data, key) for key in ("train", "validation", "test")}
+        named |= {"model": self.model, "output": self.output}
+        return {key: value for key, value in named.items() if value}
+
+    def _with(self, changes: Mapping[str, Any]) -> Self:
+        values = self.model_dump(exclude_defaults=True)
+        for key, value in changes.items():
+            assign(values, key, value)
+        return self._from_values(values)
 
     @model_validator(mode="after")
     def _name_after_the_data(self) -> Self:

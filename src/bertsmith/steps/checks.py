@@ -1,6 +1,6 @@
 """Refuse what cannot work before any work is done."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from bertsmith.data.splitting import Schema, scoring_split, training_splits
 from bertsmith.download.data import FIX, remote_files
 from bertsmith.download.model import peek_at_config
 from bertsmith.download.retry import UnreachableError, with_retries
-from bertsmith.download.sources import local_paths, shown
+from bertsmith.download.sources import local_paths
 from bertsmith.engines.choices import choose_runtime, scoring_runtime
 from bertsmith.engines.crew.cluster import find_cluster
 from bertsmith.errors import InputError
@@ -23,6 +23,7 @@ from bertsmith.objectives.settling import foreign_settings
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
 from bertsmith.recipe.small import value_of
+from bertsmith.recipe.tokens import shown
 from bertsmith.steps.download import scoring_sources, training_sources
 from bertsmith.steps.publish import REPORT_FILE
 from bertsmith.steps.tokenizing import schema_for_scoring, settings_for_training
@@ -31,11 +32,7 @@ from bertsmith.store.folder import Folder, is_remote
 from bertsmith.store.output import read_record, refuse_foreign_files
 
 # Recipe values that this version cannot act on. They are refused, never ignored.
-_AVAILABLE: Mapping[str, tuple[object, ...]] = {
-    "data.time": (None,),
-    "compute.pool": ("local",),
-    "compute.export_pool": (None, "local"),
-}
+_AVAILABLE: Mapping[str, tuple[object, ...]] = {"data.time": (None,)}
 _SCORE_FILES = (REPORT_FILE, PREDICTIONS_FILE, SQUAD_FILE)
 _MODEL_FILES = (
     "config.json",
@@ -52,7 +49,8 @@ _LARGEST_PREVIEW = 25_000_000
 
 def check_training(store: Store, recipe: Recipe) -> None:
     _check_recipe(store, recipe, _SCORE_FILES + _MODEL_FILES)
-    choose_runtime(recipe)
+    if recipe.compute.pool == "local":
+        choose_runtime(recipe)
     cluster = find_cluster(recipe.compute.workers)
     if cluster and cluster.index:
         raise InputError(
@@ -62,10 +60,15 @@ def check_training(store: Store, recipe: Recipe) -> None:
     formats = recipe.export.formats or []
     if missing := [kind for kind in formats if kind not in ("onnx", "tensorrt")]:
         raise InputError(f"export.formats: {missing[0]} is not supported yet. Remove it.")
-    if "tensorrt" in formats and (reason := tensorrt.why_unavailable()):
+    if (recipe.compute.export_pool or recipe.compute.pool) == "local":
+        check_tensorrt(recipe, tensorrt.why_unavailable)
+
+
+def check_tensorrt(recipe: Recipe, why_unavailable: Callable[[], str | None]) -> None:
+    if "tensorrt" in (recipe.export.formats or []) and (reason := why_unavailable()):
         raise InputError(
-            f"export.formats names tensorrt, but {reason}. Remove it from the list, or leave the "
-            "list out: it is then built wherever it can be."
+            f"export.formats names tensorrt, but {reason}. Name a GPU pool in compute.export_pool, "
+            "or leave the list out: it is then built wherever it can be."
         )
 
 
@@ -90,7 +93,8 @@ def preview_training(store: Store, recipe: Recipe) -> None:
             scoring_split(paths, recipe.data, schema)
     if config := peek_at_config(checkpoint_behind(store, recipe.model)):
         check_supported(config)
-        choose_runtime(recipe, config)
+        if recipe.compute.pool == "local":
+            choose_runtime(recipe, config)
         fallback = Schema(objective=recipe.objective or "classification")
         settings_for_training(recipe, config, schema or fallback)
 
@@ -99,7 +103,8 @@ def preview_scoring(store: Store, recipe: Recipe) -> None:
     files = _preview_files(scoring_sources(recipe))
     if config := peek_at_config(checkpoint_behind(store, recipe.model)):
         check_supported(config)
-        scoring_runtime(recipe, config)
+        if recipe.compute.pool == "local":
+            scoring_runtime(recipe, config)
         # The checkpoint's own stride is not known yet, so only the length is checked.
         lengths = Tokenize(max_length=recipe.tokenize.max_length, stride=0)
         settings = foreign_settings(config, recipe.model, lengths)

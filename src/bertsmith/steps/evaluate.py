@@ -23,7 +23,7 @@ LOGITS_FILE = "logits.npy"
 
 
 def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits) -> Stored:
-    config = read_config(small_files(checkpoint))
+    config, splits = read_config(small_files(checkpoint)), splits.tuned_by(checkpoint)
     split, runtime = splits.encoded[splits.scored], scoring_runtime(recipe, config)
 
     def build(folder: Path) -> Built:
@@ -38,15 +38,20 @@ def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits)
         rows = load_reference(store, splits, job.target)
         return write_evaluation(folder, rows.examples, rows.windows, rows.logits, splits.settings)
 
+    step = scoring_step(recipe, checkpoint, splits, runtime.engine)
+    return Stored(artifact=store.cached(step, build))
+
+
+def scoring_step(recipe: Recipe, checkpoint: Artifact, splits: Splits, engine: str) -> Step:
+    split = splits.encoded[splits.scored]
     inputs = {
         "the checkpoint": checkpoint.digest,
         "the scored split": [split.windows.digest, split.examples.digest],
-        "train.engine": runtime.engine,
-        **splits.settings.model_dump(),
+        "train.engine": engine,
+        # The threshold is in the checkpoint.
+        **splits.settings.model_dump(exclude={"null_threshold"}),
     }
-    return Stored(
-        artifact=store.cached(Step("evaluate", 1, inputs, f"{recipe.name}: evaluate"), build)
-    )
+    return Step("evaluate", 1, inputs, f"{recipe.name}: evaluate")
 
 
 def load_reference(store: Store, splits: Splits, logits: Path) -> Reference:

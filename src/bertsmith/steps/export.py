@@ -1,6 +1,6 @@
 """Export: ONNX from the checkpoint, TensorRT from the ONNX, each checked on the scored split."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pydantic import Field
 
@@ -44,22 +44,27 @@ class Exports(Outcome):
 
 
 def export_onnx(
-    store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits, scores: Artifact
+    store: Store,
+    recipe: Recipe,
+    checkpoint: Artifact,
+    splits: Splits,
+    scores: Artifact,
+    why_no_tensorrt: Callable[[], str | None] = tensorrt.why_unavailable,
 ) -> Exports:
     """Also settles whether TensorRT is skipped, which is looked at again on every run."""
     if recipe.export.formats == []:
         return Exports()
     onnx = _exporter(store, recipe, checkpoint, splits, scores).onnx()
     exports = Exports(built={"onnx": onnx})
-    if _wants_tensorrt(recipe):
-        reason = tensorrt.why_unavailable() if onnx.files else "the ONNX export was rejected"
+    if wants_tensorrt(recipe):
+        reason = why_no_tensorrt() if onnx.files else "the ONNX export was rejected"
         if reason:
             exports.not_built["tensorrt"] = ExportResult(status="skipped", reason=reason)
     return exports
 
 
 def tensorrt_is_due(recipe: Recipe, onnx: Exports) -> bool:
-    return _wants_tensorrt(recipe) and "tensorrt" not in onnx.not_built
+    return wants_tensorrt(recipe) and "tensorrt" not in onnx.not_built
 
 
 def export_tensorrt(
@@ -74,20 +79,24 @@ def export_tensorrt(
     try:
         return Exports(built={"tensorrt": exporter.tensorrt(onnx.built["onnx"])})
     except (BertsmithError, ImportError) as error:
-        if recipe.export.formats:
-            raise BertsmithError(f"The tensorrt export failed. {error}") from error
-        # Nobody asked for it by name, so the model and its ONNX are still delivered.
-        return Exports(not_built={"tensorrt": ExportResult(status="failed", reason=str(error))})
+        return tensorrt_failure(recipe, error)
 
 
-def _wants_tensorrt(recipe: Recipe) -> bool:
+def tensorrt_failure(recipe: Recipe, error: Exception) -> Exports:
+    if recipe.export.formats:
+        raise BertsmithError(f"The tensorrt export failed. {error}") from error
+    # Nobody asked for it by name, so the model and its ONNX are still delivered.
+    return Exports(not_built={"tensorrt": ExportResult(status="failed", reason=str(error))})
+
+
+def wants_tensorrt(recipe: Recipe) -> bool:
     return recipe.export.formats is None or "tensorrt" in recipe.export.formats
 
 
 def _exporter(
     store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits, scores: Artifact
 ) -> Exporter:
-    split = splits.encoded[splits.scored]
+    split, splits = splits.encoded[splits.scored], splits.tuned_by(checkpoint)
     inputs = {
         "the scored split": [split.windows.digest, split.examples.digest],
         "the checkpoint's outputs": scores.digest_of(LOGITS_FILE),

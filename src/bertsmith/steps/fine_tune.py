@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 
 from bertsmith.checkpoint.architecture import read_config, sizes_of
-from bertsmith.download.sources import shown
 from bertsmith.engines.choices import choose_hyperparameters, choose_runtime
 from bertsmith.engines.crew.cluster import find_cluster
 from bertsmith.engines.crew.launch import dismiss, lead
 from bertsmith.engines.jobs import Hyperparameters, Runtime, TrainJob
 from bertsmith.recipe import Recipe
+from bertsmith.recipe.addresses import without_tokens
 from bertsmith.results import TrainingResult
 from bertsmith.steps.outcome import Stored
 from bertsmith.steps.tokenizing import WINDOWS_FILE, Splits, small_files
@@ -20,13 +20,13 @@ from bertsmith.store.checkpoints import Checkpoints
 log = logging.getLogger(__name__)
 
 
-def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> Stored:
+def training_step(
+    recipe: Recipe, base: Artifact, splits: Splits, engine: str, precision: str
+) -> Step:
     train, validation = splits.encoded["train"], splits.encoded["validation"]
-    config, rows = read_config(small_files(base)), train.examples.counts.rows
-    chosen = choose_hyperparameters(recipe, sizes_of(config), rows)
-    steps = chosen.epochs * rows / chosen.batch_size
-    runtime, machine_warnings = choose_runtime(recipe, config, steps)
-    method = chosen.model_dump() | runtime.model_dump(include={"engine", "precision"})
+    sizes = sizes_of(read_config(small_files(base)))
+    chosen = choose_hyperparameters(recipe, sizes, train.examples.counts.rows)
+    method = chosen.model_dump() | {"engine": engine, "precision": precision}
     inputs = {
         "the base model": base.digest,
         "the train split": train.windows.digest,
@@ -35,7 +35,17 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
         **splits.settings.model_dump(),
         **{f"train.{key}": value for key, value in method.items()},
     }
-    step = Step("fine_tune", 2, inputs, f"{recipe.name}: fine-tune")
+    return Step("fine_tune", 2, inputs, f"{recipe.name}: fine-tune")
+
+
+def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> Stored:
+    train, validation = splits.encoded["train"], splits.encoded["validation"]
+    config, rows = read_config(small_files(base)), train.examples.counts.rows
+    chosen = choose_hyperparameters(recipe, sizes_of(config), rows)
+    steps = chosen.epochs * rows / chosen.batch_size
+    runtime, machine_warnings = choose_runtime(recipe, config, steps)
+    method = chosen.model_dump() | runtime.model_dump(include={"engine", "precision"})
+    step = training_step(recipe, base, splits, runtime.engine, runtime.precision)
     checkpoints = Checkpoints((store.root / f"checkpoints/{step.key}").uri)
     name = re.sub(r"[^\w-]+", "-", str(recipe.name))[:50]
     board = f"tensorboard/{name}-{step.key[:12]}"
@@ -85,10 +95,8 @@ def training_result(store: Store, trained: Artifact) -> TrainingResult:
 
 def _as_run(recipe: Recipe, method: dict[str, object]) -> dict[str, object]:
     """The recipe with what was chosen for it, and without any token in an address."""
-    values = recipe.model_dump(mode="json")
+    values = without_tokens(recipe).model_dump(mode="json")
     values["train"] |= method
-    for split in ("train", "validation", "test"):
-        values["data"][split] = values["data"][split] and shown(values["data"][split])
     return values
 
 

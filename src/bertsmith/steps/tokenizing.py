@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from bertsmith.checkpoint.architecture import Config, read_config
-from bertsmith.checkpoint.settings import Settings
+from bertsmith.checkpoint.settings import Settings, read_settings
 from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.data.arrow import example_chunks
 from bertsmith.data.splitting import Schema
@@ -51,6 +51,12 @@ class Splits(Outcome):
         """The split whose scores are reported."""
         return "test" if "test" in self.encoded else "validation"
 
+    def tuned_by(self, checkpoint: Artifact) -> "Splits":
+        """With the threshold that training settled on."""
+        own = read_settings(small_files(checkpoint))
+        tuned = self.settings.model_copy(update={"null_threshold": own and own.null_threshold})
+        return self.model_copy(update={"settings": tuned})
+
 
 def tokenize_for_training(store: Store, recipe: Recipe, downloads: Downloads) -> Splits:
     schema, cut = read_training(store, recipe, downloads.data["train"])
@@ -66,7 +72,8 @@ def tokenize_for_scoring(store: Store, recipe: Recipe, downloads: Downloads) -> 
 
 def settings_for_training(recipe: Recipe, config: Config, schema: Schema) -> Settings:
     pairs = None if schema.columns is None else schema.columns.text_pair is not None
-    return new_settings(config, schema.objective, recipe.tokenize, schema.classes, pairs)
+    settings = new_settings(config, schema.objective, recipe.tokenize, schema.classes, pairs)
+    return settings.model_copy(update={"null_threshold": 0.0}) if schema.unanswerable else settings
 
 
 def schema_for_scoring(recipe: Recipe, settings: Settings) -> Schema:

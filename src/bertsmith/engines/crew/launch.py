@@ -13,7 +13,7 @@ from bertsmith.engines.crew.links import Address, Link, free_ports, gather, repo
 from bertsmith.engines.crew.watch import Watch
 from bertsmith.engines.jobs import OnnxJob, Runtime, ScoreJob, Seat, TrainJob
 from bertsmith.engines.progress import Progress
-from bertsmith.errors import BertsmithError, InputError
+from bertsmith.errors import BertsmithError, InputError, InterruptionError
 from bertsmith.store.folder import Folder
 
 # How long a stopped run may take to finish its pass and save.
@@ -118,7 +118,7 @@ def _train(
                 finish(STOP_SECONDS)
         raise
     if "ending" in history:
-        raise BertsmithError(history["ending"])
+        raise (InterruptionError if history["stopped"] else BertsmithError)(history["ending"])
     return history
 
 

@@ -13,9 +13,9 @@ from contextlib import ExitStack, suppress
 from importlib.metadata import version
 from typing import Self
 
-from bertsmith.children import HEARTBEAT_SECONDS, Event, raise_if_error
+from bertsmith.children import HEARTBEAT_SECONDS, Event, error_event, raise_if_error
 from bertsmith.engines.crew.cluster import Cluster
-from bertsmith.errors import BertsmithError, InputError
+from bertsmith.errors import BertsmithError, InputError, InterruptionError
 
 Address = tuple[str, int]
 
@@ -39,8 +39,7 @@ class Link:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, BertsmithError):
-            mine = isinstance(error, InputError)
-            self.send({"kind": "error", "message": str(error), "input": mine})
+            self.send(error_event(error))
         self._closed.set()
         with suppress(OSError):
             self.connection.shutdown(socket.SHUT_RDWR)
@@ -66,7 +65,7 @@ class Link:
             fate = "was lost"
         else:
             fate = "was lost"
-        raise BertsmithError(f"{self.title} {fate}.{self._their_lines}")
+        raise InterruptionError(f"{self.title} {fate}.{self._their_lines}")
 
     def _beat(self) -> None:
         while not self._closed.wait(HEARTBEAT_SECONDS):
@@ -83,7 +82,7 @@ def gather(cluster: Cluster, timeout: float, stack: ExitStack) -> list[tuple[Lin
             try:
                 connection, (host, *_) = listener.accept()
             except TimeoutError:
-                raise BertsmithError(
+                raise InterruptionError(
                     f"Machine {' and '.join(map(str, missing))} of the job's {cluster.machines} "
                     f"did not join within {timeout:g} s. Check that it was started and can reach "
                     f"{cluster.host}:{cluster.port}, or raise compute.timeout_seconds."

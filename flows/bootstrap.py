@@ -1,0 +1,14 @@
+"""The first entrypoint in prefect.yaml. Loading it to deploy it creates the work pools.
+
+`prefect deploy` refuses a missing pool before it runs any step, so no step could do this.
+"""
+
+import os
+
+from bertsmith.flows.training import train
+from bertsmith.tasks.pools import save_all_pools
+
+__all__ = ["train"]
+
+if "PREFECT__FLOW_RUN_ID" not in os.environ and "PREFECT__WORKER_NAME" not in os.environ:
+    save_all_pools()

@@ -1,0 +1,31 @@
+{{- if .Values.tensorboard.enabled }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: bertsmith-tensorboard
+spec:
+  selector:
+    matchLabels: {{- include "bertsmith.labels" "tensorboard" | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "bertsmith.labels" "tensorboard" | nindent 8 }}
+    spec:
+      serviceAccountName: bertsmith-job
+      {{- include "bertsmith.podSecurity" . | nindent 6 }}
+      containers:
+        - name: tensorboard
+          image: {{ include "bertsmith.image" . }}
+          args: [tensorboard, --bind_all, "--logdir={{ include "bertsmith.store" . }}/tensorboard"]
+          ports: [{containerPort: 6006}]
+          {{- include "bertsmith.containerSecurity" . | nindent 10 }}
+          {{- include "bertsmith.sharedMount" . | nindent 10 }}
+      {{- include "bertsmith.sharedVolume" . | nindent 6 }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: bertsmith-tensorboard
+spec:
+  selector: {{- include "bertsmith.labels" "tensorboard" | nindent 4 }}
+  ports: [{port: 6006}]
+{{- end }}

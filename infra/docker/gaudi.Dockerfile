@@ -1,0 +1,16 @@
+# Gaudi cards. `bertsmith deploy --build` writes the build context.
+# The release must match the hosts' driver. Ubuntu 22.04's Python is too old.
+# The release is pinned by the path.
+# hadolint ignore=DL3007
+FROM vault.habana.ai/gaudi-docker/1.24.0/ubuntu24.04/habanalabs/pytorch-installer-2.10.0:latest
+
+SHELL ["/bin/bash", "-o", "pipefail", "-c"]
+COPY requirements.txt /build/
+# The constraint fails the build rather than let anything replace Intel's PyTorch.
+RUN pip list --format=freeze | grep -i '^torch==' > /build/keep.txt \
+    && pip install --no-cache-dir --constraint /build/keep.txt --requirement /build/requirements.txt
+COPY *.whl /build/
+RUN pip install --no-cache-dir --no-deps /build/*.whl
+
+ENV DO_NOT_TRACK=1 PYTHONUNBUFFERED=1
+WORKDIR /jobs

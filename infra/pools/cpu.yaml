@@ -1,0 +1,13 @@
+# Parent flows, as processes beside their worker.
+settings:
+  working_dir:
+    type: string
+    description: Where a run's relative paths start.
+  shared_folder:
+    type: string
+    description: The only folder that deployed recipes may use, when the worker is elsewhere.
+job_configuration:
+  working_dir: "{{ working_dir }}"
+  stream_output: true
+  env:
+    PYTHONSAFEPATH: "1" # a tokenize.py in the working folder would break imports

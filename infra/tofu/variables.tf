@@ -1,0 +1,22 @@
+variable "project" {
+  description = "The Google Cloud project."
+  type        = string
+}
+
+variable "region" {
+  description = "Where the bucket, the images and the jobs are."
+  type        = string
+  default     = "us-central1"
+}
+
+variable "submitters" {
+  description = "Who runs parent flows and the Vertex AI worker, such as user:ADDRESS."
+  type        = set(string)
+  default     = []
+}
+
+variable "gke_namespace" {
+  description = "The chart's namespace on GKE. Its parent and job accounts then get access."
+  type        = string
+  default     = null
+}

@@ -1,0 +1,61 @@
+"""What Prefect's worker is given to start one job. Working it out also checks the placement."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from bertsmith.errors import InputError
+from bertsmith.pools import ORDER_VARIABLE, SECRET_VARIABLE, WORKERS_VARIABLE, kubernetes, vertex
+from bertsmith.pools.kinds import KINDS
+from bertsmith.pools.placement import Placement
+from bertsmith.pools.reach import check_location, server_for
+from bertsmith.recipe import Recipe
+from bertsmith.store import Store
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    # The variable that carries its key or password, if it needs one.
+    login: str | None = None
+
+
+def job_variables(placement: Placement, store: Store, server: Server, order: str) -> dict[str, Any]:
+    kind = placement.kind
+    _check_machines(placement)
+    check_location(placement, "The store (BERTSMITH_STORE)", store.root.uri)
+    env = {
+        "BERTSMITH_STORE": store.root.uri,
+        ORDER_VARIABLE: order,
+        WORKERS_VARIABLE: str(placement.recipe.compute.workers),
+        "PREFECT_API_URL": server_for(placement, server.url),
+    }
+    if kind.worker_type == "kubernetes":
+        return {"env": env, **kubernetes.variables(placement)}
+    if kind.worker_type == "process":
+        return {"env": env}
+    if server.login:
+        env[SECRET_VARIABLE] = f"{server.login}={placement.required('api_secret')}"
+    return {"env": env, **vertex.variables(placement, env, f"{store.root.uri}/vertex/{order}")}
+
+
+def check_without_a_server(store: Store, recipe: Recipe) -> None:
+    """Refuse what no setting of the pool could put right."""
+    compute = recipe.compute
+    for word in {compute.pool, compute.export_pool or "local"} - {"local"}:
+        kind = KINDS[word]
+        placement = Placement(kind, {}, recipe)
+        if word == compute.pool:
+            placement.settled()
+            _check_machines(placement)
+        if word == "vertex":
+            if compute.accelerator and compute.devices is not None:
+                vertex.machine_spec(compute.accelerator, compute.devices, compute.machine_type)
+            check_location(placement, "The store (BERTSMITH_STORE)", store.root.uri)
+
+
+def _check_machines(placement: Placement) -> None:
+    if placement.kind.word == "gaudi" and placement.recipe.compute.workers > 1:
+        raise InputError(
+            "compute.workers: a job on the gaudi pool has one host, with all of its cards. For "
+            "several hosts, use the pool gaudi-kubernetes."
+        )

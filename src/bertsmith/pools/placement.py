@@ -1,0 +1,105 @@
+"""A recipe on a pool: the device that the pool declares, and what `auto` stands for there."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from bertsmith.checkpoint.architecture import Config, why_not_built_in
+from bertsmith.engines.choices import choose_precision, gpu_precisions, need_for_torch
+from bertsmith.engines.interface import Precision
+from bertsmith.engines.jobs import Device
+from bertsmith.errors import InputError
+from bertsmith.export.tensorrt import OLDEST_GPU
+from bertsmith.pools.kinds import Kind
+from bertsmith.recipe import Recipe
+
+CAPABILITIES = {
+    "V100": 7.0,
+    "T4": 7.5,
+    "A100": 8.0,
+    "A100-80GB": 8.0,
+    "A10": 8.6,
+    "L4": 8.9,
+    "L40S": 8.9,
+    "H100": 9.0,
+}
+
+
+@dataclass(frozen=True)
+class Placement:
+    kind: Kind
+    settings: Mapping[str, Any]
+    recipe: Recipe
+
+    def value(self, name: str) -> Any:
+        """The recipe's `compute` key, else the pool's setting of that name."""
+        own = getattr(self.recipe.compute, name, None)
+        return self.settings.get(name) if own is None else own
+
+    def required(self, name: str) -> Any:
+        if not (value := self.value(name)):
+            build = " --build" if name == "image" else ""
+            raise InputError(
+                f"The {self.kind.word} pool has no {name}. Set it with `bertsmith deploy --pool "
+                f"{self.kind.word} --var {name}=...{build}`."
+            )
+        return value
+
+    @property
+    def gaudi(self) -> bool:
+        return self.kind.image == "gaudi"
+
+    @property
+    def device(self) -> Device:
+        return "cpu" if self.value("devices") == 0 else "hpu" if self.gaudi else "cuda"
+
+    def settled(self, config: Config | None = None) -> Recipe:
+        """The recipe with no `auto` left in what the cache's keys hold."""
+        train, foreign = self.recipe.train, why_not_built_in(config) if config else None
+        need = need_for_torch(train.engine, foreign, self.gaudi)
+        gpu = self.value("accelerator")
+        precisions: list[Precision]
+        # Where the pool does not say what it has, `auto` takes what runs on any of them.
+        if self.device == "cpu":
+            title, precisions = "processor", ["float32", "bfloat16"]
+        elif self.gaudi:
+            title, precisions = "Gaudi card", ["bfloat16", "float32"]
+        elif gpu:
+            title, precisions = gpu, gpu_precisions(CAPABILITIES[gpu])
+        else:
+            title, precisions = "GPU", ["float16", "bfloat16", "float32"]
+        device = f"the {self.kind.word} pool's {title}"
+        return self.recipe._with(
+            {
+                "train.engine": "torch" if need or train.engine == "torch" else "tensorflow",
+                "train.precision": choose_precision(self.recipe, precisions, device),
+                "compute.devices": self.value("devices"),
+            }
+        )
+
+    def on_one_machine(self) -> "Placement":
+        """For scoring and exporting, which one accelerator does in float32."""
+        changes: dict[str, Any] = {"compute.workers": 1, "train.precision": "float32"}
+        if self.device != "cpu" and not self.value("machine_type"):
+            changes["compute.devices"] = 1
+        return Placement(self.kind, self.settings, self.recipe._with(changes))
+
+    def for_export(self) -> "Placement":
+        """On another pool than training's, the recipe's image and machine do not apply."""
+        recipe = self.recipe
+        if self.kind.word != recipe.compute.pool:
+            theirs = ["image", "devices", "service_account", "machine_type"]
+            changes: dict[str, Any] = {f"compute.{key}": None for key in theirs}
+            if recipe.compute.pool != "local":
+                changes |= {"compute.node_selector": {}, "compute.memory": None}
+                changes |= {"compute.accelerator": None, "compute.cpus": None}
+            recipe = recipe._with(changes)
+        return Placement(self.kind, self.settings, recipe).on_one_machine()
+
+    def why_no_tensorrt(self) -> str | None:
+        if self.device != "cuda":
+            return f"the {self.kind.word} pool's job has no NVIDIA GPU"
+        gpu = self.value("accelerator")
+        if gpu and CAPABILITIES[gpu] < OLDEST_GPU:
+            return f"TensorRT needs a Turing GPU or later, and the pool has a {gpu}"
+        return None

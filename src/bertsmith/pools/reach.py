@@ -1,0 +1,84 @@
+"""Refuse a store, file or server that a pool's machines cannot reach."""
+
+import ipaddress
+import os
+from pathlib import PurePath
+from urllib.parse import urlsplit
+
+from bertsmith.download.sources import local_paths
+from bertsmith.errors import InputError
+from bertsmith.pools.placement import Placement
+from bertsmith.recipe import Recipe
+from bertsmith.recipe.tokens import shown
+from bertsmith.store.folder import is_remote
+
+
+def on_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
+
+
+def check_location(placement: Placement, title: str, location: str) -> None:
+    word, shared = placement.kind.word, placement.value("shared_folder")
+    pool = f"the pool {placement.kind.work_pool}"
+    if is_remote(location):
+        if location.startswith("http") and on_loopback(location):
+            raise InputError(
+                f"{title} is {shown(location)}, which on the machines of {pool} means themselves. "
+                "Use an address that they can reach."
+            )
+    elif not (shared and PurePath(os.path.abspath(location)).is_relative_to(shared)):
+        other = f", or a path under {shared}" if shared else ""
+        if not shared and word != "vertex":
+            other = (
+                ", or name a folder that its machines mount: `bertsmith deploy --pool "
+                f"{word} --var shared_folder=PATH`"
+            )
+        raise InputError(
+            f"{title} is {location}, on this machine, which {pool} cannot reach. "
+            f"Use a gs:// address{other}."
+        )
+
+
+def anchored(recipe: Recipe) -> Recipe:
+    """With absolute paths, since a deployed run starts in another folder."""
+    paths = {key: os.path.abspath(os.path.expanduser(x)) for key, x in _paths(recipe).items()}
+    return recipe._with(paths) if paths else recipe
+
+
+def check_for_parent(parents: Placement, store: str | None, server: str | None) -> None:
+    """A worker of a server on loopback is on this machine. Any other may not be."""
+    recipe = parents.recipe
+    if not parents.value("shared_folder") and (not server or on_loopback(server)):
+        for key, path in _paths(recipe).items():
+            if key.startswith("data."):
+                local_paths(path)
+        return
+    places = {key: x for key, x in recipe._locations().items() if is_remote(x)} | _paths(recipe)
+    if store:
+        places["The store (BERTSMITH_STORE)"] = store
+    for title, location in places.items():
+        check_location(parents, title, location)
+
+
+def _paths(recipe: Recipe) -> dict[str, str]:
+    paths = {key: x for key, x in recipe._locations().items() if not is_remote(x)}
+    if not (recipe.model.startswith((".", "~", "/")) or os.path.isdir(recipe.model)):
+        paths.pop("model", None)  # a hub id
+    return paths
+
+
+def server_for(placement: Placement, own: str) -> str:
+    """The Prefect server's address, as the pool's jobs are given it."""
+    url: str = placement.value("api_url") or own
+    if on_loopback(url) and not placement.value("loopback_ok"):
+        word = placement.kind.word
+        raise InputError(
+            f"The Prefect server is at {shown(url)}, which a job on the {word} pool cannot reach. "
+            f"Give its address as they see it: `bertsmith deploy --pool {word} --var api_url=URL`."
+        )
+    return url

@@ -1,0 +1,52 @@
+"""The job's side: check that this machine is what the parent took it for, and do the work."""
+
+from bertsmith.checkpoint.architecture import read_config
+from bertsmith.engines.choices import choose_runtime
+from bertsmith.errors import BertsmithError, InputError
+from bertsmith.export import tensorrt
+from bertsmith.pools.orders import Order
+from bertsmith.steps.evaluate import evaluate, scoring_step
+from bertsmith.steps.export import export_tensorrt
+from bertsmith.steps.fine_tune import fine_tune, training_step
+from bertsmith.steps.tokenizing import small_files
+from bertsmith.store import Store
+
+
+def carry_out(store: Store, order: Order) -> None:
+    store.check_writable()
+    if order.work == "tensorrt":
+        _build_engine(store, order)
+        return
+    recipe, model, splits = order.recipe, order.model, order.splits
+    runtime, warnings = choose_runtime(recipe, read_config(small_files(model)))
+    if runtime.device != order.device:
+        raise InputError(
+            f"The pool promises the device {order.device}, but this machine would use "
+            f"{runtime.device}. {' '.join(warnings) or 'Check the machine, or compute.devices.'}"
+        )
+    if order.work == "train":
+        step = training_step(recipe, model, splits, runtime.engine, runtime.precision)
+    else:
+        step = scoring_step(recipe, model, splits, runtime.engine)
+    if step.key != order.key:
+        raise InputError(
+            "The pool's image has other bertsmith code than the flow that sent this job. Build "
+            "the image again with `bertsmith deploy --pool POOL --build`."
+        )
+    if order.work == "train":
+        model = fine_tune(store, recipe, model, splits).artifact
+    evaluate(store, recipe, model, splits)
+
+
+def _build_engine(store: Store, order: Order) -> None:
+    """The engine's key holds this machine's GPU, so a note tells the parent where to look."""
+    assert order.scores
+    assert order.onnx
+    if reason := tensorrt.why_unavailable():
+        store.write_note("engines", order.key, {"skipped": f"on the pool, {reason}"})
+        return
+    recipe = order.recipe._with({"export.formats": None})
+    exports = export_tensorrt(store, recipe, order.model, order.splits, order.scores, order.onnx)
+    if exports.not_built:
+        raise BertsmithError(exports.not_built["tensorrt"].reason)
+    store.write_note("engines", order.key, {"key": exports.built["tensorrt"].key})

@@ -1,0 +1,148 @@
+"""Deployments: those that prefect.yaml lists, and those of a user's own recipes."""
+
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+import yaml
+from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.responses import DeploymentResponse
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.exceptions import ObjectNotFound
+from prefect.flows import load_flow_from_entrypoint
+from prefect.utilities.callables import parameter_schema
+
+from bertsmith.pools import ready as ready_recipes
+from bertsmith.pools.kinds import KINDS, SCAFFOLD
+from bertsmith.recipe import Recipe
+
+_READY_TAG = "ready-recipe"
+
+
+@dataclass
+class Plan:
+    entrypoint: str
+    name: str
+    work_pool: str
+    recipe: dict[str, Any] | None = None
+    store: str | None = None
+    # None keeps the schedules that are there, and "none" removes them.
+    cron: str | None = None
+    timezone: str | None = None
+    activate: bool = False
+    tags: list[str] = field(default_factory=list)
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.entrypoint.rpartition('.')[2]}/{self.name}"
+
+
+def standard(ready: bool) -> list[Plan]:
+    """Each flow's default deployment and each pool's job; with `ready`, the ready recipes too."""
+    recipes, plans = ready_recipes.recipes() if ready else {}, []
+    for entry in yaml.safe_load((SCAFFOLD / "prefect.yaml").read_text())["deployments"]:
+        entrypoint = entry["entrypoint"].replace(".bootstrap", "")
+        plan = Plan(entrypoint, entry["name"], entry["work_pool"]["name"])
+        if "parameters" in entry:
+            if not ready:
+                continue
+            plan.recipe, plan.tags = recipes[plan.name], entry["tags"]
+            for schedule in entry.get("schedules", ()):
+                plan.cron, plan.timezone = schedule["cron"], schedule["timezone"]
+        plans.append(plan)
+    return plans
+
+
+def of_recipe(flow: str, recipe: Recipe, store: str | None) -> Plan:
+    values = recipe.model_dump(mode="json")
+    return Plan(
+        f"bertsmith.flows.{flow}", str(recipe.name), KINDS["local"].work_pool, values, store
+    )
+
+
+def apply(plans: list[Plan], write: bool = True, online: bool = True) -> list[dict[str, Any]]:
+    """Create or update each, and describe it."""
+    if not online:
+        return [_described(plan, _schedules(plan, None)) for plan in plans]
+    described = []
+    with get_client(sync_client=True) as client:
+        for plan in plans:
+            earlier = _read(client, plan)
+            if earlier and _READY_TAG in plan.tags:
+                if _READY_TAG not in earlier.tags:
+                    continue  # the user has deployed a recipe of their own under this name
+                plan.cron = None  # its schedule is theirs to change
+            schedules = _schedules(plan, earlier)
+            if write:
+                _write(client, plan, schedules)
+            described.append(_described(plan, schedules))
+    return described
+
+
+def _read(client: SyncPrefectClient, plan: Plan) -> DeploymentResponse | None:
+    try:
+        return client.read_deployment_by_name(plan.full_name)
+    except ObjectNotFound:
+        return None
+
+
+def _costs_money(recipe: dict[str, Any] | None) -> bool:
+    compute = (recipe or {}).get("compute") or {}
+    return any(compute.get(key) not in (None, "local") for key in ("pool", "export_pool"))
+
+
+def _schedules(plan: Plan, earlier: DeploymentResponse | None) -> list[DeploymentScheduleCreate]:
+    """One that costs money runs only once someone has started it, knowing that it does."""
+    paid = _costs_money(plan.recipe)
+    knowingly = not paid or bool(earlier and _costs_money(earlier.parameters.get("recipe")))
+    kept = [
+        DeploymentScheduleCreate(
+            schedule=each.schedule,
+            active=plan.activate or (each.active and knowingly),
+            slug=each.slug,
+            parameters=each.parameters,
+        )
+        for each in (earlier.schedules if earlier else ())
+    ]
+    if plan.cron in (None, "none"):
+        return [] if plan.cron else kept
+    wanted = CronSchedule(cron=plan.cron, timezone=plan.timezone or "UTC")
+    new = DeploymentScheduleCreate(schedule=wanted, active=plan.activate or not paid)
+    return [next((each for each in kept if each.schedule == wanted), new)]
+
+
+def _write(
+    client: SyncPrefectClient, plan: Plan, schedules: list[DeploymentScheduleCreate]
+) -> None:
+    flow: Any = load_flow_from_entrypoint(plan.entrypoint)
+    client.create_deployment(
+        client.create_flow(flow),
+        plan.name,
+        version=version("bertsmith"),
+        description=flow.description,
+        tags=plan.tags,
+        entrypoint=plan.entrypoint,
+        pull_steps=[],
+        work_pool_name=plan.work_pool,
+        parameters={"recipe": plan.recipe} if plan.recipe else {},
+        parameter_openapi_schema=parameter_schema(flow.fn).model_dump_for_openapi(),
+        job_variables={"env": {"BERTSMITH_STORE": plan.store} if plan.store else {}},
+        schedules=schedules,
+        # A recipe's run waits for the one before it.
+        concurrency_limit=1 if plan.recipe and plan.name != "default" else None,
+    )
+
+
+def _described(plan: Plan, schedules: list[DeploymentScheduleCreate]) -> dict[str, Any]:
+    def when(schedule: Any) -> str:
+        is_cron = isinstance(schedule, CronSchedule)
+        return f'"{schedule.cron}" ({schedule.timezone})' if is_cron else str(schedule)
+
+    return {
+        "name": plan.full_name,
+        "work_pool": plan.work_pool,
+        "costs_money": _costs_money(plan.recipe),
+        "schedules": [{"when": when(each.schedule), "active": each.active} for each in schedules],
+    }

@@ -1,0 +1,114 @@
+"""A kubelet's stand-in: runs each scheduled pod's command as a process of this machine.
+
+Every pod gets a loopback address of its own, which also stands in for its name in the cluster's
+DNS, but only if a headless Service would give it that name.
+"""
+
+import base64
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import psutil
+
+
+class Kubelet(threading.Thread):
+    def __init__(self, api, folder, images):
+        """`images` gives, for each image's name, the environment that stands for its content."""
+        super().__init__(daemon=True)
+        self.api, self.folder, self.images = api, folder, images
+        self.processes, self.seen, self.stopping = {}, [], threading.Event()
+        self._addresses, self._numbers, self._told = {}, count(2), {}
+
+    def run(self):
+        while not self.stopping.wait(0.3):
+            for pod in self.api.get("/api/v1/pods").json()["items"]:
+                if pod["spec"].get("nodeName"):
+                    self._tend(pod)
+
+    def stop(self):
+        self.stopping.set()
+        self.join()
+        for process in self.processes.values():
+            kill(process)
+
+    def _tend(self, pod):
+        meta = pod["metadata"]
+        path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}"
+        process, phase = self.processes.get(meta["name"]), pod["status"]["phase"]
+        if phase in ("Succeeded", "Failed"):
+            if meta.get("deletionTimestamp"):
+                self.api.delete(path, params={"gracePeriodSeconds": 0})
+        elif process is None:
+            self.processes[meta["name"]] = self._start(pod)
+            self.seen.append(pod)
+            self.api.merge(f"{path}/status", {"status": {"phase": "Running"}})
+        elif process.poll() is not None:
+            phase = "Failed" if process.returncode else "Succeeded"
+            self.api.merge(f"{path}/status", {"status": {"phase": phase}})
+        elif meta.get("deletionTimestamp"):
+            if meta["name"] not in self._told:
+                self._told[meta["name"]] = time.monotonic()
+                process.terminate()
+            elif time.monotonic() - self._told[meta["name"]] > meta["deletionGracePeriodSeconds"]:
+                kill(process)
+
+    def _start(self, pod):
+        meta, [container] = pod["metadata"], pod["spec"]["containers"]
+        home = self.folder / meta["name"]
+        home.mkdir(parents=True)
+        own = self._variables(meta, container)
+        for name, value in own.items():
+            if re.fullmatch(r"[\w-]+\.[\w-]+", value) and self._has_dns(pod, value.split(".")[1]):
+                own[name] = self._addresses.setdefault(value, f"127.0.0.{next(self._numbers)}")
+        env = container_environment(home, self.images[container["image"]]) | own
+        command = container.get("command", []) + container.get("args", [])
+        with (home / "log").open("wb") as log:
+            return psutil.Popen(command, env=env, cwd=home, stdout=log, stderr=subprocess.STDOUT)
+
+    def _variables(self, meta, container):
+        found = {}
+        for source in container.get("envFrom", ()):
+            path = f"/api/v1/namespaces/{meta['namespace']}/secrets/{source['secretRef']['name']}"
+            for name, value in self.api.get(path).json().get("data", {}).items():
+                found[name] = base64.b64decode(value).decode()
+        for entry in container.get("env", ()):
+            if source := entry.get("valueFrom"):
+                field = source["fieldRef"]["fieldPath"]
+                part, key = re.fullmatch(r"metadata\.(\w+)\['(.+)'\]", field).groups()
+                found[entry["name"]] = meta[part][key]
+            else:
+                text = entry.get("value", "")
+                found[entry["name"]] = re.sub(r"\$\((\w+)\)", lambda m: found.get(m[1], m[0]), text)
+        return found
+
+    def _has_dns(self, pod, domain):
+        meta = pod["metadata"]
+        service = self.api.get(f"/api/v1/namespaces/{meta['namespace']}/services/{domain}").json()
+        return (
+            pod["spec"].get("subdomain") == domain
+            and service.get("spec", {}).get("clusterIP") == "None"
+            and service["spec"]["selector"].items() <= meta["labels"].items()
+        )
+
+
+def container_environment(home, image):
+    """Nothing of the test's Prefect or store settings, but all that keeps it off the network."""
+    kept = ("NO_GCE", "GCE_", "GCSFS_", "OMP_", "DO_NOT_TRACK")
+    env = {name: value for name, value in os.environ.items() if name.startswith(kept)}
+    path = [*filter(None, [image.get("PATH")]), str(Path(sys.executable).parent), os.defpath]
+    return env | image | {"HOME": str(home), "PATH": os.pathsep.join(path)}
+
+
+def kill(process):
+    with suppress(psutil.NoSuchProcess):
+        for member in [process, *process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+    process.wait()

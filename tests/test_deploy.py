@@ -1,0 +1,210 @@
+"""`bertsmith deploy` and `prefect deploy --all`, against a real server."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from bertsmith import InputError, Recipe
+from bertsmith.cli.recipes import recipe_from
+from bertsmith.cli.wishes import Wishes
+from bertsmith.examples import TICKETS
+from bertsmith.pools.image import retagged
+from bertsmith.pools.jobs import Server, job_variables
+from bertsmith.pools.kinds import KINDS, settings_in
+from bertsmith.pools.placement import Placement
+from bertsmith.pools.reach import check_for_parent
+from bertsmith.pools.ready import ready_files
+from bertsmith.store import Store
+from runs import command
+
+ROOT = Path(__file__).parents[1]
+FAR = Server("https://prefect.example/api")
+
+
+def placed(pool, settings=(), **recipe):
+    template = KINDS[pool].template(None, dict(settings))
+    recipe = Recipe(**{"data": {"train": "hf://datasets/a/b"}} | recipe)
+    return Placement(KINDS[pool], settings_in(template), recipe)
+
+
+def deployments(server):
+    flows = {flow["id"]: flow["name"] for flow in server.find("flows")}
+    return {f"{flows[x['flow_id']]}/{x['name']}": x for x in server.find("deployments")}
+
+
+def essence(server):
+    keys = ("work_pool_name", "parameters", "tags", "pull_steps")
+    return {
+        name: [each[key] for key in keys]
+        + [each["parameter_openapi_schema"].get(key) or {} for key in ("properties", "definitions")]
+        + [(s["schedule"], s["active"]) for s in each["schedules"]]
+        + [(each["global_concurrency_limit"] or {}).get("limit")]
+        for name, each in deployments(server).items()
+    }
+
+
+def test_a_pool_that_does_not_exist_is_refused(server, store):
+    done = command(
+        "train", TICKETS, "--small", "--pool", "gaudi", status=2, PREFECT_API_URL=server.url
+    )
+    assert "bertsmith deploy --pool gaudi" in done.stderr
+
+
+def test_prefect_deploy_all_and_bertsmith_deploy_give_the_same(server):
+    done = subprocess.run(
+        [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--all"],
+        cwd=ROOT,
+        env=os.environ | {"PREFECT_API_URL": server.url},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    first = essence(server)
+    assert set(first) == {
+        *(f"train/{name}" for name in ["default", *ready_files()]),
+        *(f"job/{pool}" for pool in KINDS if pool != "local"),
+        "evaluate/default",
+    }
+    weekly = deployments(server)["train/squad-kubernetes"]
+    assert [schedule["active"] for schedule in weekly["schedules"]] == [False]
+    assert weekly["parameters"]["recipe"]["train"]["learning_rate"] == 3e-5
+    assert "PAUSED, because its runs cost money" in server.deploy().stdout
+    assert essence(server) == first
+
+
+def test_a_schedule_that_costs_money_runs_only_once_it_is_started(server, store, tmp_path):
+    def schedules(*flags, **settings):
+        server.deploy(TICKETS, *flags, **settings)
+        found = deployments(server)["train/tickets"]["schedules"]
+        return [(each["schedule"]["timezone"], each["active"]) for each in found]
+
+    nightly = ["--cron", "0 3 * * *", "--timezone", "Europe/Paris"]
+    assert schedules(*nightly) == [("Europe/Paris", True)]
+    pool = {"shared_folder": str(tmp_path), "api_url": FAR.url}
+    assert schedules("--pool", "gaudi", **pool) == [("Europe/Paris", False)]
+    assert schedules("--pool", "gaudi", "--activate") == [("Europe/Paris", True)]
+    assert schedules("--pool", "gaudi", *nightly) == [("Europe/Paris", True)]
+    assert schedules("--cron", "none") == []
+
+
+def test_build_packages_this_installation_and_a_failed_one_changes_nothing(server, tmp_path):
+    docker = tmp_path / "docker"
+    docker.write_text(
+        f'#!/bin/sh\necho "$@" >> {tmp_path}/calls\n'
+        f'[ "$1" = push ] || cp -r "$6" {tmp_path}/context\nexit $STATUS\n'
+    )
+    docker.chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PREFECT_API_URL": server.url}
+    flags = ["--pool=gaudi", "--build", "--var=image=host:5000/ml", "--requirement=jieba>=0.42"]
+
+    def pools_image():
+        return settings_in(
+            server.get("/work_pools/bertsmith-gaudi").json()["base_job_template"]
+        ).get("image")
+
+    assert "failed" in command("deploy", *flags, status=1, STATUS=1, **environment).stderr
+    assert pools_image() is None
+    command("deploy", *flags, STATUS=0, **environment)
+    assert (tmp_path / "calls").read_text().splitlines()[-1] == f"push {pools_image()}"
+    assert pools_image().startswith("host:5000/ml:0.1.0-gaudi-")
+
+    wanted = (tmp_path / "context/requirements.txt").read_text().split()
+    assert "jieba>=0.42" in wanted
+    assert not [line for line in wanted if line.startswith(("torch", "tensorflow", "pytest"))]
+    [wheel], site = (tmp_path / "context").glob("*.whl"), tmp_path / "site"
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--target"]
+    subprocess.run([*install, site, wheel], check=True)
+    assert (site / "bin/bertsmith").exists()
+    check = "import bertsmith.pools.kinds as k; print(k.SCAFFOLD)"
+    where = subprocess.check_output([sys.executable, "-c", check], env={"PYTHONPATH": str(site)})
+    assert where.decode().startswith(str(site))
+    command("deploy", PYTHONPATH=site, PREFECT_API_URL=server.url, cwd=tmp_path)
+
+
+def test_a_dry_run_needs_no_server_and_prints_the_job(bucket):
+    pool = ["--var=image=cuda", "--var=region=us-east1", "--var=service_account=a@b"]
+    flags = ["imdb-vertex", "--dry-run", "--set=compute.workers=3", *pool]
+    spec = yaml.safe_load(command("deploy", *flags, BERTSMITH_STORE=bucket).stdout)["job_spec"]
+    assert [each["replica_count"] for each in spec["worker_pool_specs"]] == [1, 2]
+    assert spec["worker_pool_specs"][1]["machine_spec"]["accelerator_type"] == "NVIDIA_TESLA_T4"
+
+
+@pytest.mark.parametrize("name", ready_files())
+def test_each_ready_recipe_fits_its_pool_and_shrinks_to_a_local_trial(name, bucket):
+    recipe = recipe_from(name, {}, [])
+    pool = recipe.compute.pool
+    needs = {"region": "us-east1", "service_account": "a@b"} if pool == "vertex" else {}
+    placement = placed(pool, {"image": "x", **needs}, **recipe.model_dump())
+    assert placement.settled().train.precision == ("bfloat16" if pool == "gaudi" else "float16")
+    assert job_variables(placement, Store(bucket), FAR, "")["env"]["BERTSMITH_STORE"] == bucket
+    small = recipe_from(name, {}, [], small=True)
+    assert (small.compute.pool, small.compute.export_pool, small.output) == ("local", None, None)
+
+
+@pytest.mark.parametrize(
+    ("store", "server", "settings", "message"),
+    [
+        ("/home/me/store", FAR, {"image": "x"}, "shared_folder=PATH"),
+        ("/shared-2/store", FAR, {"image": "x", "shared_folder": "/shared"}, "under /shared"),
+        ("/shared/store", FAR, {"shared_folder": "/shared"}, "has no image"),
+        ("/s", Server("http://localhost:4200/api"), {"shared_folder": "/s"}, "api_url=URL"),
+        ("/s", Server("http://[::1]:4200/api"), {"shared_folder": "/s"}, "api_url=URL"),
+    ],
+)
+def test_what_a_pool_cannot_reach_is_refused(store, server, settings, message):
+    with pytest.raises(InputError, match=message):
+        job_variables(placed("kubernetes", settings), Store(store), server, "")
+
+
+@pytest.mark.parametrize("data", ["/home/me/tickets.csv", "http://127.0.0.1:8000/tickets.csv"])
+def test_data_that_a_distant_worker_cannot_reach_is_refused(data):
+    with pytest.raises(InputError, match=r"data\.train is"):
+        check_for_parent(placed("local", data={"train": data}), None, FAR.url)
+
+
+def test_vertex_gets_the_servers_key_by_reference_only(bucket):
+    settings = {"image": "x", "region": "us-east1", "service_account": "a@b"}
+    locked = Server(FAR.url, "PREFECT_API_KEY")
+    with pytest.raises(InputError, match="api_secret"):
+        job_variables(placed("vertex", settings), Store(bucket), locked, "")
+    settings["api_secret"] = secret = "projects/p/secrets/s/versions/1"
+    env = job_variables(placed("vertex", settings), Store(bucket), locked, "")["env"]
+    assert env["BERTSMITH_API_SECRET"] == f"PREFECT_API_KEY={secret}"
+
+
+@pytest.mark.parametrize(
+    ("wishes", "message"),
+    [
+        ({"cron": "0 25 * * *"}, "bad hour"),
+        ({"cron": "* * * * * *"}, "five fields"),
+        ({"cron": "0 0 30 2 *"}, "not a cron line"),
+        ({"cron": "0 3 * * *", "timezone": "Europe/Pariss"}, "Europe/Paris'"),
+        ({"cron": "0 3 * * *", "source": None}, "needs a recipe"),
+        ({"pool": "kubernets"}, "Did you mean 'kubernetes'"),
+        ({"pool": "vertex", "variables": ["regoin=x"]}, "Did you mean 'region'"),
+        ({"pool": "vertex", "variables": ["devices=two"]}, "integer"),
+        ({"pool": "vertex", "variables": ["env={HF_TOKEN: hf_x}"]}, "no token"),
+        ({"source": "https://me:hunter2@host/a.csv"}, "stored as plain text"),
+        ({"settings": ["secrets.HF_TOKEN=hf_hunter2"]}, "never the token"),
+        ({"settings": ["name=default"]}, "cannot be called"),
+    ],
+)
+def test_bad_flags_are_refused(wishes, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        Wishes(**{"source": str(TICKETS)} | wishes).check()
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("image", ["host:5000/ml", "host:5000/ml:old", "host:5000/ml:a@sha256:0"])
+def test_a_build_replaces_the_tag_and_nothing_else(image):
+    assert retagged(image, "new") == "host:5000/ml:new"
+
+
+def test_every_field_of_the_form_has_a_description():
+    schema = Recipe.model_json_schema()
+    fields = [x for part in [schema, *schema["$defs"].values()] for x in part["properties"].items()]
+    assert not [name for name, field in fields if not field.keys() & {"description", "$ref"}]
