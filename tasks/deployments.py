@@ -26,6 +26,7 @@ class Plan:
     entrypoint: str
     name: str
     work_pool: str
+    # None keeps the one that is there.
     recipe: dict[str, Any] | None = None
     store: str | None = None
     # None keeps the schedules that are there, and "none" removes them.
@@ -74,6 +75,8 @@ def apply(plans: list[Plan], write: bool = True, online: bool = True) -> list[di
                 if _READY_TAG not in earlier.tags:
                     continue  # the user has deployed a recipe of their own under this name
                 plan.cron = None  # its schedule is theirs to change
+            if earlier and plan.recipe is None:
+                plan.recipe = earlier.parameters.get("recipe")  # what its form starts with
             schedules = _schedules(plan, earlier)
             if write:
                 _write(client, plan, schedules)

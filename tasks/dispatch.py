@@ -110,5 +110,7 @@ def _follow(client: SyncPrefectClient, follower: Follower) -> None:
             f"{follower.title} could not be submitted: {cause}{follower.last_warnings}"
         )
     if state.is_crashed() or kind == "Interruption":
+        if cause.startswith("No active or succeeded pods"):
+            cause = "one of its pods failed, or was deleted or evicted."
         raise InterruptionError(f"{follower.title} was cut short: {cause}{follower.last_warnings}")
     raise BertsmithError(f"{follower.title} failed: {cause}")

@@ -23,7 +23,7 @@ _LOOK_SECONDS = 3
 _FIRST_NOTICE_SECONDS = 30
 # Lines reach the server in batches, so not in the order of their times.
 _LOG_OVERLAP = timedelta(seconds=30)
-_PREFECTS_OWN = ("Beginning ", "Finished in state", "Encountered exception", "Process for flow")
+_PREFECTS_OWN = ("Beginning ", "Finished in state", "Encountered exception", "Downloading flow")
 
 log = logging.getLogger(__name__)
 
@@ -46,10 +46,10 @@ def cancel(client: SyncPrefectClient, run: FlowRun, reason: str) -> None:
 
 
 def _without_traceback(message: str) -> str:
-    """Keeps the first error's own line: the later ones only say that retries ran out."""
+    """Keeps the last error's own line, unless that only says that retries ran out."""
     text, _, trace = message.partition("\nTraceback")
     errors = re.findall(r"^[\w.]+(?:Error|Exception|exceptions\.\w+): .+", trace, re.MULTILINE)
-    return " ".join([text, *errors[:1]])
+    return " ".join([text, *[line for line in errors if "RetryError" not in line][-1:]])
 
 
 class Follower:
@@ -78,6 +78,8 @@ class Follower:
             try:
                 self.run = self.client.read_flow_run(self.run.id)
                 if state_of(self.run).is_final():
+                    if state_of(self.run).is_crashed():
+                        time.sleep(_LOOK_SECONDS)  # the worker's log, which has the cause, lags
                     self._relay_log()
                     return self.run
                 answered = time.monotonic()

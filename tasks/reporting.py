@@ -100,7 +100,8 @@ def announce(recipe: Recipe, result: Result) -> Result:
         {"split": result.split, "metric": name, "score": round(value, 6)}
         for name, value in result.metrics.items()
     ]
-    create_table_artifact(scores, key=f"{slug}-scores", description="Scores")
+    summary = ", ".join(f"{name} {value:.4f}" for name, value in result.metrics.items())
+    create_table_artifact(scores, key=f"{slug}-scores", description=summary)
     places = {"model": result.model, "report": result.report, "predictions": result.predictions}
     for kind, export in (result.exports or {}).items():
         places[kind] = export.uri or f"{export.status}: {export.reason}"

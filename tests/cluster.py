@@ -33,7 +33,8 @@ class Api(httpx.Client):
         context = ssl.create_default_context(cafile=self.authority)
         headers = {"Authorization": f"Bearer {token}"}
         super().__init__(base_url=url, headers=headers, verify=context, trust_env=False, timeout=60)
-        self.folder, self.admin = folder, self.config("admin", token)
+        self.folder = folder
+        self.admin = self.config("admin", token)
 
     def config(self, user, token):
         cluster = {"server": str(self.base_url), "certificate-authority": str(self.authority)}

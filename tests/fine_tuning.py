@@ -52,11 +52,12 @@ def saved_steps(store):
 
 
 class Running(psutil.Popen):
-    def __init__(self, command, log, environment):
+    def __init__(self, command, log, cwd, environment):
         with log.open("w") as output:
             super().__init__(
                 list(map(str, command)),
                 env=os.environ | {name: str(value) for name, value in environment.items()},
+                cwd=cwd,
                 stdout=output,
                 stderr=output,
             )
@@ -81,11 +82,11 @@ class Running(psutil.Popen):
 
 
 @contextmanager
-def running(command, log, **environment):
+def running(command, log, cwd=None, **environment):
     """`command` is a list, or a recipe's values."""
     if isinstance(command, dict):
         command = [sys.executable, __file__, json.dumps(command)]
-    process = Running(command, log, environment)
+    process = Running(command, log, cwd, environment)
     try:
         yield process
     finally:

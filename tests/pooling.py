@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
@@ -24,6 +25,18 @@ class Server(httpx.Client):
     def __init__(self, url):
         super().__init__(base_url=url, timeout=60)
         self.url = url
+
+    def request(self, *arguments, **options):
+        # Prefect's own client does the same when SQLite is busy.
+        while (response := super().request(*arguments, **options)).status_code == 503:
+            time.sleep(0.2)
+        return response
+
+    def start(self, name, **parameters):
+        path = f"/deployments/{self.get(f'/deployments/name/{name}').json()['id']}/create_flow_run"
+        response = self.post(path, json={"parameters": parameters})
+        assert response.is_success, response.text
+        return response.json()
 
     def find(self, kind, **filters):
         return self.post(f"/{kind}/filter", json=filters).raise_for_status().json()

@@ -128,8 +128,7 @@ def test_cancelling_a_deployed_parent_removes_the_job(
 ):
     settings = LONG | {"compute.pool": "kubernetes", "compute.devices": 0}
     server.deploy(write_recipe(tmp_path / "long.yaml", small_model(), settings))
-    deployment = server.get("/deployments/name/train/long").json()
-    parent = server.post(f"/deployments/{deployment['id']}/create_flow_run", json={}).json()
+    parent = server.start("train/long")
     with server.worker("bertsmith-cpu", tmp_path / "worker.log") as worker:
         worker.until(lambda: "Validation after step" in json.dumps(server.of_run("logs", parent)))
         [pod] = cluster.kubelet.seen

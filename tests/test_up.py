@@ -1,7 +1,7 @@
 """`bertsmith up`: its run form in a real browser, a cron schedule, and a restart."""
 
+import json
 import os
-import re
 import shutil
 import signal
 from contextlib import contextmanager
@@ -22,7 +22,10 @@ STEPS = ["download", "tokenize", "fine_tune", "evaluate", "export"]
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("up")
+    folder = tmp_path_factory.mktemp("up")
+    shutil.copy(TICKETS, folder)
+    (folder / "tokenize.py").write_text("raise SystemExit('a script of the user shadows Python')")
+    return folder
 
 
 @contextmanager
@@ -31,7 +34,7 @@ def up(home):
     line = [COMMAND, "up", "--port", port, "--set", f"model={TINY_BERT}"]
     environment = {"PREFECT_HOME": home / "prefect", "BERTSMITH_STORE": home / "store"}
     environment["PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS"] = 1
-    with running(line, home / "up.log", **environment) as process:
+    with running(line, home / "up.log", cwd=home, **environment) as process:
         process.until_it_says("Ready at")
         with Server(f"http://127.0.0.1:{port}/api") as server:
             server.process = process
@@ -63,28 +66,34 @@ def test_the_form_needs_only_the_training_file(server, tmp_path):
     with sync_playwright() as playwright:
         only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = playwright.chromium.launch(executable_path=chromium, args=[only_loopback])
-        page = browser.new_page(viewport={"width": 1280, "height": 900})
+        page = browser.new_page(viewport={"width": 1280, "height": 1100})
         page.set_default_timeout(60_000)
         page.goto(f"{ui}/deployments/deployment/{deployment['id']}/run")
         described = page.get_by_text("A path, glob,")
         described.wait_for()
         page.screenshot(path=shots / "form.png")
         field = described.locator("xpath=ancestor::*[.//textarea or .//input][1]")
-        field.locator("textarea, input").first.fill(str(TICKETS))
+        field.locator("textarea, input").first.fill("tickets.csv")
         page.get_by_role("button", name="Submit").click()
 
         [run] = wait_for(lambda: server.runs("train"), 60)
         wait_for(lambda: server.state(run) in ("COMPLETED", "FAILED", "CRASHED"), 400)
         assert steps_of(server, run) == dict.fromkeys(STEPS, "Completed")
-        page.goto(f"{ui}/runs/flow-run/{run['id']}?tab=Task+Runs")
+        page.goto(f"{ui}/runs/flow-run/{run['id']}")
+        page.get_by_role("button", name="Dismiss").click()  # the notice about Prefect's next UI
+        tabs = page.get_by_role("tablist").get_by_role("listitem")
+        tabs.filter(has_text="Task Runs").click()
         for step in STEPS:
-            expect(page.get_by_role("link", name=step, exact=True)).to_be_visible(timeout=60_000)
+            expect(page.get_by_role("link", name=step, exact=True)).to_be_visible(timeout=30_000)
         page.screenshot(path=shots / "steps.png")
-        page.get_by_role("tab", name="Artifacts").click()
-        page.get_by_text("tickets-scores").first.click()
-        row = page.get_by_role("row", name=re.compile("accuracy"))
-        expect(row.first).to_contain_text(re.compile(r"0\.\d+|1"), timeout=60_000)
-        page.screenshot(path=shots / "scores.png")
+        tabs.filter(has_text="Artifacts").click()
+        [scores] = [x for x in server.of_run("artifacts", run) if x["key"] == "tickets-scores"]
+        accuracy = json.loads(scores["data"])[0]["score"]
+        assert accuracy > 0.5
+        expect(page.get_by_text(f"accuracy {accuracy:.4f}")).to_be_visible(timeout=30_000)
+        page.screenshot(
+            path=shots / "scores.png", clip={"x": 0, "y": 0, "width": 1280, "height": 850}
+        )
         browser.close()
 
 
@@ -112,11 +121,9 @@ def test_a_cron_schedule_fires_twice_and_the_second_run_is_cached(server, home, 
 
 def test_ctrl_c_leaves_no_process_and_the_runs_are_there_next_time(server, home, small_model):
     assert "--port" in command("up", "--port", server.base_url.port, status=2).stderr
-    deployment = server.get("/deployments/name/train/default").json()
     recipe = {"model": str(small_model()), "data": {"train": str(TICKETS)}}
     recipe["train"] = {"epochs": 1e4, "engine": "torch"}
-    path = f"/deployments/{deployment['id']}/create_flow_run"
-    run = server.post(path, json={"parameters": {"recipe": recipe}}).json()
+    run = server.start("train/default", recipe=recipe)
     wait_for(lambda: "Validation after" in str(server.of_run("logs", run)))
 
     before = {each["id"] for each in server.runs("train") if each["start_time"]}

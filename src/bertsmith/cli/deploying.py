@@ -77,7 +77,8 @@ def _deploy(wishes: Wishes, dry_run: bool) -> dict[str, Any]:
     if not dry_run:
         pools.save_templates(templates)
     report["pools"] = {KINDS[word].work_pool: settings_in(t) for word, t in templates.items()}
-    report["deployments"] = deployments.apply(plans, write=not dry_run, online=online)
+    described = deployments.apply(plans, write=not dry_run, online=online)
+    report["deployments"] = described[-1:] if wishes.recipe else described
     return report
 
 

@@ -5,7 +5,9 @@ import os
 import runpy
 import signal
 import sys
+import tempfile
 from base64 import b64decode
+from contextlib import chdir
 from uuid import UUID
 
 from bertsmith.engines.crew.cluster import Cluster, find_cluster
@@ -53,7 +55,9 @@ def _execute() -> None:
         log.info("This job's run is already %s.", state.name)
         return
     sys.argv = ["prefect", "flow-run", "execute"]
-    runpy.run_module("prefect", run_name="__main__")
+    # Prefect copies the working folder into the run's own, and an image's may well be /.
+    with tempfile.TemporaryDirectory() as empty, chdir(empty):
+        runpy.run_module("prefect", run_name="__main__")
 
 
 def _join(cluster: Cluster) -> None:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -85,20 +86,21 @@ def _check_port(port: int) -> None:
         ) from None
 
 
-def _form_defaults(settings: Sequence[str]) -> dict[str, Any] | None:
+def _form_defaults(settings: Sequence[str]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     trial: dict[str, Any] = {"data": {"train": "DATA"}}
     for key, value in map(parse_setting, settings):
         assign(values, key, value)
         assign(trial, key, value)
     Recipe._from_values(trial)
-    return masked(values) or None
+    return dict(masked(values))
 
 
-def _deploy(defaults: dict[str, Any] | None) -> None:
+def _deploy(defaults: dict[str, Any]) -> None:
     from bertsmith.tasks import deployments, pools
 
-    pools.save_all_pools(local={"working_dir": os.getcwd()})
+    command = shlex.join([sys.executable, "-P", "-m", "prefect.engine"])
+    pools.save_all_pools(local={"working_dir": os.getcwd(), "command": command})
     plans = deployments.standard(ready=False)
     for plan in plans:
         plan.recipe = defaults if plan.name == "default" else None

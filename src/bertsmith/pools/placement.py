@@ -94,6 +94,8 @@ class Placement:
                 changes |= {"compute.node_selector": {}, "compute.memory": None}
                 changes |= {"compute.accelerator": None, "compute.cpus": None}
             recipe = recipe._with(changes)
+        elif recipe.compute.export_pool and self.device == "cpu":  # only training goes without
+            recipe = recipe._with({"compute.devices": None, "compute.machine_type": None})
         return Placement(self.kind, self.settings, recipe).on_one_machine()
 
     def why_no_tensorrt(self) -> str | None:
