@@ -48,6 +48,7 @@ def main() -> None:
         start(sys.executable, "-um", "prefect", "worker", "start", "--pool", "bertsmith-gaudi")
 
         train = [BERTSMITH, "train", TICKETS, "--small", "--epochs=1", "--set=train.engine=torch"]
+        train += ["--set=compute.devices=0", "--set=train.precision=float32"]
         measure(train, environment)
         for turn in range(TURNS):
             for place, name in enumerate(seconds):

@@ -17,7 +17,7 @@ def evaluate(recipe: Recipe) -> Result:
     """Score the recipe's model on its test file, else its validation file, else data.train."""
     with reported(), with_secrets(recipe) as recipe:
         check_scoring(Store(), recipe)
-        check_pools(Store(), recipe, exporting=False)
+        check_pools(Store().root.uri, recipe, exporting=False)
         downloads = tasks.download(recipe, scoring_sources(recipe))
         splits = tasks.tokenize_for_scoring(recipe, downloads)
         scores = tasks.evaluate(recipe, downloads.model, splits)

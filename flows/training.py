@@ -18,7 +18,7 @@ def train(recipe: Recipe) -> Result:
     """Turn a file of labelled text into a fine-tuned, scored and verified model."""
     with reported(), with_secrets(recipe) as recipe:
         check_training(Store(), recipe)
-        check_pools(Store(), recipe, exporting=True)
+        check_pools(Store().root.uri, recipe, exporting=True)
         downloads = tasks.download(recipe, training_sources(recipe))
         splits = tasks.tokenize(recipe, downloads)
         trained = tasks.fine_tune(recipe, downloads.model, splits)

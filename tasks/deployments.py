@@ -66,7 +66,7 @@ def of_recipe(flow: str, recipe: Recipe, store: str | None) -> Plan:
 def apply(plans: list[Plan], write: bool = True, online: bool = True) -> list[dict[str, Any]]:
     """Create or update each, and describe it."""
     if not online:
-        return [_described(plan, _schedules(plan, None)) for plan in plans]
+        return [_described(plan, None, _schedules(plan, None)) for plan in plans]
     described = []
     with get_client(sync_client=True) as client:
         for plan in plans:
@@ -80,7 +80,7 @@ def apply(plans: list[Plan], write: bool = True, online: bool = True) -> list[di
             schedules = _schedules(plan, earlier)
             if write:
                 _write(client, plan, schedules)
-            described.append(_described(plan, schedules))
+            described.append(_described(plan, earlier, schedules))
     return described
 
 
@@ -111,9 +111,10 @@ def _schedules(plan: Plan, earlier: DeploymentResponse | None) -> list[Deploymen
     ]
     if plan.cron in (None, "none"):
         return [] if plan.cron else kept
-    wanted = CronSchedule(cron=plan.cron, timezone=plan.timezone or "UTC")
-    new = DeploymentScheduleCreate(schedule=wanted, active=plan.activate or not paid)
-    return [next((each for each in kept if each.schedule == wanted), new)]
+    zone = plan.timezone or next((each.schedule.timezone for each in kept), None) or "UTC"
+    active = any(each.active for each in kept) if kept else plan.activate or not paid
+    wanted = CronSchedule(cron=plan.cron, timezone=zone)
+    return [DeploymentScheduleCreate(schedule=wanted, active=active)]
 
 
 def _write(
@@ -138,7 +139,29 @@ def _write(
     )
 
 
-def _described(plan: Plan, schedules: list[DeploymentScheduleCreate]) -> dict[str, Any]:
+def _change(
+    plan: Plan, earlier: DeploymentResponse | None, schedules: list[DeploymentScheduleCreate]
+) -> str:
+    if earlier is None:
+        return "created"
+    old, new = _flat(earlier.parameters.get("recipe") or {}), _flat(plan.recipe or {})
+    old["the store"] = (earlier.job_variables.get("env") or {}).get("BERTSMITH_STORE")
+    old["the schedule"] = [(each.schedule, each.active) for each in earlier.schedules]
+    new |= {"the store": plan.store, "the schedule": [(x.schedule, x.active) for x in schedules]}
+    changed = [key for key in old | new if old.get(key) != new.get(key)]
+    return f"updated: {', '.join(changed)}" if changed else "unchanged"
+
+
+def _flat(recipe: dict[str, Any]) -> dict[str, Any]:
+    flat = {key: value for key, value in recipe.items() if not isinstance(value, dict)}
+    for section in (key for key in recipe if key not in flat):
+        flat |= {f"{section}.{key}": value for key, value in recipe[section].items()}
+    return flat
+
+
+def _described(
+    plan: Plan, earlier: DeploymentResponse | None, schedules: list[DeploymentScheduleCreate]
+) -> dict[str, Any]:
     def when(schedule: Any) -> str:
         is_cron = isinstance(schedule, CronSchedule)
         return f'"{schedule.cron}" ({schedule.timezone})' if is_cron else str(schedule)
@@ -146,6 +169,7 @@ def _described(plan: Plan, schedules: list[DeploymentScheduleCreate]) -> dict[st
     return {
         "name": plan.full_name,
         "work_pool": plan.work_pool,
+        "change": _change(plan, earlier, schedules),
         "costs_money": _costs_money(plan.recipe),
         "schedules": [{"when": when(each.schedule), "active": each.active} for each in schedules],
     }

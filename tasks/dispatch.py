@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 def dispatch(store: Store, placement: Placement, order: Order) -> None:
     name, restarts = order.name_in(store), placement.recipe.compute.max_restarts
-    variables = job_variables(placement, store, server(), name)
+    variables = job_variables(placement, store.root.uri, server(), name)
     order.write(store)
     with get_client(sync_client=True) as client:
         for restart in range(restarts + 1):

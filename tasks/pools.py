@@ -20,7 +20,6 @@ from bertsmith.pools.placement import Placement
 from bertsmith.recipe import Recipe
 from bertsmith.steps.checks import check_tensorrt
 from bertsmith.steps.export import wants_tensorrt
-from bertsmith.store import Store
 
 Place = Callable[[str, Recipe], Placement]
 
@@ -122,7 +121,7 @@ def export_placement(recipe: Recipe, place: Place = placement_on) -> Placement |
 
 
 def check_pools(
-    store: Store,
+    store: str,
     recipe: Recipe,
     exporting: bool,
     place: Place = placement_on,

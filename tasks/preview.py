@@ -7,12 +7,11 @@ from prefect.utilities.templating import apply_values
 from bertsmith.pools.jobs import Server, job_variables
 from bertsmith.pools.kinds import Template
 from bertsmith.pools.placement import Placement
-from bertsmith.store import Store
 
 
-def job(placement: Placement, template: Template, server: Server) -> dict[str, Any]:
+def job(placement: Placement, template: Template, store: str, server: Server) -> dict[str, Any]:
     """The worker also adds labels, and its own PREFECT_ variables."""
-    own = job_variables(placement, Store(), server, "ORDER")
+    own = job_variables(placement, store, server, "ORDER")
     filled: dict[str, Any] = apply_values(
         template["job_configuration"], {**placement.settings, **own}
     )

@@ -27,8 +27,8 @@ def connect() -> None:
     if error := side_by_side({"server": start})["server"]:
         url = get_current_settings().api.url
         raise BertsmithError(
-            f"Cannot reach the Prefect server at {shown(url)}: {error}. Start it, or unset "
-            "PREFECT_API_URL to run with a temporary one."
+            f"Cannot reach the Prefect server at {shown(url)}: {error}. Start it, or correct "
+            "PREFECT_API_URL, which usually ends in /api. A local run needs none."
             if url
             else f"Prefect's temporary server did not start: {error}"
         )

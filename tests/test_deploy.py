@@ -18,7 +18,6 @@ from bertsmith.pools.kinds import KINDS, settings_in
 from bertsmith.pools.placement import Placement
 from bertsmith.pools.reach import check_for_parent
 from bertsmith.pools.ready import ready_files
-from bertsmith.store import Store
 from runs import command
 
 ROOT = Path(__file__).parents[1]
@@ -76,9 +75,11 @@ def test_prefect_deploy_all_and_bertsmith_deploy_give_the_same(server):
     assert essence(server) == first
 
 
-def test_a_schedule_that_costs_money_runs_only_once_it_is_started(server, store, tmp_path):
+def test_a_schedule_that_costs_money_runs_only_once_it_is_started(
+    server, store, small_model, tmp_path
+):
     def schedules(*flags, **settings):
-        server.deploy(TICKETS, *flags, **settings)
+        server.deploy(TICKETS, f"--set=model={small_model()}", *flags, **settings)
         found = deployments(server)["train/tickets"]["schedules"]
         return [(each["schedule"]["timezone"], each["active"]) for each in found]
 
@@ -88,7 +89,17 @@ def test_a_schedule_that_costs_money_runs_only_once_it_is_started(server, store,
     assert schedules("--pool", "gaudi", **pool) == [("Europe/Paris", False)]
     assert schedules("--pool", "gaudi", "--activate") == [("Europe/Paris", True)]
     assert schedules("--pool", "gaudi", *nightly) == [("Europe/Paris", True)]
+    assert schedules("--pool", "gaudi", "--cron", "0 4 * * *") == [("Europe/Paris", True)]
     assert schedules("--cron", "none") == []
+
+
+def test_deploying_says_what_changed_and_refuses_what_cannot_run(server, store, small_model):
+    flags = [TICKETS, "--set=name=again", f"--set=model={small_model()}"]
+    assert "created" in server.deploy(*flags).stdout
+    assert "updated: train.epochs" in server.deploy(*flags, "--set=train.epochs=2").stdout
+    assert (
+        "Did you mean 'label'" in server.deploy(*flags, "--set=data.label=lable", status=2).stderr
+    )
 
 
 def test_build_packages_this_installation_and_a_failed_one_changes_nothing(server, tmp_path):
@@ -125,22 +136,22 @@ def test_build_packages_this_installation_and_a_failed_one_changes_nothing(serve
     command("deploy", PYTHONPATH=site, PREFECT_API_URL=server.url, cwd=tmp_path)
 
 
-def test_a_dry_run_needs_no_server_and_prints_the_job(bucket):
-    pool = ["--var=image=cuda", "--var=region=us-east1", "--var=service_account=a@b"]
+def test_a_dry_run_needs_no_server_and_prints_the_job():
+    pool = ["--var=region=us-east1"]
     flags = ["imdb-vertex", "--dry-run", "--set=compute.workers=3", *pool]
-    spec = yaml.safe_load(command("deploy", *flags, BERTSMITH_STORE=bucket).stdout)["job_spec"]
+    spec = yaml.safe_load(command("deploy", *flags, BERTSMITH_STORE="").stdout)["job_spec"]
     assert [each["replica_count"] for each in spec["worker_pool_specs"]] == [1, 2]
     assert spec["worker_pool_specs"][1]["machine_spec"]["accelerator_type"] == "NVIDIA_TESLA_T4"
 
 
 @pytest.mark.parametrize("name", ready_files())
-def test_each_ready_recipe_fits_its_pool_and_shrinks_to_a_local_trial(name, bucket):
+def test_each_ready_recipe_fits_its_pool_and_shrinks_to_a_local_trial(name):
     recipe = recipe_from(name, {}, [])
     pool = recipe.compute.pool
     needs = {"region": "us-east1", "service_account": "a@b"} if pool == "vertex" else {}
     placement = placed(pool, {"image": "x", **needs}, **recipe.model_dump())
     assert placement.settled().train.precision == ("bfloat16" if pool == "gaudi" else "float16")
-    assert job_variables(placement, Store(bucket), FAR, "")["env"]["BERTSMITH_STORE"] == bucket
+    assert job_variables(placement, "gs://store", FAR, "")["env"]["BERTSMITH_STORE"] == "gs://store"
     small = recipe_from(name, {}, [], small=True)
     assert (small.compute.pool, small.compute.export_pool, small.output) == ("local", None, None)
 
@@ -157,22 +168,22 @@ def test_each_ready_recipe_fits_its_pool_and_shrinks_to_a_local_trial(name, buck
 )
 def test_what_a_pool_cannot_reach_is_refused(store, server, settings, message):
     with pytest.raises(InputError, match=message):
-        job_variables(placed("kubernetes", settings), Store(store), server, "")
+        job_variables(placed("kubernetes", settings), store, server, "")
 
 
 @pytest.mark.parametrize("data", ["/home/me/tickets.csv", "http://127.0.0.1:8000/tickets.csv"])
 def test_data_that_a_distant_worker_cannot_reach_is_refused(data):
     with pytest.raises(InputError, match=r"data\.train is"):
-        check_for_parent(placed("local", data={"train": data}), None, FAR.url)
+        check_for_parent(placed("local", data={"train": data}), None)
 
 
-def test_vertex_gets_the_servers_key_by_reference_only(bucket):
+def test_vertex_gets_the_servers_key_by_reference_only():
     settings = {"image": "x", "region": "us-east1", "service_account": "a@b"}
     locked = Server(FAR.url, "PREFECT_API_KEY")
     with pytest.raises(InputError, match="api_secret"):
-        job_variables(placed("vertex", settings), Store(bucket), locked, "")
+        job_variables(placed("vertex", settings), "gs://store", locked, "")
     settings["api_secret"] = secret = "projects/p/secrets/s/versions/1"
-    env = job_variables(placed("vertex", settings), Store(bucket), locked, "")["env"]
+    env = job_variables(placed("vertex", settings), "gs://store", locked, "")["env"]
     assert env["BERTSMITH_API_SECRET"] == f"PREFECT_API_KEY={secret}"
 
 
@@ -187,6 +198,8 @@ def test_vertex_gets_the_servers_key_by_reference_only(bucket):
         ({"pool": "kubernets"}, "Did you mean 'kubernetes'"),
         ({"pool": "vertex", "variables": ["regoin=x"]}, "Did you mean 'region'"),
         ({"pool": "vertex", "variables": ["devices=two"]}, "integer"),
+        ({"pool": "vertex", "variables": ["api_url=localhost:4200"]}, "wrong form"),
+        ({"source": "squad-kubernets"}, "Did you mean 'squad-kubernetes'"),
         ({"pool": "vertex", "variables": ["env={HF_TOKEN: hf_x}"]}, "no token"),
         ({"source": "https://me:hunter2@host/a.csv"}, "stored as plain text"),
         ({"settings": ["secrets.HF_TOKEN=hf_hunter2"]}, "never the token"),

@@ -9,7 +9,8 @@ settings:
     description: A folder that every host and the parent mount at this same path.
   api_url:
     type: string
-    description: The Prefect server's address as jobs see it. By default the parent's.
+    pattern: "^https?://"
+    description: The Prefect server's API as jobs see it, such as https://prefect.example.com/api.
   loopback_ok:
     type: boolean
     default: false

@@ -60,7 +60,8 @@ settings:
     description: How long a Job that has ended stays in the cluster.
   api_url:
     type: string
-    description: The Prefect server's address as jobs see it. By default the parent's.
+    pattern: "^https?://"
+    description: The Prefect server's API as jobs see it, such as https://prefect.example.com/api.
   loopback_ok:
     type: boolean
     default: false

@@ -33,7 +33,8 @@ settings:
     description: A managed TensorBoard's full resource name.
   api_url:
     type: string
-    description: The Prefect server's address as jobs see it. By default the parent's.
+    pattern: "^https?://"
+    description: The Prefect server's API as jobs see it, such as https://prefect.example.com/api.
   api_secret:
     type: string
     pattern: "^projects/[^/]+/secrets/[^/]+/versions/[^/]+$"

@@ -1,5 +1,7 @@
 """Each command's flags and help. The work is imported only when a command runs."""
 
+import logging
+import os
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -7,6 +9,8 @@ from cyclopts import Parameter
 Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 Repeated = Annotated[list[str] | None, Parameter(negative="", json_list=False)]
 Settings = Annotated[list[str] | None, Parameter(name="--set", negative="", json_list=False)]
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -114,6 +118,8 @@ def predict(
     from bertsmith.cli.recipes import recipe_from
 
     recipe = recipe_from(input or "-", {"model": model, "data.text": text}, settings)
+    for name in filter(os.path.isfile, texts):
+        log.warning("%r is taken as a text. To read that file, use --input.", name)
     predicting.predict(recipe, list(texts), input, question, json)
 
 
@@ -154,7 +160,7 @@ def deploy(
         flow: train or evaluate.
         pool: The pool to set up and train on: local, vertex, kubernetes, gaudi, gaudi-kubernetes.
         cron: A schedule, such as "0 3 * * 0". `none` removes it.
-        timezone: The schedule's zone, such as Europe/Paris. By default UTC.
+        timezone: The schedule's zone, such as Europe/Paris. At first UTC.
         activate: Start a schedule that costs money. Otherwise it is deployed paused.
         var: A setting of the pool, such as --var region=us-central1. May be repeated.
         build: Package this installation into the pool's image, and push it.

@@ -1,7 +1,10 @@
 """`bertsmith deploy`: check everything, then build, then change the server."""
 
+import itertools
 import json
+import logging
 import os
+import re
 import shlex
 import tempfile
 from pathlib import Path
@@ -10,25 +13,36 @@ from typing import Any
 import yaml
 
 from bertsmith.cli.wishes import Wishes
+from bertsmith.download.sources import local_paths
 from bertsmith.errors import InputError
 from bertsmith.pools import image
 from bertsmith.pools.jobs import Server, check_without_a_server
 from bertsmith.pools.kinds import KINDS, Kind, Template, settings_in
 from bertsmith.pools.placement import Placement
-from bertsmith.pools.reach import anchored, check_for_parent
+from bertsmith.pools.reach import anchored, check_for_parent, parent_is_here
 from bertsmith.recipe import Data, Recipe
 from bertsmith.store import Store
+from bertsmith.store.folder import is_remote
 
-# For a dry run with no server.
-_UNKNOWN = Server("https://PREFECT-SERVER/api")
+# Stand for what only the worker, or a later `deploy`, will know.
+_UNKNOWN_SERVER = Server("https://SERVER/api")
+_UNKNOWN_STORE = "gs://BUCKET/store"
+_UNSET = {"image": "IMAGE", "region": "REGION", "service_account": "ACCOUNT@PROJECT"}
+
+log = logging.getLogger(__name__)
 
 
 def deploy(wishes: Wishes, dry_run: bool, as_json: bool) -> None:
     wishes.check()
     if wishes.recipe:
-        check_without_a_server(Store(), wishes.recipe)
+        check_without_a_server(_pinned_store() or _UNKNOWN_STORE, wishes.recipe)
     report = _deploy(wishes, dry_run)
-    print(json.dumps(report, indent=2) if as_json else _for_people(report, dry_run))
+    print(json.dumps(report, indent=2) if as_json else _for_people(report, wishes.kind, dry_run))
+
+
+def _pinned_store() -> str | None:
+    location = os.environ.get("BERTSMITH_STORE")
+    return (location.rstrip("/") if is_remote(location) else Store().root.uri) if location else None
 
 
 def _deploy(wishes: Wishes, dry_run: bool) -> dict[str, Any]:
@@ -37,41 +51,44 @@ def _deploy(wishes: Wishes, dry_run: bool) -> dict[str, Any]:
     from bertsmith.tasks.server import connect
 
     online = not dry_run or pools.has_server()
+    server = pools.server() if online else _UNKNOWN_SERVER
     if online:
-        pools.server()
         connect()
     earlier = pools.read_templates() if online else {}
     templates = {
         word: kind.template(earlier.get(word), wishes.changes if kind == wishes.kind else {})
         for word, kind in KINDS.items()
     }
+
+    def place(word: str, recipe: Recipe) -> Placement:
+        settings = settings_in(templates[word]) or {}
+        return Placement(KINDS[word], _UNSET | settings if dry_run else settings, recipe)
+
     report: dict[str, Any] = {}
+    plans, store = deployments.standard(ready=wishes.recipe is None), _UNKNOWN_STORE
     with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
-        if wishes.build and (kind := wishes.kind):
+        if wishes.build and wishes.kind:
             folder = Path(tempfile.mkdtemp(prefix="bertsmith-image-") if dry_run else scratch)
-            report["build"] = _prepare_image(wishes, kind, templates, folder, dry_run)
-
-        def place(word: str, recipe: Recipe) -> Placement:
-            return Placement(KINDS[word], settings_in(templates[word]) or {}, recipe)
-
-        server = pools.server() if online else None
-        plans = deployments.standard(ready=wishes.recipe is None)
+            report["build"] = _prepare_image(wishes, wishes.kind, templates, folder, dry_run)
         if wishes.recipe:
-            recipe = anchored(wishes.recipe)
-            pinned = Store().root.uri if os.environ.get("BERTSMITH_STORE") else None
-            check_for_parent(place("local", recipe), pinned, server.url if server else None)
-            pools.check_pools(Store(), recipe, wishes.flow == "train", place, server or _UNKNOWN)
+            recipe, pinned = anchored(wishes.recipe), _pinned_store()
+            here = parent_is_here(place("local", recipe), server.url if online else None)
+            store = pinned or (Store().root.uri if here and online else _UNKNOWN_STORE)
+            pools.check_pools(store, recipe, wishes.flow == "train", place, server)
+            if here:
+                _check_files(recipe, wishes.flow, dry_run)
+            else:
+                check_for_parent(place("local", recipe), pinned)
             plan = deployments.of_recipe(wishes.flow, recipe, pinned)
-            plan.cron, plan.timezone = wishes.cron, wishes.timezone
-            plan.activate = wishes.activate
+            plan.cron, plan.timezone, plan.activate = wishes.cron, wishes.timezone, wishes.activate
             plans.append(plan)
-        if dry_run:
-            subject = wishes.recipe or Recipe(data=Data(train="DATA"))
-            word = wishes.kind.word if wishes.kind else "local"
-            if word != "local":
-                placement = place(word, subject)
-                report["job"] = preview.job(placement, templates[word], server or _UNKNOWN)
-        elif "build" in report:
+        if dry_run and wishes.kind and (word := wishes.kind.word) != "local":
+            placement = place(word, wishes.recipe or Recipe(data=Data(train="DATA")))
+            shown_server = server if wishes.recipe else _UNKNOWN_SERVER
+            report["job"] = preview.job(placement, templates[word], store, shown_server)
+            if re.search("|".join(_UNSET.values()), json.dumps(report["job"])):
+                log.warning("Values in capitals are not set yet. Give them with --var.")
+        if wishes.build and not dry_run:
             image.run_commands(report["build"]["commands"])
 
     if not dry_run:
@@ -80,6 +97,22 @@ def _deploy(wishes: Wishes, dry_run: bool) -> dict[str, Any]:
     described = deployments.apply(plans, write=not dry_run, online=online)
     report["deployments"] = described[-1:] if wishes.recipe else described
     return report
+
+
+def _check_files(recipe: Recipe, flow: str, dry_run: bool) -> None:
+    """Meet now what the first scheduled run would. Remote data may need the worker's tokens."""
+    from bertsmith.steps import checks
+    from bertsmith.steps.download import training_sources
+
+    sources = training_sources(recipe).values()
+    for path in itertools.filterfalse(is_remote, sources):
+        local_paths(path)
+    if recipe.secrets or any(map(is_remote, [*sources, recipe.model, recipe.output or ""])):
+        return
+    training = flow == "train"
+    if not dry_run:  # it tries writing to the store and the output
+        (checks.check_training if training else checks.check_scoring)(Store(), recipe)
+    (checks.preview_training if training else checks.preview_scoring)(Store(), recipe)
 
 
 def _prepare_image(
@@ -98,13 +131,17 @@ def _prepare_image(
     return {"image": name, "commands": image.build_commands(folder, name, not dry_run)}
 
 
-def _for_people(report: dict[str, Any], dry_run: bool) -> str:
+def _for_people(report: dict[str, Any], kind: Kind | None, dry_run: bool) -> str:
     lines = ["Nothing was changed. This would be done:"] if dry_run else []
     if build := report.get("build"):
         lines += map(shlex.join, build["commands"]) if dry_run else [f"Pushed {build['image']}"]
-    lines.append(f"Work pools: {', '.join(report['pools'])}")
+    if kind and kind.word != "local":
+        settings = (
+            f"{name}={x}" for name, x in report["pools"][kind.work_pool].items() if x or x == 0
+        )
+        lines.append(f"The pool {kind.work_pool} has {', '.join(settings)}")
     for each in report["deployments"]:
-        lines.append(f"{each['name']:<30} on {each['work_pool']}")
+        lines.append(f"{each['name']:<30} on {each['work_pool']}, {each['change']}")
         for schedule in each["schedules"]:
             when = f"  {schedule['when']}"
             if not schedule["active"]:

@@ -1,10 +1,12 @@
 """A recipe from a command's source, flags and `--set`s."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from bertsmith.errors import InputError, did_you_mean
 from bertsmith.pools.ready import ready_files
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.small import small_settings, value_of
@@ -21,7 +23,7 @@ def recipe_from(
     use_output: bool = True,
 ) -> Recipe:
     if not Path(source).exists():
-        source = str(ready_files().get(source, source))
+        source = _ready_or_not(source)
     is_recipe = source.lower().endswith((".yaml", ".yml"))
     values = read_values(Path(source).expanduser()) if is_recipe else {"data": {"train": source}}
     if not use_output:
@@ -36,6 +38,9 @@ def recipe_from(
 
     # What is typed beside --small is meant for the trial.
     replaced = {key: value for key, value in small_settings(recipe).items() if key not in given}
+    if "compute.pool" in given and recipe.compute.pool != "local":  # a trial of that pool
+        replaced = {key: x for key, x in replaced.items() if not key.startswith("compute.")}
+        replaced.pop("train.precision", None)
     changes = [
         f"{key} {_shown(value_of(recipe, key))} -> {_shown(new)}" for key, new in replaced.items()
     ]
@@ -43,6 +48,17 @@ def recipe_from(
     for key, value in replaced.items():
         assign(values, key, value)
     return Recipe._from_values(values)
+
+
+def _ready_or_not(source: str) -> str:
+    ready = ready_files()
+    if (
+        source not in ready
+        and re.fullmatch(r"[\w-]+", source)
+        and (near := did_you_mean(source, ready))
+    ):
+        raise InputError(f"There is no file or ready recipe {source!r}.{near}")
+    return str(ready.get(source, source))
 
 
 def _shown(value: Any) -> str:

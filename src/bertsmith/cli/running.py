@@ -37,7 +37,7 @@ def evaluate(recipe: Recipe, as_json: bool) -> None:
 
 def _check_early(recipe: Recipe, *tests: Callable[[Store, Recipe], None]) -> None:
     """The flow would find all of this too, but only after Prefect has started."""
-    check_without_a_server(Store(), recipe)
+    check_without_a_server(Store().root.uri, recipe)
     if not recipe.secrets:  # those are on the server
         for test in tests:
             test(Store(), filled_in(recipe))

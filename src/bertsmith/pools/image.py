@@ -78,6 +78,8 @@ def _requirements(image: str) -> Iterator[str]:
 
 def _extra_requirements(extra: Sequence[str]) -> Iterator[str]:
     for item in extra:
+        if item.endswith((".txt", ".in")) and not os.path.isfile(item):
+            raise InputError(f"--requirement: there is no file at {item}. Check the path.")
         lines = Path(item).read_text().splitlines() if os.path.isfile(item) else [item]
         for line in filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines)):
             try:

@@ -9,7 +9,6 @@ from bertsmith.pools.kinds import KINDS
 from bertsmith.pools.placement import Placement
 from bertsmith.pools.reach import check_location, server_for
 from bertsmith.recipe import Recipe
-from bertsmith.store import Store
 
 
 @dataclass(frozen=True)
@@ -19,12 +18,12 @@ class Server:
     login: str | None = None
 
 
-def job_variables(placement: Placement, store: Store, server: Server, order: str) -> dict[str, Any]:
+def job_variables(placement: Placement, store: str, server: Server, order: str) -> dict[str, Any]:
     kind = placement.kind
     _check_machines(placement)
-    check_location(placement, "The store (BERTSMITH_STORE)", store.root.uri)
+    check_location(placement, "The store (BERTSMITH_STORE)", store)
     env = {
-        "BERTSMITH_STORE": store.root.uri,
+        "BERTSMITH_STORE": store,
         ORDER_VARIABLE: order,
         WORKERS_VARIABLE: str(placement.recipe.compute.workers),
         "PREFECT_API_URL": server_for(placement, server.url),
@@ -35,10 +34,10 @@ def job_variables(placement: Placement, store: Store, server: Server, order: str
         return {"env": env}
     if server.login:
         env[SECRET_VARIABLE] = f"{server.login}={placement.required('api_secret')}"
-    return {"env": env, **vertex.variables(placement, env, f"{store.root.uri}/vertex/{order}")}
+    return {"env": env, **vertex.variables(placement, env, f"{store}/vertex/{order}")}
 
 
-def check_without_a_server(store: Store, recipe: Recipe) -> None:
+def check_without_a_server(store: str, recipe: Recipe) -> None:
     """Refuse what no setting of the pool could put right."""
     compute = recipe.compute
     for word in {compute.pool, compute.export_pool or "local"} - {"local"}:
@@ -50,7 +49,7 @@ def check_without_a_server(store: Store, recipe: Recipe) -> None:
         if word == "vertex":
             if compute.accelerator and compute.devices is not None:
                 vertex.machine_spec(compute.accelerator, compute.devices, compute.machine_type)
-            check_location(placement, "The store (BERTSMITH_STORE)", store.root.uri)
+            check_location(placement, "The store (BERTSMITH_STORE)", store)
 
 
 def _check_machines(placement: Placement) -> None:

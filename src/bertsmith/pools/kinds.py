@@ -108,6 +108,5 @@ def _check_setting(kind: Kind, settings: Mapping[str, Any], name: str, value: An
     try:
         jsonschema.validate(value, settings[name])
     except jsonschema.ValidationError as error:
-        raise InputError(
-            f"--var {name}: {error.message}. {settings[name]['description']}"
-        ) from None
+        cause = f"{value!r} has the wrong form" if error.validator == "pattern" else error.message
+        raise InputError(f"--var {name}: {cause}. {settings[name]['description']}") from None

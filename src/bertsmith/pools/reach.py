@@ -5,7 +5,6 @@ import os
 from pathlib import PurePath
 from urllib.parse import urlsplit
 
-from bertsmith.download.sources import local_paths
 from bertsmith.errors import InputError
 from bertsmith.pools.placement import Placement
 from bertsmith.recipe import Recipe
@@ -50,14 +49,14 @@ def anchored(recipe: Recipe) -> Recipe:
     return recipe._with(paths) if paths else recipe
 
 
-def check_for_parent(parents: Placement, store: str | None, server: str | None) -> None:
+def parent_is_here(parents: Placement, server: str | None) -> bool:
     """A worker of a server on loopback is on this machine. Any other may not be."""
+    return not parents.value("shared_folder") and (not server or on_loopback(server))
+
+
+def check_for_parent(parents: Placement, store: str | None) -> None:
+    """For a worker that is elsewhere."""
     recipe = parents.recipe
-    if not parents.value("shared_folder") and (not server or on_loopback(server)):
-        for key, path in _paths(recipe).items():
-            if key.startswith("data."):
-                local_paths(path)
-        return
     places = {key: x for key, x in recipe._locations().items() if is_remote(x)} | _paths(recipe)
     if store:
         places["The store (BERTSMITH_STORE)"] = store
