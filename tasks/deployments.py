@@ -111,7 +111,9 @@ def _schedules(plan: Plan, earlier: DeploymentResponse | None) -> list[Deploymen
     ]
     if plan.cron in (None, "none"):
         return [] if plan.cron else kept
-    zone = plan.timezone or next((each.schedule.timezone for each in kept), None) or "UTC"
+    zone = (
+        plan.timezone or next((getattr(x.schedule, "timezone", None) for x in kept), None) or "UTC"
+    )
     active = any(each.active for each in kept) if kept else plan.activate or not paid
     wanted = CronSchedule(cron=plan.cron, timezone=zone)
     return [DeploymentScheduleCreate(schedule=wanted, active=active)]
