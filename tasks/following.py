@@ -74,6 +74,7 @@ class Follower:
         next_look, answered = 0.0, time.monotonic()
         if reason := self._why_no_worker():
             log.warning("%s waits: %s", self.title, reason)
+        self._show({"text": "Waiting", "share": 0})
         while True:
             try:
                 self.run = self.client.read_flow_run(self.run.id)
@@ -110,12 +111,16 @@ class Follower:
             )
         if (pulse := self.pulse.read()) != self._last_pulse:
             self._last_pulse, self._heard = pulse, time.monotonic()
-            if "share" in pulse and (listen := listener.get()):
-                listen(pulse["text"], pulse["share"])
+            self._show(pulse)
         silence = time.monotonic() - self._heard
         if silence > max(self.compute.timeout_seconds, 3 * PULSE_SECONDS):
             cancel(self.client, self.run, "It gave no sign of life.")
             raise InterruptionError(f"{self.title} has been silent for {silence:.0f} s.")
+
+    @staticmethod
+    def _show(progress: dict[str, Any]) -> None:
+        if "share" in progress and (listen := listener.get()):
+            listen(progress["text"], progress["share"])
 
     def _notice_own_cancellation(self) -> None:
         """No worker stops a run that a script or the command started."""

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import signal
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -58,6 +59,8 @@ class Running(psutil.Popen):
                 list(map(str, command)),
                 env=os.environ | {name: str(value) for name, value in environment.items()},
                 cwd=cwd,
+                # A shell's background jobs, CI's among them, ignore Ctrl-C and pass that on.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
                 stdout=output,
                 stderr=output,
             )

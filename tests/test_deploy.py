@@ -11,6 +11,7 @@ import yaml
 from bertsmith import InputError, Recipe
 from bertsmith.cli.recipes import recipe_from
 from bertsmith.cli.wishes import Wishes
+from bertsmith.download.data import remote_files
 from bertsmith.examples import TICKETS
 from bertsmith.pools.image import retagged
 from bertsmith.pools.jobs import Server, job_variables
@@ -154,6 +155,23 @@ def test_each_ready_recipe_fits_its_pool_and_shrinks_to_a_local_trial(name):
     assert job_variables(placement, "gs://store", FAR, "")["env"]["BERTSMITH_STORE"] == "gs://store"
     small = recipe_from(name, {}, [], small=True)
     assert (small.compute.pool, small.compute.export_pool, small.output) == ("local", None, None)
+
+
+@pytest.mark.parametrize("name", ready_files())
+def test_each_ready_recipe_finds_its_files_as_the_hub_lays_them_out(name, web, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", web.url)
+    for repository, folder, splits in [
+        ("stanfordnlp/imdb", "plain_text", ["train", "test", "unsupervised"]),
+        ("stanfordnlp/sst2", "data", ["train", "validation", "test"]),
+        ("rajpurkar/squad", "plain_text", ["train", "validation"]),
+        ("rajpurkar/squad_v2", "squad_v2", ["train", "validation"]),
+    ]:
+        files = {f"{folder}/{split}-00000-of-00001.parquet": b"" for split in splits}
+        web.publish("dataset", repository, files)
+    data = recipe_from(name, {}, []).data
+    [train], [test] = remote_files(data.train, "train"), remote_files(data.test, "test")
+    assert "/train-" in train.name
+    assert ("/test-" if "imdb" in name else "/validation-") in test.name
 
 
 @pytest.mark.parametrize(

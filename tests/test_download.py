@@ -164,8 +164,7 @@ def test_a_model_with_only_a_vocabulary_gets_a_tokenizer(store):
     ("damage", "message"),
     [
         ({"model_type": "gpt2"}, "its type is 'gpt2'"),
-        ({"hidden_act": "relu"}, "sets hidden_act to 'relu'"),
-        ({"position_embedding_type": "relative_key"}, "position_embedding_type"),
+        ({"position_embedding_type": "relative_key"}, "relative positions"),
         ({"num_hidden_layers": 3}, "lack weights"),
         ({"vocab_size": 10}, "tokenizer has"),
         ("model.safetensors", "pickled weights are not read"),

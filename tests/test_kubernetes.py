@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from cluster import NAMESPACE, ROOT, control_plane
-from fine_tuning import all_gone, running
+from fine_tuning import all_gone, running, saved_steps
 from pooling import GPU_IMAGE, LONG, STANDINS, parents, result_of, write_recipe
 from runs import COMMAND, computed
 from servers import wait_for
@@ -111,15 +111,16 @@ def test_one_pod_trains_a_gpu_pod_exports_and_a_second_run_starts_no_job(train, 
 
 
 def test_two_pods_train_and_resume_when_the_first_is_deleted(train, cluster, store):
-    parent = train({"compute.workers": 2, "train.epochs": 60, "train.engine": "torch"})
-    parent.until_it_says("Validation after step")
+    often = {"train.engine": "torch", "train.checkpoint_steps": 30}
+    parent = train({"compute.workers": 2, "train.epochs": 50} | often)
+    parent.until(lambda: saved_steps(store))
     [first] = [pod for pod in cluster.kubelet.seen if pod["spec"]["hostname"].endswith("-0")]
     cluster.api.delete(f"{PODS}/{first['metadata']['name']}").raise_for_status()
     training = result_of(parent)["training"]
     log = parent.log.read_text()
     assert "Restart 1 of at most 3" in log
     assert training["workers"] == 2
-    assert f"Resuming after step {training['resumed_from_step']} of 540" in log
+    assert f"Resuming after step {training['resumed_from_step']} of 450" in log
     assert len(cluster.kubelet.seen) == 4
 
 

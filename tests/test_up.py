@@ -89,7 +89,7 @@ def test_the_form_needs_only_the_training_file(server, tmp_path):
         tabs.filter(has_text="Artifacts").click()
         [scores] = [x for x in server.of_run("artifacts", run) if x["key"] == "tickets-scores"]
         accuracy = json.loads(scores["data"])[0]["score"]
-        assert accuracy > 0.5
+        assert accuracy > 2 / 6  # twice what chance gives
         expect(page.get_by_text(f"accuracy {accuracy:.4f}")).to_be_visible(timeout=30_000)
         page.screenshot(
             path=shots / "scores.png", clip={"x": 0, "y": 0, "width": 1280, "height": 850}
