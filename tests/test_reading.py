@@ -139,6 +139,7 @@ def test_a_legacy_encoding_is_asked_for_not_guessed(read):
         ('{"text": "a", "label": ["x", "y"]}', "are lists"),
         ("text,label\n" + "".join(f"a b,{n / 7}\n" for n in range(20)), "look like scores"),
         ("text,label\n" + "a b,\n" * 9 + "a b,x\n", "9 of the 10 rows"),
+        ('```json\n{"text": "a", "label": 1}\n```', "a line before its JSON"),
         ("<!DOCTYPE html><html>", "web page"),
         (b"PK\x03\x04", "workbook"),
         (FORMS["gzip"][:-9], "cut short"),

@@ -1,5 +1,8 @@
 """The logs and the profile, as TensorBoard's own reader and viewer see them."""
 
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +13,12 @@ from bertsmith.store import Store
 from fine_tuning import losses, recipe, running, trained
 
 TRAINING = {"train/loss", "train/learning_rate", "train/gradient_norm", "train/rows_per_second"}
+# In a process of its own, to keep its native library apart from TensorFlow's.
+VIEWER = """
+import sys
+from xprof.convert.raw_to_tool_data import xspace_to_tool_data
+print(xspace_to_tool_data(sys.argv[1:], "trace_viewer", {})[0])
+"""
 
 
 def read(folder):
@@ -33,6 +42,10 @@ def test_every_series_and_the_profile(small_model, store, tmp_path, engine, prod
     assert yaml.safe_load(text(logs, "recipe"))["train"]["engine"] == engine
     assert "Steps 3 to 5" in text(logs, "profile")
     assert product in (folder / "profile.txt").read_text()
+    [trace] = folder.glob("plugins/profile/*/*.xplane.pb")
+    viewed = subprocess.check_output([sys.executable, "-c", VIEWER, trace])
+    products = [x for x in json.loads(viewed)["traceEvents"] if product in x.get("name", "")]
+    assert sum(event["dur"] for event in products) > 0
 
 
 def test_logs_can_be_read_during_a_run_and_a_resumed_run_repeats_no_step(

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
 from pathlib import Path
 
@@ -51,6 +52,8 @@ def read_table(path: Path, title: str, encoding: str | None = None) -> Table:
             raise InputError(f"{title} is empty. It needs rows of text with their labels.")
         if text.lstrip()[:14].lower().startswith(("<!doctype html", "<html")):
             raise InputError(f"{title} is a web page. Use the address of the raw file.")
+        if re.match(r'\s*(```|#|//).*\n\s*\{\s*"', text):
+            raise InputError(f"{title} has a line before its JSON that is not JSON. Remove it.")
         table = read_json(text, title) if looks_like_json(text) else read_delimited(text, title)
     if not table.numbers:
         raise InputError(f"{title} has no rows. It needs rows of text with their labels.")

@@ -19,8 +19,9 @@ from bertsmith.engines.torch.device import Device
 from bertsmith.engines.torch.encoder import Encoder
 from bertsmith.engines.torch.engine import TorchEngine
 from bertsmith.engines.torch.network import Network
+from bertsmith.engines.xplane import Span, write_xplane
 
-TRACE_FILE = "plugins/profile/torch/worker.trace.json.gz"
+TRACE_FILE = "plugins/profile/torch/worker.xplane.pb"
 
 
 class TorchFramework:
@@ -51,7 +52,16 @@ class TorchFramework:
         with profiler.profile() as trace:
             yield seconds
         (folder / TRACE_FILE).parent.mkdir(parents=True)
-        trace.export_chrome_trace(str(folder / TRACE_FILE))
+        spans = (
+            Span(
+                f"{e.device_type.name} {e.thread}",
+                e.name,
+                e.time_range.start,
+                e.time_range.elapsed_us(),
+            )
+            for e in trace.events() or ()
+        )
+        write_xplane(folder / TRACE_FILE, spans)
         on_gpu = self.device.runtime.device == "cuda"
         for row in trace.key_averages():
             if not on_gpu:
