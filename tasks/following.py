@@ -28,6 +28,10 @@ _PREFECTS_OWN = ("Beginning ", "Finished in state", "Encountered exception", "Do
 log = logging.getLogger(__name__)
 
 
+class RunCancelledError(BertsmithError):
+    """The parent's own run was cancelled, so not even an optional step is passed over."""
+
+
 def state_of(run: FlowRun) -> State[Any]:
     assert run.state
     return run.state
@@ -129,7 +133,7 @@ class Follower:
         if own and not own.deployment_id and is_cancelled(self.client, own.id):
             cancel(self.client, self.run, "The parent run was cancelled.")
             self.client.set_flow_run_state(own.id, Cancelled(), force=True)
-            raise BertsmithError("The run was cancelled.")
+            raise RunCancelledError("The run was cancelled.")
 
     def _explain_waiting(self) -> None:
         waited = time.monotonic() - self._began

@@ -20,6 +20,7 @@ from bertsmith.steps.tokenizing import Splits, small_files
 from bertsmith.store import Artifact, Step, Store
 from bertsmith.store.digests import digest_of_values
 from bertsmith.tasks.dispatch import dispatch
+from bertsmith.tasks.following import RunCancelledError
 from bertsmith.tasks.pools import export_placement, placement_on
 
 
@@ -98,6 +99,8 @@ def export_tensorrt(
             raise BertsmithError(_missing(store))
         if exports.not_built and recipe.export.formats:
             raise BertsmithError(f"{exports.not_built['tensorrt'].reason}.")
+    except RunCancelledError:
+        raise
     except BertsmithError as error:
         return exporting.tensorrt_failure(recipe, error)
     for engine in exports.built.values():
