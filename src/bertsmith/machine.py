@@ -14,17 +14,26 @@ class Gpu:
     capability: float
 
 
-def gpus() -> list[Gpu]:
-    """The NVIDIA GPUs that this process may use."""
-    program = shutil.which("nvidia-smi")
+def _listing(name: str, *arguments: str) -> list[str]:
+    """What a driver's tool prints: no lines when it is absent or fails."""
+    program = shutil.which(name)
     if not program:
         return []
-    query = [program, "--query-gpu=index,uuid,compute_cap,name", "--format=csv,noheader"]
+    query = [program, *arguments]
     try:
-        listing = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True)
-        rows = [line.split(", ", 3) for line in listing.stdout.splitlines()]
+        done = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True)
+    except (subprocess.SubprocessError, OSError):
+        return []
+    return done.stdout.splitlines()
+
+
+def gpus() -> list[Gpu]:
+    """The NVIDIA GPUs that this process may use."""
+    query = ["--query-gpu=index,uuid,compute_cap,name", "--format=csv,noheader"]
+    try:
+        rows = [line.split(", ", 3) for line in _listing("nvidia-smi", *query)]
         found = [(index, uuid, Gpu(name, float(level))) for index, uuid, level, name in rows]
-    except (subprocess.SubprocessError, OSError, ValueError):
+    except ValueError:
         return []
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
@@ -41,15 +50,8 @@ def gpus() -> list[Gpu]:
 
 def gaudi_cards() -> list[str]:
     """The names of the Gaudi cards that this process may use."""
-    program = shutil.which("hl-smi")
-    if not program:
-        return []
-    query = [program, "--query-aip=index,name", "--format=csv,noheader,nounits"]
-    try:
-        listing = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True)
-    except (subprocess.SubprocessError, OSError):
-        return []
-    names = [line.partition(",")[2].strip() for line in listing.stdout.splitlines() if "," in line]
+    lines = _listing("hl-smi", "--query-aip=index,name", "--format=csv,noheader,nounits")
+    names = [line.partition(",")[2].strip() for line in lines if "," in line]
     modules = os.environ.get("HABANA_VISIBLE_MODULES")
     return names[: len(modules.split(","))] if modules else names
 
