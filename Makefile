@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+VENDOR := $(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --target .venv/vendors
 TICKETS := src/bertsmith/examples/tickets.csv
 # PyTorch comes from pip, which honours a local wheel or a CPU-only index where uv would fetch the
 # CUDA build. Its version is the lock file's.
 TORCH = torch==$(shell sed -n '/^name = "torch"$$/{n;s/version = "\(.*\)"/\1/p;}' uv.lock)
 
-.PHONY: install tools demo test lint
+.PHONY: install tools vendors demo test lint
 
 install: .venv/installed
 
@@ -17,6 +18,7 @@ install: .venv/installed
 		--output-file .venv/requirements.txt > /dev/null
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps \
 		--requirement .venv/requirements.txt
+	$(BIN)/python -m compileall -q src flows tasks
 	touch $@
 
 # For the tests of pools and infra/, which skip without these.
@@ -24,6 +26,15 @@ tools:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge \
 		kubernetes-server etcd kubernetes-helm opentofu terraform-provider-google \
 		tflint actionlint shellcheck
+
+# NVIDIA's own bindings and Triton's schema, which tests hold our calls and configs against. Each
+# has a folder to itself, because their requirements clash with ours.
+vendors: install
+	$(VENDOR)/tensorrt10 tensorrt-cu13-bindings==10.16.1.11
+	$(VENDOR)/tensorrt11 tensorrt-cu13-bindings==11.4.0.106
+	$(VENDOR)/cuda cuda-bindings==13.5.1 cuda-pathfinder
+	$(VENDOR)/triton tritonclient==2.75.0
+	touch .venv/vendors/installed
 
 demo: install
 	$(BIN)/bertsmith train $(TICKETS) --output demo-output

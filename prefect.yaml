@@ -25,6 +25,12 @@ deployments:
   - name: default
     <<: *parent
     entrypoint: bertsmith.flows.evaluate
+  - name: default
+    <<: *parent
+    entrypoint: bertsmith.flows.export
+  - name: default
+    <<: *parent
+    entrypoint: bertsmith.flows.predict
 
   - name: vertex
     <<: *job

@@ -9,6 +9,8 @@ os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
 os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
 
 from bertsmith.flows.evaluation import evaluate
+from bertsmith.flows.exporting import export
+from bertsmith.flows.prediction import predict
 from bertsmith.flows.training import train
 
-__all__ = ["evaluate", "train"]
+__all__ = ["evaluate", "export", "predict", "train"]

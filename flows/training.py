@@ -1,11 +1,11 @@
 """download -> tokenize -> fine-tune -> evaluate -> export -> report"""
 
 from bertsmith import tasks
+from bertsmith.flows.exporting import each_format
 from bertsmith.recipe import Recipe
 from bertsmith.results import Result
 from bertsmith.steps.checks import check_training
 from bertsmith.steps.download import training_sources
-from bertsmith.steps.export import tensorrt_is_due
 from bertsmith.steps.publish import publish
 from bertsmith.store import Store
 from bertsmith.tasks.definitions import flow, with_secrets
@@ -23,9 +23,6 @@ def train(recipe: Recipe) -> Result:
         splits = tasks.tokenize(recipe, downloads)
         trained = tasks.fine_tune(recipe, downloads.model, splits)
         scores = tasks.evaluate(recipe, trained.artifact, splits)
-        checked_on = trained.artifact, splits, scores.artifact
-        exports = [tasks.export_onnx(recipe, *checked_on)]
-        if tensorrt_is_due(recipe, exports[0]):
-            exports.append(tasks.export_tensorrt(recipe, *checked_on, exports[0]))
+        exports = each_format(recipe, trained.artifact, splits, scores)
         result = publish(Store(), recipe, downloads, splits, scores, trained, exports)
         return announce(recipe, result)

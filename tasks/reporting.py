@@ -23,7 +23,7 @@ from prefect.settings import get_current_settings
 
 from bertsmith.engines.progress import listener
 from bertsmith.recipe import Recipe
-from bertsmith.results import Result
+from bertsmith.results import PredictResult, Result
 
 _SETTLE_SECONDS = 15
 _PROGRESS_SECONDS = 5
@@ -93,21 +93,36 @@ def progress_shown(step: str) -> Iterator[None]:
 
 def announce(recipe: Recipe, result: Result) -> Result:
     """Put the scores and the places of the outputs on the run's page."""
-    for warning in result.warnings:
-        get_run_logger().warning("%s", warning)
-    slug = re.sub(r"[^a-z0-9]+", "-", str(recipe.name).lower()).strip("-") or "model"
     scores = [
         {"split": result.split, "metric": name, "score": round(value, 6)}
         for name, value in result.metrics.items()
     ]
     summary = ", ".join(f"{name} {value:.4f}" for name, value in result.metrics.items())
-    create_table_artifact(scores, key=f"{slug}-scores", description=summary)
+    if scores:
+        create_table_artifact(scores, key=_key(recipe, "scores"), description=summary)
     places = {"model": result.model, "report": result.report, "predictions": result.predictions}
     for kind, export in (result.exports or {}).items():
         places[kind] = export.uri or f"{export.status}: {export.reason}"
-    outputs = [{"output": name, "where": place} for name, place in places.items()]
-    create_table_artifact(outputs, key=f"{slug}-outputs", description="Outputs")
+    _show_outputs(recipe, places, result.warnings)
     return result
+
+
+def announce_predictions(recipe: Recipe, result: PredictResult) -> PredictResult:
+    log.info("Answered %s rows with the %s export.", f"{result.rows:,}", result.format)
+    _show_outputs(recipe, {"predictions": result.output or result.predictions}, result.warnings)
+    return result
+
+
+def _show_outputs(recipe: Recipe, places: dict[str, str], warnings: list[str]) -> None:
+    for warning in warnings:
+        get_run_logger().warning("%s", warning)
+    outputs = [{"output": name, "where": place} for name, place in places.items() if place]
+    create_table_artifact(outputs, key=_key(recipe, "outputs"), description="Outputs")
+
+
+def _key(recipe: Recipe, kind: str) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", str(recipe.name).lower()).strip("-") or "model"
+    return f"{slug}-{kind}"
 
 
 def _wait_for_task_states(ids: list[UUID]) -> None:

@@ -65,6 +65,13 @@ def public_data():
     return folder
 
 
+@pytest.fixture(scope="session")
+def vendors():
+    folder = Path(sys.prefix, "vendors")
+    require((folder / "installed").exists(), "NVIDIA's bindings are absent: run `make vendors`")
+    return folder
+
+
 @pytest.fixture
 def store(tmp_path, monkeypatch):
     monkeypatch.setenv("BERTSMITH_STORE", str(tmp_path / "store"))

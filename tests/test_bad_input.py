@@ -59,6 +59,8 @@ def refused(tmp_path, small_model, store):
         ("evaluate base tickets.csv", "no head"),
         ("predict base hello", "no head"),
         ("predict base", "Give either"),
+        ("export base", "no head"),
+        ("export base --format onxx", "'onnx_int8'"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(refused, line, message):

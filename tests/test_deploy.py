@@ -67,7 +67,7 @@ def test_prefect_deploy_all_and_bertsmith_deploy_give_the_same(server):
     assert set(first) == {
         *(f"train/{name}" for name in ["default", *ready_files()]),
         *(f"job/{pool}" for pool in KINDS if pool != "local"),
-        "evaluate/default",
+        *(f"{flow}/default" for flow in ("evaluate", "export", "predict")),
     }
     weekly = deployments(server)["train/squad-kubernetes"]
     assert [schedule["active"] for schedule in weekly["schedules"]] == [False]

@@ -12,6 +12,7 @@ from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.data.examples import read_examples
 from bertsmith.objectives import OBJECTIVES
 from bertsmith.objectives.decoding import decode_all
+from bertsmith.objectives.interface import Wishes
 from bertsmith.objectives.qa import best_threshold
 from bertsmith.objectives.squad import score_answer
 from bertsmith.objectives.windows import StoredWindows, write_windows
@@ -167,3 +168,13 @@ def test_the_threshold_is_the_cut_with_the_best_f1():
     assert best_threshold([{"answers": truth} for truth in truths], answers) == 1.5
     assert best_threshold([{"answers": []}] * 6, answers) < 0
     assert best_threshold([{"answers": ["z"]}] * 6, answers) == 0
+
+
+def test_the_top_spans_are_distinct_across_windows(small_model):
+    example = asking(PASSAGE, PASSAGE.split()[25])
+    windows = QA.encode([example], load_tokenizer(small_model()), WINDOWS)
+    logits = [perfect_logits(window) for window in windows]
+    answer = QA.decode(example, windows, logits, WINDOWS, Wishes(top_k=4))
+    assert answer["top"][0] | {"top": answer["top"]} == answer
+    assert len({(span["start"], span["end"]) for span in answer["top"]}) == 4
+    assert all(PASSAGE[x["start"] : x["end"]] == x["answer"] for x in answer["top"])

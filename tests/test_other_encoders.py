@@ -33,12 +33,15 @@ def test_modernbert_trains_exports_and_predicts(train, small_model):
     from transformers import pipeline
 
     rate = "--set=train.learning_rate=3e-3"
-    result = train(TICKETS, "--test", TICKETS, "--model", small_model("modernbert"), rate)
+    int8 = ["--set=export.formats=[onnx_int8]", "--set=export.max_drop=0.05"]
+    result = train(TICKETS, "--test", TICKETS, "--model", small_model("modernbert"), rate, *int8)
+    rounded = result["exports"]["onnx_int8"]
+    assert (rounded["status"], rounded["largest_logit_difference"] > 1e-3) == ("verified", True)
     assert result["metrics"]["accuracy"] > 0.7
     texts = [text for text, _ in tickets()[:8]]
     texts.append(" ".join(texts * 2))  # beyond its sliding window
     theirs = pipeline("text-classification", result["model"], device="cpu")(texts)
-    ours = Predictor(result["model"]).predict(texts)
+    ours = Predictor(result["model"], format="onnx").predict(texts)
     assert [answer["label"] for answer in ours] == [answer["label"] for answer in theirs]
     assert [a["score"] for a in ours] == pytest.approx([a["score"] for a in theirs], abs=1e-4)
 

@@ -20,12 +20,16 @@ from bertsmith.engines.jobs import Runtime, Seat
 from bertsmith.engines.shapes import FixedShapes
 from bertsmith.engines.start import UsedWords, starting_weights
 from bertsmith.engines.tensorflow.engine import TensorFlowEngine
+from bertsmith.engines.tensorflow.serving import write_saved_model
 from bertsmith.engines.torch.device import Device
 from bertsmith.engines.torch.encoder import Encoder
 from bertsmith.engines.torch.engine import TorchEngine
 from bertsmith.export import onnx_graph
+from bertsmith.export.int8 import write_int8
 from bertsmith.export.running import OnnxRunner, run_windows
+from bertsmith.export.saved_model import SavedModelRunner
 from bertsmith.objectives.windows import Window, ints, lengths_of
+from exporting import StrictRunner
 from small_models import FAMILIES, LABELS, auto_class, tickets
 
 EVERY_MODEL = [(family, head) for family in FAMILIES for head in ("sequence", "span")]
@@ -238,6 +242,19 @@ def test_the_onnx_graph_equals_transformers(small_model, family, head, tmp_path)
     inputs = [entry.name for entry in onnx.load(path).graph.input]
     assert ("token_type_ids" in inputs) == (family == "bert")
     case.assert_logits(run_windows(OnnxRunner(path), case.windows))
+
+
+@pytest.mark.parametrize(("family", "head"), EVERY_MODEL[1::3])
+def test_the_other_formats_equal_transformers(small_model, family, head, tmp_path):
+    case = Case(small_model(family, head, **NO_DROPOUT), head)
+    model = case.architecture, head, case.weights
+    write_saved_model(tmp_path, *model)
+    case.assert_logits(run_windows(SavedModelRunner(tmp_path), case.windows))
+    onnx_graph.write_onnx(tmp_path / "half", *model, half=True)
+    case.assert_logits(run_windows(StrictRunner(tmp_path / "half"), case.windows), 0.05)
+    onnx_graph.write_onnx(tmp_path / "full", *model)
+    write_int8(tmp_path / "full", tmp_path / "int8")
+    case.assert_logits(run_windows(OnnxRunner(tmp_path / "int8"), case.windows), 0.5)
 
 
 def test_a_model_too_large_for_one_file_keeps_its_weights_beside_it(

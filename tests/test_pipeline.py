@@ -13,11 +13,11 @@ import pytest
 
 from bertsmith import InputError, Predictor
 from bertsmith.recipe.small import TINY_BERT
+from exporting import STANDIN
 from fine_tuning import with_path
 from runs import command, computed, write_csv
 from servers import wait_for
 from small_models import tickets
-from test_export_gate import STANDIN
 
 STEPS = ["download", "tokenize", "fine_tune", "evaluate", "export"]
 HOSTILE = "<script>alert(1)</script> I was charged twice"

@@ -1,75 +1,119 @@
-"""Answers from a model's verified ONNX export, with no training framework and no Prefect."""
+"""Answers from a model's verified export, with no training framework and no Prefect."""
 
-import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bertsmith.checkpoint.settings import read_settings
 from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.data.examples import Example, without_surrogates
-from bertsmith.download.model import download_model
 from bertsmith.errors import InputError
-from bertsmith.export.building import find_export
-from bertsmith.export.first_use import export_on_first_use
-from bertsmith.export.package import MODEL_FILES, folder_named, open_export
-from bertsmith.export.running import OnnxRunner, run_windows
+from bertsmith.export.choosing import Device, choose_export, runner_for
+from bertsmith.export.package import checked_copy
+from bertsmith.export.running import run_windows
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.decoding import decode_all
-from bertsmith.store import Store
-from bertsmith.store.folder import Folder
-from bertsmith.store.output import check_complete
+from bertsmith.objectives.interface import Prediction, Wishes
 
 Input = str | Sequence[str] | Mapping[str, Any]
 
-_CHUNK_ROWS = 1024
-
-log = logging.getLogger(__name__)
+_CHUNK_ROWS = 2000
+_CHUNK_CHARACTERS = 1_000_000
 
 
 class Predictor:
-    """`model` is a hub id, a checkpoint's or `output` folder, or an export's `uri`."""
+    """`model` is a hub id, a checkpoint's or `output` folder, or an export's `uri`.
 
-    def __init__(self, model: str | os.PathLike[str]) -> None:
-        folder = _onnx_folder(os.fspath(model))
-        settings = read_settings(folder)
+    It uses the export in `format`, or else the fastest verified one for `device`. Threads may
+    share it.
+    """
+
+    def __init__(
+        self, model: str | os.PathLike[str], *, format: str | None = None, device: Device = "auto"
+    ) -> None:
+        export = choose_export(os.fspath(model), format, device)
+        with checked_copy(export.folder, export.record) as folder:
+            settings = read_settings(folder)
+            self._tokenizer = load_tokenizer(folder)
+            self._runner = runner_for(export.record, folder)
         assert settings is not None
-        self._settings = settings
+        self._record, self._settings = export.record, settings
         self._objective = objective_named(settings.objective)
-        self._tokenizer = load_tokenizer(folder)
-        self._runner = OnnxRunner(folder / MODEL_FILES["onnx"])
 
     @property
     def objective(self) -> str:
         return self._settings.objective
 
-    def predict(self, inputs: Iterable[Input], question: str | None = None) -> list[dict[str, Any]]:
+    @property
+    def format(self) -> str:
+        """The export that answers."""
+        return self._record.format
+
+    def predict(
+        self,
+        inputs: Iterable[Input],
+        question: str | None = None,
+        *,
+        top_k: int | None = None,
+        min_score: float | None = None,
+    ) -> list[dict[str, Any]]:
         """One answer for each input, in order.
 
         An input is a text, a pair of texts, or a mapping with `text` and `text_pair`. For question
         answering it is a mapping with `question` and `context`, or a passage for `question`.
+        `top_k` adds the best few answers as `top`. Below `min_score`, the model abstains.
         """
-        items = iter([inputs] if isinstance(inputs, str | Mapping) else inputs)
-        predictions: list[dict[str, Any]] = []
-        while chunk := list(islice(items, _CHUNK_ROWS)):
-            examples = []
-            for number, item in enumerate(chunk, start=len(predictions) + 1):
-                try:
-                    examples.append(self._example(item, question))
-                except InputError as error:
-                    raise InputError(f"Input {number}: {error}") from None
-            windows = self._objective.encode(examples, self._tokenizer, self._settings)
-            logits = run_windows(self._runner, windows)
-            predictions += decode_all(examples, windows, logits, self._settings)
+        wishes = self._wishes(top_k, min_score)
+        items = [inputs] if isinstance(inputs, str | Mapping) else inputs
+        predictions: list[Prediction] = []
+        for answer in self._answers(items, question, wishes):
+            if isinstance(answer, InputError):
+                raise InputError(f"Input {len(predictions) + 1}: {answer}")
+            predictions.append(answer)
         return predictions
 
-    def _example(self, item: Input, question: str | None) -> Example:
+    def _wishes(self, top_k: int | None, min_score: float | None) -> Wishes:
+        if top_k is not None and not (isinstance(top_k, int) and top_k >= 1):
+            raise InputError(f"top_k should be a whole number from 1, not {top_k!r}.")
+        if min_score is not None and not 0 <= min_score <= 1:
+            raise InputError(f"min_score should be a fraction from 0 to 1, not {min_score!r}.")
+        wishes = Wishes(top_k, min_score)
+        self._objective.fields(self._settings, wishes)  # refuses those that make no sense for it
+        return wishes
+
+    def _answers(
+        self, items: Iterable[Any], question: str | None, wishes: Wishes
+    ) -> Iterator[Prediction | InputError]:
+        """A bad input gets an error in its own place."""
+        chunk: list[Example | InputError] = []
+        size = 0
+        for item in items:
+            try:
+                chunk.append(example := self._example(item, question))
+                size += sum(len(text or "") for text in example.values())
+            except InputError as error:
+                chunk.append(error.with_traceback(None))
+            if len(chunk) == _CHUNK_ROWS or size >= _CHUNK_CHARACTERS:
+                yield from self._answered(chunk, wishes)
+                chunk, size = [], 0
+        yield from self._answered(chunk, wishes)
+
+    def _answered(
+        self, chunk: Sequence[Example | InputError], wishes: Wishes
+    ) -> list[Prediction | InputError]:
+        examples = [each for each in chunk if not isinstance(each, InputError)]
+        windows = self._objective.encode(examples, self._tokenizer, self._settings)
+        logits = run_windows(self._runner, windows)
+        answers = iter(decode_all(examples, windows, logits, self._settings, wishes))
+        return [each if isinstance(each, InputError) else next(answers) for each in chunk]
+
+    def _example(self, item: Any, question: str | None) -> Example:
+        if isinstance(item, InputError):
+            raise item
         asks = self.objective == "qa"
         keys = ("question", "context") if asks else ("text", "text_pair")
         if question is not None and not asks:
-            raise InputError("this model classifies text, and takes no question.")
+            raise InputError(f"this model is for {self.objective}, and takes no question.")
         values: Sequence[Any]
         if isinstance(item, Mapping) and asks:
             values = [question or item.get("question"), item.get("context", item.get("text"))]
@@ -87,29 +131,7 @@ class Predictor:
         for key in keys if pairs or values[1] is not None else keys[:1]:
             if not isinstance(example[key], str) or not example[key].strip():
                 raise InputError(
-                    f"`{key}` should be a text that is not empty, not {example[key]!r}."
+                    f"`{key}` should be a text that is not empty, not {example[key]!r:.60}."
                 )
             example[key] = without_surrogates(example[key])
         return example
-
-
-def _onnx_folder(model: str) -> Path:
-    if folder := folder_named(model):
-        check_complete(folder)
-        if found := open_export(folder) or open_export(folder / "exports/onnx"):
-            record, path = found
-            if record.format != "onnx":
-                raise InputError(
-                    f"{model} is a {record.format} export. Predict from the ONNX export or the "
-                    "checkpoint."
-                )
-            return path
-
-    store = Store()
-    checkpoint = download_model(store, model, f"{model}: download")
-    for warning in checkpoint.warnings:
-        log.warning("%s", warning)
-    export = find_export(store, checkpoint, "onnx") or export_on_first_use(store, checkpoint, model)
-    found = open_export(Folder(export.uri))
-    assert found is not None
-    return found[1]

@@ -10,7 +10,7 @@ class _Sparse(BaseModel):
 
     @model_serializer(mode="wrap")
     def _without_nulls(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in serialize(self).items() if value is not None}
+        return {key: x for key, x in serialize(self).items() if x not in (None, "", {})}
 
 
 class StepResult(BaseModel):
@@ -47,19 +47,40 @@ class ExportResult(_Sparse):
     checkpoint_metrics: dict[str, float] | None = None
     agreement: float | None = None
     largest_logit_difference: float | None = None
+    precision: str | None = None
+    size_bytes: int | None = None
+    # On the machine that checked it, without tokenizing: for one row alone, and in batches.
+    latency_ms: float | None = None
+    rows_per_second: float | None = None
+    triton: str | None = None
 
 
 class Result(_Sparse):
     steps: dict[str, StepResult]
     objective: str
-    data: dict[str, SplitResult]
-    split: str
-    metrics: dict[str, float]
+    # These, the predictions and the report are empty for an export without labelled rows.
+    data: dict[str, SplitResult] = {}
+    split: str = ""
+    metrics: dict[str, float] = {}
     training: TrainingResult | None = None
     model: str
     exports: dict[str, ExportResult] | None = None
-    predictions: str
+    predictions: str = ""
     squad_predictions: str | None = None
-    report: str
+    report: str = ""
+    output: str | None = None
+    warnings: list[str]
+
+
+class PredictResult(_Sparse):
+    steps: dict[str, StepResult]
+    objective: str
+    model: str
+    # The export that answered.
+    format: str
+    rows: int
+    errors: int
+    abstained: int
+    predictions: str
     output: str | None = None
     warnings: list[str]

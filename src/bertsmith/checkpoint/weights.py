@@ -1,8 +1,8 @@
 """Read and write a checkpoint's weights as float32 arrays, under our short names."""
 
+from importlib import import_module
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which some checkpoints are saved in)
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -82,6 +82,8 @@ def read_weights(folder: Path, architecture: Architecture, head: Head) -> Weight
             keys = set(file.keys())
             for name, key in names.items():
                 if key in keys:
+                    if file.get_slice(key).get_dtype() == "BF16":
+                        import_module("ml_dtypes")  # teaches NumPy the type, but takes a second
                     weights[name] = file.get_tensor(key).astype(np.float32, copy=False)
     return {name: weights[name] for name in names}
 

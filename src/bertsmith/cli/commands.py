@@ -93,34 +93,88 @@ def evaluate(
     running.evaluate(recipe_from(data, flags, settings, use_output=False), json)
 
 
+def export(
+    model: str,
+    /,
+    *,
+    data: str | None = None,
+    format: Repeated = None,
+    text: str | None = None,
+    label: str | None = None,
+    output: str | None = None,
+    settings: Settings = None,
+    json: Flag = False,
+) -> None:
+    """Export any fine-tuned checkpoint, and publish each format that passes its check.
+
+    Args:
+        model: A hub id, or a checkpoint's or output folder.
+        data: Held-out labelled rows to score each export on. Without them, outputs are compared.
+        format: onnx, onnx_int8, saved_model or tensorrt. Repeat it, or separate by commas.
+        text: The text's column, by name or by number from 0.
+        label: The label's column, by name or by number from 0.
+        output: A folder or gs:// prefix that gets a copy of the model and its exports.
+        settings: Any recipe key, such as --set export.max_drop=0.02. May be repeated.
+        json: Print one JSON document.
+    """
+    from bertsmith.cli import running
+    from bertsmith.cli.recipes import recipe_from
+    from bertsmith.recipe.schema import NO_DATA
+
+    formats = format and [name.strip() for names in format for name in names.split(",")]
+    flags = {"model": model, "data.text": text, "data.label": label, "output": output}
+    values = {**flags, "export.formats": formats}
+    running.export(recipe_from(data or NO_DATA, values, settings, use_output=False), json)
+
+
 def predict(
     model: str,
     /,
     *texts: str,
     input: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    output: str | None = None,
     question: str | None = None,
     text: str | None = None,
+    top_k: int | None = None,
+    min_score: float | None = None,
+    format: str | None = None,
+    device: str | None = None,
     settings: Settings = None,
     json: Flag = False,
 ) -> None:
-    """Answer with a model's verified ONNX export.
+    """Answer with a model's fastest verified export.
 
     Args:
         model: A hub id, a checkpoint's or output folder, or an export's uri.
         texts: The texts, or with --question the passages.
         input: A data file, a .txt file with one text a line, or - for a stream of JSON lines.
+        output: A .csv, .tsv, .jsonl or .parquet file for the input's columns and the answers.
         question: The question to answer from each passage.
         text: The text's column in --input, by name or by number from 0.
+        top_k: Also give this many of the best answers.
+        min_score: Abstain when the best answer's score is below this.
+        format: The export to use: onnx, onnx_int8, tensorrt or saved_model.
+        device: auto, cpu or cuda.
         settings: How --input is read, such as --set data.encoding=cp1252. May be repeated.
         json: Print one JSON document.
     """
     from bertsmith.cli import predicting
     from bertsmith.cli.recipes import recipe_from
 
-    recipe = recipe_from(input or "-", {"model": model, "data.text": text}, settings)
+    flags = {
+        "model": model,
+        "data.text": text,
+        "output": output,
+        "predict.question": question,
+        "predict.top_k": top_k,
+        "predict.min_score": min_score,
+        "predict.format": format,
+        "predict.device": device,
+    }
+    recipe = recipe_from("-", flags, settings)
     for name in filter(os.path.isfile, texts):
         log.warning("%r is taken as a text. To read that file, use --input.", name)
-    predicting.predict(recipe, list(texts), input, question, json)
+    predicting.predict(recipe, list(texts), input, recipe.output, json)
 
 
 def up(*, port: int = 4200, settings: Settings = None, json: Flag = False) -> None:
@@ -157,7 +211,7 @@ def deploy(
 
     Args:
         recipe: A YAML recipe, a ready recipe's name or a data file. By default all ready recipes.
-        flow: train or evaluate.
+        flow: train, evaluate, export or predict.
         pool: The pool to set up and train on: local, vertex, kubernetes, gaudi, gaudi-kubernetes.
         cron: A schedule, such as "0 3 * * 0". `none` removes it.
         timezone: The schedule's zone, such as Europe/Paris. At first UTC.

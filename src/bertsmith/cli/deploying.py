@@ -74,7 +74,7 @@ def _deploy(wishes: Wishes, dry_run: bool) -> dict[str, Any]:
             recipe, pinned = anchored(wishes.recipe), _pinned_store()
             here = parent_is_here(place("local", recipe), server.url if online else None)
             store = pinned or (Store().root.uri if here and online else _UNKNOWN_STORE)
-            pools.check_pools(store, recipe, wishes.flow == "train", place, server)
+            pools.check_pools(store, recipe, wishes.flow in ("train", "export"), place, server)
             if here:
                 _check_files(recipe, wishes.flow, dry_run)
             else:
@@ -102,17 +102,23 @@ def _deploy(wishes: Wishes, dry_run: bool) -> dict[str, Any]:
 def _check_files(recipe: Recipe, flow: str, dry_run: bool) -> None:
     """Meet now what the first scheduled run would. Remote data may need the worker's tokens."""
     from bertsmith.steps import checks
-    from bertsmith.steps.download import training_sources
+    from bertsmith.steps.download import scoring_sources, training_sources
 
-    sources = training_sources(recipe).values()
+    sources = (training_sources if flow == "train" else scoring_sources)(recipe).values()
     for path in itertools.filterfalse(is_remote, sources):
         local_paths(path)
     if recipe.secrets or any(map(is_remote, [*sources, recipe.model, recipe.output or ""])):
         return
-    training = flow == "train"
+    check, preview = {
+        "train": (checks.check_training, checks.preview_training),
+        "evaluate": (checks.check_scoring, checks.preview_scoring),
+        "export": (checks.check_exporting, checks.preview_exporting),
+        "predict": (checks.check_predicting, None),
+    }[flow]
     if not dry_run:  # it tries writing to the store and the output
-        (checks.check_training if training else checks.check_scoring)(Store(), recipe)
-    (checks.preview_training if training else checks.preview_scoring)(Store(), recipe)
+        check(Store(), recipe)
+    if preview:
+        preview(Store(), recipe)
 
 
 def _prepare_image(

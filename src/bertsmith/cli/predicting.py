@@ -1,20 +1,33 @@
 """`bertsmith predict`: inputs from the command line, a file or a stream."""
 
+import codecs
 import json
+import logging
+import os
 import sys
-from collections.abc import Sequence
+import tempfile
+import textwrap
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
-from bertsmith.data.unlabelled import read_inputs
+from bertsmith.batch import Batch
+from bertsmith.data.unlabelled import opened_inputs
+from bertsmith.data.writing import format_of
 from bertsmith.download.sources import local_paths
 from bertsmith.errors import InputError
-from bertsmith.predictor import Input, Predictor
+from bertsmith.objectives.interface import Prediction
+from bertsmith.predictor import Predictor
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
+from bertsmith.store import Store
+from bertsmith.store.folder import Folder, is_remote
+
+log = logging.getLogger(__name__)
 
 
 def predict(
-    recipe: Recipe, texts: list[str], source: str | None, question: str | None, as_json: bool
+    recipe: Recipe, texts: list[str], source: str | None, output: str | None, as_json: bool
 ) -> None:
     if bool(texts) == (source is not None):
         raise InputError("Give either texts after the model, or --input with a file or -.")
@@ -22,57 +35,89 @@ def predict(
         raise InputError(
             "An export keeps the lengths that it was verified with. Leave tokenize out."
         )
-    paths = local_paths(source) if source not in (None, "-") else []
-    predictor = Predictor(recipe.model)
+    files = _files(source) if source not in (None, "-") else {}
+    if output:
+        _check_output(output, files)
+    asked = recipe.predict
+    with opened_inputs(files, recipe.data) as sources:
+        predictor = Predictor(recipe.model, format=asked.format, device=asked.device)
+        batch = Batch(predictor, recipe)
+        if texts:
+            wishes: dict[str, Any] = {"top_k": asked.top_k, "min_score": asked.min_score}
+            _show([predictor.predict(texts, asked.question, **wishes)], as_json)
+        elif source == "-":
+            answers = (list(batch.answers([item])) for item in _stream())
+            _show(answers, as_json, lines_of_json=True)
+        elif output:
+            with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
+                batch.write(sources, Path(scratch, "answers"), format_of(output))
+                folder, name = _split(output)
+                folder.put(Path(scratch, "answers"), name)
+            _summarize(batch, output, as_json)
+        else:
+            _show(batch.of_files(sources), as_json)
+    for warning in batch.warnings:
+        log.warning("%s", warning)
 
-    if source == "-":
-        answers = (_answer_line(predictor, line, question) for line in sys.stdin.buffer)
-        if as_json:
-            print(json.dumps(list(answers), indent=2))
-            return
-        for answer in answers:
-            print(json.dumps(answer), flush=True)
-        return
-    if texts:
-        predictions = predictor.predict(texts, question)
-    else:
-        asks = predictor.objective == "qa"
-        rows = [row for path in paths for row in read_inputs(path, recipe.data, asks)]
-        predictions = _answer_rows(predictor, rows, question)
-    if as_json:
-        print(json.dumps(predictions, indent=2))
-    else:
-        print("\n".join(map(_line, predictions)))
+
+def _files(source: str) -> dict[str, Path]:
+    if not is_remote(source):
+        return {str(path): path for path in local_paths(source)}
+    from bertsmith.download.data import download_data
+
+    return download_data(Store(), source, "test").open(Store())
 
 
-def _answer_rows(
-    predictor: Predictor, rows: Sequence[Input], question: str | None
-) -> list[dict[str, Any]]:
-    """A bad row gets an error in its own place. When all are bad, the command is wrong."""
-    errors = {}
-    for place, row in enumerate(rows):
+def _split(output: str) -> tuple[Folder, str]:
+    parent, name = os.path.split(output)
+    return Folder(parent or "."), name
+
+
+def _check_output(output: str, files: dict[str, Path]) -> None:
+    format_of(output)
+    if not files:
+        raise InputError("--output needs --input with a file. Redirect other answers with >.")
+    if os.path.isdir(output):
+        raise InputError(f"--output: {output} is a folder. Name a file.")
+    if os.path.exists(output) and any(path.samefile(output) for path in files.values()):
+        raise InputError(f"--output: {output} is also the input. Name another file.")
+    _split(output)[0].check_writable("the folder", "Name another file with --output.")
+
+
+def _stream() -> Iterator[Any]:
+    for line in sys.stdin.buffer:
         try:
-            predictor._example(row, question)
-        except InputError as error:
-            errors[place] = {"error": str(error)}
-    if errors and len(errors) == len(rows):
-        raise InputError(f"No input can be used: {errors[0]['error']}")
-    good = [row for place, row in enumerate(rows) if place not in errors]
-    answers = iter(predictor.predict(good, question))
-    return [errors.get(place) or next(answers) for place in range(len(rows))]
+            yield json.loads(line.removeprefix(codecs.BOM_UTF8).decode())
+        except (ValueError, RecursionError):
+            yield InputError('not a line of JSON, such as {"text": "..."}.')
 
 
-def _answer_line(predictor: Predictor, line: bytes, question: str | None) -> dict[str, Any]:
-    try:
-        return predictor.predict([json.loads(line)], question)[0]
-    except InputError as error:
-        return {"error": str(error).removeprefix("Input 1: ")}
-    except ValueError:
-        return {"error": 'not a line of JSON, such as {"text": "..."}.'}
+def _show(parts: Iterable[list[Prediction]], as_json: bool, lines_of_json: bool = False) -> None:
+    opening = "["
+    for answers in filter(None, parts):
+        if as_json:
+            items = (textwrap.indent(json.dumps(answer, indent=2), "  ") for answer in answers)
+            print(opening, ",\n".join(items), sep="\n", end="", flush=True)
+            opening = ","
+        else:
+            print("\n".join(map(json.dumps if lines_of_json else _line, answers)), flush=True)
+    if as_json:
+        print("[]" if opening == "[" else "\n]")
 
 
-def _line(prediction: dict[str, Any]) -> str:
+def _summarize(batch: Batch, output: str, as_json: bool) -> None:
+    counts = {"rows": batch.rows, "errors": batch.errors, "abstained": batch.abstained}
+    summary = {"format": batch.predictor.format, **counts, "output": output}
+    text = f"Answered {batch.rows:,} rows with the {batch.predictor.format} export: {output}"
+    print(json.dumps(summary, indent=2) if as_json else text)
+
+
+def _line(prediction: Prediction) -> str:
     if "error" in prediction:
         return f"error\t{prediction['error']}"
-    answer = " ".join(str(prediction.get("label", prediction.get("answer"))).split())
-    return f"{answer}\t{prediction['score']:.4f}"
+    if prediction.get("abstained"):
+        return f"abstained\t{prediction['score']:.4f}"
+    return "\t".join(
+        f"{' '.join(str(each.get('label', each.get('answer'))).split())}\t{each['score']:.4f}"
+        for each in prediction.get("top") or [prediction]
+    )

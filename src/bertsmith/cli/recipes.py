@@ -9,6 +9,7 @@ from typing import Any
 from bertsmith.errors import InputError, did_you_mean
 from bertsmith.pools.ready import ready_files
 from bertsmith.recipe import Recipe
+from bertsmith.recipe.schema import NO_DATA
 from bertsmith.recipe.small import small_settings, value_of
 from bertsmith.recipe.text import assign, parse_setting, read_values
 
@@ -22,7 +23,7 @@ def recipe_from(
     small: bool = False,
     use_output: bool = True,
 ) -> Recipe:
-    if not Path(source).exists():
+    if source not in ("-", NO_DATA) and not Path(source).exists():
         source = _ready_or_not(source)
     is_recipe = source.lower().endswith((".yaml", ".yml"))
     values = read_values(Path(source).expanduser()) if is_recipe else {"data": {"train": source}}

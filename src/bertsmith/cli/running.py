@@ -10,6 +10,7 @@ from bertsmith.cli.summary import show
 from bertsmith.engines.choices import choose_runtime
 from bertsmith.engines.crew.cluster import find_cluster
 from bertsmith.engines.crew.launch import join
+from bertsmith.errors import BertsmithError
 from bertsmith.pools.jobs import check_without_a_server
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import filled_in
@@ -33,6 +34,14 @@ def train(recipe: Recipe, as_json: bool) -> None:
 def evaluate(recipe: Recipe, as_json: bool) -> None:
     _check_early(recipe, checks.check_scoring, checks.preview_scoring)
     show(_run(recipe, lambda flows: flows.evaluate(recipe)), as_json)
+
+
+def export(recipe: Recipe, as_json: bool) -> None:
+    _check_early(recipe, checks.check_exporting, checks.preview_exporting)
+    result = _run(recipe, lambda flows: flows.export(recipe))
+    show(result, as_json)
+    if not any(each.uri for each in (result.exports or {}).values()):
+        raise BertsmithError("No export passed its check, so none is published.")
 
 
 def _check_early(recipe: Recipe, *tests: Callable[[Store, Recipe], None]) -> None:

@@ -18,7 +18,7 @@ def show(result: Result, as_json: bool) -> None:
     scores = ", ".join(f"{name} {value:.4f}" for name, value in result.metrics.items())
     lines = {
         "Steps": ", ".join(steps),
-        "Scores": f"{scores} on {result.data[result.split].rows:,} {result.split} rows",
+        "Scores": scores and f"{scores} on {result.data[result.split].rows:,} {result.split} rows",
         "Model": result.model,
         **{kind: _export(export) for kind, export in (result.exports or {}).items()},
         "Predictions": result.predictions,
@@ -30,6 +30,13 @@ def show(result: Result, as_json: bool) -> None:
 
 
 def _export(export: ExportResult) -> str:
-    if export.uri:
-        return f"{export.status} on {export.rows:,} rows: {export.uri}"
-    return f"{export.status}: {export.reason}"
+    if not export.uri:
+        status = export.status.upper() if export.status == "rejected" else export.status
+        return f"{status}: {export.reason}"
+    facts = [f"{name} {value:.4f}" for name, value in (export.metrics or {}).items()][:1]
+    facts += [f"agreement {export.agreement:.1%}", f"{(export.size_bytes or 0) / 1e6:,.0f} MB"]
+    facts += [f"{export.latency_ms:.1f} ms for one row", f"{export.rows_per_second:,.0f} rows/s"]
+    check = f"{export.status} on {export.rows:,} rows"
+    if export.reason:
+        check = f"{export.status}: {export.reason}"
+    return f"\n{'':<13}".join([check, ", ".join(facts), export.uri])

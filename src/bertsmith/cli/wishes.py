@@ -16,7 +16,7 @@ from bertsmith.recipe import Recipe
 from bertsmith.recipe.text import parse_setting
 from bertsmith.recipe.tokens import holds_token
 
-FLOWS = ("train", "evaluate")
+FLOWS = ("train", "evaluate", "export", "predict")
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Wishes:
 
     def check(self) -> None:
         if self.flow not in FLOWS:
-            raise InputError(f"--flow: there is no flow {self.flow!r}. Use {' or '.join(FLOWS)}.")
+            raise InputError(f"--flow: there is no flow {self.flow!r}. Use {', '.join(FLOWS)}.")
         for_a_recipe = {"--cron": self.cron, "--set": self.settings, "--small": self.small}
         for_a_recipe |= {"--activate": self.activate, "--flow": self.flow != "train"}
         self._needs(self.source, "a recipe: `bertsmith deploy RECIPE`", for_a_recipe)

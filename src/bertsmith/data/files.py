@@ -1,25 +1,21 @@
-"""Read a file as a table, judging its format by its content."""
+"""Open a file as rows, judging its format by its content."""
 
-import codecs
 import gzip
-import io
 import re
+import shutil
+import tempfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from bertsmith.data.delimited import read_delimited
-from bertsmith.data.records import looks_like_json, read_json
-from bertsmith.data.table import Table
+from bertsmith.data.delimited import open_delimited
+from bertsmith.data.parquet import open_parquet
+from bertsmith.data.records import looks_like_json, open_json
+from bertsmith.data.table import Row, Source, Table
+from bertsmith.data.text import Text, text_of
 from bertsmith.errors import InputError
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 _OTHER_KINDS = {
     b"PK\x03\x04": "a workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an old Excel workbook",
@@ -32,67 +28,68 @@ _FORMATS = "Use CSV, TSV, JSON Lines, Parquet or SQuAD's JSON, gzipped or not."
 
 
 def read_table(path: Path, title: str, encoding: str | None = None) -> Table:
-    content = path.read_bytes()
-    if content.startswith(b"\x1f\x8b"):
-        try:
-            content = gzip.decompress(content)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(
-                f"{title} is damaged or cut short ({error}). Copy it again."
-            ) from error
-    for start, kind in _OTHER_KINDS.items():
-        if content.startswith(start):
-            raise InputError(f"{title} is {kind}. {_FORMATS}")
-
-    if content.startswith(b"PAR1"):
-        table = _read_parquet(content, title)
-    else:
-        text = decode(content, title, encoding)
-        if not text.strip():
-            raise InputError(f"{title} is empty. It needs rows of text with their labels.")
-        if text.lstrip()[:14].lower().startswith(("<!doctype html", "<html")):
-            raise InputError(f"{title} is a web page. Use the address of the raw file.")
-        if re.match(r'\s*(```|#|//).*\n\s*\{\s*"', text):
-            raise InputError(f"{title} has a line before its JSON that is not JSON. Remove it.")
-        table = read_json(text, title) if looks_like_json(text) else read_delimited(text, title)
+    with opened(path, title, encoding) as source:
+        table = source.whole()
     if not table.numbers:
         raise InputError(f"{title} has no rows. It needs rows of text with their labels.")
     return table
 
 
-def decode(content: bytes, title: str, encoding: str | None) -> str:
-    marked = next((name for mark, name in _MARKS if content.startswith(mark)), None)
-    # Text in a legacy encoding is almost never valid UTF-8, so one setting serves mixed files.
-    for name in [marked] if marked else ["utf-8", *filter(None, [encoding])]:
+@contextmanager
+def opened(path: Path, title: str, encoding: str | None, prose: bool = False) -> Iterator[Source]:
+    """With `prose`, a text file holds one text a line, unless it is JSON."""
+    with _unpacked(path, title) as content:
+        start = _start(content)
+        for mark, kind in _OTHER_KINDS.items():
+            if start.startswith(mark):
+                raise InputError(f"{title} is {kind}. {_FORMATS}")
+        if start.startswith(b"PAR1"):
+            yield open_parquet(content, title)
+        else:
+            yield _open_text(text_of(content, title, encoding), prose)
+
+
+def _open_text(text: Text, prose: bool) -> Source:
+    start, title = text.head(100_000), text.title
+    if not start.strip():
+        raise InputError(f"{title} is empty. It needs rows of text.")
+    if looks_like_json(start):
+        return open_json(text)
+    if prose:
+        return _open_lines(text)
+    if start.lstrip()[:14].lower().startswith(("<!doctype html", "<html")):
+        raise InputError(f"{title} is a web page. Use the address of the raw file.")
+    if re.match(r'\s*(```|#|//).*\n\s*\{\s*"', start):
+        raise InputError(f"{title} has a line before its JSON that is not JSON. Remove it.")
+    return open_delimited(text)
+
+
+def _open_lines(text: Text) -> Source:
+    def rows() -> Iterator[Row]:
+        for number, line in enumerate(text.lines(), start=1):
+            flaw = text.flaw_in(line)
+            yield Row(
+                number, [] if flaw else [line.rstrip("\r\n")], flaw and f"row {number}: {flaw}"
+            )
+
+    return Source(text.title, ["one text a line"], ["text"], rows, has_header=False)
+
+
+def _start(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(64)
+
+
+@contextmanager
+def _unpacked(path: Path, title: str) -> Iterator[Path]:
+    if not _start(path).startswith(b"\x1f\x8b"):
+        yield path
+        return
+    with tempfile.NamedTemporaryFile(prefix="bertsmith-") as target:
         try:
-            text = content.decode(name)
-        except LookupError:
-            raise InputError(f"data.encoding: {name!r} is not known. Try cp1252.") from None
-        except UnicodeError as error:
-            problem = f"line {content.count(10, 0, getattr(error, 'start', 0)) + 1} is not {name}"
-            continue
-        if "\x00" not in text:
-            return text
-        problem = "it holds zero bytes, as UTF-16 and binary files do"
-    raise InputError(
-        f"Cannot read {title} as text: {problem}. Save it as UTF-8, or name its encoding: "
-        "--set data.encoding=cp1252 is the usual one on Windows."
-    )
-
-
-def _read_parquet(content: bytes, title: str) -> Table:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        rows = pyarrow.parquet.read_table(io.BytesIO(content))
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{title} is damaged or cut short ({error}). Copy it again.") from error
-    table = Table(title, rows.to_pydict(), list(range(1, rows.num_rows + 1)))
-    if b"huggingface" in (rows.schema.metadata or {}):
-        from datasets import ClassLabel, Features
-
-        for name, feature in Features.from_arrow_schema(rows.schema).items():
-            if isinstance(feature, ClassLabel):
-                table.class_names[name] = list(feature.names)
-    return table
+            with gzip.open(path) as packed:
+                shutil.copyfileobj(packed, target)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(f"{title} is damaged or cut short ({error}). Copy it again.") from None
+        target.flush()
+        yield Path(target.name)

@@ -3,64 +3,139 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from itertools import islice
+from typing import Any, TextIO
 
-from bertsmith.data.table import Table
+from bertsmith.data.limits import FIELD_CHARACTERS
+from bertsmith.data.table import Row, Source
+from bertsmith.data.text import Text
 from bertsmith.errors import InputError
 
-_SPACE = re.compile(r"\s*")
+_GAP = re.compile(r"[\s,\ufeff]*")
+_BLOCK = 1_000_000
+_EXPECTED = 'expected an object such as {"text": "...", "label": "..."}.'
+_TOO_DEEP = "nested too deeply to be data."
+# Lenient about a raw tab or line break inside a string, which has only one meaning.
+_DECODER = json.JSONDecoder(strict=False)
 
 
-def looks_like_json(text: str) -> bool:
+def looks_like_json(start: str) -> bool:
     # `[NAME] is great<TAB>1` starts with a bracket too.
-    return re.match(r'\s*(\{\s*["\'}]|\[\s*[{\]]|\[\s*\[)', text) is not None
+    return re.match(r'\s*(\{\s*["\'}]|\[\s*[{\]]|\[\s*\[)', start) is not None
 
 
-def read_json(text: str, title: str) -> Table:
-    documents = list(_documents(text, title))
-    if len(documents) == 1:
-        only = documents[0][1]
-        if isinstance(only, dict) and isinstance(only.get("data"), list):
-            only = only["data"]
-        if isinstance(only, list):
-            nested = bool(only) and isinstance(only[0], dict) and "paragraphs" in only[0]
-            documents = list(enumerate(_questions(only, title) if nested else only, start=1))
+def open_json(text: Text) -> Source:
+    start = text.head(_BLOCK).lstrip()
+    lines = [line for line in map(str.strip, start.split("\n", 50)[:50]) if line]
+    if start.startswith("["):
+        manner, rows = "a JSON array", partial(_values, text)
+    elif len(lines) > 1 and any(isinstance(_parsed(line), dict) for line in _unindented(start)):
+        manner, rows = "JSON Lines", partial(_lines, text)
+    else:
+        manner, rows = "JSON", partial(_values, text)
 
-    for number, record in documents:
-        if not isinstance(record, dict):
-            raise InputError(
-                f"{title}, row {number}: expected an object such as "
-                '{"text": "...", "label": "..."}.'
-            )
-    names = dict.fromkeys(name for _, record in documents for name in record)
-    columns = {name: [record.get(name) for _, record in documents] for name in names}
-    return Table(title, columns, [number for number, _ in documents])
+    def records() -> Iterator[Row]:
+        return _unwrapped(rows(), text.title)
+
+    return Source(text.title, [manner], [], records, typed_by_row=True)
 
 
-def _documents(text: str, title: str) -> Iterator[tuple[int, Any]]:
-    """Each top-level value, with the line that it starts on."""
-    decoder, line, previous, end = json.JSONDecoder(), 1, 0, 0
-    while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", previous, start)
-        previous = start
+def _unindented(start: str) -> list[str]:
+    """Of the first lines, those that could each be a record."""
+    lines = start.split("\n", 50)[:50]
+    first_is_whole = isinstance(_parsed(lines[0]), dict)
+    return lines[:1] if first_is_whole else [x for x in lines[1:] if x.startswith("{")][:3]
+
+
+def _parsed(line: str) -> Any:
+    """The value, or why there is none."""
+    try:
+        return _DECODER.decode(line.strip(" \t\r\n,\ufeff"))
+    except json.JSONDecodeError as error:
+        return ValueError(f"not valid JSON ({error.msg}). Mend or remove that line.")
+    except (RecursionError, ValueError):
+        return ValueError(_TOO_DEEP)
+
+
+def _lines(text: Text) -> Iterator[Row]:
+    for number, line in enumerate(text.lines(), start=1):
+        if line.isspace():
+            yield Row(number, ())
+        elif flaw := text.flaw_in(line):
+            yield Row(number, (), f"line {number}: {flaw}")
+        else:
+            yield _row(number, _parsed(line), "line")
+
+
+def _row(number: int, value: Any, unit: str) -> Row:
+    if isinstance(value, dict):
+        return Row(number, value)
+    return Row(number, (), f"{unit} {number}: {value if type(value) is ValueError else _EXPECTED}")
+
+
+def _values(text: Text) -> Iterator[Row]:
+    """The items of an array, or objects one after another, without holding the whole file."""
+    with text.open() as file:
+        for number, value in enumerate(_decoded(file, text), start=1):
+            yield _row(number, value, "row")
+
+
+def _decoded(file: TextIO, text: Text) -> Iterator[Any]:
+    held, line = file.read(_BLOCK), 1
+    in_array = held.lstrip().startswith("[")
+    at = held.index("[") + 1 if in_array else 0
+    while True:
+        at = _GAP.match(held, at).end()  # type: ignore[union-attr]
+        if in_array and held.startswith("]", at):
+            at, in_array = at + 1, False
+            continue
         try:
-            document, end = decoder.raw_decode(text, start)
+            value, end = _DECODER.raw_decode(held, at)
         except json.JSONDecodeError as error:
-            place = f"line {line}" if error.lineno <= line + 1 else f"line {error.lineno}"
+            # Only a fault near the end, or an open string, can come from where the block was cut.
+            cut = error.pos > len(held) - 16 or error.msg.startswith("Unterminated")
+            if cut and len(held) - error.pos <= FIELD_CHARACTERS:
+                if more := file.read(max(_BLOCK, 3 * (len(held) - at))):
+                    held, line, at = held[at:] + more, line + held.count("\n", 0, at), 0
+                    continue
+                if at == len(held) and not in_array:
+                    return
             raise InputError(
-                f"{title}, {place}: not valid JSON ({error.msg}). Mend or remove that line."
+                f"{text.title}, line {line + error.lineno - 1}: not valid JSON ({error.msg}). "
+                "Mend it, or copy the file again if it was cut short."
             ) from None
-        except RecursionError:
-            raise InputError(f"{title}, line {line}: nested too deeply to be data.") from None
-        yield line, document
+        except (RecursionError, ValueError):
+            where = line + held.count("\n", 0, at)
+            raise InputError(f"{text.title}, line {where}: {_TOO_DEEP}") from None
+        flaw = text.flaw_in(held[at:end]) if text.flawed else None
+        yield ValueError(flaw) if flaw else value
+        at = end
 
 
-def _questions(articles: list[Any], title: str) -> list[dict[str, Any]]:
+def _unwrapped(rows: Iterator[Row], title: str) -> Iterator[Row]:
+    """Take the rows out of a lone `{"data": [...]}`, and the questions out of SQuAD's articles."""
+    first = list(islice(rows, 2))
+    only = first[0].cells if first and not any(row.cells for row in first[1:]) else None
+    if isinstance(only, dict) and isinstance(only.get("data"), list):
+        first = [_row(number, value, "row") for number, value in enumerate(only["data"], start=1)]
+    if not (first and "paragraphs" in first[0].cells):
+        yield from first
+        yield from rows
+        return
+    articles = (row for part in (first, rows) for row in part if row.cells or row.problem)
+    questions = (each for article in articles for each in _questions(article, title))
+    yield from (Row(number, each) for number, each in enumerate(questions, start=1))
+
+
+def _questions(article: Row, title: str) -> list[dict[str, Any]]:
+    cells: Any = article.cells
+    if article.problem:
+        raise InputError(f"{title}, {article.problem}")
     try:
         return [
             {**question, "context": paragraph["context"]}
-            for article in articles
-            for paragraph in article["paragraphs"]
+            for paragraph in cells["paragraphs"]
             for question in paragraph["qas"]
         ]
     except (KeyError, TypeError) as error:

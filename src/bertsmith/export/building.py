@@ -1,29 +1,40 @@
 """Each format as a cached step: build it, check it, and keep it only if it passes."""
 
+import shutil
+import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bertsmith.checkpoint.architecture import architecture_of, read_config, why_not_built_in
+from bertsmith.checkpoint.settings import Settings
 from bertsmith.checkpoint.weights import read_weights
 from bertsmith.engines.crew.launch import run_job
 from bertsmith.engines.jobs import OnnxJob
-from bertsmith.errors import InputError
-from bertsmith.export import tensorrt
+from bertsmith.export import finding, saved_model, tensorrt, triton
 from bertsmith.export.gate import Reference, judge
-from bertsmith.export.package import MODEL_FILES, Record, folder_named, read_export_record, seal
+from bertsmith.export.mapping import write_mapped
+from bertsmith.export.package import MODEL_FILES, Record, add_companions, seal
 from bertsmith.export.running import OnnxRunner, Runner
+from bertsmith.export.tensorrt.engine import build_engine, profiles_for
+from bertsmith.export.tensorrt.runner import TensorRtRunner
+from bertsmith.export.trial import try_out
 from bertsmith.objectives import objective_named
+from bertsmith.objectives.settling import checkpoint_settings
 from bertsmith.objectives.windows import lengths_of
 from bertsmith.results import ExportResult
 from bertsmith.store import Artifact, Built, Step, Store
-from bertsmith.store.folder import Folder
+from bertsmith.store.digests import digest_of_values
 
-# Float32 graphs differ from the checkpoint by about 1e-5. TensorRT may multiply in TF32.
-_TOLERANCE = {"onnx": 0.01, "tensorrt": 0.25}
+
+@dataclass
+class _Written:
+    check: ExportResult
+    # For Triton: the model's inputs, and an engine's number of profiles.
+    inputs: list[str] = field(default_factory=list)
+    profiles: int = 0
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -37,86 +48,130 @@ class Exporter:
     load_reference: Callable[[], Reference]
 
     def onnx(self) -> Artifact:
-        def write(path: Path, reference: Reference) -> Runner:
-            from bertsmith.export.onnx_graph import write_onnx
+        def write(path: Path, reference: Reference) -> _Written:
+            self._write_graph(path, reference.settings)
+            return self._checked(OnnxRunner(path), reference, "float32")
 
+        return self._export("onnx", {}, write)
+
+    def onnx_int8(self, onnx: Artifact) -> Artifact:
+        def write(path: Path, reference: Reference) -> _Written:
+            from bertsmith.export.int8 import write_int8
+
+            write_int8(self.store.local(onnx) / MODEL_FILES["onnx"], path)
+            return self._checked(OnnxRunner(path), reference, "int8")
+
+        return self._export("onnx_int8", _made_from(onnx), write)
+
+    def saved_model(self) -> Artifact:
+        def write(path: Path, reference: Reference) -> _Written:
             folder = self.store.local(self.checkpoint)
-            config, head = read_config(folder), objective_named(reference.settings.objective).head
-            if why_not_built_in(config):
-                run_job(OnnxJob(checkpoint=folder, head=head, target=path))
-            else:
-                architecture = architecture_of(config)
-                write_onnx(path, architecture, head, read_weights(folder, architecture, head))
-            return OnnxRunner(path)
+            head = objective_named(reference.settings.objective).head
+            trial = saved_model.write_and_try(folder, head, path.parent, reference.windows)
+            check = judge(trial, reference, self.max_drop, rounded=False)
+            return _Written(check.model_copy(update={"precision": "float32"}))
 
-        return self._export("onnx", {}, {}, write)
+        return self._export("saved_model", {}, write)
 
     def tensorrt(self, onnx: Artifact) -> Artifact:
-        def write(path: Path, reference: Reference) -> Runner:
-            usual = int(np.median(lengths_of(reference.windows)))
-            source = self.store.local(onnx) / MODEL_FILES["onnx"]
-            tensorrt.build_engine(source, path, usual, reference.settings.max_length)
-            return tensorrt.TensorRtRunner(path)
+        platform = tensorrt.platform()
+        timings = f"timings/{digest_of_values(platform)}.cache"
 
-        inputs = {"the ONNX file": onnx.digest_of(MODEL_FILES["onnx"])}
-        return self._export("tensorrt", inputs, tensorrt.platform(), write)
+        def build(graph: Path, path: Path, reference: Reference, precision: str) -> _Written:
+            profiles = profiles_for(lengths_of(reference.windows), reference.settings.max_length)
+            root = self.store.root
+            root.write(timings, build_engine(graph, path, profiles, root.read(timings) or b""))
+            written = self._checked(TensorRtRunner(path), reference, precision)
+            written.profiles = len(profiles)
+            return written
+
+        def write(path: Path, reference: Reference) -> _Written:
+            warnings = []
+            if not why_not_built_in(read_config(self.store.local(self.checkpoint))):
+                with tempfile.TemporaryDirectory() as scratch:
+                    self._write_graph(Path(scratch, "half.onnx"), reference.settings, half=True)
+                    half = build(Path(scratch, "half.onnx"), path, reference, "float16")
+                if half.check.status != "rejected":
+                    return half
+                warnings = [
+                    f"The float16 engine failed, so float32 was tried: {half.check.reason}."
+                ]
+            full = build(self.store.local(onnx) / MODEL_FILES["onnx"], path, reference, "float32")
+            full.warnings = warnings
+            return full
+
+        return self._export("tensorrt", _made_from(onnx), write, platform)
+
+    def _write_graph(self, path: Path, settings: Settings, half: bool = False) -> None:
+        from bertsmith.export.onnx_graph import write_onnx
+
+        folder = self.store.local(self.checkpoint)
+        config, head = read_config(folder), objective_named(settings.objective).head
+        if why_not_built_in(config):
+            run_job(OnnxJob(checkpoint=folder, head=head, target=path))
+        else:
+            architecture = architecture_of(config)
+            write_onnx(path, architecture, head, read_weights(folder, architecture, head), half)
+
+    def _checked(self, runner: Runner, reference: Reference, precision: str) -> _Written:
+        # A float32 engine may multiply in TF32.
+        rounded = precision != "float32" or isinstance(runner, TensorRtRunner)
+        check = judge(try_out(runner, reference.windows), reference, self.max_drop, rounded)
+        return _Written(check.model_copy(update={"precision": precision}), runner.inputs)
 
     def _export(
         self,
         kind: str,
         inputs: Mapping[str, Any],
-        platform: dict[str, str],
-        write: Callable[[Path, Reference], Runner],
+        write: Callable[[Path, Reference], _Written],
+        platform: dict[str, str] | None = None,
     ) -> Artifact:
-        def build(folder: Path) -> Built:
-            reference = self.load_reference()
-            runner = write(folder / MODEL_FILES[kind], reference)
-            check = judge(runner, reference, self.max_drop, _TOLERANCE[kind])
-            if check.status == "rejected":
-                for path in folder.iterdir():
-                    path.unlink()
-                warning = f"The {kind} export was REJECTED and is not published: {check.reason}."
-                return Built(check.model_dump(), [warning])
-            record = Record(
-                format=kind, checkpoint=digest, platform=platform, check=check, files={}
-            )
-            seal(folder, self.store.local(self.checkpoint), reference.settings, record)
-            return Built(check.model_dump())
+        digest, platform = self.checkpoint.digest, platform or {}
 
-        digest = self.checkpoint.digest
+        def build(folder: Path) -> Built:
+            reference, source = self.load_reference().sampled(), self.store.local(self.checkpoint)
+            written, settings = write(folder / MODEL_FILES[kind], reference), reference.settings
+            check = written.check
+            check.size_bytes = sum(p.stat().st_size for p in folder.rglob("*") if p.is_file())
+            own = settings == checkpoint_settings(source, self.name)
+            facts = check.model_dump() | {finding.AS_TRAINED: own}
+            if check.status == "rejected":
+                shutil.rmtree(folder)
+                folder.mkdir()
+                warning = f"The {kind} export was REJECTED and is not published: {check.reason}."
+                return Built(facts, [*written.warnings, warning])
+            add_companions(folder, source, settings)
+            if written.inputs:
+                outputs = _output_shapes(settings)
+                triton.write_repository(folder, kind, written.inputs, outputs, written.profiles)
+            if MODEL_FILES[kind] == "model.onnx":
+                write_mapped(folder / "model.onnx")
+            seal(
+                folder,
+                Record(format=kind, checkpoint=digest, platform=platform, check=check, files={}),
+            )
+            return Built(facts, written.warnings)
+
         common = {"the checkpoint": digest, "export.max_drop": self.max_drop}
         inputs = {**common, **self.reference_inputs, **inputs, **platform}
-        artifact = self.store.cached(Step(kind, 1, inputs, f"{self.name}: export {kind}"), build)
-        if artifact.files:
-            self.store.write_note("exports", [digest, kind], {"key": artifact.key})
-            source = {"step": self.checkpoint.step, "key": self.checkpoint.key}
-            self.store.write_note("checkpoints", digest, source)
+        artifact = self.store.cached(Step(kind, 2, inputs, f"{self.name}: export {kind}"), build)
+        finding.remember(self.store, self.checkpoint, artifact, platform)
         return artifact
 
 
-def find_export(store: Store, checkpoint: Artifact, kind: str) -> Artifact | None:
-    key = store.read_note("exports", [checkpoint.digest, kind]).get("key")
-    return store.find(kind, key) if key else None
-
-
-def checkpoint_behind(store: Store, model: str) -> str:
-    """Where the checkpoint is, if `model` names an export. Otherwise `model` itself."""
-    folder = folder_named(model)
-    record = folder and read_export_record(folder)
-    if not folder or not record:
-        return model
-    beside = Folder(folder.uri.removesuffix(f"/exports/{record.format}"))
-    if beside.size("config.json") is not None:  # an `output` folder
-        return beside.uri
-    note = store.read_note("checkpoints", record.checkpoint)
-    checkpoint = store.find(note["step"], note["key"]) if note else None
-    if not checkpoint or checkpoint.digest != record.checkpoint:
-        raise InputError(
-            f"{model} is an export whose checkpoint is not in this store. Name the checkpoint or "
-            "its `output` folder."
-        )
-    return checkpoint.uri
-
-
 def result_of(export: Artifact) -> ExportResult:
-    return ExportResult(**export.facts, uri=export.uri if export.files else None)
+    result = ExportResult(**export.facts, uri=export.uri if export.files else None)
+    if any(name.startswith(f"{triton.FOLDER}/") for name in export.files):
+        result.triton = f"{export.uri}/{triton.FOLDER}"
+    return result
+
+
+def _made_from(onnx: Artifact) -> dict[str, str]:
+    return {"the ONNX file": onnx.digest_of(MODEL_FILES["onnx"])}
+
+
+def _output_shapes(settings: Settings) -> dict[str, list[int]]:
+    objective = objective_named(settings.objective)
+    if objective.head == "span":
+        return {"start_logits": [-1], "end_logits": [-1]}
+    return {"logits": [objective.outputs(settings)]}

@@ -1,6 +1,5 @@
 """ONNX for a checkpoint that has no export yet, and no labelled rows to score one on."""
 
-import csv
 import logging
 import tempfile
 from pathlib import Path
@@ -10,7 +9,6 @@ import numpy as np
 from bertsmith.checkpoint.architecture import read_config
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.checkpoint.tokenizer import load_tokenizer
-from bertsmith.data.examples import Example
 from bertsmith.engines.choices import scoring_runtime
 from bertsmith.engines.crew.launch import run_job
 from bertsmith.engines.jobs import ScoreJob
@@ -18,6 +16,7 @@ from bertsmith.errors import BertsmithError
 from bertsmith.examples import TICKETS
 from bertsmith.export.building import Exporter
 from bertsmith.export.gate import Reference
+from bertsmith.export.probe import probe_examples
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.decoding import by_window
 from bertsmith.objectives.settling import checkpoint_settings
@@ -40,14 +39,7 @@ def export_on_first_use(store: Store, checkpoint: Artifact, model: str) -> Artif
 
 
 def _probe(folder: Path, settings: Settings) -> Reference:
-    with TICKETS.open(encoding="utf-8", newline="") as file:
-        tickets = [row["text"] for row in csv.DictReader(file)]
-    texts = [*tickets[::20], " ".join(tickets[:10]), " ".join(tickets[:60])]
-    examples: list[Example] = [
-        {"text": text, "text_pair": tickets[place] if place % 2 else None}
-        | {"context": text, "question": "What went wrong?"}
-        for place, text in enumerate(texts)
-    ]
+    examples = probe_examples(settings)
     objective = objective_named(settings.objective)
     windows = objective.encode(examples, load_tokenizer(folder), settings)
     with tempfile.TemporaryDirectory() as scratch:

@@ -2,19 +2,28 @@
 
 import os
 import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.errors import InputError
+from bertsmith.export import triton
 from bertsmith.results import ExportResult
 from bertsmith.store.digests import File, describe, describe_folder
 from bertsmith.store.folder import Folder
 
 RECORD_FILE = "export.json"
 FORMAT_VERSION = 1
-MODEL_FILES = {"onnx": "model.onnx", "tensorrt": "model.plan"}
+MODEL_FILES = {
+    "onnx": "model.onnx",
+    "onnx_int8": "model.onnx",
+    "tensorrt": "model.plan",
+    "saved_model": "saved_model.pb",
+}
 
 
 class Record(BaseModel):
@@ -26,10 +35,13 @@ class Record(BaseModel):
     files: dict[str, File]
 
 
-def seal(folder: Path, checkpoint: Path, settings: Settings, record: Record) -> None:
-    """Complete an export that has passed its check."""
-    shutil.copyfile(checkpoint / "tokenizer.json", folder / "tokenizer.json")
+def add_companions(folder: Path, checkpoint: Path, settings: Settings) -> None:
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(checkpoint / name, folder / name)
     settings.write(folder)
+
+
+def seal(folder: Path, record: Record) -> None:
     record.files = describe_folder(folder)
     (folder / RECORD_FILE).write_text(record.model_dump_json(indent=1) + "\n")
 
@@ -44,6 +56,8 @@ def folder_named(model: str) -> Folder | None:
 
 def read_export_record(folder: Folder) -> Record | None:
     if folder.size(RECORD_FILE) is None:
+        if folder.size("model.plan") is not None:
+            raise _damaged(folder, f"{RECORD_FILE} is missing")
         return None
     try:
         return Record.model_validate(folder.read_json(RECORD_FILE, FORMAT_VERSION))
@@ -51,21 +65,34 @@ def read_export_record(folder: Folder) -> Record | None:
         raise _damaged(folder, f"{RECORD_FILE} cannot be read") from None
 
 
-def open_export(folder: Folder) -> tuple[Record, Path] | None:
-    """An export's record and a checked local copy of it; None when the folder is no export."""
-    record = read_export_record(folder)
-    if record is None:
-        return None
-    if not folder.holds(record.files):
+@contextmanager
+def checked_copy(folder: Folder, record: Record) -> Iterator[Path]:
+    """A folder on this machine with what prediction needs of an export.
+
+    Its checksums are taken while the caller loads it, and a mismatch outranks the caller's error.
+    """
+    files = {n: file for n, file in record.files.items() if not n.startswith(f"{triton.FOLDER}/")}
+    if not folder.holds(files):
         raise _damaged(folder, "a file is missing or cut short")
-    path = folder.local(record.files)
-    for name, file in record.files.items():
-        if describe(path / name) != file:
-            raise _damaged(folder, f"{name} does not match its checksum")
-    return record, path
+    path = folder.local(files)
+
+    def check() -> None:
+        for name in sorted(files, key=lambda name: -files[name].size):
+            if describe(path / name) != files[name]:
+                raise _damaged(folder, f"{name} does not match its checksum")
+
+    with ThreadPoolExecutor(1) as pool:
+        checking = pool.submit(check)
+        if MODEL_FILES[record.format] != "model.onnx":  # the others' loaders trust their files
+            checking.result()
+        try:
+            yield path
+        finally:
+            checking.result()
 
 
 def _damaged(folder: Folder, how: str) -> InputError:
     return InputError(
-        f"The export at {folder.uri} is damaged: {how}. Copy it again, or delete it and train."
+        f"The export at {folder.uri} is damaged: {how}. Copy it again, or delete it and export "
+        "the model again."
     )

@@ -1,72 +1,126 @@
 """Run an export on windows: grouped by length, padded little, and returned in order."""
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bertsmith import machine
 from bertsmith.errors import InputError
 from bertsmith.objectives.interface import Logits
 from bertsmith.objectives.windows import Ints, Window, lengths_of
 
 MOST_ROWS = 32
-MOST_SLOTS = 2048
+# A row this much shorter than its batch's longest starts the next batch.
+_LEAST_FILLED = 0.8
 
 Feed = Mapping[str, NDArray[np.int64]]
+Outputs = Mapping[str, Logits]
 
 
-class Runner(Protocol):
-    def run(self, feed: Feed) -> Mapping[str, Logits]:
-        """Outputs by name. The feed may hold inputs that this graph does not take."""
+class Runner:
+    # The names that the model takes. A feed may hold others.
+    inputs: list[str]
+    # Rows times tokens in one batch. On a processor, more only spill out of its caches.
+    most_slots = 384
+
+    def run(self, feed: Feed) -> Outputs:
+        raise NotImplementedError
+
+    def run_all(self, feeds: Sequence[Feed]) -> list[Outputs]:
+        return [self.run(feed) for feed in feeds]
+
+    def prepare_for_many(self) -> None:
+        """Load now whatever a long run of batches would load first."""
 
 
-class OnnxRunner:
+class OnnxRunner(Runner):
+    """A few batches each get every core. Many get a core each, so that no core waits."""
+
     def __init__(self, path: Path) -> None:
+        self._path, self._cores = path, machine.cores()
+        self._session = self._open(self._cores)
+        self._one_core_session = self._session if self._cores == 1 else None
+        self._loading = threading.Lock()
+        self.inputs = [entry.name for entry in self._session.get_inputs()]
+        self._outputs = [entry.name for entry in self._session.get_outputs()]
+
+    def run(self, feed: Feed) -> Outputs:
+        return self._run(self._session, feed)
+
+    def run_all(self, feeds: Sequence[Feed]) -> list[Outputs]:
+        if len(feeds) < 4 * self._cores:
+            return super().run_all(feeds)
+        self.prepare_for_many()
+        pool = ThreadPoolExecutor(self._cores)
+        try:
+            return list(pool.map(partial(self._run, self._one_core_session), feeds))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def prepare_for_many(self) -> None:
+        with self._loading:
+            self._one_core_session = self._one_core_session or self._open(1)
+
+    def _run(self, session: Any, feed: Feed) -> Outputs:
+        values = session.run(self._outputs, {name: feed[name] for name in self.inputs})
+        return dict(zip(self._outputs, values, strict=True))
+
+    def _open(self, threads: int) -> Any:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
+        options.log_severity_level, options.intra_op_num_threads = 3, threads
         try:
-            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            return onnxruntime.InferenceSession(self._path, options, ["CPUExecutionProvider"])
         except Exception as error:  # its errors share no narrower base
-            raise InputError(f"ONNX Runtime cannot load {path}: {error}") from error
-        self._inputs = [entry.name for entry in self._session.get_inputs()]
-        self._outputs = [entry.name for entry in self._session.get_outputs()]
-
-    def run(self, feed: Feed) -> Mapping[str, Logits]:
-        values = self._session.run(self._outputs, {name: feed[name] for name in self._inputs})
-        return dict(zip(self._outputs, values, strict=True))
+            raise InputError(f"ONNX Runtime cannot load {self._path}: {error}") from error
 
 
 def run_windows(runner: Runner, windows: Sequence[Window]) -> list[Logits]:
+    groups = list(_groups(lengths_of(windows), runner.most_slots))
+    batches = [[windows[place] for place in places] for places in groups]
     logits: dict[int, Logits] = {}
-    for places in _groups(lengths_of(windows)):
-        rows = [windows[place] for place in places]
-        outputs = runner.run(_padded(rows))
-        if "logits" in outputs:
-            logits.update(zip(places, outputs["logits"], strict=True))
-            continue
-        spans = np.stack([outputs["start_logits"], outputs["end_logits"]], axis=-1)
-        for place, row, values in zip(places, rows, spans, strict=True):
-            logits[place] = values[: len(row.tokens)]
+    outputs = runner.run_all([padded(rows) for rows in batches])
+    for places, rows, values in zip(groups, batches, outputs, strict=True):
+        logits.update(zip(places, unpadded(values, rows), strict=True))
     return [logits[place] for place in range(len(windows))]
 
 
-def _groups(lengths: Ints) -> Iterator[list[int]]:
-    order = np.argsort(-lengths, kind="stable").tolist()
-    start = 0
-    while start < len(order):
-        size = min(MOST_ROWS, max(1, MOST_SLOTS // int(lengths[order[start]])))
-        yield order[start : start + size]
-        start += size
-
-
-def _padded(rows: Sequence[Window]) -> Feed:
+def padded(rows: Sequence[Window]) -> Feed:
     # Padding is masked and comes last, so its id changes no real token, in any family.
-    tokens, mask, segments = np.zeros((3, len(rows), len(rows[0].tokens)), np.int64)
+    width = max(len(row.tokens) for row in rows)
+    tokens, mask, segments = np.zeros((3, len(rows), width), np.int64)
     for place, row in enumerate(rows):
         real = slice(len(row.tokens))
         tokens[place, real], mask[place, real], segments[place, real] = row.tokens, 1, row.segments
     return {"input_ids": tokens, "attention_mask": mask, "token_type_ids": segments}
+
+
+def unpadded(outputs: Outputs, rows: Sequence[Window]) -> list[Logits]:
+    if "logits" in outputs:
+        values = outputs["logits"]
+    else:
+        values = np.stack([outputs["start_logits"], outputs["end_logits"]], axis=-1)
+    if values.ndim == 2:
+        return list(values)
+    return [own[: len(row.tokens)] for own, row in zip(values, rows, strict=True)]
+
+
+def _groups(lengths: Ints, most_slots: int) -> Iterator[list[int]]:
+    group: list[int] = []
+    width = 0
+    for place in np.argsort(-lengths, kind="stable").tolist():
+        full = len(group) == MOST_ROWS or (len(group) + 1) * width > most_slots
+        if group and (full or lengths[place] < _LEAST_FILLED * width):
+            yield group
+            group = []
+        width = width if group else int(lengths[place])
+        group.append(place)
+    if group:
+        yield group

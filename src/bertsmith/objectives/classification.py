@@ -10,7 +10,15 @@ from tokenizers import Encoding, Tokenizer
 from bertsmith.checkpoint.families import Head
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
-from bertsmith.objectives.interface import Logits, Prediction, softmax
+from bertsmith.objectives.interface import (
+    NO_WISHES,
+    Logits,
+    Prediction,
+    Wishes,
+    abstaining,
+    softmax,
+    wished_fields,
+)
 from bertsmith.objectives.windows import Window, ints
 
 UNKNOWN_CLASS = -1
@@ -20,7 +28,6 @@ _LONGEST_DEFAULT = 512
 class Classification:
     head: Head = "sequence"
     metrics: tuple[str, ...] = ("accuracy", "macro_f1")
-    answer = "label"
 
     def outputs(self, settings: Settings) -> int:
         return len(settings.labels)
@@ -53,10 +60,20 @@ class Classification:
         windows: Sequence[Window],
         logits: Sequence[Logits],
         settings: Settings,
+        wishes: Wishes = NO_WISHES,
     ) -> Prediction:
         shares = softmax(logits[0])
-        best = int(shares.argmax())
-        return {"label": settings.labels[best], "score": float(shares[best])}
+        ranked = [
+            {"label": settings.labels[place], "score": float(shares[place])}
+            for place in np.argsort(-shares, kind="stable")[: wishes.top_k or 1].tolist()
+        ]
+        return abstaining(ranked[0] | ({"top": ranked} if wishes.top_k else {}), wishes, "label")
+
+    def fields(self, settings: Settings, wishes: Wishes) -> dict[str, Any]:
+        return wished_fields({"label": str, "score": float}, wishes)
+
+    def agree(self, first: Prediction, second: Prediction) -> bool:
+        return bool(first["label"] == second["label"])
 
     def score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]

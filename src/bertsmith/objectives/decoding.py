@@ -9,7 +9,7 @@ from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
 from bertsmith.errors import BertsmithError
 from bertsmith.objectives import objective_named
-from bertsmith.objectives.interface import Logits, Prediction
+from bertsmith.objectives.interface import NO_WISHES, Logits, Prediction, Wishes
 from bertsmith.objectives.qa import best_threshold
 from bertsmith.objectives.windows import Window, lengths_of
 
@@ -19,6 +19,7 @@ def decode_all(
     windows: Sequence[Window],
     logits: Sequence[Logits],
     settings: Settings,
+    wishes: Wishes = NO_WISHES,
 ) -> list[Prediction]:
     """A prediction for each example that the windows belong to, in their order."""
     objective = objective_named(settings.objective)
@@ -28,7 +29,8 @@ def decode_all(
         own_windows, own_logits = zip(*group, strict=True)
         if not all(np.isfinite(values).all() for values in own_logits):
             raise BertsmithError("The model's outputs are not numbers: its weights are damaged.")
-        predictions.append(objective.decode(examples[place], own_windows, own_logits, settings))
+        answer = objective.decode(examples[place], own_windows, own_logits, settings, wishes)
+        predictions.append(answer)
     return predictions
 
 

@@ -1,7 +1,7 @@
 """What training, evaluation, export checks and prediction all ask of an objective."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +16,21 @@ Logits = NDArray[np.float32]
 Prediction = dict[str, Any]
 
 
+class Wishes(NamedTuple):
+    """What a caller of `Predictor` asks for beyond the best answer."""
+
+    top_k: int | None = None
+    min_score: float | None = None
+
+
+NO_WISHES = Wishes()
+
+
 class Objective(Protocol):
     # Names the head, and with it the loss: cross-entropy over classes, or over a row's tokens.
     head: Head
     # The main one first. Higher is better.
     metrics: tuple[str, ...]
-    # The key of a prediction that holds its answer.
-    answer: str
 
     def outputs(self, settings: Settings) -> int:
         """The size of the head."""
@@ -41,8 +49,15 @@ class Objective(Protocol):
         windows: Sequence[Window],
         logits: Sequence[Logits],
         settings: Settings,
+        wishes: Wishes = NO_WISHES,
     ) -> Prediction:
         """One example's answer, from the logits of its windows."""
+
+    def fields(self, settings: Settings, wishes: Wishes) -> dict[str, Any]:
+        """The keys of such an answer, with their types. Refuses wishes that it cannot meet."""
+
+    def agree(self, first: Prediction, second: Prediction) -> bool:
+        """Whether these are the same answer, whatever their scores."""
 
     def score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
@@ -50,6 +65,19 @@ class Objective(Protocol):
 
     def judge(self, example: Example, prediction: Prediction) -> dict[str, Any]:
         """A row of predictions.jsonl: the input, what was `expected`, and whether `correct`."""
+
+
+def abstaining(answer: Prediction, wishes: Wishes, *keys: str) -> Prediction:
+    """With None for `keys`, if the answer's score is too low."""
+    if wishes.min_score is None:
+        return answer
+    unsure = answer["score"] < wishes.min_score
+    return answer | dict.fromkeys(keys if unsure else ()) | {"abstained": unsure}
+
+
+def wished_fields(answer: dict[str, Any], wishes: Wishes) -> dict[str, Any]:
+    top = {"top": [answer]} if wishes.top_k else {}
+    return answer | top | ({} if wishes.min_score is None else {"abstained": bool})
 
 
 def softmax(logits: NDArray[np.floating]) -> NDArray[np.float64]:

@@ -1,7 +1,7 @@
 """Extractive question answering, with windows that slide over long passages."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import combining
 
 import numpy as np
@@ -11,7 +11,15 @@ from bertsmith.checkpoint.families import Head
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
 from bertsmith.errors import InputError
-from bertsmith.objectives.interface import Logits, Prediction, softmax
+from bertsmith.objectives.interface import (
+    NO_WISHES,
+    Logits,
+    Prediction,
+    Wishes,
+    abstaining,
+    softmax,
+    wished_fields,
+)
 from bertsmith.objectives.squad import score_answer
 from bertsmith.objectives.windows import Ints, Window, ints
 
@@ -26,7 +34,6 @@ _SMALLEST_ADVANCE = 8
 class QuestionAnswering:
     head: Head = "span"
     metrics: tuple[str, ...] = ("f1", "exact_match")
-    answer = "answer"
 
     def outputs(self, settings: Settings) -> int:
         return 2
@@ -62,35 +69,39 @@ class QuestionAnswering:
         windows: Sequence[Window],
         logits: Sequence[Logits],
         settings: Settings,
+        wishes: Wishes = NO_WISHES,
     ) -> Prediction:
-        best, answer = -np.inf, {"answer": "", "score": 0.0, "start": 0, "end": 0}
-        for window, values in zip(windows, logits, strict=True):
-            allowed = np.flatnonzero(window.ends > window.starts)
-            if not len(allowed):
-                continue
-            reach = allowed[None, :] - allowed[:, None]
-            sums = values[allowed, 0][:, None] + values[allowed, 1][None, :]
-            sums[(reach < 0) | (reach >= LONGEST_ANSWER)] = -np.inf
-            first, last = np.unravel_index(sums.argmax(), sums.shape)
-            if sums[first, last] > best:
-                best = sums[first, last]
-                # The first token takes the probability of "not in this window".
-                shares = [softmax(values[[0, *allowed], side])[1:] for side in (0, 1)]
-                start, end = int(window.starts[allowed[first]]), int(window.ends[allowed[last]])
-                answer = {
-                    "answer": example["context"][start:end],
-                    "score": float(shares[0][first] * shares[1][last]),
-                    "start": start,
-                    "end": end,
-                }
-        if settings.null_threshold is None or not answer["answer"]:
-            return answer
-        # Most windows of a long passage rightly say "not here", so the least sure one counts.
-        margin = float(min(values[0].sum() for values in logits) - best)
-        if margin > settings.null_threshold:
-            sureness = float(softmax(np.array([margin, settings.null_threshold]))[0])
-            answer = {"answer": "", "score": sureness, "start": 0, "end": 0}
-        return {**answer, "null_margin": margin}
+        count = wishes.top_k or 1
+        found = [
+            span
+            for window, values in zip(windows, logits, strict=True)
+            for span in _best_spans(window, values, count)
+        ]
+        found.sort(key=lambda span: -span.logit)
+        by_place: dict[tuple[int, int], Prediction] = {}
+        for _, score, start, end in found:  # overlapping windows find the same spans
+            span = {"answer": example["context"][start:end], "score": score}
+            by_place.setdefault((start, end), {**span, "start": start, "end": end})
+        ranked = list(by_place.values())[:count]
+        answer = dict(ranked[0]) if ranked else {"answer": "", "score": 0.0, "start": 0, "end": 0}
+        if settings.null_threshold is not None and ranked:
+            # Most windows of a long passage rightly say "not here", so the least sure one counts.
+            margin = float(min(values[0].sum() for values in logits) - found[0].logit)
+            if margin > settings.null_threshold:
+                sureness = float(softmax(np.array([margin, settings.null_threshold]))[0])
+                answer = {"answer": "", "score": sureness, "start": 0, "end": 0}
+                ranked = [dict(answer), *ranked][:count]
+            answer["null_margin"] = margin
+        if wishes.top_k:
+            answer["top"] = ranked
+        return abstaining(answer, wishes, "answer", "start", "end")
+
+    def fields(self, settings: Settings, wishes: Wishes) -> dict[str, Any]:
+        fields = wished_fields({"answer": str, "score": float, "start": int, "end": int}, wishes)
+        return fields if settings.null_threshold is None else fields | {"null_margin": float}
+
+    def agree(self, first: Prediction, second: Prediction) -> bool:
+        return bool(first["answer"] == second["answer"])
 
     def score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
@@ -123,6 +134,29 @@ def best_threshold(examples: Sequence[Example], answers: Sequence[Prediction]) -
     totals = np.concatenate([[0], np.cumsum(gains)])
     totals[1:-1][margins[:-1] == margins[1:]] = -np.inf  # no cut runs between equal margins
     return float(cuts[totals.argmax()])
+
+
+class _Span(NamedTuple):
+    logit: float
+    score: float
+    start: int
+    end: int
+
+
+def _best_spans(window: Window, logits: Logits, count: int) -> Iterator[_Span]:
+    allowed = np.flatnonzero(window.ends > window.starts)
+    if not len(allowed):
+        return
+    lasts = np.arange(len(allowed))[:, None] + np.arange(LONGEST_ANSWER)
+    ends = np.append(logits[allowed, 1], np.full(LONGEST_ANSWER, -np.inf, np.float32))
+    sums = (logits[allowed, 0][:, None] + ends[lasts]).ravel()
+    # The first token takes the probability of "not in this window".
+    shares = [softmax(logits[[0, *allowed], side])[1:] for side in (0, 1)]
+    for place in [sums.argmax()] if count == 1 else np.argsort(-sums, kind="stable")[:count]:
+        first, last = place // LONGEST_ANSWER, lasts.flat[place]
+        if last < len(allowed):
+            start, end = int(window.starts[allowed[first]]), int(window.ends[allowed[last]])
+            yield _Span(sums[place], float(shares[0][first] * shares[1][last]), start, end)
 
 
 def _question_cap(max_length: int) -> int:

@@ -21,6 +21,8 @@ from bertsmith.recipe.text import assign, read_values
 from bertsmith.recipe.tokens import is_block_name
 
 DEFAULT_STRIDE = 128
+# As data.train, for the export flow alone.
+NO_DATA = "none"
 
 Column = StrictInt | str
 Location = Annotated[
@@ -142,6 +144,23 @@ class Export(_Section):
     """The largest relative loss of the main metric that an export may have."""
 
 
+class Predict(_Section):
+    """How the predict flow and command answer."""
+
+    format: Format | None = None
+    """The export to use. By default the fastest verified one."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where it runs."""
+    top_k: int | None = Field(None, ge=1)
+    """Also give this many of the best answers."""
+    min_score: float | None = Field(None, ge=0, le=1)
+    """Abstain when the best answer's score is below this."""
+    question: str | None = None
+    """The question to answer from every passage."""
+    file_type: Literal["csv", "tsv", "jsonl", "parquet"] = "jsonl"
+    """What the flow writes into `output`, unless that names a file."""
+
+
 class Compute(_Section):
     """Where the work runs."""
 
@@ -204,6 +223,7 @@ class Recipe(_Section):
     tokenize: Tokenize = Field(default_factory=Tokenize)
     train: Train = Field(default_factory=Train)
     export: Export = Field(default_factory=Export)
+    predict: Predict = Field(default_factory=Predict)
     compute: Compute = Field(default_factory=Compute)
     output: Location | None = None
     """A folder or gs:// prefix that gets a copy of the model, exports and report."""
@@ -237,7 +257,7 @@ class Recipe(_Section):
         """Every key that names a file or folder, with its value."""
         named = {f"data.{key}": getattr(self.data, key) for key in ("train", "validation", "test")}
         named |= {"model": self.model, "output": self.output}
-        return {key: value for key, value in named.items() if value}
+        return {key: value for key, value in named.items() if value and value != NO_DATA}
 
     def _with(self, changes: Mapping[str, Any]) -> Self:
         values = self.model_dump(exclude_defaults=True)
@@ -248,9 +268,19 @@ class Recipe(_Section):
     @model_validator(mode="after")
     def _name_after_the_data(self) -> Self:
         if not self.name:
-            stem = PurePosixPath(self.data.train.split("?")[0]).name.split(".")[0]
+            source = self.model if self.data.train == NO_DATA else self.data.train
+            stem = PurePosixPath(source.split("?")[0]).name.split(".")[0]
             self.name = stem.strip("*_- ") or "model"
         return self
+
+
+def _with_data(values: Any) -> Any:
+    if isinstance(values, Mapping) and isinstance(data := values.get("data") or {}, Mapping):
+        return {**values, "data": {"train": NO_DATA, **data}}
+    return values
+
+
+DataOptional = Annotated[Recipe, BeforeValidator(_with_data)]
 
 
 def dotted_keys() -> Iterator[str]:

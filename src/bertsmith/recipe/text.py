@@ -83,6 +83,6 @@ def assign(values: Values, dotted_key: str, value: Any) -> None:
 
 
 def _anchored(location: Any, folder: Path) -> Any:
-    if not isinstance(location, str) or not location or "://" in location:
+    if not isinstance(location, str) or location in ("", "none") or "://" in location:
         return location
     return str(folder / Path(location).expanduser())

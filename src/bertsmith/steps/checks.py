@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from bertsmith.checkpoint.architecture import Config
 from bertsmith.checkpoint.settings import SETTINGS_FILE
 from bertsmith.checkpoint.support import check_supported
 from bertsmith.data.splitting import Schema, scoring_split, training_splits
@@ -17,7 +18,9 @@ from bertsmith.engines.crew.cluster import find_cluster
 from bertsmith.errors import InputError
 from bertsmith.evaluation import PREDICTIONS_FILE, SQUAD_FILE
 from bertsmith.export import tensorrt
-from bertsmith.export.building import checkpoint_behind
+from bertsmith.export.finding import checkpoint_behind
+from bertsmith.export.package import MODEL_FILES
+from bertsmith.export.saved_model import why_no_saved_model
 from bertsmith.objectives import main_metric, objective_named
 from bertsmith.objectives.settling import foreign_settings
 from bertsmith.recipe import Recipe
@@ -25,6 +28,7 @@ from bertsmith.recipe.schema import Tokenize
 from bertsmith.recipe.small import value_of
 from bertsmith.recipe.tokens import shown
 from bertsmith.steps.download import scoring_sources, training_sources
+from bertsmith.steps.predict import file_name, output_folder
 from bertsmith.steps.publish import REPORT_FILE
 from bertsmith.steps.tokenizing import schema_for_scoring, settings_for_training
 from bertsmith.store import Store
@@ -40,8 +44,7 @@ _MODEL_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
     SETTINGS_FILE,
-    "exports/onnx/model.onnx",
-    "exports/tensorrt/model.plan",
+    *(f"exports/{kind}/{name}" for kind, name in MODEL_FILES.items()),
 )
 # Larger files take longer to read twice than Prefect takes to start.
 _LARGEST_PREVIEW = 25_000_000
@@ -57,9 +60,23 @@ def check_training(store: Store, recipe: Recipe) -> None:
             f"This is machine {cluster.index} of a cluster, and only machine 0 runs the flow. "
             "Run `bertsmith train` here, which joins it."
         )
-    formats = recipe.export.formats or []
-    if missing := [kind for kind in formats if kind not in ("onnx", "tensorrt")]:
-        raise InputError(f"export.formats: {missing[0]} is not supported yet. Remove it.")
+    _check_formats(recipe)
+
+
+def check_exporting(store: Store, recipe: Recipe) -> None:
+    _check_recipe(store, recipe, _SCORE_FILES + _MODEL_FILES, needs_data=False)
+    if recipe.export.formats == []:
+        raise InputError("export.formats is empty. Name a format, or leave it out.")
+    _check_formats(recipe)
+
+
+def check_saved_model(recipe: Recipe, config: Config | None) -> None:
+    if "saved_model" in (recipe.export.formats or []) and (reason := why_no_saved_model(config)):
+        raise InputError(f"export.formats names saved_model, but {reason}. Leave it out.")
+
+
+def _check_formats(recipe: Recipe) -> None:
+    check_saved_model(recipe, None)
     if (recipe.compute.export_pool or recipe.compute.pool) == "local":
         check_tensorrt(recipe, tensorrt.why_unavailable)
 
@@ -74,10 +91,29 @@ def check_tensorrt(recipe: Recipe, why_unavailable: Callable[[], str | None]) ->
 
 def check_scoring(store: Store, recipe: Recipe) -> None:
     _check_recipe(store, recipe, _SCORE_FILES)
+    _keep_the_model_in_output(recipe)
+
+
+def check_predicting(store: Store, recipe: Recipe) -> None:
+    folder = output_folder(recipe)
+    if folder == recipe.output:
+        _check_recipe(store, recipe, (file_name(recipe),))
+        _keep_the_model_in_output(recipe)
+        return
+    _check_recipe(store, recipe._with({"output": folder}), ())
+    if Folder(str(recipe.output)).uri in (_uri(x) for x in training_sources(recipe).values()):
+        raise InputError(f"output: {recipe.output} is also the input. Name another file.")
+
+
+def _uri(source: str) -> str:
+    return source if is_remote(source) else Folder(source).uri
+
+
+def _keep_the_model_in_output(recipe: Recipe) -> None:
     record = read_record(Folder(recipe.output)) if recipe.output else None
-    if record and SETTINGS_FILE in record.get("files", {}):
+    if record and "config.json" in record.get("files", {}):
         raise InputError(
-            f"output: {recipe.output} holds a trained model, which these scores would replace. "
+            f"output: {recipe.output} holds a trained model, which this run would replace. "
             "Name another folder."
         )
 
@@ -93,27 +129,37 @@ def preview_training(store: Store, recipe: Recipe) -> None:
             scoring_split(paths, recipe.data, schema)
     if config := peek_at_config(checkpoint_behind(store, recipe.model)):
         check_supported(config)
+        check_saved_model(recipe, config)
         if recipe.compute.pool == "local":
             choose_runtime(recipe, config)
         fallback = Schema(objective=recipe.objective or "classification")
         settings_for_training(recipe, config, schema or fallback)
 
 
-def preview_scoring(store: Store, recipe: Recipe) -> None:
+def preview_exporting(store: Store, recipe: Recipe) -> None:
+    preview_scoring(store, recipe, exporting=True)
+
+
+def preview_scoring(store: Store, recipe: Recipe, exporting: bool = False) -> None:
     files = _preview_files(scoring_sources(recipe))
     if config := peek_at_config(checkpoint_behind(store, recipe.model)):
         check_supported(config)
+        if exporting:
+            check_saved_model(recipe, config)
         if recipe.compute.pool == "local":
             scoring_runtime(recipe, config)
         # The checkpoint's own stride is not known yet, so only the length is checked.
         lengths = Tokenize(max_length=recipe.tokenize.max_length, stride=0)
         settings = foreign_settings(config, recipe.model, lengths)
-        schema = schema_for_scoring(recipe, settings)
         for paths in files.values():
-            scoring_split(paths, recipe.data, schema)
+            scoring_split(paths, recipe.data, schema_for_scoring(recipe, settings))
 
 
-def _check_recipe(store: Store, recipe: Recipe, written: tuple[str, ...]) -> None:
+def _check_recipe(
+    store: Store, recipe: Recipe, written: tuple[str, ...], needs_data: bool = True
+) -> None:
+    if needs_data and not scoring_sources(recipe):
+        raise InputError("data.train: only the export flow works without data. Name a file.")
     for key, available in _AVAILABLE.items():
         if (value := value_of(recipe, key)) not in available:
             raise InputError(f"{key}: {value!r} is not supported yet. Leave the key out.")

@@ -6,8 +6,9 @@ from typing import Any
 
 from bertsmith.download.data import DataFiles, download_data
 from bertsmith.download.model import download_model
-from bertsmith.export.building import checkpoint_behind
+from bertsmith.export.finding import checkpoint_behind
 from bertsmith.recipe import Recipe
+from bertsmith.recipe.schema import NO_DATA
 from bertsmith.steps.outcome import Outcome
 from bertsmith.store import Artifact, Store
 from bertsmith.threads import side_by_side
@@ -31,7 +32,7 @@ def training_sources(recipe: Recipe) -> dict[str, str]:
 def scoring_sources(recipe: Recipe) -> dict[str, str]:
     """What the evaluate flow scores: the test file, else validation, else the only one."""
     split, source = list(training_sources(recipe).items())[-1]
-    return {"test" if split == "train" else split: source}
+    return {} if source == NO_DATA else {"test" if split == "train" else split: source}
 
 
 def download(store: Store, recipe: Recipe, sources: dict[str, str]) -> Downloads:

@@ -35,6 +35,8 @@ def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits)
             target=folder / LOGITS_FILE,
         )
         run_job(job)
+        if not splits.labelled:
+            return Built()
         rows = load_reference(store, splits, job.target)
         return write_evaluation(folder, rows.examples, rows.windows, rows.logits, splits.settings)
 
@@ -62,5 +64,5 @@ def load_reference(store: Store, splits: Splits, logits: Path) -> Reference:
         windows=windows,
         logits=by_window(np.load(logits), windows, head),
         settings=splits.settings,
-        metric=splits.metric,
+        metric=splits.metric if splits.labelled else None,
     )

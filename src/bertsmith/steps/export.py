@@ -1,17 +1,19 @@
-"""Export: ONNX from the checkpoint, TensorRT from the ONNX, each checked on the scored split."""
+"""Export: each format from the checkpoint or its ONNX, checked on the scored split."""
 
 from collections.abc import Callable, Iterator
 
 from pydantic import Field
 
-from bertsmith.errors import BertsmithError
+from bertsmith.checkpoint.architecture import read_config
+from bertsmith.errors import BertsmithError, InputError
 from bertsmith.export import tensorrt
 from bertsmith.export.building import Exporter, result_of
+from bertsmith.export.saved_model import why_no_saved_model
 from bertsmith.recipe import Recipe
 from bertsmith.results import ExportResult
 from bertsmith.steps.evaluate import LOGITS_FILE, load_reference
 from bertsmith.steps.outcome import Outcome
-from bertsmith.steps.tokenizing import Splits
+from bertsmith.steps.tokenizing import Splits, small_files
 from bertsmith.store import Artifact, Store
 
 
@@ -51,20 +53,42 @@ def export_onnx(
     scores: Artifact,
     why_no_tensorrt: Callable[[], str | None] = tensorrt.why_unavailable,
 ) -> Exports:
-    """Also settles whether TensorRT is skipped, which is looked at again on every run."""
-    if recipe.export.formats == []:
+    """Also settles which formats are skipped, which is looked at again on every run."""
+    from_onnx = [kind for kind in ("onnx_int8", "tensorrt") if _wants(kind, recipe)]
+    if not (_wants("onnx", recipe) or from_onnx):
         return Exports()
     onnx = _exporter(store, recipe, checkpoint, splits, scores).onnx()
     exports = Exports(built={"onnx": onnx})
-    if wants_tensorrt(recipe):
-        reason = why_no_tensorrt() if onnx.files else "the ONNX export was rejected"
-        if reason:
-            exports.not_built["tensorrt"] = ExportResult(status="skipped", reason=reason)
+    for kind in from_onnx:
+        reason = None if onnx.files else "the ONNX export was rejected"
+        if reason := reason or (why_no_tensorrt() if kind == "tensorrt" else None):
+            exports.not_built[kind] = ExportResult(status="skipped", reason=reason)
     return exports
 
 
-def tensorrt_is_due(recipe: Recipe, onnx: Exports) -> bool:
-    return wants_tensorrt(recipe) and "tensorrt" not in onnx.not_built
+def is_due(kind: str, recipe: Recipe, onnx: Exports) -> bool:
+    return _wants(kind, recipe) and kind not in onnx.not_built
+
+
+def export_onnx_int8(
+    store: Store,
+    recipe: Recipe,
+    checkpoint: Artifact,
+    splits: Splits,
+    scores: Artifact,
+    onnx: Exports,
+) -> Exports:
+    exporter = _exporter(store, recipe, checkpoint, splits, scores)
+    return Exports(built={"onnx_int8": exporter.onnx_int8(onnx.built["onnx"])})
+
+
+def export_saved_model(
+    store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits, scores: Artifact
+) -> Exports:
+    if reason := why_no_saved_model(read_config(small_files(checkpoint))):
+        raise InputError(f"export.formats names saved_model, but {reason}. Leave it out.")
+    exporter = _exporter(store, recipe, checkpoint, splits, scores)
+    return Exports(built={"saved_model": exporter.saved_model()})
 
 
 def export_tensorrt(
@@ -90,7 +114,12 @@ def tensorrt_failure(recipe: Recipe, error: Exception) -> Exports:
 
 
 def wants_tensorrt(recipe: Recipe) -> bool:
-    return recipe.export.formats is None or "tensorrt" in recipe.export.formats
+    return _wants("tensorrt", recipe)
+
+
+def _wants(kind: str, recipe: Recipe) -> bool:
+    formats = recipe.export.formats
+    return kind in (("onnx", "tensorrt") if formats is None else formats)
 
 
 def _exporter(
@@ -101,6 +130,7 @@ def _exporter(
         "the scored split": [split.windows.digest, split.examples.digest],
         "the checkpoint's outputs": scores.digest_of(LOGITS_FILE),
         "metric": splits.metric,
+        "the settings": splits.settings.model_dump(),
     }
     return Exporter(
         store,

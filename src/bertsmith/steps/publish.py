@@ -17,9 +17,11 @@ from bertsmith.steps.tokenizing import Splits
 from bertsmith.store import Artifact, Built, Step, Store
 from bertsmith.store.digests import describe, digest_of_values
 from bertsmith.store.folder import Folder
-from bertsmith.store.output import copy_out
+from bertsmith.store.output import copy_out, read_record
 
 REPORT_FILE = "report.html"
+
+Sources = dict[str, tuple[Artifact, str]]
 
 
 def publish(
@@ -43,33 +45,42 @@ def publish(
     result = Result(
         steps={name: _summed(parts) for name, parts in steps.items() if parts},
         objective=splits.settings.objective,
-        data={name: split.examples.counts for name, split in splits.encoded.items()},
-        split=splits.scored,
-        metrics=evaluation.facts["metrics"],
         training=training_result(store, trained.artifact) if trained else None,
         model=trained.artifact.uri if trained else recipe.model,
         exports={k: v for part in exports for k, v in part.results.items()} if exports else None,
-        predictions=f"{evaluation.uri}/{PREDICTIONS_FILE}",
-        report="",
         warnings=list(dict.fromkeys(warnings)),
     )
-    if SQUAD_FILE in evaluation.files:
-        result.squad_predictions = f"{evaluation.uri}/{SQUAD_FILE}"
-    report = _report(store, recipe, result, evaluation, trained)
-    result.report = f"{report.uri}/{REPORT_FILE}"
-
-    if recipe.output:
-        sources = {REPORT_FILE: (report, REPORT_FILE)}
+    sources: Sources = {}
+    if splits.labelled:
+        result.data = {name: split.examples.counts for name, split in splits.encoded.items()}
+        result.split, result.metrics = splits.scored, evaluation.facts["metrics"]
+        result.predictions = f"{evaluation.uri}/{PREDICTIONS_FILE}"
+        if SQUAD_FILE in evaluation.files:
+            result.squad_predictions = f"{evaluation.uri}/{SQUAD_FILE}"
+        report = _report(store, recipe, result, evaluation, trained)
+        result.report = f"{report.uri}/{REPORT_FILE}"
+        sources[REPORT_FILE] = report, REPORT_FILE
         for name in evaluation.files.keys() & {PREDICTIONS_FILE, SQUAD_FILE}:
-            sources[name] = (evaluation, name)
-        if trained:
-            sources |= {name: (trained.artifact, name) for name in trained.artifact.files}
+            sources[name] = evaluation, name
+    if recipe.output:
+        output, model = Folder(recipe.output), trained.artifact if trained else downloads.model
+        if exports:
+            sources |= {name: (model, name) for name in model.files}
         for kind, export in (item for part in exports for item in part.built.items()):
             sources |= {f"exports/{kind}/{name}": (export, name) for name in export.files}
-        output = Folder(recipe.output)
-        copy_out(store, output, sources)
+        adding = bool(exports) and not trained
+        copy_out(store, output, sources, _still_good(output, model, exports) if adding else ())
         result.output = output.uri
     return result
+
+
+def _still_good(output: Folder, model: Artifact, exports: Sequence[Exports]) -> list[str]:
+    """Exporting into a model's own folder adds to it."""
+    files = (read_record(output) or {}).get("files", {})
+    if any(files.get(name) != file.model_dump() for name, file in model.files.items()):
+        return []
+    redone = tuple(f"exports/{kind}/" for part in exports for kind in part.built)
+    return [name for name in files if not name.startswith(redone)]
 
 
 def _summed(parts: Sequence[Outcome]) -> StepResult:
@@ -85,7 +96,9 @@ def _report(
         "name": recipe.name,
         "history": trained and trained.artifact.facts,
         "wrong": evaluation.facts["wrong"],
-        "exports": {k: v.model_dump(exclude={"uri"}) for k, v in (result.exports or {}).items()},
+        "exports": {
+            k: v.model_dump(exclude={"uri", "triton"}) for k, v in (result.exports or {}).items()
+        },
     }
 
     def build(folder: Path) -> Built:

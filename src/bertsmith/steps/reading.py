@@ -5,14 +5,17 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.arrow import example_chunks, write_examples
 from bertsmith.data.splits import content_of
 from bertsmith.data.splitting import Schema, Split, count_shared, scoring_split, training_splits
 from bertsmith.download.data import DataFiles
 from bertsmith.errors import listed
+from bertsmith.export.probe import probe_examples
 from bertsmith.recipe import Recipe
 from bertsmith.results import SplitResult
 from bertsmith.store import Artifact, Built, Step, Store
+from bertsmith.store.digests import digest_of_values
 from bertsmith.store.place import Place
 
 _READ_KEYS = ("text", "text_pair", "label", "encoding", "max_eval_rows")
@@ -97,6 +100,18 @@ def read_scoring(
     }
     artifact = store.cached(Step("examples", 1, inputs, f"{recipe.name}: read {name}"), build)
     return Examples(artifact=artifact, part=name)
+
+
+def read_probe(store: Store, settings: Settings) -> Examples:
+    examples = probe_examples(settings)
+
+    def build(folder: Path) -> Built:
+        built = Built({"splits": {}})
+        _add(built, folder, "test", Split(examples, 0, []))
+        return built
+
+    step = Step("examples", 1, {"the rows": digest_of_values(examples)}, "The bundled rows")
+    return Examples(artifact=store.cached(step, build), part="test")
 
 
 def _add(built: Built, folder: Path, name: str, split: Split, shared: int | None = None) -> None:

@@ -18,7 +18,7 @@ from bertsmith.objectives.windows import Window, write_windows
 from bertsmith.recipe import Recipe
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.outcome import Outcome
-from bertsmith.steps.reading import Examples, read_scoring, read_training
+from bertsmith.steps.reading import Examples, read_probe, read_scoring, read_training
 from bertsmith.store import Artifact, Built, Step, Store
 from bertsmith.store.folder import Folder
 from bertsmith.threads import side_by_side
@@ -40,6 +40,8 @@ class Splits(Outcome):
     settings: Settings
     metric: str
     encoded: dict[str, Encoded]
+    # False when there is no data, and the rows are the bundled ones.
+    labelled: bool = True
 
     def artifacts(self) -> Iterator[tuple[str, Artifact]]:
         for name, split in self.encoded.items():
@@ -67,7 +69,13 @@ def tokenize_for_training(store: Store, recipe: Recipe, downloads: Downloads) ->
 
 def tokenize_for_scoring(store: Store, recipe: Recipe, downloads: Downloads) -> Splits:
     settings = checkpoint_settings(store.local(downloads.model), recipe.model, recipe.tokenize)
-    return _tokenize(store, recipe, downloads, schema_for_scoring(recipe, settings), settings, {})
+    if downloads.data:
+        schema = schema_for_scoring(recipe, settings)
+        return _tokenize(store, recipe, downloads, schema, settings, {})
+    schema, rows = Schema(objective=settings.objective), {"test": read_probe(store, settings)}
+    splits = _tokenize(store, recipe, downloads, schema, settings, rows)
+    splits.labelled, splits.encoded["test"].windows.warnings = False, []
+    return splits
 
 
 def settings_for_training(recipe: Recipe, config: Config, schema: Schema) -> Settings:

@@ -74,8 +74,8 @@ class Folder:
     def read_json(self, name: str, newest_format: int) -> dict[str, Any] | None:
         """A versioned record; None when it is absent or damaged."""
         try:
-            record = json.loads(self._fs.cat_file(self._path(name)))
-        except (FileNotFoundError, NotADirectoryError, ValueError):
+            record = json.loads(self.read(name) or b"")
+        except ValueError:
             return None
         if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
             return None
@@ -86,13 +86,25 @@ class Folder:
         return record
 
     def write_json(self, name: str, record: Mapping[str, Any]) -> None:
+        self.write(name, (json.dumps(record, indent=1) + "\n").encode())
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return bytes(self._fs.cat_file(self._path(name)))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, name: str, content: bytes) -> None:
         with tempfile.TemporaryDirectory() as scratch:
-            path = Path(scratch, "record")
-            path.write_text(json.dumps(record, indent=1) + "\n")
+            path = Path(scratch, "content")
+            path.write_bytes(content)
             self.put(path, name)
 
-    def put(self, source: Path, name: str) -> None:
-        """Copy a file in. Readers see the old file or the new one, never a part."""
+    def put(self, source: Path, name: str, twin: str | None = None) -> None:
+        """Copy a file in. Readers see the old file or the new one, never a part.
+
+        `twin` names a file here with the same content, whose space it may share.
+        """
         if self.remote:
             self._fs.put_file(str(source), self._path(name))
             return
@@ -100,7 +112,11 @@ class Folder:
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".{uuid.uuid4().hex}.partial")
         try:
-            shutil.copyfile(source, partial)
+            with suppress(OSError):
+                if twin:
+                    os.link(self._path(twin), partial)
+            if not partial.exists():
+                shutil.copyfile(source, partial)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
@@ -108,6 +124,11 @@ class Folder:
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
             self._fs.rm_file(self._path(name))
+
+    def remove_empty_parents(self, name: str) -> None:
+        with suppress(OSError):
+            for parent in () if self.remote else PurePosixPath(name).parents[:-1]:
+                os.rmdir(self._path(str(parent)))
 
     def remove_all(self) -> None:
         if not self.remote:

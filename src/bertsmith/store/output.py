@@ -14,6 +14,7 @@ from bertsmith.store.folder import Folder
 
 RECORD_FILE = "bertsmith-output.json"
 FORMAT_VERSION = 1
+_WORTH_SHARING = 10_000_000
 
 
 def read_record(folder: Folder) -> dict[str, Any] | None:
@@ -29,8 +30,16 @@ def refuse_foreign_files(folder: Folder, names: Iterable[str]) -> None:
         )
 
 
-def copy_out(store: Store, folder: Folder, sources: Mapping[str, tuple[Artifact, str]]) -> None:
-    """`sources` maps each name in the output to an artifact and one of its files."""
+def copy_out(
+    store: Store,
+    folder: Folder,
+    sources: Mapping[str, tuple[Artifact, str]],
+    kept: Iterable[str] = (),
+) -> None:
+    """`sources` maps each name in the output to an artifact and one of its files.
+
+    Our earlier files there are removed, but for those in `kept`.
+    """
     refuse_foreign_files(folder, sources)
     record = read_record(folder) or {}
     before = record.get("files", {})
@@ -41,16 +50,21 @@ def copy_out(store: Store, folder: Folder, sources: Mapping[str, tuple[Artifact,
         for name, file in after.items()
         if trusted.get(name) != file or not _holds(folder, name, File(**file))
     ]
+    after = {name: trusted[name] for name in kept if name in trusted} | after
     if not stale and trusted == after:
         return
     # While this says incomplete, readers refuse the folder: it may mix two models.
     version = {"format_version": FORMAT_VERSION}
     folder.write_json(RECORD_FILE, {**version, "complete": False, "files": before | after})
+    copied: dict[File, str] = {}
     for name in stale:
         source, own = sources[name]
-        folder.put(store.local(source) / own, name)
+        folder.put(store.local(source) / own, name, copied.get(source.files[own]))
+        if source.files[own].size > _WORTH_SHARING:  # a model, and Triton's copy of it
+            copied[source.files[own]] = name
     for name in before.keys() - after.keys():
         folder.remove(name)
+        folder.remove_empty_parents(name)
     folder.write_json(RECORD_FILE, {**version, "complete": True, "files": after})
 
 

@@ -5,39 +5,41 @@ from enum import IntEnum
 
 cudaError_t = IntEnum("cudaError_t", {"cudaSuccess": 0, "cudaErrorInvalidValue": 1})
 cudaMemcpyKind = IntEnum("cudaMemcpyKind", "cudaMemcpyHostToDevice cudaMemcpyDeviceToHost")
-OK = cudaError_t.cudaSuccess
+_OK = cudaError_t.cudaSuccess
 
-memory, queued = {}, []
+_memory, _queued, _allocations = {}, [], []
 
 
 def cudaMalloc(size):
+    _allocations.append(size)
     block = ctypes.create_string_buffer(size)
-    memory[ctypes.addressof(block)] = block
-    return OK, ctypes.addressof(block)
+    _memory[ctypes.addressof(block)] = block
+    return _OK, ctypes.addressof(block)
 
 
-def cudaFree(address):
-    del memory[address]
-    return (OK,)
+def cudaFree(devPtr):
+    assert not _queued, "memory was freed under a running batch"
+    del _memory[devPtr]
+    return (_OK,)
 
 
-def cudaMemcpyAsync(target, source, size, kind, stream):
-    device = target if kind == cudaMemcpyKind.cudaMemcpyHostToDevice else source
-    if device not in memory or size > len(memory[device]):
+def cudaMemcpyAsync(dst, src, count, kind, stream):
+    device = dst if kind == cudaMemcpyKind.cudaMemcpyHostToDevice else src
+    if device not in _memory or count > len(_memory[device]):
         return (cudaError_t.cudaErrorInvalidValue,)
-    queued.append(lambda: ctypes.memmove(target, source, size))
-    return (OK,)
+    _queued.append(lambda: ctypes.memmove(dst, src, count))
+    return (_OK,)
 
 
 def cudaStreamCreate():
-    return OK, 1
+    return _OK, 1
 
 
 def cudaStreamSynchronize(stream):
-    while queued:
-        queued.pop(0)()
-    return (OK,)
+    while _queued:
+        _queued.pop(0)()
+    return (_OK,)
 
 
 def cudaStreamDestroy(stream):
-    return (OK,)
+    return (_OK,)

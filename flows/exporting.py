@@ -1,0 +1,41 @@
+"""download -> tokenize -> evaluate -> export -> report"""
+
+from bertsmith import tasks
+from bertsmith.recipe import Recipe
+from bertsmith.recipe.schema import DataOptional
+from bertsmith.results import Result
+from bertsmith.steps.checks import check_exporting
+from bertsmith.steps.download import scoring_sources
+from bertsmith.steps.export import Exports, is_due
+from bertsmith.steps.outcome import Stored
+from bertsmith.steps.publish import publish
+from bertsmith.steps.tokenizing import Splits
+from bertsmith.store import Artifact, Store
+from bertsmith.tasks.definitions import flow, with_secrets
+from bertsmith.tasks.pools import check_pools
+from bertsmith.tasks.reporting import announce, reported
+
+
+@flow
+def export(recipe: DataOptional) -> Result:
+    """Export the recipe's model, and verify each format on its data. data.train may be `none`."""
+    with reported(), with_secrets(recipe) as recipe:
+        check_exporting(Store(), recipe)
+        check_pools(Store().root.uri, recipe, exporting=True)
+        downloads = tasks.download(recipe, scoring_sources(recipe))
+        splits = tasks.tokenize_for_scoring(recipe, downloads)
+        scores = tasks.evaluate(recipe, downloads.model, splits)
+        exports = each_format(recipe, downloads.model, splits, scores)
+        return announce(recipe, publish(Store(), recipe, downloads, splits, scores, None, exports))
+
+
+def each_format(recipe: Recipe, model: Artifact, splits: Splits, scores: Stored) -> list[Exports]:
+    checked_on = model, splits, scores.artifact
+    exports = [onnx := tasks.export_onnx(recipe, *checked_on)]
+    if is_due("onnx_int8", recipe, onnx):
+        exports.append(tasks.export_onnx_int8(recipe, *checked_on, onnx))
+    if is_due("saved_model", recipe, onnx):
+        exports.append(tasks.export_saved_model(recipe, *checked_on))
+    if is_due("tensorrt", recipe, onnx):
+        exports.append(tasks.export_tensorrt(recipe, *checked_on, onnx))
+    return exports

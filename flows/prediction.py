@@ -1,0 +1,20 @@
+"""download -> predict"""
+
+from bertsmith import tasks
+from bertsmith.recipe import Recipe
+from bertsmith.results import PredictResult
+from bertsmith.steps.checks import check_predicting
+from bertsmith.steps.predict import deliver
+from bertsmith.store import Store
+from bertsmith.tasks.definitions import flow, with_secrets
+from bertsmith.tasks.reporting import announce_predictions, reported
+
+
+@flow
+def predict(recipe: Recipe) -> PredictResult:
+    """Answer each row of the recipe's test file, else its validation file, else data.train."""
+    with reported(), with_secrets(recipe) as recipe:
+        check_predicting(Store(), recipe)
+        inputs = tasks.download_inputs(recipe)
+        answers = tasks.predict(recipe, inputs)
+        return announce_predictions(recipe, deliver(Store(), recipe, inputs, answers))

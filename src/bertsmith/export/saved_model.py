@@ -1,0 +1,61 @@
+"""Write a SavedModel and try it out, in a child process, so that the caller needs no TensorFlow."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bertsmith import machine
+from bertsmith.checkpoint.architecture import Config, architecture_of, read_config, why_not_built_in
+from bertsmith.checkpoint.families import Head
+from bertsmith.checkpoint.weights import read_weights
+from bertsmith.children import Child, Send, serve
+from bertsmith.export.running import Feed, Outputs, Runner
+from bertsmith.export.trial import Trial, try_out
+from bertsmith.objectives.windows import StoredWindows, Window, write_windows
+
+
+class SavedModelRunner(Runner):
+    most_slots = 2048
+
+    def __init__(self, folder: Path) -> None:
+        from bertsmith.engines.tensorflow.serving import Served
+
+        self._served = Served(folder)
+        self.inputs = self._served.inputs
+
+    def run(self, feed: Feed) -> Outputs:
+        return self._served(feed)
+
+
+def why_no_saved_model(config: Config | None) -> str | None:
+    if config and (reason := why_not_built_in(config)):
+        return f"TensorFlow cannot run this model: {reason}"
+    return None if machine.installed("tensorflow") else "TensorFlow is not installed"
+
+
+def write_and_try(checkpoint: Path, head: Head, target: Path, windows: Sequence[Window]) -> Trial:
+    with tempfile.TemporaryDirectory() as scratch:
+        write_windows(Path(scratch, "windows.arrow"), [windows])
+        request = [str(checkpoint), head, str(target), scratch]
+        quiet = {"TF_CPP_MIN_LOG_LEVEL": "2", "CUDA_VISIBLE_DEVICES": ""}
+        with Child("The SavedModel's export", __name__, request, quiet) as child:
+            list(child.events())
+        return Trial.load(Path(scratch, "trial.npz"))
+
+
+def _work(request: Any, _: Send) -> None:
+    from bertsmith.engines.tensorflow.serving import write_saved_model
+
+    checkpoint, head, target, scratch = request
+    architecture = architecture_of(read_config(Path(checkpoint)))
+    weights = read_weights(Path(checkpoint), architecture, head)
+    write_saved_model(Path(target), architecture, head, weights)
+    del weights
+    windows = StoredWindows(Path(scratch, "windows.arrow"))
+    # Loaded again from its files: those are what is published.
+    try_out(SavedModelRunner(Path(target)), windows).save(Path(scratch, "trial.npz"))
+
+
+if __name__ == "__main__":
+    serve(_work)
