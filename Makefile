@@ -34,6 +34,10 @@ vendors: install
 	$(VENDOR)/tensorrt11 tensorrt-cu13-bindings==11.4.0.106
 	$(VENDOR)/cuda cuda-bindings==13.5.1 cuda-pathfinder
 	$(VENDOR)/triton tritonclient==2.75.0
+	mkdir -p .venv/vendors/empty
+	for name in $(foreach v,10 11,nvinfer.so.$v nvinfer_plugin.so.$v nvonnxparser.so.$v); do \
+		cc -shared -fPIC -o .venv/vendors/empty/lib$$name tests/standins/tensorrt_entry_points.c; \
+	done
 	touch .venv/vendors/installed
 
 demo: install

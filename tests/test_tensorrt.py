@@ -141,8 +141,7 @@ def test_an_old_or_hidden_gpu_is_a_reason_to_skip(standin, monkeypatch):
 
 # Prints the documentation of each dotted name, which for a method begins with its signatures.
 LOOK_UP = """
-import functools, importlib, json, os, sys
-sys.setdlopenflags(os.RTLD_LAZY)
+import functools, importlib, json, sys
 module = importlib.import_module(sys.argv[1])
 found = {name: functools.reduce(getattr, name.split("."), module) for name in sys.argv[2:]}
 print(json.dumps({name: value.__doc__ or "" for name, value in found.items()}))
@@ -205,13 +204,8 @@ def test_every_name_and_call_is_in_nvidias_bindings(
     methods = {name for name in public_names(standin) if "." in name and is_function(standin, name)}
     assert methods <= called
 
-    # The bindings load beside any three libraries of these names, until a function is called.
-    any_library = next(x.path for x in psutil.Process().memory_maps() if "/libm.so" in x.path)
-    for name in ("nvinfer", "nvinfer_plugin", "nvonnxparser"):
-        os.symlink(any_library, tmp_path / f"lib{name}.so.{version}")
-    real = documentation(
-        "tensorrt_bindings", names | called, vendors / f"tensorrt{version}", tmp_path
-    )
+    folders = vendors / f"tensorrt{version}", vendors / "empty"
+    real = documentation("tensorrt_bindings", names | called, *folders)
     for kind, method, types in standin._calls:
         signatures = re.findall(rf"{method}\((self: .*)\) ->", real[f"{kind}.{method}"])
         assert any(takes(each, types) for each in signatures), (method, types, signatures)
