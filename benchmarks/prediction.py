@@ -13,7 +13,7 @@ from typing import Any
 import onnxruntime
 import torch
 import transformers
-from measuring import BERTSMITH, measure, own_home
+from measuring import BERTSMITH, measure
 
 from bertsmith import Predictor
 from bertsmith.data.examples import read_examples
@@ -51,6 +51,12 @@ def seconds(contender: Contender, texts: Sequence[str], size: int) -> float:
     return time.perf_counter() - began
 
 
+def best_size(peer: Contender, texts: Sequence[str]) -> int:
+    """By the better of two rounds, so that a cold start or a busy moment does not decide."""
+    seconds(peer, texts[:16], 8)
+    return min((seconds(peer, texts, size), size) for size in BATCH_SIZES * 2)[1]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="SST-2's dev.tsv, or other labelled rows for the model")
@@ -63,16 +69,16 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         command = [BERTSMITH, "export", options.model, "--data", options.data, "--json"]
-        run = measure([*command, "--format", "onnx,onnx_int8"], own_home(scratch))
-        pipeline = transformers.pipeline("text-classification", options.model, device="cpu")
+        run = measure([*command, "--format", "onnx,onnx_int8"], {})
+        pipeline, exported = (
+            transformers.pipeline("text-classification", options.model, device="cpu")
+            for _ in range(2)  # tracing may leave a model slower
+        )
         contenders: dict[str, Contender] = {
             "pipeline": lambda rows, size: pipeline(rows, batch_size=size, truncation=True),
-            "plain ONNX Runtime": usual_onnx(pipeline, Path(scratch, "usual.onnx")),
+            "plain ONNX Runtime": usual_onnx(exported, Path(scratch, "usual.onnx")),
         }
-        sizes = {
-            name: min(BATCH_SIZES, key=lambda size: seconds(peer, texts[:TRIAL_ROWS], size))
-            for name, peer in contenders.items()
-        }
+        sizes = {name: best_size(peer, texts[:TRIAL_ROWS]) for name, peer in contenders.items()}
         for kind, export in json.loads(run.output)["exports"].items():
             if export["status"] == "verified":
                 ours = Predictor(export["uri"])

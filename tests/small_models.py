@@ -8,6 +8,7 @@ from bertsmith.examples import TICKETS
 
 FAMILIES = ["bert", "distilbert", "roberta", "xlm-roberta"]
 LABELS = ["low", "middle", "high"]
+TAGS = ["O", "B-team", "I-team", "B-thing", "I-thing"]
 
 
 def tickets():
@@ -45,6 +46,8 @@ def auto_class(head):
         None: transformers.AutoModel,
         "sequence": transformers.AutoModelForSequenceClassification,
         "span": transformers.AutoModelForQuestionAnswering,
+        "token": transformers.AutoModelForTokenClassification,
+        "masked": transformers.AutoModelForMaskedLM,
     }[head]
 
 
@@ -73,6 +76,8 @@ def save(folder, family, head, overrides):
         sizes |= {"position_buckets": 16, "position_biased_input": False}
     if head == "sequence":
         sizes["id2label"] = dict(enumerate(LABELS))
+    if head == "token":
+        sizes["id2label"] = dict(enumerate(TAGS))
     # Wide enough that attention is far from uniform, so that a wrong mask would show.
     sizes |= {"vocab_size": len(tokenizer), "initializer_range": 0.2, **overrides}
     torch.manual_seed(0)

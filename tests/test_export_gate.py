@@ -71,7 +71,7 @@ def test_an_export_that_is_right_at_only_some_shapes_is_rejected(exporter, check
             return {"logits": super()._run(session, feed)["logits"] + shift}
 
     reference = dataclasses.replace(checked[1], metric=None)
-    trial = try_out(Faulty(Path(exporter.onnx().uri, "model.onnx")), reference.windows)
+    trial = try_out(Faulty(Path(exporter.onnx().uri, "model.onnx")), reference.windows, "sequence")
     trial.batched = reference.logits  # as if no batch of the main pass had shown it
     assert judge(trial, reference, 1, rounded).status == "rejected"
 
@@ -89,7 +89,7 @@ def test_the_mapped_twin_gives_the_same_logits(exporter, checked):
     folder, windows = Path(exporter.onnx().uri), checked[1].windows
     paths = folder / "mapped.onnx", folder / "model.onnx"
     assert paths[0].stat().st_size < paths[1].stat().st_size - 190_000
-    np.testing.assert_equal(*(run_windows(OnnxRunner(path), windows) for path in paths))
+    np.testing.assert_equal(*(run_windows(OnnxRunner(path), windows, "sequence") for path in paths))
 
 
 def test_int8_is_smaller_and_a_rows_answer_does_not_depend_on_its_batch(exporter):
@@ -151,7 +151,7 @@ def test_the_float16_graph_holds_values_whose_squares_overflow(checked, tmp_path
     weights["0.down.bias"] = weights["0.down.bias"] + np.float32([3000] + [0] * 31)
     for name, half in (("full", False), ("half", True)):
         onnx_graph.write_onnx(tmp_path / name, architecture, "sequence", weights, half)
-    expected = run_windows(OnnxRunner(tmp_path / "full"), windows)
+    expected = run_windows(OnnxRunner(tmp_path / "full"), windows, "sequence")
     with np.errstate(over="raise", invalid="raise"):
         logits = StrictRunner(tmp_path / "half").run(padded(windows))["logits"]
     np.testing.assert_allclose(logits, expected, atol=0.03)

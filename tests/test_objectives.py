@@ -17,6 +17,7 @@ from bertsmith.objectives.qa import best_threshold
 from bertsmith.objectives.squad import score_answer
 from bertsmith.objectives.windows import StoredWindows, write_windows
 from bertsmith.recipe import Data
+from bertsmith.recipe.schema import Tokenize
 from small_models import FAMILIES, tickets
 
 QA, CLASSIFY = OBJECTIVES["qa"], OBJECTIVES["classification"]
@@ -113,7 +114,7 @@ def test_a_span_never_touches_the_question_or_a_special_token(small_model):
 @pytest.mark.parametrize(("length", "stride"), [(128, 128), (384, 380), (8, 0)])
 def test_an_impossible_window_is_refused(length, stride):
     with pytest.raises(InputError, match=r"tokenize\."):
-        QA.lengths(length, stride, 512)
+        QA.lengths(Tokenize(max_length=length, stride=stride), 512)
 
 
 def test_stored_windows_read_back_across_chunks(small_model, tmp_path):

@@ -241,7 +241,7 @@ def test_the_onnx_graph_equals_transformers(small_model, family, head, tmp_path)
     onnx.checker.check_model(path, full_check=True)
     inputs = [entry.name for entry in onnx.load(path).graph.input]
     assert ("token_type_ids" in inputs) == (family == "bert")
-    case.assert_logits(run_windows(OnnxRunner(path), case.windows))
+    case.assert_logits(run_windows(OnnxRunner(path), case.windows, case.head))
 
 
 @pytest.mark.parametrize(("family", "head"), EVERY_MODEL[1::3])
@@ -249,12 +249,12 @@ def test_the_other_formats_equal_transformers(small_model, family, head, tmp_pat
     case = Case(small_model(family, head, **NO_DROPOUT), head)
     model = case.architecture, head, case.weights
     write_saved_model(tmp_path, *model)
-    case.assert_logits(run_windows(SavedModelRunner(tmp_path), case.windows))
+    case.assert_logits(run_windows(SavedModelRunner(tmp_path), case.windows, case.head))
     onnx_graph.write_onnx(tmp_path / "half", *model, half=True)
-    case.assert_logits(run_windows(StrictRunner(tmp_path / "half"), case.windows), 0.05)
+    case.assert_logits(run_windows(StrictRunner(tmp_path / "half"), case.windows, case.head), 0.05)
     onnx_graph.write_onnx(tmp_path / "full", *model)
     write_int8(tmp_path / "full", tmp_path / "int8")
-    case.assert_logits(run_windows(OnnxRunner(tmp_path / "int8"), case.windows), 0.5)
+    case.assert_logits(run_windows(OnnxRunner(tmp_path / "int8"), case.windows, case.head), 0.5)
 
 
 def test_a_model_too_large_for_one_file_keeps_its_weights_beside_it(
@@ -264,7 +264,7 @@ def test_a_model_too_large_for_one_file_keeps_its_weights_beside_it(
     case = Case(small_model("bert", "span", **NO_DROPOUT), "span")
     onnx_graph.write_onnx(tmp_path / "model.onnx", case.architecture, "span", case.weights)
     assert (tmp_path / "model.onnx.data").exists()
-    case.assert_logits(run_windows(OnnxRunner(tmp_path / "model.onnx"), case.windows))
+    case.assert_logits(run_windows(OnnxRunner(tmp_path / "model.onnx"), case.windows, case.head))
 
 
 @pytest.mark.parametrize(("family", "head"), EVERY_MODEL)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from bertsmith import InputError
 from bertsmith.data.examples import read_examples
-from bertsmith.data.labels import match_to_model
+from bertsmith.data.labels import counted, match_to_model
 from bertsmith.data.splitting import Schema, scoring_split, training_splits
 from bertsmith.recipe import Data
 
@@ -119,13 +119,6 @@ def test_columns_are_chosen_by_name_or_number_and_joined(read):
     assert read(content, text=["Subject", 1], label="2") == [("Late box\nWhere is it", "a")]
 
 
-def test_a_legacy_encoding_is_asked_for_not_guessed(read):
-    content = delimited(ROWS).encode("cp1252")
-    with pytest.raises(InputError, match=r"line 2 is not utf-8.*data\.encoding"):
-        read(content)
-    assert read(content, encoding="cp1252") == ROWS
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -133,15 +126,13 @@ def test_a_legacy_encoding_is_asked_for_not_guessed(read):
         ("text,label\n", "has no rows"),
         ("text,label\none, two,a\nthree,b\n", "row 2: 3 fields"),
         ('text,label\nfine,a\n"open, never closed,b\nmore,a\n', "row 3: a double quote"),
-        ("a,b,label\nx y,z w,1\ny x,w z,0\n", "could be any of 'a', 'b'"),
+        ("q,r,label\nx y,z w,1\ny x,w z,0\n", "could be any of 'q', 'r'"),
         ("text\nonly texts\n", "no column for the label"),
         ('{"text": "a", "label": 1}\n{"text": "b", "lab\n', "line 2: not valid JSON"),
-        ('{"text": "a", "label": ["x", "y"]}', "are lists"),
-        ("text,label\n" + "".join(f"a b,{n / 7}\n" for n in range(20)), "look like scores"),
         ("text,label\n" + "a b,\n" * 9 + "a b,x\n", "9 of the 10 rows"),
         ('```json\n{"text": "a", "label": 1}\n```', "a line before its JSON"),
         ("<!DOCTYPE html><html>", "web page"),
-        (b"PK\x03\x04", "workbook"),
+        (b"PK\x03\x04", "cut short"),
         (FORMS["gzip"][:-9], "cut short"),
         (FORMS["parquet"][:-9], "cut short"),
     ],
@@ -231,15 +222,22 @@ def test_an_answer_at_a_wrong_offset_is_found_or_dropped(files):
 
 
 @pytest.mark.parametrize(
-    ("name", "rows", "columns"),
+    ("name", "objective", "rows", "labels"),
     [
-        ("banking77/train.csv", 10_003, {}),
-        ("imdb/test.parquet", 25_000, {}),
-        ("sst2/dev.tsv", 872, {}),
-        ("mrpc/train.tsv", 3668, {"text": 3, "text_pair": 4}),
-        ("squad_v1/dev-v1.1.json.gz", 10_570, {}),
+        ("banking77/train.csv", "classification", 10_003, 10_003),
+        ("imdb/test.parquet", "classification", 25_000, 25_000),
+        ("sst2/dev.tsv", "classification", 872, 872),
+        ("mrpc/train.tsv", "classification", 3668, 3668),
+        ("stsb/train.tsv", "regression", 5749, 0),
+        ("goemotions/test.tsv", "multi_label", 5427, 6329),
+        ("wnut17/wnut17train.conll", "ner", 3394, 1975),
+        ("wnut17/emerging.test.annotated", "ner", 1287, 1079),
+        ("squad_v1/dev-v1.1.json.gz", "qa", 10_570, 0),
+        ("squad_v2/train-v2.0-sample.json.gz", "qa", 4719, 0),
     ],
 )
-def test_public_files_give_their_known_counts(public_data, name, rows, columns):
-    reading = read_examples({name: public_data / name}, Data(train=name, **columns), None)
-    assert (len(reading.examples), reading.dropped) == (rows, 0)
+def test_public_files_give_their_known_counts(public_data, name, objective, rows, labels):
+    reading = read_examples({name: public_data / name}, Data(train=name), None)
+    assert (reading.objective, len(reading.examples), reading.dropped) == (objective, rows, 0)
+    assert counted(reading.examples).total() == labels
+    assert bool(reading.columns.text_pair) == name.startswith(("mrpc", "stsb", "squad"))

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import psutil
 import pytest
 
 from bertsmith import BertsmithError, InputError, Predictor

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bertsmith.data.table import Source, Table
-from bertsmith.data.unlabelled import input_parts
+from bertsmith.data.unlabelled import Reads, input_parts
 from bertsmith.data.writing import column_types, writer
 from bertsmith.errors import InputError
 from bertsmith.objectives.interface import Prediction, Wishes
@@ -68,9 +68,9 @@ class Batch:
                 )
 
     def _parts(self, sources: Sequence[Source]) -> Iterator[tuple[Table, list[Any]]]:
-        asks = self.predictor.objective == "qa"
+        reads = Reads(self.predictor.objective == "qa", self.predictor._settings.pairs)
         for source in sources:
-            for table, inputs in input_parts(source, self.recipe.data, asks):
+            for table, inputs in input_parts(source, self.recipe.data, reads):
                 if not self.rows:
                     self._refuse_if_all_bad(inputs)
                 yield table, inputs

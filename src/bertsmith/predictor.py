@@ -77,7 +77,7 @@ class Predictor:
             raise InputError(f"top_k should be a whole number from 1, not {top_k!r}.")
         if min_score is not None and not 0 <= min_score <= 1:
             raise InputError(f"min_score should be a fraction from 0 to 1, not {min_score!r}.")
-        wishes = Wishes(top_k, min_score)
+        wishes = Wishes(top_k, min_score, self._tokenizer.decode)
         self._objective.fields(self._settings, wishes)  # refuses those that make no sense for it
         return wishes
 
@@ -103,7 +103,7 @@ class Predictor:
     ) -> list[Prediction | InputError]:
         examples = [each for each in chunk if not isinstance(each, InputError)]
         windows = self._objective.encode(examples, self._tokenizer, self._settings)
-        logits = run_windows(self._runner, windows)
+        logits = run_windows(self._runner, windows, self._objective.head)
         answers = iter(decode_all(examples, windows, logits, self._settings, wishes))
         return [each if isinstance(each, InputError) else next(answers) for each in chunk]
 
@@ -134,4 +134,4 @@ class Predictor:
                     f"`{key}` should be a text that is not empty, not {example[key]!r:.60}."
                 )
             example[key] = without_surrogates(example[key])
-        return example
+        return self._objective.check_input(example, self._tokenizer)

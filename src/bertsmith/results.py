@@ -24,6 +24,37 @@ class SplitResult(_Sparse):
     also_in_train: int | None = None
 
 
+class TokenLengths(BaseModel):
+    sampled_rows: int
+    median: int
+    p95: int
+    longest: int
+    max_length: int
+    # Shares: of the rows that are longer than that, and of all tokens that are never read.
+    rows_over: float
+    tokens_cut: float
+
+
+class Findings(BaseModel):
+    """About a whole file."""
+
+    read_as: str
+    labels: dict[str, int]
+    repeats: int
+    conflicts: int
+    tokens: TokenLengths | None = None
+
+
+class Inspection(Findings):
+    objective: str
+    columns: dict[str, str | list[str] | None]
+    rows: int
+    dropped: int
+    # The validation and test files.
+    data: dict[str, SplitResult]
+    warnings: list[str]
+
+
 class TrainingResult(BaseModel):
     steps: int
     rows_per_second: float
@@ -62,6 +93,7 @@ class Result(_Sparse):
     data: dict[str, SplitResult] = {}
     split: str = ""
     metrics: dict[str, float] = {}
+    findings: Findings | None = None
     training: TrainingResult | None = None
     model: str
     exports: dict[str, ExportResult] | None = None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bertsmith.checkpoint.families import FAMILIES, Family
+from bertsmith.checkpoint.families import FAMILIES, Family, Head
 from bertsmith.errors import InputError
 
 Config = dict[str, Any]
@@ -42,6 +42,11 @@ class Dropout:
     before_pooler: float
     sequence_head: float
     span_head: float
+    token_head: float
+
+    def before(self, head: Head) -> float:
+        rates = {"sequence": self.sequence_head, "span": self.span_head, "token": self.token_head}
+        return rates.get(head, 0.0)
 
 
 @dataclass(frozen=True)
@@ -152,6 +157,7 @@ def _dropout(config: Mapping[str, Any], family: Family) -> Dropout:
             before_pooler=0.0,
             sequence_head=get("seq_classif_dropout", 0.2),
             span_head=get("qa_dropout", 0.1),
+            token_head=get("dropout", 0.1),
         )
     hidden = get("hidden_dropout_prob", 0.1)
     head = hidden if get("classifier_dropout") is None else config["classifier_dropout"]
@@ -162,4 +168,5 @@ def _dropout(config: Mapping[str, Any], family: Family) -> Dropout:
         before_pooler=head if family.prefix == "roberta" else 0.0,
         sequence_head=head,
         span_head=0.0,
+        token_head=head,
     )

@@ -8,7 +8,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-Head = Literal["sequence", "span"]
+Head = Literal["sequence", "span", "token", "masked"]
+# As transformers' class names end.
+TASKS: Mapping[Head, str] = {
+    "sequence": "SequenceClassification",
+    "span": "QuestionAnswering",
+    "token": "TokenClassification",
+    "masked": "MaskedLM",
+}
 
 
 @dataclass(frozen=True)
@@ -22,8 +29,7 @@ class Family:
     pooler_activation: Literal["tanh", "relu"]
 
     def class_name(self, head: Head) -> str:
-        task = {"sequence": "SequenceClassification", "span": "QuestionAnswering"}[head]
-        return f"{self.class_prefix}For{task}"
+        return f"{self.class_prefix}For{TASKS[head]}"
 
 
 _EMBEDDINGS = {
@@ -31,7 +37,10 @@ _EMBEDDINGS = {
     "positions": "embeddings.position_embeddings",
     "embedding_norm": "embeddings.LayerNorm",
 }
-_SPAN = {"head": "qa_outputs"}
+_PER_TOKEN: Mapping[Head, Mapping[str, str]] = {
+    "span": {"head": "qa_outputs"},
+    "token": {"head": "classifier"},
+}
 
 _BERT = Family(
     prefix="bert",
@@ -48,7 +57,15 @@ _BERT = Family(
         "down": "output.dense",
         "output_norm": "output.LayerNorm",
     },
-    heads={"sequence": {"pooler": "bert.pooler.dense", "head": "classifier"}, "span": _SPAN},
+    heads={
+        "sequence": {"pooler": "bert.pooler.dense", "head": "classifier"},
+        "masked": {
+            "transform": "cls.predictions.transform.dense",
+            "transform_norm": "cls.predictions.transform.LayerNorm",
+            "vocabulary": "cls.predictions",
+        },
+        **_PER_TOKEN,
+    },
     pooler_activation="tanh",
 )
 
@@ -67,7 +84,15 @@ _DISTILBERT = Family(
         "down": "ffn.lin2",
         "output_norm": "output_layer_norm",
     },
-    heads={"sequence": {"pooler": "pre_classifier", "head": "classifier"}, "span": _SPAN},
+    heads={
+        "sequence": {"pooler": "pre_classifier", "head": "classifier"},
+        "masked": {
+            "transform": "vocab_transform",
+            "transform_norm": "vocab_layer_norm",
+            "vocabulary": "vocab_projector",
+        },
+        **_PER_TOKEN,
+    },
     pooler_activation="relu",
 )
 
@@ -77,7 +102,12 @@ _ROBERTA = replace(
     class_prefix="Roberta",
     heads={
         "sequence": {"pooler": "classifier.dense", "head": "classifier.out_proj"},
-        "span": _SPAN,
+        "masked": {
+            "transform": "lm_head.dense",
+            "transform_norm": "lm_head.layer_norm",
+            "vocabulary": "lm_head",
+        },
+        **_PER_TOKEN,
     },
 )
 

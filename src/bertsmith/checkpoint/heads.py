@@ -5,11 +5,16 @@ import shutil
 from pathlib import Path
 
 from bertsmith.checkpoint.architecture import Config, read_config
-from bertsmith.checkpoint.families import Head
+from bertsmith.checkpoint.families import TASKS, Head
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.checkpoint.tokenizer import TOKENIZER_FILES
 from bertsmith.errors import InputError
 
+_PROBLEM_TYPES = {
+    "classification": "single_label_classification",
+    "multi_label": "multi_label_classification",
+    "regression": "regression",
+}
 _HEAD_KEYS = (
     "id2label",
     "label2id",
@@ -23,9 +28,7 @@ _HEAD_KEYS = (
 
 def head_of(config: Config) -> Head | None:
     name = (config.get("architectures") or [""])[0]
-    if name.endswith("ForSequenceClassification"):
-        return "sequence"
-    return "span" if name.endswith("ForQuestionAnswering") else None
+    return next((head for head, task in TASKS.items() if name.endswith(f"For{task}")), None)
 
 
 def labels_of(config: Config) -> tuple[str, ...]:
@@ -39,13 +42,13 @@ def labels_of(config: Config) -> tuple[str, ...]:
 def objective_of(config: Config, model: str) -> str:
     """The objective of a checkpoint that was fine-tuned, by us or elsewhere."""
     head, name = head_of(config), (config.get("architectures") or ["bare encoder"])[0]
-    if head is None:
+    if head in (None, "masked"):
         raise InputError(
-            f"{model} is a {name}, with no head for classification or question answering. "
+            f"{model} is a {name}, with no head for a task. "
             "Name a fine-tuned model, or fine-tune this one with `bertsmith train DATA --model`."
         )
-    if head == "span":
-        return "qa"
+    if head != "sequence":
+        return "qa" if head == "span" else "ner"
     if config.get("problem_type") == "multi_label_classification":
         return "multi_label"
     regression = config.get("problem_type") == "regression" or len(labels_of(config)) == 1
@@ -57,10 +60,11 @@ def write_description(base: Path, folder: Path, settings: Settings, class_name: 
     config = {key: value for key, value in read_config(base).items() if key not in _HEAD_KEYS}
     config["architectures"] = [class_name]
     config["dtype"] = "float32"
-    if head_of(config) == "sequence":
+    if head_of(config) in ("sequence", "token"):
         config["id2label"] = {str(number): name for number, name in enumerate(settings.labels)}
         config["label2id"] = {name: number for number, name in enumerate(settings.labels)}
-        config["problem_type"] = "single_label_classification"
+    if settings.objective in _PROBLEM_TYPES:
+        config["problem_type"] = _PROBLEM_TYPES[settings.objective]
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
 
     for name in TOKENIZER_FILES:

@@ -1,18 +1,21 @@
 """bertsmith.json: what prediction needs to know besides the weights and the tokenizer."""
 
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, SerializerFunctionWrapHandler, ValidationError, model_serializer
 
 from bertsmith.errors import InputError
+from bertsmith.recipe.schema import Keep
 from bertsmith.store.folder import Folder
 
 SETTINGS_FILE = "bertsmith.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+TUNED = {"null_threshold", "thresholds", "scale"}
+_SINCE_2 = ("keep", "thresholds", "scale")
 
 
 class Settings(BaseModel, frozen=True):
-    format_version: int = FORMAT_VERSION
     objective: str
     max_length: int
     # Only for objectives that slide a window over long text.
@@ -23,6 +26,27 @@ class Settings(BaseModel, frozen=True):
     pairs: bool | None = None
     # A question gets no answer when "none" outscores the best span by more than this. None: never.
     null_threshold: float | None = None
+
+    # What is read of a text that is too long.
+    keep: Keep = "head"
+    # For multi_label: the score from which each label is given. 0.5 when there are none.
+    thresholds: tuple[float, ...] = ()
+    # For regression: the training values' mean and spread. The head's output is in their units.
+    scale: tuple[float, float] | None = None
+
+    @model_serializer(mode="wrap")
+    def _as_oldest_format(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A model that needs nothing from version 2 keeps its cache keys, and its older readers."""
+        unused = [
+            key for key in _SINCE_2 if getattr(self, key) == Settings.model_fields[key].default
+        ]
+        old = len(unused) == len(_SINCE_2) and self.objective in ("classification", "qa")
+        values = {key: value for key, value in serialize(self).items() if key not in unused}
+        return {"format_version": 1 if old else FORMAT_VERSION, **values}
+
+    def tuned_as(self, other: "Settings | None") -> "Settings":
+        """With what training settled for the other."""
+        return self.model_copy(update={key: getattr(other, key) for key in TUNED} if other else {})
 
     def write(self, folder: Path) -> None:
         (folder / SETTINGS_FILE).write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")

@@ -15,6 +15,8 @@ from bertsmith.errors import InputError, listed
 Weights = dict[str, NDArray[np.float32]]
 
 _TABLES = ("words", "positions", "segments")
+# The masked head's matrix is the table of words.
+_PARTS = dict.fromkeys(_TABLES, ("weight",)) | {"vocabulary": ("bias",)}
 
 
 def stored_names(architecture: Architecture, head: Head) -> dict[str, str]:
@@ -28,12 +30,12 @@ def stored_names(architecture: Architecture, head: Head) -> dict[str, str]:
     return {
         f"{ours}.{part}": f"{theirs}.{part}"
         for ours, theirs in modules.items()
-        for part in (("weight",) if ours in _TABLES else ("weight", "bias"))
+        for part in _PARTS.get(ours, ("weight", "bias"))
     }
 
 
 def is_head(name: str) -> bool:
-    return name.startswith(("pooler.", "head."))
+    return name.startswith(("pooler.", "head.", "transform", "vocabulary."))
 
 
 def is_matrix(name: str) -> bool:

@@ -30,7 +30,7 @@ def run(arguments: list[str]) -> int:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    for name in ("train", "evaluate", "export", "predict", "up", "deploy"):
+    for name in ("train", "inspect", "evaluate", "export", "predict", "up", "deploy"):
         app.command(getattr(commands, name))
     app.command(commands.job, show=False)
     log = logging.getLogger("bertsmith")

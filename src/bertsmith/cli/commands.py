@@ -35,7 +35,7 @@ def train(
     Args:
         source: A YAML recipe, a ready recipe's name, or a file of labelled text.
         model: The base model: a hub id, a folder or a gs:// folder.
-        objective: classification or qa. Inferred when the data shows it.
+        objective: classification, multi_label, regression, ner, qa or masked_lm. Usually inferred.
         validation: Rows that pick the best checkpoint. By default a tenth of the file.
         test: Rows for the final scores.
         text: The text's column, by name or by number from 0.
@@ -50,18 +50,51 @@ def train(
     from bertsmith.cli import running
     from bertsmith.cli.recipes import recipe_from
 
-    flags = {
-        "model": model,
-        "objective": objective,
-        "data.validation": validation,
-        "data.test": test,
-        "data.text": text,
-        "data.label": label,
-        "train.epochs": epochs,
-        "compute.pool": pool,
-        "output": output,
-    }
+    flags = _training_flags(model, objective, validation, test, text, label, epochs, pool, output)
     running.train(recipe_from(source, flags, settings, small), json)
+
+
+def inspect(
+    source: str,
+    /,
+    *,
+    model: str | None = None,
+    objective: str | None = None,
+    validation: str | None = None,
+    test: str | None = None,
+    text: str | None = None,
+    label: str | None = None,
+    epochs: Annotated[float | None, Parameter(show=False)] = None,
+    pool: Annotated[str | None, Parameter(show=False)] = None,
+    output: Annotated[str | None, Parameter(show=False)] = None,
+    small: Flag = False,
+    settings: Settings = None,
+    json: Flag = False,
+) -> None:
+    """Say how the data is read and what is wrong with it. It takes every flag of train.
+
+    Args:
+        source: A YAML recipe, a ready recipe's name, or a file of labelled text.
+        model: The model whose tokenizer measures the texts.
+        objective: classification, multi_label, regression, ner, qa or masked_lm. Usually inferred.
+        validation: Also read this file, and count its rows that are in the first.
+        test: Likewise.
+        text: The text's column, by name or by number from 0.
+        label: The label's column, by name or by number from 0.
+        small: Use the tiny BERT's tokenizer.
+        settings: Any recipe key, such as --set data.header=false. May be repeated.
+        json: Print one JSON document.
+    """
+    from bertsmith.cli import inspecting
+    from bertsmith.cli.recipes import recipe_from
+
+    flags = _training_flags(model, objective, validation, test, text, label, epochs, pool, output)
+    inspecting.inspect(recipe_from(source, flags, settings, small), json)
+
+
+def _training_flags(*values: object) -> dict[str, object]:
+    keys = ["model", "objective", "data.validation", "data.test", "data.text", "data.label"]
+    return dict(zip([*keys, "train.epochs", "compute.pool", "output"], values, strict=True))
 
 
 def evaluate(
@@ -69,6 +102,7 @@ def evaluate(
     data: str,
     /,
     *,
+    objective: str | None = None,
     text: str | None = None,
     label: str | None = None,
     output: str | None = None,
@@ -80,6 +114,7 @@ def evaluate(
     Args:
         model: A hub id, or a checkpoint's or output folder.
         data: A file of labelled text.
+        objective: masked_lm, to score a base model. Any other says what it is for.
         text: The text's column, by name or by number from 0.
         label: The label's column, by name or by number from 0.
         output: A folder or gs:// prefix that gets a copy of the predictions and report.
@@ -90,6 +125,7 @@ def evaluate(
     from bertsmith.cli.recipes import recipe_from
 
     flags = {"model": model, "data.text": text, "data.label": label, "output": output}
+    flags["objective"] = objective
     running.evaluate(recipe_from(data, flags, settings, use_output=False), json)
 
 

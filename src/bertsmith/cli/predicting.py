@@ -14,14 +14,14 @@ from typing import Any
 from bertsmith.batch import Batch
 from bertsmith.data.unlabelled import opened_inputs
 from bertsmith.data.writing import format_of
-from bertsmith.download.sources import local_paths
+from bertsmith.download.data import files_here
 from bertsmith.errors import InputError
 from bertsmith.objectives.interface import Prediction
 from bertsmith.predictor import Predictor
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
 from bertsmith.store import Store
-from bertsmith.store.folder import Folder, is_remote
+from bertsmith.store.folder import Folder
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def predict(
         raise InputError(
             "An export keeps the lengths that it was verified with. Leave tokenize out."
         )
-    files = _files(source) if source not in (None, "-") else {}
+    files = files_here(Store(), source, "test") if source and source != "-" else {}
     if output:
         _check_output(output, files)
     asked = recipe.predict
@@ -58,14 +58,6 @@ def predict(
             _show(batch.of_files(sources), as_json)
     for warning in batch.warnings:
         log.warning("%s", warning)
-
-
-def _files(source: str) -> dict[str, Path]:
-    if not is_remote(source):
-        return {str(path): path for path in local_paths(source)}
-    from bertsmith.download.data import download_data
-
-    return download_data(Store(), source, "test").open(Store())
 
 
 def _split(output: str) -> tuple[Folder, str]:
@@ -117,7 +109,15 @@ def _line(prediction: Prediction) -> str:
         return f"error\t{prediction['error']}"
     if prediction.get("abstained"):
         return f"abstained\t{prediction['score']:.4f}"
+    if "value" in prediction:
+        return f"{prediction['value']:.6g}"
+    answers = prediction.get("top") or [prediction]
+    if "entities" in prediction:
+        answers = [x | {"label": f"{x['text']} ({x['label']})"} for x in prediction["entities"]]
+    elif "labels" in prediction and "top" not in prediction:
+        pairs = zip(prediction["labels"], prediction["scores"], strict=True)
+        answers = [{"label": label, "score": score} for label, score in pairs]
     return "\t".join(
         f"{' '.join(str(each.get('label', each.get('answer'))).split())}\t{each['score']:.4f}"
-        for each in prediction.get("top") or [prediction]
+        for each in answers
     )

@@ -23,12 +23,20 @@ def write_chunks(path: Path, chunks: Iterable[Mapping[str, Any]]) -> None:
 def write_examples(path: Path, examples: Sequence[Example]) -> None:
     import pyarrow
 
-    # Typed as a whole: a chunk of questions with no answers would get a type of its own.
-    table = pyarrow.table(
-        {name: [example[name] for example in examples] for name in examples[0] if name != "group"}
+    # A chunk in which all such lists are empty would get a type of its own.
+    whole, text = pyarrow.int64(), pyarrow.string()
+    types = {
+        "answers": pyarrow.list_(text),
+        "labels": pyarrow.list_(text),
+        "words": pyarrow.list_(pyarrow.list_(whole)),
+        "entities": pyarrow.list_(pyarrow.struct({"start": whole, "end": whole, "label": text})),
+    }
+    names = [name for name in examples[0] if name not in ("group", "time")]
+    parts = (examples[start : start + CHUNK_ROWS] for start in range(0, len(examples), CHUNK_ROWS))
+    write_chunks(
+        path,
+        ({n: pyarrow.array([x[n] for x in part], types.get(n)) for n in names} for part in parts),
     )
-    batches = table.to_batches(CHUNK_ROWS)
-    write_chunks(path, (dict(zip(b.schema.names, b.columns, strict=True)) for b in batches))
 
 
 def example_chunks(path: Path) -> Iterator[list[Example]]:

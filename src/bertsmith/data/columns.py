@@ -1,140 +1,206 @@
-"""Decide which column is the text and which the label, where that is plain."""
+"""Decide which columns are the text and the label, where that is plain."""
 
 import re
 from collections.abc import Collection
+from itertools import permutations
+from statistics import fmean
 
 from pydantic import BaseModel
 
+from bertsmith.data import names
+from bertsmith.data.cells import number, truth
+from bertsmith.data.dates import is_date
 from bertsmith.data.table import Table, cell_text
 from bertsmith.errors import InputError, did_you_mean, listed
 from bertsmith.recipe import Data
 
-# Earlier groups win over later ones. Two names from one group are a question for the user.
-_TEXT_NAMES = ({"text"}, {"sentence", "review", "message", "utterance", "tweet", "comment"})
-_LABEL_NAMES = ({"label", "labels"}, {"class", "category", "intent", "target", "sentiment"})
-_ID_NAME = re.compile(r"(?i)(.*[\s_#.-])?(id|idx|index|uuid|guid|url|date|time|timestamp)|__.*__")
-_NOT_WORDS = re.compile(r"[\d\s.,:/TZ+-]*|https?://\S+|\S+@\S+")
-_DATE = re.compile(r"\d{1,4}[./-]\d{1,2}[./-]\d{1,4}\b.*")
+Samples = dict[str, list[str]]
+
+_NOT_WORDS = re.compile(r"[\d\s.,:/TZ+%$€-]*|https?://\S+|\S+@\S+|[0-9a-fA-F-]{16,}")
+_TOKEN = re.compile(r"(?a)(?=.*[A-Za-z])\w{5,}")
+_CODE = re.compile(r"[A-Za-z]{0,8}[_#-]?\d+")
 _SAMPLE_ROWS = 5000
 
 
 class Columns(BaseModel):
     text: list[str]
     text_pair: str | None = None
-    label: str | None = None
+    # Several when each label has a column of its own.
+    label: str | list[str] | None = None
+    label_separator: str | None = None
+
+    @property
+    def used(self) -> list[str]:
+        labels = self.label if isinstance(self.label, list) else [self.label]
+        return [name for name in [*self.text, self.text_pair, *labels] if name is not None]
 
 
 def find_column(table: Table, wanted: str | int, key: str) -> str:
-    names = list(table.columns)
-    if isinstance(wanted, str) and wanted in names:
+    known = list(table.columns)
+    if isinstance(wanted, str) and wanted in known:
         return wanted
-    loosely = [name for name in names if _plain(name) == _plain(str(wanted))]
+    loosely = [name for name in known if names.plain(name) == names.plain(str(wanted))]
     if isinstance(wanted, str) and len(loosely) == 1:
         return loosely[0]
-    if str(wanted).isdecimal() and int(wanted) < len(names):
-        return names[int(wanted)]
+    if str(wanted).isdecimal() and int(wanted) < len(known):
+        return known[int(wanted)]
     raise InputError(
-        f"{key}: {table.title} has no column {wanted!r}.{did_you_mean(str(wanted), names)} "
-        f"Its columns are {listed(names, 20)}."
+        f"{key}: {table.title} has no column {wanted!r}.{did_you_mean(str(wanted), known)} "
+        f"Its columns are {listed(known, 20)}."
     )
 
 
+def named_columns(table: Table, data: Data, key: str) -> list[str]:
+    wanted = getattr(data, key)
+    every = wanted if isinstance(wanted, list) else [] if wanted is None else [wanted]
+    return [find_column(table, column, f"data.{key}") for column in every]
+
+
 def choose_columns(
-    table: Table, data: Data, like: Columns | None = None, labelled: bool = True
+    table: Table,
+    data: Data,
+    like: Columns | None = None,
+    labelled: bool = True,
+    pairs: bool | None = None,
 ) -> Columns:
-    """The recipe's columns; else those of the training file (`like`); else what the rows show."""
-    if isinstance(data.label, list) and len(data.label) != 1:
-        raise InputError("data.label: several label columns are not supported yet. Name one.")
-    if like and {*like.text, like.text_pair, like.label} - {None} <= set(table.columns):
+    """Those of the training file (`like`); else the recipe's; else what the rows show.
+
+    `pairs` is whether the model reads two texts, where that is settled.
+    """
+    if like and set(like.used) <= set(table.columns):
         return like
-    wanted = data.text if isinstance(data.text, list) else [data.text]
-    text = [find_column(table, column, "data.text") for column in wanted if column is not None]
-    pair = _named(table, data.text_pair, "data.text_pair")
-    label = data.label[0] if isinstance(data.label, list) else data.label
-    label = _named(table, label, "data.label") if labelled else None
-    if label is not None and label in (*text, pair):
-        raise InputError(f"The column {label!r} cannot be both text and label. Name another.")
-
-    taken = {*text, pair, label, data.group}
+    text, pair = named_columns(table, data, "text"), named_columns(table, data, "text_pair")
+    label = named_columns(table, data, "label") if labelled else []
+    if both := set(label) & {*text, *pair}:
+        raise InputError(f"The column {listed(both)} cannot be both text and label. Name another.")
+    # These may be in the training file alone.
+    aside = [data.group, data.time, *([] if labelled else [data.label])]
+    taken = {*text, *pair, *label} | {
+        name for at, name in enumerate(table.columns) if name in aside or at in aside
+    }
     if not text:
-        text = [_infer_text(table, taken)]
-    if labelled and label is None:
-        label = _infer_label(table, {*taken, *text})
-    return Columns(text=text, text_pair=pair, label=label)
+        text, second = _infer_text(table, _samples(table, taken), pairs if not pair else False)
+        pair = pair or second
+    if pairs and not pair:
+        pair = _infer_text(table, _samples(table, {*taken, *text}), False, "second text")[0]
+    if labelled and not label:
+        label = _infer_label(table, _samples(table, {*taken, *text, *pair}), bool(pair))
+    columns = Columns(text=text, text_pair=next(iter(pair), None))
+    columns.label = label[0] if len(label) == 1 else label or None
+    columns.label_separator = data.label_separator or (like and like.label_separator) or None
+    return columns
 
 
-def _named(table: Table, wanted: str | int | None, key: str) -> str | None:
-    return None if wanted is None else find_column(table, wanted, key)
-
-
-def _plain(name: str) -> str:
-    return name.strip().casefold()
-
-
-def _samples(table: Table, taken: Collection[object]) -> dict[str, list[str]]:
-    # Evenly spread, because files are often sorted by label.
-    step = max(1, len(table.numbers) // _SAMPLE_ROWS)
-    return {
+def _samples(table: Table, taken: Collection[str]) -> Samples:
+    # Evenly spread, because files are often sorted by label. An odd step misses no alternation.
+    step = max(1, len(table.numbers) // _SAMPLE_ROWS) | 1
+    found = {
         name: [text for value in values[::step] if (text := cell_text(value).strip())]
         for name, values in table.columns.items()
         if name not in taken
     }
+    return {name: values for name, values in found.items() if values}
 
 
-def _infer_text(table: Table, taken: Collection[object]) -> str:
-    samples = _samples(table, taken)
-    label_names = set().union(*_LABEL_NAMES)
-    prose = [
-        name
+def _infer_text(
+    table: Table, samples: Samples, pairs: bool | None, role: str = "text"
+) -> tuple[list[str], list[str]]:
+    free = {
+        name: values
         for name, values in samples.items()
-        if _plain(name) not in label_names and not _ID_NAME.fullmatch(name) and _is_prose(values)
-    ]
-    named = _best_named(samples, _TEXT_NAMES[:1]) or _best_named(prose or samples, _TEXT_NAMES)
-    # `sentence` beside a `question` is half of a pair; only `text` is plain beside other prose.
-    if len(prose) > 1 and not _best_named(samples, _TEXT_NAMES[:1]):
-        named = []
-    only = list(samples) if len(samples) == 1 else []
-    return _the_one(named or prose or only, table, "text")
+        if names.plain(name) not in names.LABEL_NAMES and not _is_bookkeeping(name, values)
+    }
+    prose = [name for name, values in free.items() if _is_prose(values)]
+    twins = [each for each in permutations(free, 2) if names.are_a_pair(*each)]
+    twins = [each for each in twins if set(each) & set(prose)]
+    # SNLI has each sentence again, parsed.
+    if (
+        twins
+        and pairs is not False
+        and (len(twins) == 1 or names.plain(twins[-1][0]) == "sentence1")
+    ):
+        return [twins[-1][0]], [twins[-1][1]]
+    if pairs and len(prose) == 2:
+        return prose[:1], prose[1:]
+    if named := _best_named(samples, names.TEXT_GROUPS[:1]):
+        return [_the_one(named, table, role)], []
+    # `sentence` beside a `question` is half of a pair, but names and places rival no text.
+    words = {name: fmean(len(value.split()) for value in free[name]) for name in prose}
+    prose = [name for name in prose if words[name] > 3 or 3 * words[name] > max(words.values())]
+    varied = [name for name, values in free.items() if _is_varied(values) and _has_words(values)]
+    only = list(samples) if len(table.columns) == 1 else []
+    found = prose or _best_named(free, names.TEXT_GROUPS) or varied or only
+    return [_the_one(found, table, role)], []
 
 
-def _infer_label(table: Table, taken: Collection[object]) -> str:
-    samples = _samples(table, taken)
+def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
     if not samples:
         raise InputError(
-            f"{table.title} has no column for the label, only {listed(table.columns)}. "
-            "Add one, separated by a comma or a tab."
+            f"{table.title} has no column for the label, only {listed(table.columns)}. Add one, "
+            "or pass --objective masked_lm to pre-train on plain text."
         )
-    repeating = [
-        name
-        for name, values in samples.items()
-        if 1 < len(set(values)) <= max(2, len(values) / 2)
-        and not _ID_NAME.fullmatch(name)
-        and not all(map(_DATE.fullmatch, values))
-    ]
-    filled = [name for name, values in samples.items() if values]
-    named = _best_named(samples, _LABEL_NAMES)
-    return _the_one(named or repeating or (filled if len(filled) == 1 else []), table, "label")
+    if named := _best_named(samples, names.LABEL_GROUPS):
+        return [_the_one(named, table, "label")]
+    free = {name: x for name, x in samples.items() if not _is_bookkeeping(name, x)}
+    flags = [name for name, values in free.items() if all(truth(x) is not None for x in values)]
+    rows = zip(*(table.columns[name] for name in flags), strict=True)
+    if len(flags) > 2 or (len(flags) == 2 and all(truth(a) != truth(b) for a, b in rows)):
+        return flags
+    free = {name: values for name, values in free.items() if len(set(values)) > 1}
+    repeating = [name for name, x in free.items() if len(set(x)) <= max(2, len(x) / 2)]
+    scores = [name for name in free if names.plain(name) in names.SCORE_NAMES]
+    if pair and len(scores) == 1:
+        return scores
+    numbers = [name for name, values in free.items() if number(values[0].replace(",", "."))]
+    advice = "; or all as labels of their own, with --set data.label=[A,B]" * (len(flags) == 2)
+    rest = list(free) if len(free) == 1 else scores or numbers
+    return [_the_one(repeating or rest, table, "label", advice)]
+
+
+def _is_bookkeeping(name: str, values: list[str]) -> bool:
+    """Ids, dates and row numbers."""
+    some = values[:200]
+    if names.is_id(name) or sum(map(is_date, some)) >= 0.9 * len(some):
+        return True
+    if len(values) < 3 or len(set(values)) < len(values):
+        return False
+    if len(values) > 9 and len(set(map(len, values))) == 1 and all(map(_TOKEN.fullmatch, some)):
+        return True
+    if all(value.isdecimal() and len(value) < 30 for value in values):
+        numbers = list(map(int, values))
+        return numbers == sorted(numbers) or len(set(map(len, values))) == 1 < len(values[0]) - 4
+    return all(
+        _CODE.fullmatch(value) or re.fullmatch(r"[0-9a-fA-F-]{16,}", value) for value in some
+    )
+
+
+def _is_varied(values: list[str]) -> bool:
+    return len(set(values)) * 5 > len(values) and (len(set(values)) > 1 or len(values) < 3)
+
+
+def _has_words(values: list[str]) -> bool:
+    unique = 2 * len(set(values)) > len(values)
+    return unique and 2 * sum(not _NOT_WORDS.fullmatch(value) for value in values) >= len(values)
 
 
 def _is_prose(values: list[str]) -> bool:
-    if len(set(values)) * 5 <= len(values) or not values:
-        return False
     # Chinese and Japanese have no spaces.
-    wordy = [
-        value
-        for value in values
-        if (" " in value or (len(value) > 3 and not value.isascii()))
+    wordy = sum(
+        (" " in value or (len(value) > 3 and max(value) > "\u0dff"))
+        and not value.startswith(("[{", "[[", "['", '["', "{"))
         and not _NOT_WORDS.fullmatch(value)
-    ]
-    return len(wordy) * 2 >= len(values)
+        for value in values
+    )
+    long = len(set(values)) > 50 and fmean(map(len, values)) > 80  # a passage with many questions
+    return (_is_varied(values) or long) and wordy * 2 >= len(values)
 
 
-def _best_named(names: Collection[str], groups: tuple[set[str], ...]) -> list[str]:
-    matches = ([name for name in names if _plain(name) in group] for group in groups)
+def _best_named(candidates: Collection[str], groups: tuple[set[str], ...]) -> list[str]:
+    matches = ([name for name in candidates if names.plain(name) in group] for group in groups)
     return next(filter(None, matches), [])
 
 
-def _the_one(candidates: list[str], table: Table, role: str) -> str:
+def _the_one(candidates: list[str], table: Table, role: str, advice: str = "") -> str:
     if len(candidates) == 1:
         return candidates[0]
     problem = (
@@ -142,5 +208,7 @@ def _the_one(candidates: list[str], table: Table, role: str) -> str:
         if candidates
         else f"none of the columns {listed(table.columns, 20)} is plainly the {role}"
     )
-    pairs = ", and a second text with --set data.text_pair=NAME" if role == "text" else ""
-    raise InputError(f"In {table.title}, {problem}. Name it with --{role} NAME{pairs}.")
+    flag = "--set data.text_pair=NAME" if role == "second text" else f"--{role} NAME"
+    if role == "text" and candidates:
+        advice = "; add a second with --set data.text_pair=NAME, or join with --set data.text=[A,B]"
+    raise InputError(f"In {table.title}, {problem}. Name it with {flag}{advice}.")

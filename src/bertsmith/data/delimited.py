@@ -11,18 +11,25 @@ from bertsmith.data.dialect import Dialect, dialect_of
 from bertsmith.data.grid import grid_source
 from bertsmith.data.table import Row, Source
 from bertsmith.data.text import Text
+from bertsmith.recipe import Data
 
 
-def open_delimited(text: Text) -> Source:
-    hint = re.match(r"sep=(.)(?=[\r\n])", text.head(8))  # Excel's first line
-    dialect = dialect_of(text, hint[1] if hint else None)
+def open_delimited(text: Text, data: Data) -> Source:
+    hint = re.match(r'"?sep=(.)"?(?=[\r\n])', text.head(9))  # Excel's first line
+    asked = "\t" if data.separator == "tab" else data.separator
+    dialect = dialect_of(text, asked or (hint[1] if hint else None))
+    if data.quoted is not None:
+        dialect = Dialect(dialect.separator, data.quoted, dialect.spaced)
     separator = dialect.separator
     manner = [{"\t": "TSV", ",": "CSV"}.get(separator) or f"CSV separated by {separator!r}"]
+    if not dialect.quoted and '"' in text.head(1_000_000):
+        manner.append("quotes as text")
     advice = f"Put double quotes around a text that holds {separator!r}."
-    return grid_source(text.title, manner, partial(_rows, text, dialect, bool(hint)), advice)
+    rows = partial(split_rows, text, dialect, bool(hint))
+    return grid_source(text.title, manner, rows, advice, data)
 
 
-def _rows(text: Text, dialect: Dialect, hinted: bool) -> Iterator[Row]:
+def split_rows(text: Text, dialect: Dialect, hinted: bool = False) -> Iterator[Row]:
     lines = islice(text.lines(), int(hinted), None)
     split = _quoted(lines, dialect) if dialect.quoted else (_plain(x, dialect) for x in lines)
     for number, cells in enumerate(split, start=1):
@@ -53,7 +60,11 @@ def _quoted(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str] | str]
 
     while True:
         reader = csv.reader(
-            feed(), delimiter=dialect.separator, strict=True, skipinitialspace=dialect.spaced
+            feed(),
+            delimiter=dialect.separator,
+            strict=True,
+            skipinitialspace=dialect.spaced,
+            escapechar="\\" if dialect.escaped else None,
         )
         try:
             for cells in reader:

@@ -15,7 +15,7 @@ from bertsmith.data.text import Text
 
 Rows = list[list[str]]
 
-_SEPARATORS = "\t,;|"
+_SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1_000_000
 
@@ -30,15 +30,25 @@ class Dialect:
     spaced: bool = False
     # Whether every line of the sample, split plainly, has this many fields.
     even_width: int | None = None
+    # Whether a quote inside quotes is written \", as Spark and MySQL do, and not "".
+    escaped: bool = False
 
 
 def dialect_of(text: Text, separator: str | None = None) -> Dialect:
     sample, whole = _sample(text)
+    longest = max(sample[:FIELD_CHARACTERS].split("\n", 20)[:20], key=len).partition("\r")[0]
+    if len(longest) >= FIELD_CHARACTERS - _SAMPLE_CHARACTERS:
+        next(islice(text.lines(), 20, None), None)  # refuses a line past the limit
     separator = separator or _separator(sample)
     plain = [line.rstrip("\r\n").split(separator) for line in _lines(sample)]
+    later = [cell for row in plain[:_SAMPLE_ROWS] for cell in row[1:] if cell]
+    if later and all(cell.startswith(" ") for cell in later):
+        return Dialect(separator, quoted=True, spaced=True)
     if '"' not in sample:
         return Dialect(separator, quoted=False)
-    widths = set(_after_narrow_start([len(row) for row in plain if row != [""]]))
+    if '\\"' in sample and not _parses(sample, separator) and _parses(sample, separator, "\\"):
+        return Dialect(separator, quoted=True, escaped=True)
+    widths = set(_after_narrow_start([row for row in plain if row != [""]]))
     even = widths.pop() if len(widths) == 1 else None
     if not even:
         spaced = sample.count(f'{separator} "') > sample.count(f'{separator}"')
@@ -67,6 +77,14 @@ def _sample(text: Text) -> tuple[str, bool]:
         return sample, not file.read(1)
 
 
+def _parses(sample: str, separator: str, escape: str | None = None) -> bool:
+    try:
+        rows = csv.reader(_lines(sample), delimiter=separator, strict=True, escapechar=escape)
+        return len({len(row) for row in rows if row}) == 1
+    except csv.Error:
+        return False
+
+
 def _lines(text: str) -> io.StringIO:
     return io.StringIO(text, newline="")
 
@@ -85,7 +103,9 @@ def _separator(sample: str) -> str:
                 best = max(best, count / len(widths))
         return best
 
-    return max(_SEPARATORS, key=evenness)
+    # On a tie the comma loses, since it is also in sentences and numbers. With none, it is the one.
+    best = max(_SEPARATORS, key=evenness)
+    return best if evenness(best) else ","
 
 
 def _quotes_are_marks(plain: Rows, quoted: Rows, separator: str) -> bool:
@@ -110,7 +130,7 @@ def _rows_of_their_own(plain: Rows, quoted: Rows) -> bool:
     return False
 
 
-def _after_narrow_start(widths: list[int]) -> list[int]:
-    """A title above the header may be narrower than the table."""
-    start = next((place for place, width in enumerate(widths[:10]) if width > 1), 0)
-    return widths[start:]
+def _after_narrow_start(rows: Rows) -> list[int]:
+    """The rows' widths. A title above the header may be narrower, but leaves no quote open."""
+    table = (at for at, row in enumerate(rows[:10]) if len(row) > 1 or row[0].count('"') % 2)
+    return [len(row) for row in rows[next(table, 0) :]]

@@ -2,36 +2,45 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from bertsmith.data import labels
+from bertsmith.data.annotations import flattened
 from bertsmith.data.columns import Columns, choose_columns, find_column
+from bertsmith.data.dates import moments
+from bertsmith.data.entities import by_sentence, entity_columns, entity_examples
 from bertsmith.data.files import read_table
-from bertsmith.data.questions import UnusableError, has_questions, question_examples
-from bertsmith.data.table import Table, cell_text
-from bertsmith.errors import InputError
+from bertsmith.data.limits import FIELD_CHARACTERS
+from bertsmith.data.questions import question_columns, question_examples
+from bertsmith.data.table import Table, UnusableError, cell_text
+from bertsmith.data.targets import class_names, infer_objective, targets_of
+from bertsmith.errors import InputError, listed
 from bertsmith.recipe import Data
 
-# Every example has `file` and `row`. Classification adds `text`, `text_pair` and `label`; question
-# answering adds `id`, `question`, `context`, `answers` and `answer_start`.
+# Every example has `file` and `row`. Then, by objective:
+#   classification, multi_label, regression: `text`, `text_pair`, and `label`, `labels` or `value`
+#   ner: `text`, `entities` as spans of characters, and `words` if the file had tokens
+#   qa: `id`, `question`, `context`, `answers` and `answer_start`
+#   masked_lm: `text`
 Example = dict[str, Any]
 
 MOST_DROPPED = 0.2
 
-_FRACTION = re.compile(r"[+-]?\d*[.,]\d+")
-_LIST = re.compile(r"\[\s*(['\"].*['\"]|[\d,\s]+)\s*\]")
-_NUMBER_LIST = re.compile(r"\d+([,;|] ?\d+)+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_TOTAL = re.compile(r"(?i)((grand )?totale?s?|sum(me|a)?|gesamt|average|итого|合计|合計):?")
+_NO_TEXT = UnusableError("an empty text")
 
 
 @dataclass
 class Reading:
     objective: str
     title: str
-    columns: Columns | None = None
+    columns: Columns
+    # How the first file was read, in one line.
+    manner: str
     examples: list[Example] = field(default_factory=list)
     dropped: int = 0
     # The order of classes, when the file itself declares one.
@@ -45,113 +54,156 @@ def read_examples(
     objective: str | None,
     like: Columns | None = None,
     for_training: bool = False,
+    pairs: bool | None = None,
 ) -> Reading:
     """`files` maps titles, for messages, to paths. `like` holds the training file's columns."""
     reading = None
     dropped: dict[str, list[str]] = defaultdict(list)
+    others = f" and {len(files) - 1} more files" if len(files) > 1 else ""
     for file, (title, path) in enumerate(files.items(), start=1):
-        table = read_table(path, title, data.encoding)
-        if reading is None:
-            inferred = "qa" if has_questions(table) and data.label is None else "classification"
-            others = f" and {len(files) - 1} more files" if len(files) > 1 else ""
-            reading = Reading(objective or inferred, title + others)
-        if reading.objective == "qa":
-            rows = question_examples(table, for_training)
-        else:
-            like = reading.columns = choose_columns(table, data, like)
-            rows = _labelled_examples(table, like, reading, stated=objective is not None)
-        cut_by = data.group if for_training else None
-        groups = None if cut_by is None else table.columns[find_column(table, cut_by, "data.group")]
+        table = flattened(read_table(path, title, data, prose=objective == "masked_lm"))
+        objective, like = _understand(table, data, objective, like, pairs)
+        rows = _rows(table, like, data, objective, for_training)
+        reading = reading or Reading(
+            objective, title + others, like, _manner(table, like, objective)
+        )
+        reading.declared_classes = _declared(table, like, data) or reading.declared_classes
+        extras = _for_cutting(table, data) if for_training else {}
+        mended = "JSON" in table.manner[0]
         for place, (number, row) in enumerate(zip(table.numbers, rows, strict=True)):
+            if "time" in extras and extras["time"][place] is None:
+                row = UnusableError("no date")
             if isinstance(row, UnusableError):
                 dropped[str(row)].append(f"{number} of file {file}" if others else str(number))
                 continue
-            if groups:
-                row["group"] = cell_text(groups[place]).strip()
-            reading.examples.append({"file": file, "row": number, **_encodable(row)})
+            example = {"file": file, "row": number, **(_encodable(row) if mended else row)}
+            for key, values in extras.items():
+                example[key] = values[place]
+            reading.examples.append(example)
+        reading.warnings += [each for each in table.warnings if each not in reading.warnings]
     assert reading is not None
-
     _count_dropped(reading, dropped)
     if reading.objective == "qa":
         _settle_questions(reading)
     return reading
 
 
-def rename_labels(reading: Reading, names: Mapping[str, str], warnings: Sequence[str]) -> None:
-    for example in reading.examples:
-        example["label"] = names[example["label"]]
-    reading.warnings += warnings
-
-
-def joined_text(table: Table, columns: Sequence[str]) -> list[str]:
-    for name in columns:
-        if any(isinstance(value, list | dict | bytes) for value in table.columns[name]):
-            raise InputError(
-                f"The column {name!r} of {table.title} holds lists, objects or bytes, not text. "
-                "Name another with --text NAME."
-            )
-    rows = zip(*(table.columns[name] for name in columns), strict=True)
-    return ["\n".join(filter(None, map(cell_text, cells))) for cells in rows]
-
-
-def _labelled_examples(
-    table: Table, columns: Columns, reading: Reading, stated: bool
-) -> list[Example | UnusableError]:
-    assert columns.label is not None
-    values = table.columns[columns.label]
-    if names := table.class_names.get(columns.label):
-        reading.declared_classes = [labels.tidy(name) for name in names]
-        by_id = dict(enumerate(names))  # the hub marks an unlabelled row with -1
-        values = [by_id.get(value) for value in values]
-    _refuse_other_objectives(values, columns.label, table, stated)
-    texts = joined_text(table, columns.text)
-    pairs = joined_text(table, [columns.text_pair]) if columns.text_pair else [None] * len(texts)
-
-    rows: list[Example | UnusableError] = []
-    for text, pair, label in zip(texts, pairs, map(cell_text, values), strict=True):
-        if not text.strip() or (pair is not None and not pair.strip()):
-            rows.append(UnusableError("an empty text"))
-        elif not label.strip():
-            rows.append(UnusableError("an empty label"))
-        elif table.has_header and [text, label] == [*columns.text, columns.label]:
-            rows.append(UnusableError("the header again"))
-        else:
-            rows.append({"text": text, "text_pair": pair, "label": label})
-    return rows
-
-
-def _refuse_other_objectives(values: list[Any], name: str, table: Table, stated: bool) -> None:
-    """Scores and lists of tags would otherwise pass for a great many classes."""
-    distinct = {labels.tidy(cell_text(value)) for value in values}
-    where = f"The labels in {name!r} of {table.title}"
-    anyway = "To take each value as one class, pass --objective classification."
-    if any(isinstance(value, list | dict) for value in values):
-        raise InputError(
-            f"{where} are lists, which are not supported yet. Give each row one class."
-        )
-    if stated:
-        return
-    if any(_LIST.fullmatch(label) or _NUMBER_LIST.fullmatch(label) for label in distinct):
-        raise InputError(
-            f"{where} look like lists or scores, which are not supported yet. {anyway}"
-        )
-    if len(distinct) > 10 and any(map(_FRACTION.fullmatch, distinct)):
-        raise InputError(f"{where} look like scores, and regression is not supported yet. {anyway}")
-
-
-def _encodable(row: Example) -> Example:
-    """JSON can hold half of an emoji, which UTF-8 cannot. One character stands in for one."""
-
-    def mended(value: Any) -> Any:
-        if isinstance(value, list):
-            return [mended(item) for item in value]
-        return without_surrogates(value) if isinstance(value, str) else value
-
-    return {key: mended(value) for key, value in row.items()}
-
-
 def without_surrogates(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def _understand(
+    table: Table, data: Data, objective: str | None, like: Columns | None, pairs: bool | None
+) -> tuple[str, Columns]:
+    if objective in (None, "qa") and not table.settled:  # noqa: SIM102
+        if columns := question_columns(table, data, stated=objective == "qa"):
+            return "qa", columns
+    if objective in (None, "ner") and (columns := entity_columns(by_sentence(table, data), data)):
+        return "ner", columns
+    if objective == "masked_lm":
+        if table.settled:
+            table.columns = {"text": [" ".join(tokens) for tokens in table.columns["tokens"]]}
+        return objective, choose_columns(table, data, like, labelled=False, pairs=False)
+    if objective == "ner":
+        raise InputError(
+            f"None of the columns of {table.title} ({listed(table.columns)}) holds entities. Give "
+            "a tag for each token, or a list of [start, end, label] spans."
+        )
+    if table.settled:
+        raise InputError(
+            f"{table.title} has a tag for each token, which is for ner and not {objective}. If it "
+            "is a plain table, pass --set data.format=delimited."
+        )
+    columns = choose_columns(table, data, like, pairs=pairs)
+    return objective or infer_objective(table, columns, data), columns
+
+
+def _rows(
+    table: Table, columns: Columns, data: Data, objective: str, for_training: bool
+) -> Iterable[Any]:
+    for name in filter(None, [*columns.text, columns.text_pair]):
+        _check_texts(table, name, lists=objective == "ner")
+    if objective == "qa":
+        return question_examples(table, columns, data, for_training)
+    if objective == "ner":
+        return entity_examples(table, columns, data)
+    if objective == "masked_lm":
+        return ({"text": x} if x.strip() else _NO_TEXT for x in _joined(table, columns.text))
+    return _labelled(table, columns, targets_of(table, columns, data, objective))
+
+
+def _check_texts(table: Table, name: str, lists: bool) -> None:
+    refused = (dict, bytes) if lists else (dict, bytes, list)
+    for number, cell in zip(table.numbers, table.columns[name], strict=True):
+        if isinstance(cell, refused):
+            raise InputError(
+                f"{table.title}, row {number}: {name!r} holds a list, an object or bytes, not "
+                "text. Name another column with --text NAME."
+            )
+        if isinstance(cell, str) and len(cell) > FIELD_CHARACTERS:
+            raise InputError(
+                f"{table.title}, row {number}: {name!r} has more than {FIELD_CHARACTERS:,} "
+                "characters, which is the limit. Split that text."
+            )
+
+
+def _joined(table: Table, names: Sequence[str]) -> Iterator[str]:
+    rows = zip(*(table.columns[name] for name in names), strict=True)
+    return ("\n".join(filter(None, map(cell_text, cells))) for cells in rows)
+
+
+def _labelled(table: Table, columns: Columns, targets: Iterable[Any]) -> Iterator[Any]:
+    seconds = _joined(table, [columns.text_pair]) if columns.text_pair else None
+    rows = zip(table.numbers, _joined(table, columns.text), targets, strict=True)
+    for number, text, target in rows:
+        pair = next(seconds) if seconds else None
+        if not text.strip() or (pair is not None and not pair.strip()):
+            yield _NO_TEXT
+        elif number == table.numbers[-1] and _TOTAL.fullmatch(text.strip()):
+            yield UnusableError("the sheet's total")
+        elif isinstance(target, UnusableError):
+            yield target
+        else:
+            yield {"text": text, "text_pair": pair, **target}
+
+
+def _declared(table: Table, columns: Columns, data: Data) -> list[str]:
+    own = columns.label if isinstance(columns.label, list) else []
+    return [labels.tidy(name) for name in own or class_names(table, columns.label, data)]
+
+
+def _for_cutting(table: Table, data: Data) -> dict[str, list[Any]]:
+    extras: dict[str, list[Any]] = {}
+    if data.group is not None:
+        cells = table.columns[find_column(table, data.group, "data.group")]
+        extras["group"] = [labels.tidy(cell_text(cell)) for cell in cells]
+    if data.time is not None:
+        name = find_column(table, data.time, "data.time")
+        extras["time"] = moments(table.columns[name], data.day_first, f"{name!r} of {table.title}")
+    return extras
+
+
+def _manner(table: Table, columns: Columns, objective: str) -> str:
+    first, second = ("passage", "question") if objective == "qa" else ("text", "second text")
+    roles = [f"{first} in {listed(columns.text)}"]
+    if columns.text_pair:
+        roles.append(f"{second} in {columns.text_pair!r}")
+    if isinstance(columns.label, list):
+        roles.append(f"a label in each of {listed(columns.label, 4)}")
+    elif columns.label:
+        kinds = {"qa": "answer", "ner": "entities", "regression": "score", "multi_label": "labels"}
+        split = f", split at {columns.label_separator!r}" if columns.label_separator else ""
+        roles.append(f"{kinds.get(objective, 'label')} in {columns.label!r}{split}")
+    return f"{objective} from {', '.join(table.manner)}; {', '.join(roles)}"
+
+
+def _encodable(value: Any) -> Any:
+    """JSON can hold half of an emoji, which UTF-8 cannot. One character stands in for one."""
+    if isinstance(value, dict):
+        return {key: _encodable(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_encodable(item) for item in value]
+    return without_surrogates(value) if isinstance(value, str) else value
 
 
 def _count_dropped(reading: Reading, dropped: Mapping[str, list[str]]) -> None:

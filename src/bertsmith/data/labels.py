@@ -3,21 +3,42 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
+from bertsmith.data.cells import truth
 from bertsmith.errors import InputError, listed
 
-_WHOLE = re.compile(r"([+-]?\d+)\.0+")
-_INTEGER = re.compile(r"[+-]?\d+")
+_WHOLE = re.compile(r"([+-]?\d+)[.,]0+")
+_INTEGER = re.compile(r"[+-]?\d{1,100}")
+_INVISIBLE = dict.fromkeys([0x200B, 0x200E, 0x200F, 0xFEFF])
 
 
 def tidy(label: str) -> str:
-    label = " ".join(unicodedata.normalize("NFC", label).split())
+    label = " ".join(unicodedata.normalize("NFC", label).translate(_INVISIBLE).split())
     return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
 
 
 def identity(label: str) -> str:
     return tidy(label).casefold()
+
+
+def of(example: Mapping[str, Any]) -> list[str]:
+    """Its class, its labels, or the types of its entities."""
+    if "label" in example:
+        return [example["label"]]
+    return example.get("labels") or [entity["label"] for entity in example.get("entities", ())]
+
+
+def counted(examples: Iterable[Mapping[str, Any]]) -> Counter[str]:
+    return Counter(name for example in examples for name in of(example))
+
+
+def rename(example: dict[str, Any], names: Mapping[str, str]) -> None:
+    if "labels" in example:
+        example["labels"] = list(dict.fromkeys(names[name] for name in example["labels"]))
+    for owner in [example] if "label" in example else example.get("entities", ()):
+        owner["label"] = names[owner["label"]]
 
 
 def merge_spellings(labels: Iterable[str]) -> tuple[dict[str, str], list[str]]:
@@ -48,14 +69,19 @@ def match_to_model(
     matched = {label: known.get(label) or known.get(identity(label)) for label in counts}
     warnings = []
     numbered = any(_INTEGER.fullmatch(name) for name in classes)
-    if not numbered and all(_INTEGER.fullmatch(tidy(label)) for label in counts):
+    if counts and not numbered and all(_INTEGER.fullmatch(tidy(label)) for label in counts):
         by_id = dict(enumerate(classes))
         matched = {label: by_id.get(int(tidy(label))) for label in counts}
         meanings = ", ".join(f"{number} is {name!r}" for number, name in enumerate(classes[:3]))
         warnings.append(f"the labels are numbers, read as the model's ids: {meanings}.")
 
+    answers = {truth(name): name for name in classes}
+    if (
+        len(classes) == 2 and answers.keys() == {True, False} and not warnings
+    ):  # TRUE for 1, or WAHR
+        matched = {label: name or answers.get(truth(label)) for label, name in matched.items()}
     unseen = [label for label, name in matched.items() if name is None]
-    if len(unseen) == len(counts):
+    if counts and len(unseen) == len(counts):
         raise InputError(
             f"None of the labels in {title} ({listed(counts, 5)}) is one of the model's classes "
             f"({listed(classes, 5)}). Check --label, or write the model's names or ids."

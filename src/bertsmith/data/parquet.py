@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
+from bertsmith.data.archives import check_expansion
 from bertsmith.data.table import Row, Source
 from bertsmith.errors import InputError
 
@@ -23,12 +24,16 @@ def open_parquet(path: Path, title: str) -> Source:
                     yield Row(next(numbers), cells)
 
     with _damage_explained(title):
-        schema = pyarrow.parquet.read_schema(path)
+        schema, about = pyarrow.parquet.read_schema(path), pyarrow.parquet.read_metadata(path)
+    sizes = (about.row_group(n).total_byte_size for n in range(about.num_row_groups))
+    # A run of equal rows takes no room in the file, but each takes some once it is read.
+    check_expansion(max(sum(sizes), 8 * about.num_rows), path.stat().st_size, title)
     source = Source(title, ["Parquet"], schema.names, rows, schema=schema)
     if b"ClassLabel" in (schema.metadata or {}).get(b"huggingface", b""):
         from datasets import ClassLabel, Features
 
         for name, feature in Features.from_arrow_schema(schema).items():
+            feature = getattr(feature, "feature", feature)  # in a list
             if isinstance(feature, ClassLabel):
                 source.class_names[name] = list(feature.names)
     return source

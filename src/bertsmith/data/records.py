@@ -7,7 +7,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, TextIO
 
-from bertsmith.data.limits import FIELD_CHARACTERS
+from bertsmith.data.limits import FIELD_CHARACTERS, NESTING
+from bertsmith.data.names import TEXT_NAMES, plain
 from bertsmith.data.table import Row, Source
 from bertsmith.data.text import Text
 from bertsmith.errors import InputError
@@ -15,7 +16,7 @@ from bertsmith.errors import InputError
 _GAP = re.compile(r"[\s,\ufeff]*")
 _BLOCK = 1_000_000
 _EXPECTED = 'expected an object such as {"text": "...", "label": "..."}.'
-_TOO_DEEP = "nested too deeply to be data."
+_TOO_DEEP = f"nested more than {NESTING} deep, which is the limit."
 # Lenient about a raw tab or line break inside a string, which has only one meaning.
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -69,9 +70,19 @@ def _lines(text: Text) -> Iterator[Row]:
 
 
 def _row(number: int, value: Any, unit: str) -> Row:
+    if isinstance(value, list) and len(value) > 1 and isinstance(value[0], str):
+        value = {str(place): cell for place, cell in enumerate(value)}
+    if isinstance(value, dict) and _too_deep(value, NESTING):
+        value = ValueError(_TOO_DEEP)
     if isinstance(value, dict):
         return Row(number, value)
     return Row(number, (), f"{unit} {number}: {value if type(value) is ValueError else _EXPECTED}")
+
+
+def _too_deep(value: Any, levels: int) -> bool:
+    inner = value.values() if isinstance(value, dict) else value
+    deeper = (each for each in inner if isinstance(each, dict | list))
+    return levels == 0 or any(_too_deep(each, levels - 1) for each in deeper)
 
 
 def _values(text: Text) -> Iterator[Row]:
@@ -101,6 +112,8 @@ def _decoded(file: TextIO, text: Text) -> Iterator[Any]:
                     continue
                 if at == len(held) and not in_array:
                     return
+            if cut and len(held) - error.pos > FIELD_CHARACTERS:
+                error.msg = f"a text is longer than the limit of {FIELD_CHARACTERS:,} characters"
             raise InputError(
                 f"{text.title}, line {line + error.lineno - 1}: not valid JSON ({error.msg}). "
                 "Mend it, or copy the file again if it was cut short."
@@ -114,11 +127,11 @@ def _decoded(file: TextIO, text: Text) -> Iterator[Any]:
 
 
 def _unwrapped(rows: Iterator[Row], title: str) -> Iterator[Row]:
-    """Take the rows out of a lone `{"data": [...]}`, and the questions out of SQuAD's articles."""
+    """Take the rows out of a lone object, and the questions out of SQuAD's articles."""
     first = list(islice(rows, 2))
     only = first[0].cells if first and not any(row.cells for row in first[1:]) else None
-    if isinstance(only, dict) and isinstance(only.get("data"), list):
-        first = [_row(number, value, "row") for number, value in enumerate(only["data"], start=1)]
+    if isinstance(only, dict) and (inner := _inner_records(only)) is not None:
+        first = [_row(number, value, "row") for number, value in enumerate(inner, start=1)]
     if not (first and "paragraphs" in first[0].cells):
         yield from first
         yield from rows
@@ -126,6 +139,27 @@ def _unwrapped(rows: Iterator[Row], title: str) -> Iterator[Row]:
     articles = (row for part in (first, rows) for row in part if row.cells or row.problem)
     questions = (each for article in articles for each in _questions(article, title))
     yield from (Row(number, each) for number, each in enumerate(questions, start=1))
+
+
+def _inner_records(only: dict[str, Any]) -> list[Any] | None:
+    """As an API wraps them, or as pandas writes a table. None when the object is itself a row."""
+    values = list(only.values())
+    if isinstance(only.get("columns"), list) and isinstance(only.get("data"), list):
+        return [dict(zip(only["columns"], row, strict=False)) for row in only["data"]]
+    if isinstance(only.get("data"), list):
+        return list(only["data"])
+    if values and all(isinstance(value, dict) for value in values):
+        if all(key.isdecimal() for key in values[0]):  # by column, then by row
+            return [{name: only[name].get(row) for name in only} for row in values[0]]
+        return [{"id": key, **value} for key, value in only.items()]
+    if any(plain(key) in TEXT_NAMES | {"context"} and isinstance(only[key], str) for key in only):
+        return None
+    lists = [value for value in values if isinstance(value, list) and value]
+    if len(tables := [each for each in lists if isinstance(each[0], dict)]) == 1:
+        return None if "paragraphs" in only else tables[0]
+    if len(lists) == len(only) > 1 and len(set(map(len, lists))) == 1 and "tokens" not in only:
+        return [dict(zip(only, row, strict=True)) for row in zip(*lists, strict=True)]
+    return None
 
 
 def _questions(article: Row, title: str) -> list[dict[str, Any]]:

@@ -5,10 +5,12 @@ file does not matter, and rows keep their side when others are added.
 """
 
 import hashlib
+import math
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from bertsmith.data import labels
 from bertsmith.data.examples import Example
 from bertsmith.errors import InputError
 
@@ -28,8 +30,8 @@ def cut_validation(examples: Sequence[Example]) -> tuple[list[Example], list[Exa
     draws = [_draw("split", unit) for unit in _units(examples)]
     held = {draw for draw in draws if draw < VALIDATION_SHARE}
     by_class: dict[str, set[float]] = defaultdict(set)
-    for example, draw in zip(examples, draws, strict=True):
-        by_class[example.get("label", "")].add(draw)
+    for stratum, draw in zip(_strata(examples), draws, strict=True):
+        by_class[stratum].add(draw)
 
     # The one exception to rows keeping their side: a class that the hash left on one side lends
     # the other its nearest row, until a new row takes that place.
@@ -52,14 +54,33 @@ def cut_validation(examples: Sequence[Example]) -> tuple[list[Example], list[Exa
     return sides
 
 
+def cut_newest(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
+    """(train, validation), by `time`. A text or a group goes where its oldest row does."""
+    units = list(_units(examples))
+    oldest: dict[str, float] = {}
+    for unit, example in zip(units, examples, strict=True):
+        oldest[unit] = min(oldest.get(unit, math.inf), float(example["time"]))
+    times = sorted(oldest[unit] for unit in units)
+    if times[0] == times[-1]:
+        raise InputError(
+            "data.time: all rows have the same date, so none are the newest. Name another column."
+        )
+    later = times[int((1 - VALIDATION_SHARE) * len(times)) :]
+    border = next(time for time in later if time > times[0])
+    sides: tuple[list[Example], list[Example]] = ([], [])
+    for unit, example in zip(units, examples, strict=True):
+        sides[oldest[unit] >= border].append(example)
+    return sides
+
+
 def sample(examples: Sequence[Example], most: int | None) -> list[Example]:
     """At most `most` rows, in their order, with every class in proportion and at least once."""
     if most is None or len(examples) <= most:
         return list(examples)
     by_class: dict[str, list[tuple[float, int]]] = defaultdict(list)
-    for place, example in enumerate(examples):
+    for place, (example, stratum) in enumerate(zip(examples, _strata(examples), strict=True)):
         draw = _draw("sample", content_of(example) + example.get("question", ""))
-        by_class[example.get("label", "")].append((draw, place))
+        by_class[stratum].append((draw, place))
     queue = sorted(
         (rank and (rank + 0.5) / len(members), draw, place)
         for members in by_class.values()
@@ -68,11 +89,17 @@ def sample(examples: Sequence[Example], most: int | None) -> list[Example]:
     return [examples[place] for place in sorted(place for *_, place in queue[:most])]
 
 
-def _units(examples: Sequence[Example]) -> list[str]:
+def _strata(examples: Sequence[Example]) -> Iterator[str]:
+    """Each row's class. Of several labels, the rarest."""
+    counts = labels.counted(examples)
+    return (min(sorted(labels.of(x)), key=counts.__getitem__, default="") for x in examples)
+
+
+def _units(examples: Sequence[Example]) -> Iterable[str]:
     """For each row, a name shared by all rows that must stay with it: by text or by group."""
-    contents = [content_of(example) for example in examples]
     if not any(example.get("group") for example in examples):
-        return contents
+        return map(content_of, examples)
+    contents = [content_of(example) for example in examples]
     leader: dict[str, str] = {}
 
     def root(name: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
+from bertsmith.data.limits import COLUMNS
 from bertsmith.errors import InputError
 
 
@@ -15,6 +16,12 @@ class Row(NamedTuple):
     cells: Sequence[Any] | dict[str, Any]
     # Why it cannot be read, beginning with where it is.
     problem: str | None = None
+    # A line of spaces, or the header again: no row to learn from.
+    blank: bool = False
+
+
+class UnusableError(Exception):
+    """Why a row is dropped."""
 
 
 @dataclass
@@ -25,6 +32,10 @@ class Table:
     # For columns of class ids, the names that the file itself gives them.
     class_names: dict[str, list[str]] = field(default_factory=dict)
     has_header: bool = True
+    manner: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # Whether its two columns are known to be tokens and their tags.
+    settled: bool = False
     # The rows that could not be read, by their place.
     problems: dict[int, str] = field(default_factory=dict)
 
@@ -43,6 +54,8 @@ class Source:
     # Arrow's types, where the file has them. JSON's rows may each have other keys and types.
     schema: Any = None
     typed_by_row: bool = False
+    settled: bool = False
+    warnings: list[str] = field(default_factory=list)
 
     def whole(self) -> Table:
         """Every row that is not blank. One that cannot be read is an error."""
@@ -51,7 +64,7 @@ class Source:
             for row in self.rows():
                 if row.problem:
                     raise InputError(f"{self.title}, {row.problem}")
-                if row.cells:
+                if row.cells and not row.blank:
                     yield row
 
         return self._table(sound())
@@ -65,12 +78,14 @@ class Source:
     def _table(self, rows: Iterable[Row]) -> Table:
         columns: dict[str, list[Any]] = {name: [] for name in self.names}
         table = Table(self.title, columns, [], self.class_names, self.has_header)
-        for place, (number, cells, problem) in enumerate(rows):
+        table.manner, table.warnings, table.settled = list(self.manner), self.warnings, self.settled
+        for place, (number, cells, problem, _) in enumerate(rows):
             table.numbers.append(number)
             if problem:
                 table.problems[place] = problem
             if isinstance(cells, dict):
                 if not cells.keys() <= columns.keys():
+                    check_width(len(columns) + len(cells.keys() - columns.keys()), self.title)
                     columns |= {name: [None] * place for name in cells if name not in columns}
                 for name, values in columns.items():
                     values.append(cells.get(name))
@@ -78,6 +93,14 @@ class Source:
                 for at, values in enumerate(columns.values()):
                     values.append(cells[at] if at < len(cells) else None)
         return table
+
+
+def check_width(columns: int, title: str) -> None:
+    if columns > COLUMNS:
+        raise InputError(
+            f"{title} has more than {COLUMNS:,} columns, which is the limit. Check that each row "
+            "is on a line of its own, with the same keys."
+        )
 
 
 def cell_text(value: Any) -> str:

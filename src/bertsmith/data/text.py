@@ -2,12 +2,14 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
+from bertsmith.data.encodings import likely_encodings
 from bertsmith.data.limits import FIELD_CHARACTERS
 from bertsmith.errors import InputError
 
@@ -30,6 +32,8 @@ class Text:
     encoding: str
     # Whether some lines hold bytes that are not in the encoding.
     flawed: bool = False
+    # A warning, when the encoding is a guess.
+    doubt: str | None = None
 
     def open(self) -> TextIO:
         # newline="" keeps line ends, and unlike str.splitlines does not break at U+0085 or U+2028.
@@ -48,7 +52,8 @@ class Text:
                         f"{self.title}, line {number}: longer than {FIELD_CHARACTERS:,} "
                         "characters, which is the limit. Put each row on a line of its own."
                     )
-                yield line
+                # Joined files bring their marks along, and DOS ends a file with Ctrl-Z.
+                yield line.lstrip("\ufeff").rstrip("\x1a") or "\n"
 
     def flaw_in(self, text: str) -> str | None:
         if self.flawed and _BAD_BYTE.search(text):
@@ -58,18 +63,81 @@ class Text:
 
 def text_of(path: Path, title: str, encoding: str | None) -> Text:
     with path.open("rb") as file:
-        start = file.read(4)
-    marked = next((name for mark, name in _MARKS if start.startswith(mark)), None)
+        marked = _marked(file.read(4000))
     # Text in a legacy encoding is almost never valid UTF-8, so one setting serves mixed files.
     for name in [marked] if marked else ["utf-8", *filter(None, [encoding])]:
         if not (problem := _why_not(path, name)):
             return Text(path, title, name)
-    if marked in (None, "utf-8-sig") and _mostly_utf8(path):
-        return Text(path, title, "utf-8-sig", flawed=True)
+    if marked in (None, "utf-8-sig") and not encoding:
+        if _mostly_utf8(path):
+            return Text(path, title, "utf-8-sig", flawed=True)
+        if "zero bytes" not in str(problem):
+            guess, doubt = _guess(_blocks(path), title)
+            if not (problem := _why_not(path, guess)):
+                return Text(path, title, guess, doubt=doubt)
     raise InputError(
         f"Cannot read {title} as text: {problem}. Save it as UTF-8, or name its encoding: "
         "--set data.encoding=cp1252 is the usual one on Windows."
     )
+
+
+def decoded_together(
+    contents: Callable[[], Iterator[bytes]], title: str, encoding: str | None, warnings: list[str]
+) -> Iterator[str | None]:
+    """Many small files, of which those that are not Unicode share an encoding. None: not text."""
+
+    def decode(content: bytes, name: str) -> str | None:
+        try:
+            text = content.decode(_marked(content[:4000]) or name)
+        except UnicodeError:
+            return None
+        return None if "\0" in text or len(content) > FIELD_CHARACTERS else text
+
+    for content in contents():
+        if (text := decode(content, "utf-8")) is None and b"\0" not in content:
+            if not encoding:
+                legacy = (x for x in contents() if decode(x, "utf-8") is None and b"\0" not in x)
+                encoding, doubt = _guess(legacy, title)
+                warnings.append(doubt)
+            text = decode(content, _known(encoding))
+        yield text
+
+
+def _marked(start: bytes) -> str | None:
+    """By a byte-order mark, or by the zero beside each space and digit of UTF-16."""
+    even, odd = start[::2].count(0), start[1::2].count(0)
+    unmarked = None
+    if max(even, odd) > max(len(start) / 40, 10 * min(even, odd)):
+        unmarked = "utf-16-le" if odd > even else "utf-16-be"
+    return next((name for mark, name in _MARKS if start.startswith(mark)), unmarked)
+
+
+def _guess(blocks: Iterable[bytes], title: str) -> tuple[str, str]:
+    """A legacy encoding, and a warning that shows what it makes of the text."""
+    lines = (line for block in blocks for line in block.splitlines() if not line.isascii())
+    sample = b"\n".join(line for line in islice(lines, 500) if len(line) < 100_000)
+    first = re.search(rb"[^\s,;]{0,12}[\x80-\xff]\S{0,12}", sample)
+    likely = likely_encodings(sample) if first else []
+    if not first or len(likely) != 1:
+        word = first[0] if first else b""
+        rivals = likely or ["cp1252", "cp1251"]
+        readings = " or ".join(f"{x} ({word.decode(x, 'replace')!r})" for x in rivals)
+        raise InputError(
+            f"{title} is not UTF-8, and could be {readings}. Save it as UTF-8, or name its "
+            "encoding with --set data.encoding=NAME."
+        )
+    return likely[0], (
+        f"the file is not UTF-8, and is read as {likely[0]}, which gives "
+        f"{first[0].decode(likely[0], 'ignore')!r}. If that is wrong, set data.encoding."
+    )
+
+
+def _known(encoding: str) -> str:
+    try:
+        "a".encode(encoding)  # also refuses codecs that are not for text
+    except LookupError:
+        raise InputError(f"data.encoding: {encoding!r} is not known. Try cp1252.") from None
+    return encoding
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
@@ -78,14 +146,10 @@ def _blocks(path: Path) -> Iterator[bytes]:
 
 
 def _why_not(path: Path, encoding: str) -> str | None:
-    try:
-        "".encode(encoding)  # also refuses codecs that are not for text
-    except LookupError:
-        raise InputError(f"data.encoding: {encoding!r} is not known. Try cp1252.") from None
-    decoder, lines = codecs.getincrementaldecoder(encoding)(), 1
+    decoder, lines = codecs.getincrementaldecoder(_known(encoding))(), 1
     try:
         for block in _blocks(path):
-            if "\x00" in (text := decoder.decode(block)):
+            if 100 * (text := decoder.decode(block)).count("\0") > len(text):
                 return "it holds zero bytes, as UTF-16 and binary files do"
             lines += text.count("\n")
         decoder.decode(b"", final=True)

@@ -1,9 +1,11 @@
 """Download one split's data files."""
 
+import tempfile
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from bertsmith.data.archives import pack_folder
 from bertsmith.download.hub_data import hub_data_files
 from bertsmith.download.snapshot import Snapshot
 from bertsmith.download.sources import SourceFile, bucket_files, local_paths, web_file
@@ -32,7 +34,12 @@ def download_data(
     snapshot = Snapshot(store, "data", subject)
     if not is_remote(source):
         paths = local_paths(source)
-        artifact = snapshot.of_local({f"{number:06}": path for number, path in enumerate(paths)})
+        with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
+            named = {f"{number:06}": path for number, path in enumerate(paths)}
+            if paths[0].is_dir():
+                named = {"000000": Path(scratch, "folder")}
+                pack_folder(paths[0], named["000000"])
+            artifact = snapshot.of_local(named)
         return DataFiles(artifact=artifact, titles=[str(path) for path in paths])
 
     def numbered() -> dict[str, SourceFile]:
@@ -45,6 +52,13 @@ def download_data(
     count = len(artifact.files)
     titles = [title] if count == 1 else [f"file {n + 1} of {title}" for n in range(count)]
     return DataFiles(artifact=artifact, titles=titles)
+
+
+def files_here(store: Store, source: str, split: str, allow_stale: bool = False) -> dict[str, Path]:
+    """Local files where they are, and remote ones from the store, by their titles."""
+    if is_remote(source):
+        return download_data(store, source, split, allow_stale).open(store)
+    return {str(path): path for path in local_paths(source)}
 
 
 def remote_files(source: str, split: str) -> list[SourceFile]:

@@ -60,6 +60,34 @@ def download_model(store: Store, model: str, subject: str = "download (model)") 
     )
 
 
+def tokenizer_folder(store: Store, model: str) -> Path:
+    """The model's config and tokenizer, without its weights. From the store, if it has them."""
+    if folder := _local_folder(model):
+        paths = {n: path for n, path in _local_files(folder, model).items() if _is_small(n)}
+        if SETTINGS_FILE in paths:
+            return folder
+        return store.local(Snapshot(store, "tokenizer", model, _convert).of_local(paths))
+    for step in ("model", "tokenizer"):
+        note = store.read_note("sources", [step, model])
+        if "key" in note and (found := store.find(step, note["key"])):
+            return Folder(found.uri).local({n: x for n, x in found.files.items() if _is_small(n)})
+
+    def files() -> dict[str, SourceFile]:
+        return {name: file for name, file in _remote_files(model).items() if _is_small(name)}
+
+    snapshot = Snapshot(store, "tokenizer", f"{model}: download its tokenizer", _convert)
+    return store.local(snapshot.of_remote(model, files, f"the model {model}", _FIX, True))
+
+
+def _is_small(name: str) -> bool:
+    return not name.endswith(".safetensors")
+
+
+def _convert(folder: Path) -> None:
+    if not (folder / "tokenizer.json").exists():
+        standardize_tokenizer(folder, sizes_of(read_config(folder)).vocabulary)
+
+
 def peek_at_config(model: str) -> Config | None:
     """The model's config, without its weights. None when its source does not answer at once."""
     if folder := _local_folder(model):

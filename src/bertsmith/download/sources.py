@@ -31,7 +31,7 @@ class SourceFile:
 def local_paths(pattern: str) -> list[Path]:
     path = Path(pattern).expanduser()
     if path.is_dir():
-        raise InputError(f"{pattern} is a folder. Name a file, or a glob such as '{path}/*.csv'.")
+        return [path]
     # A file that exists wins over reading its name as a glob: `export [1].csv`.
     matches = [str(path)] if path.exists() else glob.glob(_globbed(path), recursive=True)
     paths = sorted(Path(match) for match in matches if not os.path.isdir(match))

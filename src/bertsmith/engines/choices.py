@@ -1,5 +1,6 @@
 """Settle what the recipe leaves open: engine, devices, precision, epochs and learning rate."""
 
+import math
 from ctypes.util import find_library
 
 from bertsmith import machine
@@ -17,6 +18,9 @@ _LARGE_MODEL_RATE = 2e-5
 _LAMB_FACTOR = 10
 # Compiling every shape takes minutes, which a shorter run on a GPU would not win back.
 _STEPS_WORTH_COMPILING = 2000
+# A run's time goes by its tokens. This many reach the usual scores, in no fewer than 300 updates.
+_ENOUGH_TOKENS = 600_000
+_FEWEST_ROWS_SEEN = 300 * 32
 
 
 def choose_runtime(
@@ -136,19 +140,20 @@ def _processes(recipe: Recipe, accelerators: int) -> int:
     return wanted if compute.devices else accelerators
 
 
-def choose_hyperparameters(recipe: Recipe, sizes: Sizes, rows: int) -> Hyperparameters:
+def choose_hyperparameters(recipe: Recipe, sizes: Sizes, rows: int, tokens: int) -> Hyperparameters:
     train = recipe.train
     rate = default_learning_rate(sizes) * (_LAMB_FACTOR if train.optimizer == "lamb" else 1)
     chosen = {
-        "epochs": train.epochs or default_epochs(rows),
+        "epochs": train.epochs or default_epochs(rows, tokens),
         "learning_rate": train.learning_rate or rate,
     }
     return Hyperparameters(**train.model_dump(include=set(Hyperparameters.model_fields)) | chosen)
 
 
-def default_epochs(rows: int) -> int:
-    """10 for a few hundred rows, 4 for ten thousand, 2 from forty thousand."""
-    return int(min(10, max(2, round(4 * (10_000 / rows) ** 0.35))))
+def default_epochs(rows: int, tokens: int) -> int:
+    """10 for a few hundred rows, 4 for ten thousand, 2 from forty thousand; fewer for long rows."""
+    by_rows = min(10, max(2, round(4 * (10_000 / rows) ** 0.35)))
+    return int(min(by_rows, max(2, _ENOUGH_TOKENS // tokens, math.ceil(_FEWEST_ROWS_SEEN / rows))))
 
 
 def default_learning_rate(sizes: Sizes) -> float:

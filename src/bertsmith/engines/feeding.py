@@ -11,8 +11,10 @@ from bertsmith.checkpoint.architecture import Sizes
 from bertsmith.checkpoint.families import Head
 from bertsmith.engines.interface import Engine, OutOfMemoryError
 from bertsmith.engines.layout import Batch, Ints, pack, portions
+from bertsmith.engines.lesson import Lesson
 from bertsmith.engines.shapes import FixedShapes
 from bertsmith.objectives.interface import Logits
+from bertsmith.objectives.masked_lm import HIDDEN_SHARE, condensed, hidden_places
 from bertsmith.objectives.windows import Window, lengths_of
 
 Value = TypeVar("Value")
@@ -38,6 +40,7 @@ class Feeder:
     tell: Callable[[str], None] = lambda _: None
     # Once this is true, the rest of the windows are left out.
     stopping: Callable[[], bool] = lambda: False
+    lesson: Lesson | None = None
     _shapes: FixedShapes | None = field(default=None, init=False)
     _latest: Batch | None = field(default=None, init=False)
 
@@ -64,19 +67,22 @@ class Feeder:
                 batch = batch._replace(segments=np.zeros_like(batch.segments))
             if self.embedding_rows is not None:
                 batch = batch._replace(tokens=self.embedding_rows[batch.tokens])
-            self._latest = batch = shapes.pad(batch) if shapes else batch
+            batch = shapes.pad(batch) if shapes else batch
+            if self.head == "masked":
+                batch = _with_picks(batch, rows, fixed=bool(shapes))
+            self._latest = batch
             yield places, batch
 
     def accumulate(
         self, engine: Engine, windows: Sequence[Window], weight: float, seed: Callable[[int], int]
     ) -> float:
         """Add up the windows' gradients. `seed` gives each portion's dropout seed."""
+        lesson = self.lesson or Lesson(self.head, "span" if self.head == "span" else "class")
 
         def run() -> float:
             loss = 0.0
             for portion, (places, batch) in enumerate(self.batches(windows)):
-                targets = np.stack([windows[place].targets for place in places])
-                targets = np.pad(targets, ((0, len(batch.starts) - len(places)), (0, 0)))
+                targets = lesson.targets([windows[place] for place in places], batch)
                 loss += engine.accumulate(batch, targets, weight, seed(portion))
             return loss
 
@@ -95,14 +101,22 @@ class Feeder:
             done = 0
             for places, batch in self.batches(windows):
                 values = engine.infer(batch)
-                for row, place in enumerate(places.tolist()):
-                    own = slice(batch.starts[row], batch.starts[row] + batch.lengths[row])
-                    logits[place] = values[row if self.head == "sequence" else own]
+                own = self._by_row(values, [windows[place] for place in places], batch)
+                logits.update(zip(places.tolist(), own, strict=True))
                 done += int(batch.lengths.sum())
                 on_progress(done)
             return [logits[place] for place in sorted(logits)]
 
         return self._fitted(engine, run)
+
+    def _by_row(self, values: Logits, rows: Sequence[Window], batch: Batch) -> list[Logits]:
+        if self.head == "sequence":
+            return list(values[: len(rows)])
+        if self.head == "masked":
+            parts = np.split(values, np.cumsum([len(hidden_places(row)) for row in rows]))
+            return list(map(condensed, rows, parts))
+        starts = batch.starts.tolist()
+        return [values[at : at + len(row.tokens)] for at, row in zip(starts, rows, strict=False)]
 
     def _fitted(self, engine: Engine, run: Callable[[], Value]) -> Value:
         while True:
@@ -118,3 +132,10 @@ class Feeder:
             held = len(failed.tokens) if self.share_lanes else failed.slot_row.size
             self.most_tokens, self._shapes = max(1, held // 2), None
             self.tell(f"Out of device memory: passes now take {self.most_tokens:,} tokens at most.")
+
+
+def _with_picks(batch: Batch, rows: Sequence[Window], fixed: bool) -> Batch:
+    starts = batch.starts.tolist()
+    picks = np.concatenate([at + hidden_places(row) for at, row in zip(starts, rows, strict=False)])
+    most = int(HIDDEN_SHARE * len(batch.tokens)) + len(starts) + 1 if fixed else max(len(picks), 1)
+    return batch._replace(picks=np.pad(picks, (0, most - len(picks))).astype(np.int32))

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from bertsmith.checkpoint.architecture import Architecture
 from bertsmith.checkpoint.families import Head
 from bertsmith.checkpoint.weights import Weights
-from bertsmith.engines.layout import Batch, Ints
+from bertsmith.engines.layout import Batch
+from bertsmith.engines.lesson import Targets
 from bertsmith.errors import BertsmithError
 
 Precision = Literal["float32", "bfloat16", "float16"]
@@ -51,10 +52,10 @@ class Engine(Protocol):
     """Each method may raise OutOfMemoryError."""
 
     def infer(self, batch: Batch) -> Floats:
-        """Logits without dropout: [rows, outputs] for a sequence head, else [tokens, outputs]."""
+        """Logits without dropout: for each row, each pick or each token, as the head has it."""
 
-    def accumulate(self, batch: Batch, targets: Ints, weight: float, seed: int) -> float:
-        """Add the gradient of `weight` times the rows' summed loss, and return that product."""
+    def accumulate(self, batch: Batch, targets: Targets, weight: float, seed: int) -> float:
+        """Add the gradient of `weight` times the summed loss, and return that product."""
 
     def discard(self) -> None:
         """Forget what was accumulated."""

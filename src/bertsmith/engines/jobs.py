@@ -62,6 +62,7 @@ class Hyperparameters(BaseModel):
     dropout: float | None = None
     patience: int | None = None
     profile: bool = False
+    class_weights: Literal["balanced"] | dict[str, float] | None = None
 
 
 class TrainJob(BaseModel):

@@ -22,6 +22,7 @@ class Batch(NamedTuple):
     slot_token: Ints  # [lanes, width] the token in each attention slot; 0 in an empty one
     slot_row: Ints  # [lanes, width] the row that owns each slot; -1 for an empty one
     token_slot: Ints  # [tokens] each token's slot, counted lane after lane
+    picks: Ints  # [picks] the hidden tokens, for a masked head
 
 
 def pack(
@@ -51,6 +52,7 @@ def pack(
         slot_token=slot_token.reshape(lanes, width),
         slot_row=slot_row.reshape(lanes, width),
         token_slot=token_slot,
+        picks=np.zeros(1, np.int32),
     )
 
 

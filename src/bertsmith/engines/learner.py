@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +23,9 @@ from bertsmith.checkpoint.weights import read_weights, write_weights
 from bertsmith.engines.feeding import Feeder, token_budget
 from bertsmith.engines.interface import Engine, Framework, Optimizer
 from bertsmith.engines.jobs import Runtime, ScoreJob, TrainJob
+from bertsmith.engines.lesson import Lesson, weigh_classes
 from bertsmith.engines.shapes import FixedShapes
-from bertsmith.engines.start import UsedWords, starting_weights
+from bertsmith.engines.start import UsedWords, in_units, starting_weights
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.windows import StoredWindows
 
@@ -46,6 +48,7 @@ def learner_for(
     chosen, base, settings = job.hyperparameters, job.base.local(), job.settings
     config, head = read_config(base), objective_named(settings.objective).head
     feeder = _feeder(base, settings, job.runtime, splits, math.ceil(chosen.batch_size / workers))
+    feeder.lesson, bias = _lesson(job, splits[0])
     lamb = chosen.optimizer == "lamb"
     optimizer = Optimizer(
         chosen.weight_decay, MAX_GRADIENT_NORM, chosen.optimizer, epsilon=1e-6 if lamb else 1e-8
@@ -55,22 +58,30 @@ def learner_for(
         from bertsmith.engines.torch.framework import TorchFramework
 
         assert isinstance(framework, TorchFramework)
-        network, warnings = start_from(base, settings, chosen.seed, chosen.dropout)
+        network, warnings = start_from(base, settings, chosen.seed, chosen.dropout, bias)
         saving = partial(network.save, base, settings)
         return Learner(framework.engine_of(network, optimizer), feeder, saving, warnings)
 
     architecture = architecture_of(with_dropout(config, chosen.dropout))
-    weights, warnings = starting_weights(base, settings, chosen.seed)
+    weights, warnings = starting_weights(base, settings, chosen.seed, bias)
     table = weights["words.weight"]
-    # LAMB scales a step by the whole table's norm, so there every row has to stay.
+    # LAMB scales a step by the whole table's norm, and a masked head scores every word.
     every_row = [np.arange(len(table), dtype=np.int32)]
-    used = every_row if lamb else chain(*(split.token_chunks() for split in splits))
+    used = (
+        every_row
+        if lamb or head == "masked"
+        else chain(*(split.token_chunks() for split in splits))
+    )
     words = UsedWords(len(table), used)
     feeder.embedding_rows = words.rows
     engine = framework.engine(architecture, head, words.narrow(weights), optimizer)
 
     def save(folder: Path) -> None:
-        write_weights(folder, architecture, head, words.widen(engine.read("weights"), table))
+        trained, names = words.widen(engine.read("weights"), table), ("head.weight", "head.bias")
+        if settings.scale:
+            scaled = in_units(trained[names[0]], trained[names[1]], settings.scale)
+            trained |= dict(zip(names, scaled, strict=True))
+        write_weights(folder, architecture, head, trained)
         write_description(base, folder, settings, architecture.family.class_name(head))
 
     return Learner(engine, feeder, save, warnings)
@@ -90,6 +101,23 @@ def scorer_for(
     architecture = architecture_of(config)
     weights = read_weights(job.checkpoint, architecture, head)
     return framework.engine(architecture, head, weights, None), feeder
+
+
+def _lesson(job: TrainJob, train: StoredWindows) -> tuple[Lesson, Any]:
+    """Also the bias that a new head starts with."""
+    objective, asked = objective_named(job.settings.objective), job.hyperparameters.class_weights
+    lesson = Lesson(objective.head, objective.loss, objective.outputs(job.settings))
+    if not (asked or lesson.loss == "binary"):
+        return lesson, 0.0
+    counts = train.target_counts(lesson.outputs)
+    if asked:
+        labels = job.settings.labels
+        lesson.class_weights = weigh_classes(asked, labels, counts, len(train), lesson.loss)
+    if lesson.loss != "binary":
+        return lesson, 0.0
+    # Each label starts at its own frequency, so no steps go into learning that most are absent.
+    weight = 1 if lesson.class_weights is None else lesson.class_weights
+    return lesson, np.log(weight * (counts + 1) / (len(train) - counts + 1)).astype(np.float32)
 
 
 def _feeder(

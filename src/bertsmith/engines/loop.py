@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.children import Send, stop_requested
 from bertsmith.data.arrow import load_examples
 from bertsmith.engines.board import Board
@@ -49,6 +50,8 @@ class Training:
         self.examples = load_examples(job.validation_examples.local())
         self.schedule = Schedule(len(self.windows), job.hyperparameters)
 
+        tokenizer = load_tokenizer(job.base.local())
+        self.vary = objective_named(job.settings.objective).varying(tokenizer)
         self.learner = learner_for(job, framework, [self.windows, held], seat.workers)
         self.engine, self.feeder = self.learner.engine, self.learner.feeder
         self.feeder.tell, self.feeder.stopping = self._tell, stop_requested.is_set
@@ -106,12 +109,17 @@ class Training:
     def _step(self, step: int) -> dict[str, float]:
         began, standing, seat = time.perf_counter(), self.standing, self.seat
         places, rate = self.schedule.rows(step), self.schedule.learning_rate(step)
-        own = places[shares(self.windows.lengths[places], seat.workers)[seat.rank]]
-        rows = [self.windows[place] for place in own]
+        batch = [self.windows[place] for place in places]
+        if self.vary:
+            random = np.random.default_rng([self.job.hyperparameters.seed, step, 1])
+            batch = [self.vary(window, random) for window in batch]
+        rows = [batch[at] for at in shares(self.windows.lengths[places], seat.workers)[seat.rank]]
+        assert self.feeder.lesson
+        total = self.feeder.lesson.total(batch)
         seed = partial(self.schedule.dropout_seed, step, seat.rank)
         while True:
             scale, work = standing.loss_scale or 1.0, np.zeros_like(self._work)
-            loss = self.feeder.accumulate(self.engine, rows, scale / len(places), seed) / scale
+            loss = self.feeder.accumulate(self.engine, rows, scale / total, seed) / scale
             work[:, seat.rank] = len(rows), time.perf_counter() - began
             with np.errstate(over="ignore"):
                 mine = np.array([loss, stop_requested.is_set(), *work.ravel()], np.float32)
@@ -160,8 +168,10 @@ class Training:
         if summed[-1]:
             raise self._stopped()
 
-        logits = by_window(summed[:-1].reshape(joined.shape), self.validation, objective.head)
-        settings = tuned(self.examples, self.validation, logits, settings)
+        mean, spread = settings.scale or (0, 1)
+        joined = summed[:-1].reshape(joined.shape) * spread + mean
+        logits = by_window(joined, self.validation, objective.head)
+        settings = tuned(self.examples, self.validation, logits, settings, self.job.metric)
         _, metrics = score_windows(self.examples, self.validation, logits, settings)
         standing.validations.append({"step": standing.step, **metrics})
         if self.first:

@@ -50,4 +50,5 @@ class FixedShapes:
             slot_token=slots.reshape(lanes, self.width),
             slot_row=np.pad(batch.slot_row, more_lanes, constant_values=-1),
             token_slot=slots,
+            picks=batch.picks,
         )

@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 
 from bertsmith.checkpoint.weights import write_tensors
 from bertsmith.engines.interface import Engine, Part
+from bertsmith.objectives import merit
 
 STANDING_FILE = "standing.json"
 BEST_FOLDER = "best"
@@ -68,10 +69,10 @@ class Standing(BaseModel):
 
     def best(self, metric: str) -> dict[str, Any]:
         """On a tie the later one wins: it has seen more."""
-        return sorted(self.validations, key=lambda look: look[metric])[-1]
+        return sorted(self.validations, key=lambda look: merit(metric, look[metric]))[-1]
 
     def looks_without_gain(self, metric: str) -> int:
-        scores = [look[metric] for look in self.validations]
+        scores = [merit(metric, look[metric]) for look in self.validations]
         return len(scores) - 1 - scores.index(max(scores)) if scores else 0
 
     def curve(self) -> list[tuple[int, float]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +15,26 @@ from bertsmith.data.labels import identity
 from bertsmith.engines.layout import Ints
 from bertsmith.objectives import objective_named
 
+NEW_MASKED_HEAD = "The base model has no head for masked tokens, so a new one starts from nothing."
 
-def starting_weights(base: Path, settings: Settings, seed: int) -> tuple[Weights, list[str]]:
-    """The base model with a head for this task, and a warning if that replaces one it had."""
+
+def starting_weights(
+    base: Path, settings: Settings, seed: int, bias: Any = 0.0
+) -> tuple[Weights, list[str]]:
+    """The base model with a head for this task, and a warning if that replaces one it had.
+
+    A new head starts with `bias`.
+    """
     config, objective = read_config(base), objective_named(settings.objective)
     architecture, random = architecture_of(config), np.random.default_rng(seed)
     weights = read_weights(base, architecture, objective.head)
+    if objective.head == "masked":
+        new = new_dense("transform", architecture.hidden, architecture, random) | {
+            "transform_norm.weight": np.ones(architecture.hidden, np.float32),
+            "transform_norm.bias": np.zeros(architecture.hidden, np.float32),
+            "vocabulary.bias": np.zeros(len(weights["words.weight"]), np.float32),
+        }
+        return (weights, []) if new.keys() <= weights.keys() else (weights | new, [NEW_MASKED_HEAD])
     if objective.head == "sequence" and "pooler.weight" not in weights:
         weights |= new_dense("pooler", architecture.hidden, architecture, random)
 
@@ -27,15 +42,26 @@ def starting_weights(base: Path, settings: Settings, seed: int) -> tuple[Weights
     order = kept_outputs(config, settings)
     if order and len(weights.get("head.bias", ())) == outputs:
         return weights | {key: weights[key][order] for key in ("head.weight", "head.bias")}, []
-    replaced = head_of(config) is not None or "head.weight" in weights
-    warnings = [replaced_head(outputs)] if replaced else []
-    return weights | new_dense("head", outputs, architecture, random), warnings
+    warnings = [replaced_head(outputs)] if had_a_head(config) or "head.weight" in weights else []
+    head = new_dense("head", outputs, architecture, random)
+    head["head.bias"] += bias
+    return weights | head, warnings
+
+
+def had_a_head(config: Config) -> bool:
+    return head_of(config) not in (None, "masked")
+
+
+def in_units(kernel: Any, bias: Any, scale: tuple[float, float]) -> tuple[Any, Any]:
+    """A head that learned standardized values, turned into one that gives the data's own."""
+    mean, spread = scale
+    return kernel * spread, bias * spread + mean
 
 
 def kept_outputs(config: Config, settings: Settings) -> list[int] | None:
     """Which of the base model's outputs serves each of ours. None if its head is of no use."""
     head = objective_named(settings.objective).head
-    if head_of(config) != head:
+    if head_of(config) != head or settings.scale:
         return None
     if head == "span":
         return [0, 1]

@@ -1,7 +1,6 @@
 """Turn a checkpoint's logits into scores, every row's prediction, and the worst mistakes."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.decoding import score_windows
-from bertsmith.objectives.interface import Logits
+from bertsmith.objectives.interface import Logits, Prediction
 from bertsmith.objectives.windows import Window
 from bertsmith.store import Built
 
@@ -39,17 +38,17 @@ def write_evaluation(
     if settings.objective == "qa":
         (folder / SQUAD_FILE).write_text(json.dumps({row["id"]: row["answer"] for row in rows}))
 
-    wrong = [row for row in rows if not row["correct"]]
+    wrong = [(objective.mistake(row), row) for row in rows if not row.get("correct")]
     # Confident and far off first: those are often wrong labels.
-    wrong.sort(key=lambda row: row["score"] * (1 - row.get("f1", 0)), reverse=True)
-    (folder / MISTAKES_FILE).write_text(json.dumps(wrong[:MOST_MISTAKES]))
+    wrong.sort(key=lambda mistake: mistake[0][0], reverse=True)
+    worst = [row | {"expected": x[1], "given": x[2]} for x, row in wrong[:MOST_MISTAKES]]
+    (folder / MISTAKES_FILE).write_text(json.dumps(worst))
 
-    given = Counter(prediction.get("label") for prediction in predictions)
     warnings = []
-    if len(given) == 1 and len({example.get("label") for example in examples}) > 1:
+    if sameness := _sameness(examples, predictions):
         warnings.append(
-            f"The model gives every row the same class, {next(iter(given))!r}, so it has not "
-            "learned the task. Check the labels, train longer, or change train.learning_rate."
+            f"The model {sameness}, so it has not learned the task. Check the labels, train "
+            "longer, or change train.learning_rate."
         )
     unanswerable = sum(example.get("answers") == [] for example in examples)
     if unanswerable and settings.null_threshold is None:
@@ -58,3 +57,15 @@ def write_evaluation(
             "so, and they count as wrong. Train it with such questions."
         )
     return Built({"metrics": metrics, "wrong": len(wrong)}, warnings)
+
+
+def _sameness(examples: Sequence[Example], predictions: Sequence[Prediction]) -> str | None:
+    def variety(rows: Sequence[Prediction], key: str) -> int:
+        return len({str(row.get(key)) for row in rows})
+
+    for key, name in {"label": "class", "labels": "labels", "value": "value"}.items():
+        if variety(predictions, key) == 1 < variety(examples, key):
+            return f"gives every row the same {name}, {predictions[0][key]!r}"
+    if variety(predictions, "entities") == 1 < variety(examples, "entities"):
+        return "finds no entities"
+    return None

@@ -7,7 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bertsmith.checkpoint.architecture import architecture_of, read_config, why_not_built_in
+from bertsmith.checkpoint.architecture import (
+    architecture_of,
+    read_config,
+    sizes_of,
+    why_not_built_in,
+)
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.checkpoint.weights import read_weights
 from bertsmith.engines.crew.launch import run_job
@@ -116,7 +121,8 @@ class Exporter:
     def _checked(self, runner: Runner, reference: Reference, precision: str) -> _Written:
         # A float32 engine may multiply in TF32.
         rounded = precision != "float32" or isinstance(runner, TensorRtRunner)
-        check = judge(try_out(runner, reference.windows), reference, self.max_drop, rounded)
+        head = objective_named(reference.settings.objective).head
+        check = judge(try_out(runner, reference.windows, head), reference, self.max_drop, rounded)
         return _Written(check.model_copy(update={"precision": precision}), runner.inputs)
 
     def _export(
@@ -133,7 +139,7 @@ class Exporter:
             written, settings = write(folder / MODEL_FILES[kind], reference), reference.settings
             check = written.check
             check.size_bytes = sum(p.stat().st_size for p in folder.rglob("*") if p.is_file())
-            own = settings == checkpoint_settings(source, self.name)
+            own = settings == checkpoint_settings(source, self.name, None, settings.objective)
             facts = check.model_dump() | {finding.AS_TRAINED: own}
             if check.status == "rejected":
                 shutil.rmtree(folder)
@@ -142,7 +148,7 @@ class Exporter:
                 return Built(facts, [*written.warnings, warning])
             add_companions(folder, source, settings)
             if written.inputs:
-                outputs = _output_shapes(settings)
+                outputs = _output_shapes(settings, source)
                 triton.write_repository(folder, kind, written.inputs, outputs, written.profiles)
             if MODEL_FILES[kind] == "model.onnx":
                 write_mapped(folder / "model.onnx")
@@ -170,8 +176,10 @@ def _made_from(onnx: Artifact) -> dict[str, str]:
     return {"the ONNX file": onnx.digest_of(MODEL_FILES["onnx"])}
 
 
-def _output_shapes(settings: Settings) -> dict[str, list[int]]:
+def _output_shapes(settings: Settings, checkpoint: Path) -> dict[str, list[int]]:
     objective = objective_named(settings.objective)
     if objective.head == "span":
         return {"start_logits": [-1], "end_logits": [-1]}
-    return {"logits": [objective.outputs(settings)]}
+    if objective.head == "masked":
+        return {"logits": [-1, sizes_of(read_config(checkpoint)).vocabulary]}
+    return {"logits": [*[-1] * (objective.head == "token"), objective.outputs(settings)]}

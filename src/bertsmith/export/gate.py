@@ -8,7 +8,7 @@ import numpy as np
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
 from bertsmith.export.trial import Trial, spread_out
-from bertsmith.objectives import objective_named
+from bertsmith.objectives import merit, objective_named
 from bertsmith.objectives.decoding import decode_all, sample_windows, score_windows
 from bertsmith.objectives.interface import Logits
 from bertsmith.objectives.windows import Window
@@ -55,7 +55,9 @@ def judge(trial: Trial, reference: Reference, max_drop: float, rounded: bool) ->
     result = ExportResult(
         status="verified" if metric else "compared",
         rows=len(answers[0]),
-        agreement=float(np.mean([objective.agree(a, b) for a, b in zip(*answers, strict=True)])),
+        agreement=float(
+            np.mean([objective.agree(a, b, settings) for a, b in zip(*answers, strict=True)])
+        ),
         largest_logit_difference=float(max(batched.max(), reshaped.max())),
         latency_ms=round(trial.latency_ms, 3),
         rows_per_second=round(len(answers[0]) / trial.seconds, 1),
@@ -81,7 +83,7 @@ def _errors(ours: Sequence[Logits], theirs: Sequence[Logits]) -> Logits:
 
 
 def _lost(metric: str, ours: float, theirs: float, max_drop: float) -> str | None:
-    if theirs - ours <= max_drop * abs(theirs):
+    if merit(metric, theirs) - merit(metric, ours) <= max_drop * abs(theirs):
         return None
     return (
         f"its {metric} is {ours:.4f} against the checkpoint's {theirs:.4f}, a loss of more than "
@@ -90,11 +92,12 @@ def _lost(metric: str, ours: float, theirs: float, max_drop: float) -> str | Non
 
 
 def _strayed(batched: Logits, reshaped: Logits, reference: Reference, rounded: bool) -> str | None:
+    mean, spread = reference.settings.scale or (0, 1)
     if not rounded:
         worst = max(batched.max(), reshaped.max())
         fault = f"its logits differ from the checkpoint's by up to {worst:.3g}"
-        return fault if worst > _EXACT else None
-    allowed = _ROUNDED_SHARE * max(float(np.vstack(reference.logits).std()), _LEAST_SPREAD)
+        return fault if worst > _EXACT * spread + 1e-6 * abs(mean) else None
+    allowed = _ROUNDED_SHARE * max(float(np.vstack(reference.logits).std()), _LEAST_SPREAD * spread)
     if batched.mean() > allowed:
         return f"its logits differ from the checkpoint's by {batched.mean():.3g} on average"
     if reshaped.max() > max(allowed, 2 * float(batched.max())):

@@ -33,7 +33,8 @@ def write_onnx(
         producer_name="bertsmith",
     )
     _Writer(model.graph, architecture, weights, half).write(head)
-    external = sum(value.nbytes for value in weights.values()) > LARGEST_SINGLE_FILE
+    twice = weights["words.weight"].nbytes if head == "masked" else 0
+    external = sum(value.nbytes for value in weights.values()) + twice > LARGEST_SINGLE_FILE
     onnx.save_model(model, path, save_as_external_data=external, location=f"{path.name}.data")
 
 
@@ -63,7 +64,18 @@ class _Writer:
             classes = len(self.weights["head.bias"])
             self._output("logits", self._head(pooled), ["batch", classes])
             return
+        if head == "masked":
+            states = self._node("Gelu", self._dense(states, "transform"))
+            states = self._widened(self._norm(self._widened(states), "transform_norm"))
+            words = self._constant(self.weights["words.weight"].T)
+            logits = self._node("MatMul", states, words)
+            logits = self._node("Add", logits, self._weight("vocabulary.bias"))
+            self._output("logits", logits, ["batch", "length", len(self.weights["words.weight"])])
+            return
         logits = self._head(states)
+        if head == "token":
+            self._output("logits", logits, ["batch", "length", len(self.weights["head.bias"])])
+            return
         for side, name in enumerate(("start_logits", "end_logits")):
             values = self._node("Gather", logits, self._ints(side), axis=2)
             self._output(name, values, ["batch", "length"])

@@ -1,7 +1,7 @@
 """Run an export on windows: grouped by length, padded little, and returned in order."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -11,13 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bertsmith import machine
+from bertsmith.checkpoint.families import Head
 from bertsmith.errors import InputError
 from bertsmith.objectives.interface import Logits
+from bertsmith.objectives.masked_lm import condensed, hidden_places
 from bertsmith.objectives.windows import Ints, Window, lengths_of
 
 MOST_ROWS = 32
 # A row this much shorter than its batch's longest starts the next batch.
 _LEAST_FILLED = 0.8
+# Each has a whole vocabulary of logits.
+_MOST_MASKED_SLOTS = 1024
 
 Feed = Mapping[str, NDArray[np.int64]]
 Outputs = Mapping[str, Logits]
@@ -32,8 +36,8 @@ class Runner:
     def run(self, feed: Feed) -> Outputs:
         raise NotImplementedError
 
-    def run_all(self, feeds: Sequence[Feed]) -> list[Outputs]:
-        return [self.run(feed) for feed in feeds]
+    def run_all(self, batches: Sequence[Sequence[Window]], head: Head) -> list[list[Logits]]:
+        return [answered(self.run, head, rows) for rows in batches]
 
     def prepare_for_many(self) -> None:
         """Load now whatever a long run of batches would load first."""
@@ -53,13 +57,14 @@ class OnnxRunner(Runner):
     def run(self, feed: Feed) -> Outputs:
         return self._run(self._session, feed)
 
-    def run_all(self, feeds: Sequence[Feed]) -> list[Outputs]:
-        if len(feeds) < 4 * self._cores:
-            return super().run_all(feeds)
+    def run_all(self, batches: Sequence[Sequence[Window]], head: Head) -> list[list[Logits]]:
+        if len(batches) < 4 * self._cores:
+            return super().run_all(batches, head)
         self.prepare_for_many()
         pool = ThreadPoolExecutor(self._cores)
         try:
-            return list(pool.map(partial(self._run, self._one_core_session), feeds))
+            run = partial(self._run, self._one_core_session)
+            return list(pool.map(partial(answered, run, head), batches))
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -82,13 +87,13 @@ class OnnxRunner(Runner):
             raise InputError(f"ONNX Runtime cannot load {self._path}: {error}") from error
 
 
-def run_windows(runner: Runner, windows: Sequence[Window]) -> list[Logits]:
-    groups = list(_groups(lengths_of(windows), runner.most_slots))
-    batches = [[windows[place] for place in places] for places in groups]
+def run_windows(runner: Runner, windows: Sequence[Window], head: Head) -> list[Logits]:
+    slots = min(runner.most_slots, _MOST_MASKED_SLOTS) if head == "masked" else runner.most_slots
+    groups = list(_groups(lengths_of(windows), slots))
+    outputs = runner.run_all([[windows[place] for place in places] for places in groups], head)
     logits: dict[int, Logits] = {}
-    outputs = runner.run_all([padded(rows) for rows in batches])
-    for places, rows, values in zip(groups, batches, outputs, strict=True):
-        logits.update(zip(places, unpadded(values, rows), strict=True))
+    for places, values in zip(groups, outputs, strict=True):
+        logits.update(zip(places, values, strict=True))
     return [logits[place] for place in range(len(windows))]
 
 
@@ -102,14 +107,17 @@ def padded(rows: Sequence[Window]) -> Feed:
     return {"input_ids": tokens, "attention_mask": mask, "token_type_ids": segments}
 
 
-def unpadded(outputs: Outputs, rows: Sequence[Window]) -> list[Logits]:
-    if "logits" in outputs:
-        values = outputs["logits"]
-    else:
+def answered(run: Callable[[Feed], Outputs], head: Head, rows: Sequence[Window]) -> list[Logits]:
+    """The rows' logits, from one padded batch."""
+    outputs = run(padded(rows))
+    if head == "span":
         values = np.stack([outputs["start_logits"], outputs["end_logits"]], axis=-1)
-    if values.ndim == 2:
-        return list(values)
-    return [own[: len(row.tokens)] for own, row in zip(values, rows, strict=True)]
+    else:
+        values = outputs["logits"]
+    pairs = zip(values, rows, strict=True)
+    if head == "masked":
+        return [condensed(row, own[hidden_places(row)]) for own, row in pairs]
+    return [own if head == "sequence" else own[: len(row.tokens)] for own, row in pairs]
 
 
 def _groups(lengths: Ints, most_slots: int) -> Iterator[list[int]]:

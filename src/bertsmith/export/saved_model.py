@@ -54,7 +54,7 @@ def _work(request: Any, _: Send) -> None:
     del weights
     windows = StoredWindows(Path(scratch, "windows.arrow"))
     # Loaded again from its files: those are what is published.
-    try_out(SavedModelRunner(Path(target)), windows).save(Path(scratch, "trial.npz"))
+    try_out(SavedModelRunner(Path(target)), windows, head).save(Path(scratch, "trial.npz"))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bertsmith.export.running import Runner, padded, run_windows, unpadded
+from bertsmith.checkpoint.families import Head
+from bertsmith.export.running import Runner, answered, run_windows
 from bertsmith.objectives.interface import Logits
 from bertsmith.objectives.windows import Window, lengths_of
 
@@ -40,16 +41,16 @@ def spread_out(windows: Sequence[Window]) -> list[int]:
     return list(order[np.linspace(0, len(order) - 1, _ROWS_ALONE).round().astype(int)].tolist())
 
 
-def try_out(runner: Runner, windows: Sequence[Window]) -> Trial:
+def try_out(runner: Runner, windows: Sequence[Window], head: Head) -> Trial:
     rows = [windows[place] for place in spread_out(windows)]
-    together = unpadded(runner.run(padded(rows)), rows)  # also warms it up
+    together = answered(runner.run, head, rows)  # also warms it up
     alone, latencies = [], []
     for row in rows:
         began = time.perf_counter()
-        alone += run_windows(runner, [row])
+        alone += run_windows(runner, [row], head)
         latencies.append(time.perf_counter() - began)
     runner.prepare_for_many()
     began = time.perf_counter()
-    batched = run_windows(runner, windows)
+    batched = run_windows(runner, windows, head)
     seconds = time.perf_counter() - began
     return Trial(batched, alone + together, 1000 * float(np.median(latencies)), seconds)

@@ -3,16 +3,26 @@
 from bertsmith.errors import InputError
 from bertsmith.objectives.classification import Classification
 from bertsmith.objectives.interface import Objective
+from bertsmith.objectives.masked_lm import MaskedLanguage
+from bertsmith.objectives.multi_label import MultiLabel
+from bertsmith.objectives.ner import NamedEntities
 from bertsmith.objectives.qa import QuestionAnswering
+from bertsmith.objectives.regression import Regression
 
-OBJECTIVES: dict[str, Objective] = {"classification": Classification(), "qa": QuestionAnswering()}
+OBJECTIVES: dict[str, Objective] = {
+    "classification": Classification(),
+    "multi_label": MultiLabel(),
+    "regression": Regression(),
+    "ner": NamedEntities(),
+    "qa": QuestionAnswering(),
+    "masked_lm": MaskedLanguage(),
+}
+_LOWER_IS_BETTER = ("rmse", "loss", "perplexity")
 
 
 def objective_named(name: str) -> Objective:
     if name not in OBJECTIVES:
-        raise InputError(
-            f"The objective {name} is not supported yet. Choose {' or '.join(OBJECTIVES)}."
-        )
+        raise InputError(f"There is no objective {name}. Choose {', '.join(OBJECTIVES)}.")
     return OBJECTIVES[name]
 
 
@@ -21,3 +31,8 @@ def main_metric(objective: str, metric: str | None) -> str:
     if metric is not None and metric not in names:
         raise InputError(f"metric: {objective} has no {metric!r}. Choose {' or '.join(names)}.")
     return metric or names[0]
+
+
+def merit(metric: str, score: float) -> float:
+    """The score, turned so that higher is better."""
+    return -score if metric in _LOWER_IS_BETTER else score

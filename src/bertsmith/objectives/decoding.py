@@ -1,6 +1,7 @@
 """From windows' logits back to examples."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -10,7 +11,6 @@ from bertsmith.data.examples import Example
 from bertsmith.errors import BertsmithError
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.interface import NO_WISHES, Logits, Prediction, Wishes
-from bertsmith.objectives.qa import best_threshold
 from bertsmith.objectives.windows import Window, lengths_of
 
 
@@ -50,14 +50,12 @@ def tuned(
     windows: Sequence[Window],
     logits: Sequence[Logits],
     settings: Settings,
+    metric: str,
 ) -> Settings:
-    """With the threshold that suits these rows, for a model that has one."""
-    if settings.null_threshold is None:
-        return settings
-    eager = settings.model_copy(update={"null_threshold": np.inf})
-    answers = decode_all(examples, windows, logits, eager)
-    threshold = best_threshold(_owners(examples, windows), answers)
-    return settings.model_copy(update={"null_threshold": threshold})
+    """With the thresholds that suit these rows, for a model that has any."""
+    decode = partial(decode_all, examples, windows, logits)
+    objective = objective_named(settings.objective)
+    return objective.tuned(_owners(examples, windows), decode, settings, metric)
 
 
 def _owners(examples: Sequence[Example], windows: Sequence[Window]) -> list[Example]:

@@ -1,7 +1,8 @@
 """What training, evaluation, export checks and prediction all ask of an objective."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +11,17 @@ from tokenizers import Tokenizer
 from bertsmith.checkpoint.families import Head
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
+from bertsmith.errors import InputError
 from bertsmith.objectives.windows import Window
+from bertsmith.recipe.schema import Tokenize
 
 Logits = NDArray[np.float32]
 Prediction = dict[str, Any]
+# Cross-entropy over classes, for each label by itself, or over a row's tokens; or squared error.
+Loss = Literal["class", "binary", "span", "squared"]
+Vary = Callable[[Window, np.random.Generator], Window]
+
+LONGEST_DEFAULT = 512
 
 
 class Wishes(NamedTuple):
@@ -21,28 +29,50 @@ class Wishes(NamedTuple):
 
     top_k: int | None = None
     min_score: float | None = None
+    # Turns token ids into text.
+    spell: Callable[[list[int]], str] = str
 
 
 NO_WISHES = Wishes()
 
 
-class Objective(Protocol):
-    # Names the head, and with it the loss: cross-entropy over classes, or over a row's tokens.
+class Objective(ABC):
     head: Head
-    # The main one first. Higher is better.
+    loss: Loss = "class"
+    # The main one first.
     metrics: tuple[str, ...]
 
     def outputs(self, settings: Settings) -> int:
-        """The size of the head."""
+        """How many logits a row, or a token, has."""
+        return len(settings.labels)
 
-    def lengths(self, max_length: int | None, stride: int, limit: int) -> tuple[int, int | None]:
+    def labels(self, classes: Sequence[str]) -> tuple[str, ...]:
+        """The names of the head's outputs, given the data's classes."""
+        return tuple(classes)
+
+    def classes(self, labels: Sequence[str]) -> list[str]:
+        """The reverse."""
+        return list(labels)
+
+    @abstractmethod
+    def lengths(self, tokenize: Tokenize, limit: int) -> tuple[int, int | None]:
         """The length and stride to use, given the recipe's. Refuses impossible ones."""
 
+    def check_input(self, example: Example, tokenizer: Tokenizer) -> Example:
+        """An example to predict on, as `encode` takes it. Refuses one that has no answer."""
+        return example
+
+    @abstractmethod
     def encode(
         self, examples: Sequence[Example], tokenizer: Tokenizer, settings: Settings
     ) -> list[Window]:
         """One window or more for each example, in order."""
 
+    def varying(self, tokenizer: Tokenizer) -> Vary | None:
+        """What changes a training window each time that it is used."""
+        return None
+
+    @abstractmethod
     def decode(
         self,
         example: Example,
@@ -53,18 +83,36 @@ class Objective(Protocol):
     ) -> Prediction:
         """One example's answer, from the logits of its windows."""
 
+    @abstractmethod
     def fields(self, settings: Settings, wishes: Wishes) -> dict[str, Any]:
         """The keys of such an answer, with their types. Refuses wishes that it cannot meet."""
 
-    def agree(self, first: Prediction, second: Prediction) -> bool:
+    @abstractmethod
+    def agree(self, first: Prediction, second: Prediction, settings: Settings) -> bool:
         """Whether these are the same answer, whatever their scores."""
 
+    def tuned(
+        self,
+        examples: Sequence[Example],
+        decode: Callable[[Settings, Wishes], list[Prediction]],
+        settings: Settings,
+        metric: str,
+    ) -> Settings:
+        """With the thresholds that suit these examples, which `decode` answers."""
+        return settings
+
+    @abstractmethod
     def score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> dict[str, float]: ...
 
+    @abstractmethod
     def judge(self, example: Example, prediction: Prediction) -> dict[str, Any]:
         """A row of predictions.jsonl: the input, what was `expected`, and whether `correct`."""
+
+    @abstractmethod
+    def mistake(self, row: dict[str, Any]) -> tuple[float, str, str]:
+        """How bad such a row is, and its expected and given answers in words."""
 
 
 def abstaining(answer: Prediction, wishes: Wishes, *keys: str) -> Prediction:
@@ -80,6 +128,12 @@ def wished_fields(answer: dict[str, Any], wishes: Wishes) -> dict[str, Any]:
     return answer | top | ({} if wishes.min_score is None else {"abstained": bool})
 
 
+def refuse_wishes(objective: str, **wishes: object) -> None:
+    for name, value in wishes.items():
+        if value is not None:
+            raise InputError(f"{name} has no meaning for {objective}. Leave it out.")
+
+
 def softmax(logits: NDArray[np.floating]) -> NDArray[np.float64]:
-    shares = np.exp(logits.astype(np.float64) - logits.max())
-    return np.asarray(shares / shares.sum())
+    shares = np.exp(logits.astype(np.float64) - logits.max(axis=-1, keepdims=True))
+    return np.asarray(shares / shares.sum(axis=-1, keepdims=True))

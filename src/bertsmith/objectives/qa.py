@@ -1,8 +1,7 @@
 """Extractive question answering, with windows that slide over long passages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
-from unicodedata import combining
 
 import numpy as np
 from tokenizers import Encoding, Tokenizer
@@ -10,10 +9,18 @@ from tokenizers import Encoding, Tokenizer
 from bertsmith.checkpoint.families import Head
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
-from bertsmith.errors import InputError
+from bertsmith.objectives.cutting import (
+    MOST_SPECIAL_TOKENS,
+    character_spans,
+    checked_stride,
+    owners_of,
+    sliding,
+)
 from bertsmith.objectives.interface import (
     NO_WISHES,
     Logits,
+    Loss,
+    Objective,
     Prediction,
     Wishes,
     abstaining,
@@ -22,36 +29,25 @@ from bertsmith.objectives.interface import (
 )
 from bertsmith.objectives.squad import score_answer
 from bertsmith.objectives.windows import Ints, Window, ints
+from bertsmith.recipe.schema import Tokenize
 
 USUAL_LENGTH = 384
 LONGEST_QUESTION = 64
 LONGEST_ANSWER = 30
-# RoBERTa's <s> A </s></s> B </s>; BERT has one fewer.
-_MOST_SPECIAL_TOKENS = 4
-_SMALLEST_ADVANCE = 8
 
 
-class QuestionAnswering:
+class QuestionAnswering(Objective):
     head: Head = "span"
-    metrics: tuple[str, ...] = ("f1", "exact_match")
+    loss: Loss = "span"
+    metrics = ("f1", "exact_match")
 
     def outputs(self, settings: Settings) -> int:
         return 2
 
-    def lengths(self, max_length: int | None, stride: int, limit: int) -> tuple[int, int | None]:
-        length = max_length or min(USUAL_LENGTH, limit)
-        room = length - _question_cap(length) - _MOST_SPECIAL_TOKENS
-        if room < _SMALLEST_ADVANCE:
-            raise InputError(
-                f"tokenize.max_length: {length} leaves no room for a passage. Raise it."
-            )
-        if stride > room - _SMALLEST_ADVANCE:
-            raise InputError(
-                f"tokenize.stride: windows of {length} tokens leave {room} for the passage, so "
-                f"they cannot overlap by {stride}. Set it to at most {room - _SMALLEST_ADVANCE} "
-                f"({length // 3} is usual), or raise tokenize.max_length."
-            )
-        return length, stride
+    def lengths(self, tokenize: Tokenize, limit: int) -> tuple[int, int | None]:
+        length = tokenize.max_length or min(USUAL_LENGTH, limit)
+        room = length - _question_cap(length) - MOST_SPECIAL_TOKENS
+        return length, checked_stride(length, room, tokenize.stride)
 
     def encode(
         self, examples: Sequence[Example], tokenizer: Tokenizer, settings: Settings
@@ -100,8 +96,20 @@ class QuestionAnswering:
         fields = wished_fields({"answer": str, "score": float, "start": int, "end": int}, wishes)
         return fields if settings.null_threshold is None else fields | {"null_margin": float}
 
-    def agree(self, first: Prediction, second: Prediction) -> bool:
+    def agree(self, first: Prediction, second: Prediction, settings: Settings) -> bool:
         return bool(first["answer"] == second["answer"])
+
+    def tuned(
+        self,
+        examples: Sequence[Example],
+        decode: Callable[[Settings, Wishes], list[Prediction]],
+        settings: Settings,
+        metric: str,
+    ) -> Settings:
+        if settings.null_threshold is None:
+            return settings
+        answers = decode(settings.model_copy(update={"null_threshold": np.inf}), NO_WISHES)
+        return settings.model_copy(update={"null_threshold": best_threshold(examples, answers)})
 
     def score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
@@ -117,6 +125,10 @@ class QuestionAnswering:
         asked = {"id": example["id"], "question": example["question"]}
         verdict = {"f1": f1, "correct": bool(exact)}
         return {**asked, "expected": example["answers"], **prediction, **verdict}
+
+    def mistake(self, row: dict[str, Any]) -> tuple[float, str, str]:
+        given = f"{row['answer']} ({row['score']:.2f})"
+        return row["score"] * (1 - row["f1"]), " / ".join(dict.fromkeys(row["expected"])), given
 
 
 def best_threshold(examples: Sequence[Example], answers: Sequence[Prediction]) -> float:
@@ -167,38 +179,20 @@ def _windows(
     place: int, example: Example, encoding: Encoding, settings: Settings
 ) -> Iterator[Window]:
     tokens, segments = ints(encoding.ids), ints(encoding.type_ids)
-    owners = ints([-1 if owner is None else owner for owner in encoding.sequence_ids])
+    owners = owners_of(encoding)
     passage = np.flatnonzero(owners == 1)
-    starts, ends = np.full((2, len(tokens)), -1, np.int32)
-    starts[passage], ends[passage] = _spans(example["context"], encoding, passage.tolist())
+    starts, ends = character_spans(example["context"], encoding, passage)
     answer = _answer_tokens(example, starts, ends)
 
     surplus = np.flatnonzero(owners == 0)[_question_cap(settings.max_length) :]
     frame = np.setdiff1d(np.flatnonzero(owners != 1), surplus)
-    room, stride = settings.max_length - len(frame), settings.stride or 0
-    for first in range(0, max(len(passage) - stride, 1), room - stride):
-        kept = np.union1d(frame, passage[first : first + room])
+    for kept in sliding(frame, passage, settings.max_length, settings.stride or 0):
         # A window that holds only a part of the answer has none, and points at its first token.
         whole = len(answer) > 0 and bool(np.isin(answer, kept).all())
         targets = ints(np.searchsorted(kept, answer) if whole else [0, 0])
         yield Window(
             place, tokens[kept], segments[kept], targets, starts[kept], ends[kept], len(surplus) > 0
         )
-
-
-def _spans(context: str, encoding: Encoding, passage: list[int]) -> tuple[list[int], list[int]]:
-    """Each token's characters, without the space before it and with the accents after it."""
-    offsets, starts, ends = encoding.offsets, [], []
-    plain = context.isascii()
-    for token in passage:
-        start, end = offsets[token]
-        while start < end and context[start].isspace():
-            start += 1
-        while not plain and start < end < len(context) and combining(context[end]):
-            end += 1  # an uncased tokenizer strips them, and its offsets stop short
-        starts.append(start)
-        ends.append(end)
-    return starts, ends
 
 
 def _answer_tokens(example: Example, starts: Ints, ends: Ints) -> Ints:

@@ -12,6 +12,8 @@ from bertsmith.data.arrow import mapped, write_chunks
 Ints = NDArray[np.int32]
 
 NONE: Ints = np.zeros(0, np.int32)
+# The target of a token that teaches nothing, or of a class that the model lacks.
+IGNORED = -1
 
 
 class Window(NamedTuple):
@@ -19,11 +21,15 @@ class Window(NamedTuple):
     tokens: Ints
     segments: Ints
     targets: Ints
-    # For each token of a passage, its first and past-the-last character; -1 for other tokens.
+    # For each token that an answer may use, its first and past-the-last character; else -1.
     starts: Ints = NONE
     ends: Ints = NONE
     # Whether some of the example's text did not fit.
     cut: bool = False
+
+    def part(self, kept: NDArray[np.intp]) -> "Window":
+        """These tokens alone, of a window that has a target for each."""
+        return self._replace(**{name: getattr(self, name)[kept] for name in _ARRAYS})
 
 
 _ARRAYS = ("tokens", "segments", "targets", "starts", "ends")
@@ -82,6 +88,10 @@ class StoredWindows(Sequence[Window]):
         row = index - self._firsts[chunk]
         arrays = (values[ends[row] : ends[row + 1]] for ends, values in self._chunks[chunk])
         return Window(int(self.examples[index]), *arrays)
+
+    def target_counts(self, classes: int) -> NDArray[np.int64]:
+        targets = np.concatenate([chunk[2][1] for chunk in self._chunks])
+        return np.bincount(targets[targets >= 0], minlength=classes)
 
     def token_chunks(self) -> Iterator[Ints]:
         return (tokens[1] for tokens, *_ in self._chunks)

@@ -25,6 +25,7 @@ DEFAULT_STRIDE = 128
 NO_DATA = "none"
 
 Column = StrictInt | str
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 Location = Annotated[
     str,
     Field(min_length=1),
@@ -32,6 +33,7 @@ Location = Annotated[
 ]
 ObjectiveName = Literal["classification", "multi_label", "regression", "ner", "qa", "masked_lm"]
 Format = Literal["onnx", "onnx_int8", "tensorrt", "saved_model"]
+Keep = Literal["head", "head_tail", "windows"]
 Pool = Literal["local", "vertex", "kubernetes", "gaudi", "gaudi-kubernetes"]
 GpuName = Literal["T4", "V100", "L4", "A10", "L40S", "A100", "A100-80GB", "H100"]
 Quantity = Annotated[str, Field(pattern=r"^\d+(\.\d+)?[MGT]i?$")]
@@ -76,7 +78,7 @@ class Data(_Section):
     text_pair: Column | None = None
     """The column of a second text, for sentence pairs."""
     label: Column | list[Column] | None = None
-    """The label's column. Inferred when plain."""
+    """The label's column, or one column for each label. Inferred when plain."""
     group: Column | None = None
     """A column whose rows stay on one side of the split, such as a thread's id."""
     time: Column | None = None
@@ -85,8 +87,30 @@ class Data(_Section):
     """Train on a seeded sample of this many rows."""
     max_eval_rows: int | None = Field(None, ge=1)
     """Validate and test on seeded samples of this many rows."""
+    format: Literal["delimited", "json", "conll", "fasttext", "lines"] | None = None
+    """How a text file is laid out. Like each key below, it is worked out when left empty."""
     encoding: str | None = None
-    """The files' encoding, such as cp1252. UTF-8 and UTF-16 need not be named."""
+    """The files' encoding, such as cp1252."""
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | Literal["tab"] | None = None
+    """The character between fields, or `tab`."""
+    quoted: bool | None = None
+    """Whether double quotes wrap fields. Otherwise they are part of the text."""
+    header: bool | None = None
+    """Whether the first row names the columns."""
+    skip_rows: int | None = Field(None, ge=0)
+    """Rows above the table, such as a title."""
+    sheet: Column | None = None
+    """A workbook's sheet, by name or by number from 0."""
+    label_separator: str | None = Field(None, min_length=1)
+    """What stands between several labels in one cell."""
+    label_names: list[Name] | None = None
+    """Names for labels that are numbers from 0."""
+    unanswerable: bool | None = None
+    """Whether a question with an empty answer has none. Otherwise it is dropped."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of scores."""
+    day_first: bool | None = None
+    """Whether 01/02/2026 in data.time is the first of February."""
     allow_stale: bool = False
     """When a remote source cannot be reached, use the copy that was fetched last."""
 
@@ -98,6 +122,8 @@ class Tokenize(_Section):
     """The most tokens in a row or window. By default chosen from the data and the model."""
     stride: int = Field(DEFAULT_STRIDE, ge=0)
     """Tokens that neighbouring windows of a long passage share."""
+    keep: Keep | None = None
+    """What is read of a text that is too long. By default its head."""
 
 
 class Train(_Section):
@@ -123,6 +149,8 @@ class Train(_Section):
     """Seeds the new head, the order of rows and dropout."""
     dropout: float | None = Field(None, ge=0, lt=1)
     """Replaces all of the model's dropout rates."""
+    class_weights: Literal["balanced"] | dict[Name, Annotated[float, Field(gt=0)]] | None = None
+    """Make rare classes count for more: `balanced`, or a weight by class name."""
     patience: int | None = Field(None, ge=1)
     """Stop early, after this many validations in a row with no gain in the metric."""
     checkpoint_steps: int | None = Field(None, ge=1)

@@ -67,6 +67,10 @@ def parse_setting(setting: str) -> tuple[str, Any]:
     key, equals, text = setting.partition("=")
     if not equals or not key.strip():
         raise InputError(f"--set takes KEY=VALUE, such as train.epochs=3, but got {setting!r}.")
+    if key.strip().endswith(("separator", "decimal")) and not re.fullmatch(
+        r"null|'.+'|\".+\"", text
+    ):
+        return key.strip(), text.replace("\\t", "\t")  # YAML would take `|` or a space for syntax
     try:
         return key.strip(), yaml.load(text, _Loader) if "#" not in text else text
     except yaml.YAMLError:

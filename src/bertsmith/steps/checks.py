@@ -5,8 +5,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from bertsmith.checkpoint.architecture import Config
-from bertsmith.checkpoint.settings import SETTINGS_FILE
+from bertsmith.checkpoint.settings import FORMAT_VERSION, SETTINGS_FILE, Settings
 from bertsmith.checkpoint.support import check_supported
 from bertsmith.data.splitting import Schema, scoring_split, training_splits
 from bertsmith.download.data import FIX, remote_files
@@ -19,24 +21,21 @@ from bertsmith.errors import InputError
 from bertsmith.evaluation import PREDICTIONS_FILE, SQUAD_FILE
 from bertsmith.export import tensorrt
 from bertsmith.export.finding import checkpoint_behind
-from bertsmith.export.package import MODEL_FILES
+from bertsmith.export.package import MODEL_FILES, folder_named
 from bertsmith.export.saved_model import why_no_saved_model
 from bertsmith.objectives import main_metric, objective_named
-from bertsmith.objectives.settling import foreign_settings
+from bertsmith.objectives.settling import foreign_settings, settings_for_training
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
-from bertsmith.recipe.small import value_of
 from bertsmith.recipe.tokens import shown
 from bertsmith.steps.download import scoring_sources, training_sources
 from bertsmith.steps.predict import file_name, output_folder
 from bertsmith.steps.publish import REPORT_FILE
-from bertsmith.steps.tokenizing import schema_for_scoring, settings_for_training
+from bertsmith.steps.tokenizing import schema_for_scoring
 from bertsmith.store import Store
 from bertsmith.store.folder import Folder, is_remote
 from bertsmith.store.output import read_record, refuse_foreign_files
 
-# Recipe values that this version cannot act on. They are refused, never ignored.
-_AVAILABLE: Mapping[str, tuple[object, ...]] = {"data.time": (None,)}
 _SCORE_FILES = (REPORT_FILE, PREDICTIONS_FILE, SQUAD_FILE)
 _MODEL_FILES = (
     "config.json",
@@ -132,8 +131,8 @@ def preview_training(store: Store, recipe: Recipe) -> None:
         check_saved_model(recipe, config)
         if recipe.compute.pool == "local":
             choose_runtime(recipe, config)
-        fallback = Schema(objective=recipe.objective or "classification")
-        settings_for_training(recipe, config, schema or fallback)
+        if schema or recipe.objective:
+            settings_for_training(recipe, config, schema or Schema(objective=str(recipe.objective)))
 
 
 def preview_exporting(store: Store, recipe: Recipe) -> None:
@@ -148,11 +147,22 @@ def preview_scoring(store: Store, recipe: Recipe, exporting: bool = False) -> No
             check_saved_model(recipe, config)
         if recipe.compute.pool == "local":
             scoring_runtime(recipe, config)
-        # The checkpoint's own stride is not known yet, so only the length is checked.
+        settings = _own_settings(checkpoint_behind(store, recipe.model))
+        objective = settings.objective if settings else recipe.objective
+        # Only the length is checked: the stride depends on the checkpoint's.
         lengths = Tokenize(max_length=recipe.tokenize.max_length, stride=0)
-        settings = foreign_settings(config, recipe.model, lengths)
+        foreign = foreign_settings(config, recipe.model, lengths, objective)
+        settings = settings or foreign
         for paths in files.values():
             scoring_split(paths, recipe.data, schema_for_scoring(recipe, settings))
+
+
+def _own_settings(model: str) -> Settings | None:
+    folder = folder_named(model)
+    content = folder.read_json(SETTINGS_FILE, FORMAT_VERSION) if folder else None
+    with suppress(ValidationError):  # the flow says that it is damaged
+        return Settings.model_validate(content)
+    return None
 
 
 def _check_recipe(
@@ -160,9 +170,6 @@ def _check_recipe(
 ) -> None:
     if needs_data and not scoring_sources(recipe):
         raise InputError("data.train: only the export flow works without data. Name a file.")
-    for key, available in _AVAILABLE.items():
-        if (value := value_of(recipe, key)) not in available:
-            raise InputError(f"{key}: {value!r} is not supported yet. Leave the key out.")
     if recipe.objective:
         objective_named(recipe.objective)
     store.check_writable()
@@ -181,6 +188,6 @@ def _preview_files(sources: Mapping[str, str]) -> dict[str, dict[str, Path]]:
                 with_retries(partial(remote_files, source, split), shown(source), FIX, attempts=1)
             continue
         paths = local_paths(source)
-        if sum(path.stat().st_size for path in paths) <= _LARGEST_PREVIEW:
+        if not paths[0].is_dir() and sum(path.stat().st_size for path in paths) <= _LARGEST_PREVIEW:
             files[split] = {str(path): path for path in paths}
     return files

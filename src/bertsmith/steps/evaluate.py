@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from bertsmith.checkpoint.architecture import read_config
+from bertsmith.checkpoint.settings import TUNED
 from bertsmith.data.arrow import load_examples
 from bertsmith.engines.choices import scoring_runtime
 from bertsmith.engines.crew.launch import run_job
@@ -50,10 +51,10 @@ def scoring_step(recipe: Recipe, checkpoint: Artifact, splits: Splits, engine: s
         "the checkpoint": checkpoint.digest,
         "the scored split": [split.windows.digest, split.examples.digest],
         "train.engine": engine,
-        # The threshold is in the checkpoint.
-        **splits.settings.model_dump(exclude={"null_threshold"}),
+        # What training settled is in the checkpoint.
+        **splits.settings.model_dump(exclude=TUNED),
     }
-    return Step("evaluate", 1, inputs, f"{recipe.name}: evaluate")
+    return Step("evaluate", 2, inputs, f"{recipe.name}: evaluate")
 
 
 def load_reference(store: Store, splits: Splits, logits: Path) -> Reference:

@@ -24,9 +24,9 @@ def training_step(
     recipe: Recipe, base: Artifact, splits: Splits, engine: str, precision: str
 ) -> Step:
     train, validation = splits.encoded["train"], splits.encoded["validation"]
-    sizes = sizes_of(read_config(small_files(base)))
-    chosen = choose_hyperparameters(recipe, sizes, train.examples.counts.rows)
-    method = chosen.model_dump() | {"engine": engine, "precision": precision}
+    chosen = _hyperparameters(recipe, base, splits)
+    method = chosen.model_dump(exclude=None if chosen.class_weights else {"class_weights"})
+    method |= {"engine": engine, "precision": precision}
     inputs = {
         "the base model": base.digest,
         "the train split": train.windows.digest,
@@ -41,7 +41,7 @@ def training_step(
 def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> Stored:
     train, validation = splits.encoded["train"], splits.encoded["validation"]
     config, rows = read_config(small_files(base)), train.examples.counts.rows
-    chosen = choose_hyperparameters(recipe, sizes_of(config), rows)
+    chosen = _hyperparameters(recipe, base, splits)
     steps = chosen.epochs * rows / chosen.batch_size
     runtime, machine_warnings = choose_runtime(recipe, config, steps)
     method = chosen.model_dump() | runtime.model_dump(include={"engine", "precision"})
@@ -91,6 +91,12 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
 def training_result(store: Store, trained: Artifact) -> TrainingResult:
     board = store.root / trained.facts["tensorboard"]
     return TrainingResult(**trained.facts | {"tensorboard": board.uri})
+
+
+def _hyperparameters(recipe: Recipe, base: Artifact, splits: Splits) -> Hyperparameters:
+    train, sizes = splits.encoded["train"], sizes_of(read_config(small_files(base)))
+    rows, tokens = train.examples.counts.rows, train.windows.facts["tokens"]
+    return choose_hyperparameters(recipe, sizes, rows, tokens)
 
 
 def _as_run(recipe: Recipe, method: dict[str, object]) -> dict[str, object]:

@@ -54,6 +54,7 @@ def publish(
     if splits.labelled:
         result.data = {name: split.examples.counts for name, split in splits.encoded.items()}
         result.split, result.metrics = splits.scored, evaluation.facts["metrics"]
+        result.findings = splits.findings
         result.predictions = f"{evaluation.uri}/{PREDICTIONS_FILE}"
         if SQUAD_FILE in evaluation.files:
             result.squad_predictions = f"{evaluation.uri}/{SQUAD_FILE}"
@@ -94,6 +95,7 @@ def _report(
     shown = {"objective", "data", "split", "metrics", "warnings"}
     context: dict[str, Any] = result.model_dump(include=shown) | {
         "name": recipe.name,
+        "findings": result.findings and result.findings.model_dump(),
         "history": trained and trained.artifact.facts,
         "wrong": evaluation.facts["wrong"],
         "exports": {

@@ -10,7 +10,6 @@ from bertsmith.data.arrow import example_chunks, write_examples
 from bertsmith.data.splits import content_of
 from bertsmith.data.splitting import Schema, Split, count_shared, scoring_split, training_splits
 from bertsmith.download.data import DataFiles
-from bertsmith.errors import listed
 from bertsmith.export.probe import probe_examples
 from bertsmith.recipe import Recipe
 from bertsmith.results import SplitResult
@@ -18,8 +17,8 @@ from bertsmith.store import Artifact, Built, Step, Store
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.place import Place
 
-_READ_KEYS = ("text", "text_pair", "label", "encoding", "max_eval_rows")
-_TRAINING_KEYS = ("group", "max_train_rows")
+_NOT_READ = {"train", "validation", "test", "allow_stale"}
+_ONLY_TRAINING = {"group", "time", "day_first", "max_train_rows"}
 
 log = logging.getLogger(__name__)
 
@@ -60,11 +59,11 @@ def read_training(
         "the training file": files.artifact.digest,
         "objective": recipe.objective,
         "cutting validation from train": recipe.data.validation is None,
-        **{f"data.{key}": getattr(recipe.data, key) for key in _READ_KEYS + _TRAINING_KEYS},
+        **_keys(recipe, _NOT_READ),
     }
-    artifact = store.cached(Step("examples", 1, inputs, f"{recipe.name}: read train"), build)
+    artifact = store.cached(Step("examples", 2, inputs, f"{recipe.name}: read train"), build)
     schema = Schema(**artifact.facts["schema"])
-    log.info("Read as %s.", _described(schema))
+    log.info("Read as %s.", artifact.facts["findings"]["read_as"])
     return schema, {
         name: Examples(artifact=artifact, part=name) for name in artifact.facts["splits"]
     }
@@ -83,12 +82,7 @@ def read_scoring(
         built, shared = Built({"splits": {}}), None
         if train:
             chunks = example_chunks(train.path(store))
-            shared = count_shared(split.examples, {content_of(row) for c in chunks for row in c})
-        if shared:
-            split.warnings.append(
-                f"{shared:,} of {len(split.examples):,} rows also occur in train, which flatters "
-                "the scores."
-            )
+            shared = count_shared(split, {hash(content_of(row)) for c in chunks for row in c})
         _add(built, folder, name, split, shared)
         return built
 
@@ -96,9 +90,11 @@ def read_scoring(
         f"the {name} file": files.artifact.digest,
         "the training rows": train and train.digest,
         "the columns or classes": schema.model_dump(),
-        **{f"data.{key}": getattr(recipe.data, key) for key in _READ_KEYS},
+        **_keys(recipe, _NOT_READ | _ONLY_TRAINING),
     }
-    artifact = store.cached(Step("examples", 1, inputs, f"{recipe.name}: read {name}"), build)
+    artifact = store.cached(Step("examples", 2, inputs, f"{recipe.name}: read {name}"), build)
+    if not train:
+        log.info("Read as %s.", artifact.facts["findings"]["read_as"])
     return Examples(artifact=artifact, part=name)
 
 
@@ -110,7 +106,7 @@ def read_probe(store: Store, settings: Settings) -> Examples:
         _add(built, folder, "test", Split(examples, 0, []))
         return built
 
-    step = Step("examples", 1, {"the rows": digest_of_values(examples)}, "The bundled rows")
+    step = Step("examples", 2, {"the rows": digest_of_values(examples)}, "The bundled rows")
     return Examples(artifact=store.cached(step, build), part="test")
 
 
@@ -118,12 +114,9 @@ def _add(built: Built, folder: Path, name: str, split: Split, shared: int | None
     write_examples(folder / f"{name}.arrow", split.examples)
     counts = SplitResult(rows=len(split.examples), dropped=split.dropped, also_in_train=shared)
     built.facts["splits"][name] = counts.model_dump()
+    built.facts.setdefault("findings", split.findings and split.findings.model_dump())
     built.warnings += [f"{name}: {warning}" for warning in split.warnings]
 
 
-def _described(schema: Schema) -> str:
-    if schema.columns is None:
-        return "question answering"
-    texts = listed(filter(None, [*schema.columns.text, schema.columns.text_pair]))
-    classes = f"{len(schema.classes)} classes in {schema.columns.label!r}"
-    return f"{schema.objective}: text in {texts}, {classes}"
+def _keys(recipe: Recipe, unread: set[str]) -> dict[str, object]:
+    return {f"data.{key}": x for key, x in recipe.data.model_dump(exclude=unread).items()}

@@ -1,21 +1,25 @@
 """Tokenize: read each split and encode it, under a key of its own, side by side."""
 
+import random
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from bertsmith.checkpoint.architecture import Config, read_config
+from bertsmith.checkpoint.architecture import read_config
 from bertsmith.checkpoint.settings import Settings, read_settings
 from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.data.arrow import example_chunks
+from bertsmith.data.examples import Example
 from bertsmith.data.splitting import Schema
 from bertsmith.errors import InputError
 from bertsmith.objectives import main_metric, objective_named
-from bertsmith.objectives.settling import checkpoint_settings, new_settings
+from bertsmith.objectives.coverage import measure_tokens, sample_places
+from bertsmith.objectives.settling import checkpoint_settings, settings_for_training
 from bertsmith.objectives.windows import Window, write_windows
 from bertsmith.recipe import Recipe
+from bertsmith.results import Findings
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.outcome import Outcome
 from bertsmith.steps.reading import Examples, read_probe, read_scoring, read_training
@@ -54,10 +58,16 @@ class Splits(Outcome):
         return "test" if "test" in self.encoded else "validation"
 
     def tuned_by(self, checkpoint: Artifact) -> "Splits":
-        """With the threshold that training settled on."""
-        own = read_settings(small_files(checkpoint))
-        tuned = self.settings.model_copy(update={"null_threshold": own and own.null_threshold})
+        """With the thresholds that training settled on."""
+        tuned = self.settings.tuned_as(read_settings(small_files(checkpoint)))
         return self.model_copy(update={"settings": tuned})
+
+    @property
+    def findings(self) -> Findings | None:
+        """About the training file, or else the scored one."""
+        split = next(iter(self.encoded.values()))
+        found = split.examples.artifact.facts["findings"]
+        return found and Findings(**found | {"tokens": split.windows.facts["lengths"]})
 
 
 def tokenize_for_training(store: Store, recipe: Recipe, downloads: Downloads) -> Splits:
@@ -68,7 +78,9 @@ def tokenize_for_training(store: Store, recipe: Recipe, downloads: Downloads) ->
 
 
 def tokenize_for_scoring(store: Store, recipe: Recipe, downloads: Downloads) -> Splits:
-    settings = checkpoint_settings(store.local(downloads.model), recipe.model, recipe.tokenize)
+    settings = checkpoint_settings(
+        store.local(downloads.model), recipe.model, recipe.tokenize, recipe.objective
+    )
     if downloads.data:
         schema = schema_for_scoring(recipe, settings)
         return _tokenize(store, recipe, downloads, schema, settings, {})
@@ -78,25 +90,16 @@ def tokenize_for_scoring(store: Store, recipe: Recipe, downloads: Downloads) -> 
     return splits
 
 
-def settings_for_training(recipe: Recipe, config: Config, schema: Schema) -> Settings:
-    pairs = None if schema.columns is None else schema.columns.text_pair is not None
-    settings = new_settings(config, schema.objective, recipe.tokenize, schema.classes, pairs)
-    return settings.model_copy(update={"null_threshold": 0.0}) if schema.unanswerable else settings
-
-
 def schema_for_scoring(recipe: Recipe, settings: Settings) -> Schema:
     if recipe.objective not in (None, settings.objective):
         raise InputError(
             f"objective: {recipe.model} was trained for {settings.objective}, not "
             f"{recipe.objective}. Leave the objective out, or name another model."
         )
-    if settings.pairs not in (None, recipe.data.text_pair is not None):
-        raise InputError(
-            f"{recipe.model} reads two texts. Name the second with --set data.text_pair=NAME."
-            if settings.pairs
-            else f"{recipe.model} reads one text. Leave data.text_pair out."
-        )
-    return Schema(objective=settings.objective, classes=list(settings.labels))
+    if settings.pairs is False and recipe.data.text_pair is not None:
+        raise InputError(f"{recipe.model} reads one text. Leave data.text_pair out.")
+    classes = objective_named(settings.objective).classes(settings.labels)
+    return Schema(objective=settings.objective, classes=classes, pairs=settings.pairs)
 
 
 def small_files(model: Artifact) -> Path:
@@ -122,7 +125,7 @@ def _tokenize(
             "the tokenizer": downloads.model.digest_of("tokenizer.json"),
             **settings.model_dump(),
         }
-        step = Step("windows", 1, inputs, f"{recipe.name}: tokenize {name}")
+        step = Step("windows", 2, inputs, f"{recipe.name}: tokenize {name}")
         build = partial(_encode, store, examples, downloads.model, settings)
         return Encoded(examples=examples, windows=store.cached(step, build))
 
@@ -135,22 +138,31 @@ def _encode(
     store: Store, examples: Examples, model: Artifact, settings: Settings, folder: Path
 ) -> Built:
     objective, tokenizer = objective_named(settings.objective), load_tokenizer(small_files(model))
-    cut: set[int] = set()
+    rows, sampled = examples.counts.rows, set(sample_places(examples.counts.rows))
+    sample: list[Example] = []
+    cut = tokens = 0
 
     def chunks() -> Iterator[list[Window]]:
+        nonlocal cut, tokens
         before = 0
         for chunk in example_chunks(examples.path(store)):
             windows = objective.encode(chunk, tokenizer, settings)
             windows = [window._replace(example=before + window.example) for window in windows]
-            cut.update(window.example for window in windows if window.cut)
+            cut += len({window.example for window in windows if window.cut})
+            tokens += sum(len(window.tokens) for window in windows)
+            sample.extend(x for place, x in enumerate(chunk, start=before) if place in sampled)
             before += len(chunk)
             yield windows
 
     write_windows(folder / WINDOWS_FILE, chunks())
-    share = len(cut) / examples.counts.rows
-    warning = (
-        f"{len(cut):,} rows ({share:.0%}) lose the end of their "
-        f"{'question' if settings.objective == 'qa' else 'text'}, at a tokenize.max_length of "
-        f"{settings.max_length}."
-    )
-    return Built(warnings=[warning] if share >= _NOTABLE_CUT else [])
+    random.Random(0).shuffle(sample)
+    lengths, warnings = measure_tokens(sample, tokenizer, settings)
+    if cut >= _NOTABLE_CUT * rows:
+        part = "middle" if settings.keep == "head_tail" else "end"
+        lost = f" That is {lengths.tokens_cut:.0%} of all text; see tokenize.keep."
+        warnings.append(
+            f"{cut:,} rows ({cut / rows:.0%}) lose the {part} of their "
+            f"{'question' if settings.objective == 'qa' else 'text'}, at a tokenize.max_length of "
+            f"{settings.max_length}.{lost if lengths.tokens_cut else ''}"
+        )
+    return Built({"tokens": tokens, "lengths": lengths.model_dump()}, warnings)

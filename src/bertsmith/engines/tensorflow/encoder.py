@@ -31,11 +31,12 @@ class Encoder:
         rates = self.architecture.dropout
         states = self._embed(batch)
         attend = self._attention(batch)
+        needed = {"sequence": batch.starts, "masked": batch.picks}.get(head)
         for layer in range(self.architecture.layers):
             context = attend(states, layer)
-            if head == "sequence" and layer == self.architecture.layers - 1:
-                # Only each row's first token reaches the head: the rest of this layer skips others.
-                context, states = ops.rows(context, batch.starts), ops.rows(states, batch.starts)
+            if needed is not None and layer == self.architecture.layers - 1:
+                # Only these tokens reach the head, so the rest of this layer skips the others.
+                context, states = ops.rows(context, needed), ops.rows(states, needed)
             mixed = self._dense(context, f"{layer}.attention_out")
             states += self._drop(mixed, rates.attention_out)
             states = self._norm(states, f"{layer}.attention_norm")
@@ -46,7 +47,11 @@ class Encoder:
         if head == "sequence":
             activation = getattr(tf.nn, self.architecture.family.pooler_activation)
             states = activation(self._dense(self._drop(states, rates.before_pooler), "pooler"))
-        states = self._drop(states, rates.sequence_head if head == "sequence" else rates.span_head)
+        if head == "masked":
+            states = self._norm(ops.gelu(self._dense(states, "transform")), "transform_norm")
+            words = tf.cast(self.weights["words.weight"], self.dtype)
+            return tf.cast(ops.dense(states, words, self.weights["vocabulary.bias"]), tf.float32)
+        states = self._drop(states, rates.before(head))
         return self._dense(tf.cast(states, tf.float32), "head")
 
     def _embed(self, batch: Batch) -> tf.Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -10,13 +11,23 @@ from bertsmith.checkpoint.architecture import Architecture
 from bertsmith.checkpoint.families import Head
 from bertsmith.checkpoint.weights import Weights, is_matrix
 from bertsmith.engines.interface import Floats, Optimizer, OutOfMemoryError, Part, Precision
-from bertsmith.engines.layout import Batch, Ints
+from bertsmith.engines.layout import Batch
+from bertsmith.engines.lesson import Targets
 from bertsmith.engines.tensorflow.encoder import Encoder
 from bertsmith.engines.tensorflow.updates import Tensors, Updater
+from bertsmith.objectives.interface import Loss
 
 _VECTOR, _MATRIX = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, None], tf.int32)
 _BATCH = Batch(*(_MATRIX if name.startswith("slot_") else _VECTOR for name in Batch._fields))
 _FLOAT, _SEED = tf.TensorSpec([], tf.float32), tf.TensorSpec([], tf.int64)
+_FLOATS, _TABLE = tf.TensorSpec([None], tf.float32), tf.TensorSpec([None, None], tf.float32)
+# Each loss's values and weights.
+_TARGETS: dict[Loss, tuple[tf.TensorSpec, tf.TensorSpec]] = {
+    "class": (_VECTOR, _FLOATS),
+    "span": (_MATRIX, _FLOATS),
+    "binary": (_TABLE, _TABLE),
+    "squared": (_TABLE, _TABLE),
+}
 
 
 @contextmanager
@@ -52,17 +63,22 @@ class TensorFlowEngine:
         # XLA takes the forward and backward pass. It does not work around a distributed update.
         options = {"autograph": False, "jit_compile": compiled}
         self._infer = tf.function(self._logits, input_signature=[_BATCH], **options)
-        self._backward = tf.function(
-            self._loss_and_gradients, input_signature=[_BATCH, _MATRIX, _FLOAT, _SEED], **options
-        )
+        self._backward = {
+            loss: tf.function(
+                partial(self._loss_and_gradients, loss),
+                input_signature=[_BATCH, *specs, _FLOAT, _SEED],
+                **options,
+            )
+            for loss, specs in _TARGETS.items()
+        }
 
     @_memory_errors()
     def infer(self, batch: Batch) -> Floats:
         return np.asarray(self._infer(batch))
 
     @_memory_errors()
-    def accumulate(self, batch: Batch, targets: Ints, weight: float, seed: int) -> float:
-        loss, gradients = self._backward(batch, targets, weight, seed)
+    def accumulate(self, batch: Batch, targets: Targets, weight: float, seed: int) -> float:
+        loss, gradients = self._backward[targets.loss](batch, *targets[1:], weight, seed)
         for name in self.variables:
             earlier, new = self.gradients.get(name), gradients.pop(name)
             self.gradients[name] = (
@@ -111,20 +127,30 @@ class TensorFlowEngine:
         return encoder.logits(batch, self.head)
 
     def _loss_and_gradients(
-        self, batch: Batch, targets: tf.Tensor, weight: tf.Tensor, seed: tf.Tensor
+        self,
+        kind: Loss,
+        batch: Batch,
+        targets: tf.Tensor,
+        shares: tf.Tensor,
+        weight: tf.Tensor,
+        seed: tf.Tensor,
     ) -> tuple[tf.Tensor, Tensors]:
         weights = self._working_weights()
         logits = Encoder(self.architecture, weights, self.dtype, seed).logits(batch, self.head)
-        losses = _row_losses(logits, targets, batch, self.head)
-        loss = weight * tf.reduce_sum(tf.where(batch.lengths > 0, losses, 0.0))
+        losses = _losses(kind, logits, targets, batch)
+        loss = weight * tf.reduce_sum(tf.where(shares > 0, losses * shares, 0.0))
         gradients = tf.gradients(loss, list(weights.values()))
         return loss, dict(zip(weights, gradients, strict=True))
 
 
-def _row_losses(logits: tf.Tensor, targets: tf.Tensor, batch: Batch, head: Head) -> tf.Tensor:
+def _losses(kind: Loss, logits: tf.Tensor, targets: tf.Tensor, batch: Batch) -> tf.Tensor:
     cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
-    if head == "sequence":
-        return cross_entropy(targets[:, 0], logits)
+    if kind == "class":
+        return cross_entropy(targets, logits)
+    if kind == "binary":
+        return tf.nn.sigmoid_cross_entropy_with_logits(targets, logits)
+    if kind == "squared":
+        return tf.square(logits - targets)
     places = tf.range(tf.shape(batch.slot_row)[1])[None, :]
     real = places < batch.lengths[:, None]
     by_row = tf.gather(logits, tf.where(real, batch.starts[:, None] + places, 0))

@@ -30,7 +30,9 @@ def write_saved_model(
         logits = Encoder(architecture, values, tf.float32, seed=None).logits(batch, head)
         if head == "sequence":
             return {"logits": logits}
-        logits = tf.reshape(logits, [*tf.unstack(tf.shape(inputs[0])), logits.shape[-1]])
+        logits = tf.reshape(logits, [*tf.unstack(tf.shape(inputs[0])), -1])
+        if head != "span":
+            return {"logits": logits}
         return {"start_logits": logits[:, :, 0], "end_logits": logits[:, :, 1]}
 
     specs = [tf.TensorSpec([None, None], tf.int64, name) for name in names]
@@ -72,4 +74,5 @@ def _one_lane_a_row(
         slot_token=tf.reshape(slots, [rows, width]),
         slot_row=tf.where(mask > 0, tf.range(rows)[:, None], -1),
         token_slot=slots,
+        picks=slots,
     )

@@ -27,25 +27,29 @@ class Encoder:
         def drop(states: Tensor, rate: float) -> Tensor:
             return functional.dropout(states, rate, training)
 
-        rates, sequence = self.architecture.dropout, self.head == "sequence"
+        rates = self.architecture.dropout
+        needed = {"sequence": batch.starts, "masked": batch.picks}.get(self.head)
         states = drop(self._embed(batch), rates.hidden)
         same_row = batch.slot_row[:, None, :, None] == batch.slot_row[:, None, None, :]
         for layer in range(self.architecture.layers):
             context = self._attend(states, layer, batch, same_row, rates.attention * training)
-            if sequence and layer == self.architecture.layers - 1:
-                # Only each row's first token reaches the head: the rest of this layer skips others.
-                context = context.index_select(0, batch.starts)
-                states = states.index_select(0, batch.starts)
+            if needed is not None and layer == self.architecture.layers - 1:
+                # Only these tokens reach the head, so the rest of this layer skips the others.
+                context, states = context.index_select(0, needed), states.index_select(0, needed)
             mixed = drop(self._dense(context, f"{layer}.attention_out"), rates.attention_out)
             states = self._norm(states + mixed, f"{layer}.attention_norm")
             inner = functional.gelu(self._dense(states, f"{layer}.up"))
             outer = drop(self._dense(inner, f"{layer}.down"), rates.hidden)
             states = self._norm(states + outer, f"{layer}.output_norm")
 
-        if sequence:
+        if self.head == "sequence":
             activation = getattr(torch, self.architecture.family.pooler_activation)
             states = activation(self._dense(drop(states, rates.before_pooler), "pooler"))
-        states = drop(states, rates.sequence_head if sequence else rates.span_head)
+        if self.head == "masked":
+            states = self._norm(functional.gelu(self._dense(states, "transform")), "transform_norm")
+            words, bias = self.weights["words.weight"], self.weights["vocabulary.bias"]
+            return functional.linear(states, words, bias).float()
+        states = drop(states, rates.before(self.head))
         with torch.autocast(states.device.type, enabled=False):
             return self._dense(states.float(), "head")
 

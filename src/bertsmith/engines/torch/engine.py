@@ -3,18 +3,21 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from bertsmith.checkpoint.families import Head
 from bertsmith.checkpoint.weights import Weights
 from bertsmith.engines.interface import Floats, Optimizer, OutOfMemoryError, Part
-from bertsmith.engines.layout import Batch, Ints
+from bertsmith.engines.layout import Batch
+from bertsmith.engines.lesson import Targets
 from bertsmith.engines.torch.device import Device
 from bertsmith.engines.torch.lamb import Lamb
 from bertsmith.engines.torch.network import Network, Tensors
+from bertsmith.objectives.interface import Loss
 
 _STATE_KEYS = {"first_moments": "exp_avg", "second_moments": "exp_avg_sq"}
 # Only CUDA has an error class for it. These are the processor's words, and Gaudi's.
@@ -57,13 +60,14 @@ class TorchEngine:
         return logits.cpu().numpy()
 
     @_memory_errors()
-    def accumulate(self, batch: Batch, targets: Ints, weight: float, seed: int) -> float:
+    def accumulate(self, batch: Batch, targets: Targets, weight: float, seed: int) -> float:
         torch.manual_seed(seed)
         tensors = Tensors(*map(self._on_device, batch))
         with self.device.autocast():
             logits = self._logits(tensors, True)
-        losses = _row_losses(logits, self._on_device(targets), tensors, self.network.head)
-        loss = weight * torch.where(tensors.lengths > 0, losses, 0).sum()
+        values, shares = self._on_device(targets.values), self._on_device(targets.weights)
+        losses = _losses(targets.loss, logits, values, tensors)
+        loss = weight * torch.where(shares > 0, losses * shares, 0).sum()
         loss.backward()  # type: ignore[no-untyped-call]
         self.device.mark_step()
         return loss.item()
@@ -136,13 +140,18 @@ class TorchEngine:
             updater.state[weight] = {"step": step, **moments}
         return updater
 
-    def _on_device(self, values: Ints) -> Tensor:
-        return torch.from_numpy(values).long().to(self.device.place)
+    def _on_device(self, values: NDArray[Any]) -> Tensor:
+        tensor = torch.from_numpy(values)
+        return (tensor if tensor.is_floating_point() else tensor.long()).to(self.device.place)
 
 
-def _row_losses(logits: Tensor, targets: Tensor, batch: Tensors, head: Head) -> Tensor:
-    if head == "sequence":
-        return functional.cross_entropy(logits, targets[:, 0], reduction="none")
+def _losses(kind: Loss, logits: Tensor, targets: Tensor, batch: Tensors) -> Tensor:
+    if kind == "class":
+        return functional.cross_entropy(logits, targets, reduction="none")
+    if kind == "binary":
+        return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    if kind == "squared":
+        return (logits - targets).square()
     places = torch.arange(batch.slot_row.shape[1], device=logits.device)
     real = places < batch.lengths[:, None]
     by_row = logits.index_select(0, torch.where(real, batch.starts[:, None] + places, 0).flatten())

@@ -10,11 +10,17 @@ import transformers
 from torch import Tensor, nn
 
 from bertsmith.checkpoint.architecture import read_config, sizes_of
-from bertsmith.checkpoint.families import Head
-from bertsmith.checkpoint.heads import head_of, write_description
+from bertsmith.checkpoint.families import TASKS, Head
+from bertsmith.checkpoint.heads import write_description
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.checkpoint.weights import open_to_readers
-from bertsmith.engines.start import kept_outputs, replaced_head
+from bertsmith.engines.start import (
+    NEW_MASKED_HEAD,
+    had_a_head,
+    in_units,
+    kept_outputs,
+    replaced_head,
+)
 from bertsmith.engines.torch.network import Tensors
 from bertsmith.errors import InputError, listed
 from bertsmith.objectives import objective_named
@@ -48,18 +54,25 @@ class Foreign:
         if self.head == "sequence":
             lanes = batch.token_slot[batch.starts] // batch.slot_row.shape[1]
             return outputs[0].index_select(0, lanes)
-        return torch.stack(outputs, dim=-1).flatten(0, 1).index_select(0, batch.token_slot)
+        by_slot = torch.stack(outputs, dim=-1) if self.head == "span" else outputs[0]
+        slots = batch.token_slot[batch.picks] if self.head == "masked" else batch.token_slot
+        return by_slot.flatten(0, 1).index_select(0, slots)
 
     def padded_logits(self, tokens: Tensor, mask: Tensor, segments: Tensor | None) -> list[Tensor]:
         inputs = {"input_ids": tokens.masked_fill(mask == 0, self._pad_id), "attention_mask": mask}
         if self.has_segments and segments is not None:
             inputs["token_type_ids"] = segments
         outputs = self.model(**inputs, return_dict=True)
-        names = ["logits"] if self.head == "sequence" else ["start_logits", "end_logits"]
+        names = ["start_logits", "end_logits"] if self.head == "span" else ["logits"]
         return [outputs[name].float() for name in names]
 
     def save(self, base: Path, settings: Settings, folder: Path) -> None:
         weights = {name: value.cpu() for name, value in self.model.state_dict().items()}
+        if settings.scale:
+            last = _last_dense(self.model, 1)
+            names = f"{last}.weight", f"{last}.bias"
+            head = in_units(weights[names[0]], weights[names[1]], settings.scale)
+            weights |= dict(zip(names, head, strict=True))
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             self.model.save_pretrained(scratch, state_dict=weights, max_shard_size="1000GB")
             open_to_readers(
@@ -69,7 +82,7 @@ class Foreign:
 
 
 def start_from(
-    base: Path, settings: Settings, seed: int, dropout: float | None
+    base: Path, settings: Settings, seed: int, dropout: float | None, bias: Any = 0.0
 ) -> tuple[Foreign, list[str]]:
     """The base model with a head for this task, and a warning if that replaces one it had."""
     objective, stored = objective_named(settings.objective), read_config(base)
@@ -80,20 +93,27 @@ def start_from(
         if dropout is not None and "dropout" in key and type(value) in (int, float):
             setattr(config, key, dropout)
     torch.manual_seed(seed)
-    model, _ = _load(base, objective.head, config)
+    model, missing = _load(base, objective.head, config)
+    if objective.head == "masked":
+        return Foreign(model, "masked"), [NEW_MASKED_HEAD] if missing else []
 
-    last = [part for part in model.modules() if getattr(part, "out_features", 0) == outputs][-1]
+    last = model.get_submodule(_last_dense(model, outputs))
     order = kept_outputs(stored, settings)
     with torch.no_grad():
         for weight in last.parameters():
             if order:
                 weight.copy_(weight[order])
             elif weight.ndim == 1:
-                weight.zero_()
+                weight.copy_(torch.as_tensor(bias))
             else:
                 weight.normal_(0, getattr(config, "initializer_range", 0.02))
-    replaced = head_of(stored) and not order
+    replaced = had_a_head(stored) and not order
     return Foreign(model, objective.head), [replaced_head(outputs)] if replaced else []
+
+
+def _last_dense(model: Any, outputs: int) -> str:
+    sizes = {name: getattr(part, "out_features", 0) for name, part in model.named_modules()}
+    return str([name for name, size in sizes.items() if size == outputs][-1])
 
 
 def load_finished(checkpoint: Path, head: Head, **options: Any) -> Foreign:
@@ -114,7 +134,7 @@ def _config(folder: Path) -> Any:
 
 def _load(folder: Path, head: Head, config: Any, **options: Any) -> tuple[Any, list[str]]:
     """The model, and the weights of its head that the files lack."""
-    task = "SequenceClassification" if head == "sequence" else "QuestionAnswering"
+    task = TASKS[head]
     try:
         model, report = getattr(transformers, f"AutoModelFor{task}").from_pretrained(
             folder,

@@ -18,6 +18,7 @@ class Tensors(NamedTuple):
     slot_token: Tensor
     slot_row: Tensor
     token_slot: Tensor
+    picks: Tensor
 
 
 class Network(Protocol):
@@ -29,4 +30,4 @@ class Network(Protocol):
     def decays(self, name: str) -> bool: ...
 
     def logits(self, batch: Tensors, training: bool) -> Tensor:
-        """[rows, outputs] for a sequence head, else [tokens, outputs]."""
+        """For each row, each pick or each token, as the head has it."""

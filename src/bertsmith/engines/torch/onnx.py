@@ -33,7 +33,7 @@ def write_onnx(job: OnnxJob) -> None:
             tuple(inputs.values()),
             job.target,
             input_names=list(inputs),
-            output_names=["logits"] if job.head == "sequence" else ["start_logits", "end_logits"],
+            output_names=["start_logits", "end_logits"] if job.head == "span" else ["logits"],
             dynamic_shapes=[{0: "batch", 1: "length"}] * len(inputs),
             opset_version=_OPSET,
             external_data=False,  # it still is, when one file cannot hold the weights

@@ -1,0 +1,242 @@
+"""Read named entities, from tagged tokens or from spans of characters."""
+
+import re
+from collections.abc import Sequence
+from itertools import accumulate, groupby, pairwise
+from typing import Any
+
+from bertsmith.data import names
+from bertsmith.data.cells import nested, number
+from bertsmith.data.columns import Columns, choose_columns, named_columns
+from bertsmith.data.table import Table, UnusableError, cell_text
+from bertsmith.data.tags import PREFIXED, entities_in
+from bertsmith.data.targets import class_names
+from bertsmith.errors import InputError, listed
+from bertsmith.recipe import Data
+
+_SAMPLE_ROWS = 300
+_STARTS, _ENDS = ("start", "start_offset", "begin"), ("end", "end_offset")
+_TYPES = ("label", "labels", "type", "entity", "entity_group", "tag")
+_SENTENCE = re.compile(r"(?i)sent|doc|satz|phrase")
+
+Span = tuple[int, int, str, str | None]
+
+
+def by_sentence(table: Table, data: Data) -> Table:
+    """A table with a token in each row becomes one with a sentence in each."""
+    texts = {name: list(map(cell_text, x[:2000])) for name, x in table.columns.items()}
+    tags = [name for name, values in texts.items() if "O" in values and _are_tags(values)]
+    words = [
+        name
+        for name, values in texts.items()
+        if name not in tags and not _SENTENCE.search(name) and not all(map(str.isdecimal, values))
+    ]
+    if table.settled or not (tags and words) or any(" " in x.strip() for x in texts[words[0]][:50]):
+        return table
+    tag = next(iter(named_columns(table, data, "label")), tags[-1])
+    word = next(iter(named_columns(table, data, "text")), words[0])
+    key = next(
+        (name for name in table.columns if _SENTENCE.search(name) or names.is_id(name)), None
+    )
+    marks = [cell_text(cell) for cell in table.columns[key]] if key else [""] * len(table.numbers)
+    gaps = accumulate((b - a > 1 for a, b in pairwise(table.numbers)), initial=0)
+    # Some files number only a sentence's first token.
+    for at in range(1, len(marks)):
+        marks[at] = marks[at] or marks[at - 1]
+    owners = list(zip(marks, gaps, strict=True))
+    runs = [list(run) for _, run in groupby(range(len(owners)), owners.__getitem__)]
+    tokens, tagged = ([[table.columns[x][at] for at in run] for run in runs] for x in (word, tag))
+    table.columns, table.settled = {word: tokens, tag: tagged}, True
+    table.numbers = [table.numbers[run[0]] for run in runs]
+    table.manner.append("a token a row")
+    return table
+
+
+def entity_columns(table: Table, data: Data) -> Columns | None:
+    """None when no column holds spans, or tags that match a column of tokens."""
+    if table.settled:
+        tokens, tags = table.columns
+        return Columns(text=[tokens], label=tags)
+    step = max(1, len(table.numbers) // _SAMPLE_ROWS)
+    cells = {name: values[::step] for name, values in table.columns.items()}
+    asked = named_columns(table, data, "label")
+    labels = asked or list(cells)
+    if spans := [name for name in labels if any(map(_spans, table.columns[name][:5000]))]:
+        label = _preferred(spans, table)
+        only = data.model_copy(update={"label": label})
+        return Columns(
+            text=choose_columns(table, only, labelled=False, pairs=False).text, label=label
+        )
+    tagged = {}
+    for label in (name for name in labels if _holds_tags(cells[name])):
+        sizes = [len(_items(cell, tags=True)) for cell in cells[label]]
+        for text in named_columns(table, data, "text") or sorted(
+            cells, key=lambda x: x != "tokens"
+        ):
+            fits = sum(len(_items(x)) == n for x, n in zip(cells[text], sizes, strict=True))
+            if text != label and not _holds_tags(cells[text]) and fits >= 0.8 * len(sizes):
+                tagged[label] = text
+                break
+    if not tagged:
+        return None
+    label = _preferred(list(tagged), table)
+    return Columns(text=[tagged[label]], label=label)
+
+
+def entity_examples(table: Table, columns: Columns, data: Data) -> list[Any]:
+    """For each row an example, or an UnusableError."""
+    texts, labels = table.columns[columns.text[0]], table.columns[str(columns.label)]
+    of_spans = any(map(_spans, labels))
+    # Label Studio leaves the key out where a text has no entities.
+    empty_is_none = any("Label Studio" in part for part in table.manner) and [] not in labels
+    declared, rows = class_names(table, columns.label, data), []
+    for row, text, cell in zip(table.numbers, texts, labels, strict=True):
+        try:
+            if not cell_text(cell).strip() and not empty_is_none:
+                raise UnusableError("no annotation")
+            if of_spans:
+                example = _from_spans(cell_text(text), cell)
+            else:
+                tags = [_tag(x, declared, table, row) for x in _items(cell, tags=True)]
+                example = _from_tags(list(map(cell_text, _items(text))), tags)
+            if not example["text"].strip():
+                raise UnusableError("an empty text")
+        except UnusableError as reason:
+            example = reason.with_traceback(None)  # type: ignore[assignment]
+        rows.append(example)
+    usable = [(n, x) for n, x in zip(table.numbers, rows, strict=True) if isinstance(x, dict)]
+    if overlapping := [row for row, example in usable if _drop_overlaps(example)]:
+        table.warnings.append(
+            f"entities overlap in {len(overlapping):,} rows (row {listed(overlapping, 5)}). A word "
+            "has one tag, so only the longer of two is kept."
+        )
+    return rows
+
+
+def spans_of(text: str, cell: Any) -> list[dict[str, Any]]:
+    return list(_from_spans(text, cell)["entities"]) if _spans(cell) else []
+
+
+def _preferred(candidates: list[str], table: Table) -> str:
+    for pattern in (r"(?i)\bner|_ner|entit", r"(?i)^(labels?|tags?|spans)$", ""):
+        if len(found := [name for name in candidates if re.search(pattern, name)]) == 1:
+            return found[0]
+    raise InputError(
+        f"In {table.title}, the entities could be in any of {listed(candidates)}. Name one with "
+        "--label NAME."
+    )
+
+
+def _items(cell: Any, tags: bool = False) -> list[Any]:
+    value = nested(cell)
+    if isinstance(value, list):
+        return value
+    return (cell_text(value).replace(",", " ") if tags else cell_text(value)).split()
+
+
+def _are_tags(values: Sequence[str]) -> bool:
+    prefixed = sum(bool(PREFIXED.fullmatch(value)) for value in values)
+    outside = values.count("O")
+    return 2 * outside > len(values) or (prefixed > 0 and prefixed + outside >= 0.95 * len(values))
+
+
+def _holds_tags(cells: Sequence[Any]) -> bool:
+    if not any(len(_items(cell, tags=True)) > 1 for cell in cells[:50] if len(cell_text(cell)) > 2):
+        return False
+    items = [item for cell in cells for item in _items(cell, tags=True)]
+    return all(type(item) is int for item in items) or _are_tags(list(map(cell_text, items)))
+
+
+def _tag(item: Any, declared: Sequence[str], table: Table, row: int) -> str:
+    if type(item) is not int:
+        return cell_text(item).strip()
+    if not 0 <= item < len(declared):
+        raise InputError(
+            f"{table.title}, row {row}: the tag {item} is a number with no name. List the tags in "
+            "order with --set data.label_names=[O,B-PER,I-PER]."
+        )
+    return declared[item]
+
+
+def _from_tags(tokens: list[str], tags: list[str]) -> dict[str, Any]:
+    if len(tokens) != len(tags):
+        raise UnusableError("more or fewer tags than tokens")
+    tokens = [token or " " for token in tokens]
+    starts = list(accumulate((len(token) + 1 for token in tokens), initial=0))
+    words = [[start, following - 1] for start, following in pairwise(starts)]
+    entities = [
+        {"start": words[first][0], "end": words[last][1], "label": name}
+        for first, last, name in entities_in(tags)
+    ]
+    return {"text": " ".join(tokens), "words": words, "entities": entities}
+
+
+def _spans(cell: Any) -> list[Span] | None:
+    value = nested(cell)
+    if isinstance(value, dict):
+        value = value.get("entities")
+    spans = list(map(_span, value)) if isinstance(value, list) else [None]
+    return None if None in spans else [span for span in spans if span]
+
+
+def _span(item: Any) -> Span | None:
+    text = None
+    if isinstance(item, dict):
+        text = item.get("text")
+        item = [
+            next((item[k] for k in keys if k in item), None) for keys in (_STARTS, _ENDS, _TYPES)
+        ]
+    if not isinstance(item, list | tuple) or len(item) < 3:
+        return None
+    start, end = number(item[0]), number(item[1])
+    label = item[2][0] if isinstance(item[2], list) and item[2] else item[2]
+    if start is None or end is None or not isinstance(label, str | int):
+        return None
+    return int(start), int(end), str(label), text if isinstance(text, str) else None
+
+
+def _from_spans(text: str, cell: Any) -> dict[str, Any]:
+    spans = _spans(cell) if cell_text(cell).strip() else []
+    if spans is None:
+        raise UnusableError("entities that are not spans")
+    entities = []
+    for start, end, label, quoted in _in_characters(text, spans):
+        if quoted and text[start:end].strip() != quoted.strip():
+            found = [match.start() for match in re.finditer(re.escape(quoted), text)]
+            start = min((abs(at - start), at) for at in found)[1] if found else -1
+            end = start + len(quoted)
+        if not 0 <= start < end <= len(text) or text[start:end].isspace():
+            raise UnusableError("an entity that is not in its text")
+        inner = text[start:end]  # a mouse often takes a space along
+        start, end = end - len(inner.lstrip()), start + len(inner.rstrip())
+        entities.append({"start": start, "end": end, "label": label})
+    return {"text": text, "words": [], "entities": entities}
+
+
+def _in_characters(text: str, spans: list[Span]) -> list[Span]:
+    """Tools that run in a browser count an emoji as two. Word boundaries show which was meant."""
+    if not spans or max(text, default="") <= "\uffff":
+        return spans
+    units = accumulate((1 + (character > "\uffff") for character in text), initial=0)
+    place = {unit: at for at, unit in enumerate(units)}
+    moved = [(place.get(a, -1), place.get(b, -1), label, quoted) for a, b, label, quoted in spans]
+    words = [match.span() for match in re.finditer(r"\w+", text)]
+    starts, ends = {a for a, _ in words}, {b for _, b in words}
+
+    def fit(reading: list[Span]) -> int:
+        return sum((a in starts) + (b in ends) - 2 * (b > len(text)) for a, b, *_ in reading)
+
+    return moved if fit(moved) > fit(spans) else spans
+
+
+def _drop_overlaps(example: dict[str, Any]) -> bool:
+    entities = sorted(example["entities"], key=lambda x: x["start"])
+    if all(a["end"] <= b["start"] for a, b in pairwise(entities)):
+        example["entities"] = entities
+        return False
+    kept: list[dict[str, Any]] = []
+    for entity in sorted(entities, key=lambda x: x["start"] - x["end"]):
+        if all(entity["end"] <= x["start"] or x["end"] <= entity["start"] for x in kept):
+            kept.append(entity)
+    example["entities"] = sorted(kept, key=lambda x: x["start"])
+    return True

@@ -1,0 +1,47 @@
+"""Read one text a line: plain, or after fastText's labels."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from bertsmith.data.delimited import split_rows
+from bertsmith.data.dialect import dialect_of
+from bertsmith.data.names import TEXT_NAMES, plain
+from bertsmith.data.table import Row, Source
+from bertsmith.data.text import Text
+
+FASTTEXT_MARK = "__label__"
+_FASTTEXT_LABEL = re.compile(rf"{FASTTEXT_MARK}(\S+)\s*(?:,\s+)?")
+
+
+def is_prose(text: Text) -> bool:
+    """Prose has commas too, but not the same number in every line, and no header."""
+    dialect = dialect_of(text)
+    rows = [row for row in islice(split_rows(text, dialect), 200) if row.cells != [""]]
+    rows = [row for row in rows if row.cells or row.problem]
+    if any(plain(cell) in TEXT_NAMES for row in rows[:3] for cell in row.cells if len(cell) < 20):
+        return False
+    widths = {len(row.cells) for row in rows}
+    spaced = sum(cell.startswith(" ") for row in rows for cell in list(row.cells)[1:])
+    return len(widths) > 1 or max(widths) < 2 or 2 * spaced >= len(rows)
+
+
+def open_lines(text: Text) -> Source:
+    def rows() -> Iterator[Row]:
+        for number, line in enumerate(text.lines(), start=1):
+            if flaw := text.flaw_in(line):
+                yield Row(number, (), f"row {number}: {flaw}")
+            else:
+                yield Row(number, [line.rstrip("\r\n")], blank=line.isspace())
+
+    return Source(text.title, ["one text a line"], ["text"], rows, has_header=False)
+
+
+def open_fasttext(text: Text) -> Source:
+    def rows() -> Iterator[Row]:
+        for row in open_lines(text).rows():
+            line = "".join(row.cells)
+            cells = [_FASTTEXT_LABEL.sub("", line), _FASTTEXT_LABEL.findall(line) or None]
+            yield row._replace(cells=cells) if row.cells else row
+
+    return Source(text.title, ["fastText's format"], ["text", "label"], rows, has_header=False)

@@ -1,0 +1,103 @@
+"""Each objective from its file to `Predictor`, as plain steps, and one of them as a flow."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from bertsmith import InputError, Predictor, Recipe
+from bertsmith.steps.download import download, training_sources
+from bertsmith.steps.evaluate import evaluate
+from bertsmith.steps.export import export_onnx
+from bertsmith.steps.fine_tune import fine_tune
+from bertsmith.steps.publish import publish
+from bertsmith.steps.tokenizing import tokenize_for_training
+from fine_tuning import recipe
+from runs import command, write_csv, write_json_lines
+from small_models import auto_class, tickets
+
+TEXTS = [text for text, _ in tickets()]
+WORDS = ["my", "the", "to"]
+
+
+@pytest.fixture
+def train(store, small_model):
+    def run(data, engine, settings=(), model=None, **train):
+        model = model or small_model("bert", initializer_range=0.05, hidden_dropout_prob=0.0)
+        train = {"engine": engine, "epochs": 12, "batch_size": 16, "learning_rate": 5e-3} | train
+        parsed = Recipe(**recipe(model, {"data.train": str(data), **dict(settings)}, **train))
+        downloads = download(store, parsed, training_sources(parsed))
+        splits = tokenize_for_training(store, parsed, downloads)
+        trained = fine_tune(store, parsed, downloads.model, splits)
+        scores = evaluate(store, parsed, trained.artifact, splits)
+        exports = export_onnx(store, parsed, trained.artifact, splits, scores.artifact)
+        result = publish(store, parsed, downloads, splits, scores, trained, [exports])
+        assert (result.exports["onnx"].status, result.exports["onnx"].agreement) == ("verified", 1)
+        assert result.findings.read_as.split()[0] in Path(result.report).read_text()
+        best = trained.artifact.facts["validations"]
+        best = next(look for look in best if look["step"] == result.training.best_step)
+        assert result.metrics == pytest.approx(
+            {name: best[name] for name in result.metrics}, rel=1e-3
+        )
+        return result
+
+    return run
+
+
+def test_several_labels_over_windows_with_thresholds_that_ship(train, tmp_path):
+    rows = [
+        (text, *(int(word in re.findall(r"\w+", text.lower())) for word in WORDS)) for text in TEXTS
+    ]
+    data = write_csv(tmp_path / "data.csv", rows, ("text", *WORDS))
+    windows = {"tokenize.keep": "windows", "tokenize.max_length": 64}
+    result = train(data, "tensorflow", windows, class_weights="balanced")
+    assert result.metrics["micro_f1"] > 0.9
+    shipped = json.loads(Path(result.exports["onnx"].uri, "bertsmith.json").read_text())
+    assert (shipped["format_version"], len(shipped["thresholds"])) == (2, 3)
+    [answer] = Predictor(result.model).predict("Please cancel this. " * 30 + "Where is my parcel?")
+    assert "my" in answer["labels"]
+
+
+def test_scores_come_back_in_the_datas_own_units(train, tmp_path):
+    from transformers import pipeline
+
+    rows = [(text, 50_000 + 1000.5 * len(text.split())) for text in TEXTS]
+    result = train(write_csv(tmp_path / "data.csv", rows), "torch", {"metric": "rmse"})
+    assert (result.objective, result.metrics["spearman"] > 0.7) == ("regression", True)
+    [ours] = Predictor(result.model).predict(TEXTS[0])
+    [theirs] = pipeline("text-classification", result.model, device="cpu")(TEXTS[0])
+    assert (
+        ours["value"]
+        == pytest.approx(theirs["score"], rel=1e-5)
+        == pytest.approx(rows[0][1], rel=0.1)
+    )
+
+
+def test_pre_training_then_entities_from_its_result(train, small_model, prefect_server, tmp_path):
+    (tmp_path / "plain").write_text("\n".join(TEXTS))
+    base = small_model("bert", "masked", initializer_range=0.05)
+    lamb = {"optimizer": "lamb", "learning_rate": 0.03}
+    pre = train(tmp_path / "plain", "torch", {"objective": "masked_lm"}, base, **lamb)
+    assert pre.metrics["perplexity"] < 400
+    assert not any(
+        auto_class("masked").from_pretrained(pre.model, output_loading_info=True)[1].values()
+    )
+    predictor = Predictor(pre.model)
+    [filled] = predictor.predict("Where is [MASK] parcel?", top_k=2)
+    assert (filled["start"], filled["end"], len(filled["top"])) == (9, 15, 2)
+    with pytest.raises(InputError, match="once"):
+        predictor.predict("no mask")
+
+    rows = [
+        {"text": text, "label": [[*x.span(), "thing"] for x in re.finditer(r"\bmy \w+", text)]}
+        for text in TEXTS
+    ]
+    arguments = [write_json_lines(tmp_path / "doccano.jsonl", rows), "--model", pre.model, "--json"]
+    arguments += ["--set=train.learning_rate=5e-3", "--epochs=12", "--set=train.batch_size=16"]
+    result = json.loads(command("train", *arguments, PREFECT_API_URL=prefect_server).stdout)
+    assert (result["objective"], result["exports"]["onnx"]["status"]) == ("ner", "verified")
+    assert result["metrics"]["recall"] > 0.3
+    assert not [warning for warning in result["warnings"] if "head" in warning]
+    [answer] = Predictor(result["model"]).predict("😀 Where is my order?")
+    assert "my" in answer["entities"][0]["text"]
