@@ -108,6 +108,11 @@ def test_each_bad_line_gets_an_error_in_its_place(predict, model, content):
     assert [list(each) for each in bad] == [["error"]] * 4
 
 
+def test_a_broken_first_line_does_not_make_json_a_table(predict):
+    Path("in").write_text('rcel"}\n{"text": "a box"}\n')
+    assert [next(iter(answer)) for answer in predict("--input", "in")] == ["error", "label"]
+
+
 def test_no_cell_becomes_a_formula(predict):
     cells = ["=1+1", "+44 20", "-2+3", "@SUM(A1)", "\t=1"]
     write_csv(Path("in.csv"), [(cell, cell, "-1.5") for cell in cells], ("text", "=note", "sum"))
@@ -160,6 +165,7 @@ def test_export_to_a_bucket_then_score_a_batch_there(
         compared = flows.export({"model": out, "output": out})
         assert (compared.exports["onnx"].status, compared.metrics) == ("compared", {})
         assert Folder(out).size("exports/saved_model/saved_model.pb")
+        assert b'"verified"' in Folder(out).read("exports/onnx/export.json")
 
         recipe = {"model": out, "data": {"train": data}, "output": f"{bucket}/answers"}
         recipe["predict"] = {"format": "onnx", "file_type": "csv"}

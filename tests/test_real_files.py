@@ -81,6 +81,14 @@ FORMS = {
     "zip": lambda: zipped({"a.csv": delimited(ROWS), "__MACOSX/._a.csv": "x"}),
     "a total below": lambda: delimited([*ROWS, ("Total", 12)]),
     "spaces after commas": lambda: "label, text\n" + "".join(f"{b}, {a}\n" for a, b in ROWS),
+    "no label agreed": lambda: delimited([*ROWS, ("words with none", "-")]),
+    "stray cells": lambda: delimited(
+        [(b, a, "xy"[: n == 3]) for n, (a, b) in enumerate(ROWS)], ("v1", "v2", "")
+    ),
+    "votes and names": lambda: lines(x | {"by": "Ann Lee", "helpful": [0, 2]} for x in RECORDS),
+    "Prodigy": lambda: lines(
+        [*(x | {"answer": "accept"} for x in RECORDS), RECORDS[0] | {"answer": "reject"}]
+    ),
     "bz2": lambda: bz2.compress(delimited(ROWS).encode()),
     "wrapped": lambda: json.dumps({"count": 12, "results": RECORDS}),
     "by column": lambda: json.dumps(
@@ -316,6 +324,7 @@ def test_questions_from_a_flat_table(reading):
 def test_plain_text_keeps_its_commas(reading):
     texts = ["One, two and three.", "Four, five.", "Six, seven."]
     assert column(reading("\n\n".join(texts), "masked_lm"), "text") == texts
+    assert column(reading("\n".join(texts * 9), "masked_lm"), "text") == texts * 9
     assert column(reading(delimited(ROWS), "masked_lm"), "text") == [text for text, _ in ROWS]
 
 
@@ -404,7 +413,7 @@ def test_inspect(tmp_path, small_model, store, capsys):
     assert "separated by ';'" in found["read_as"]
     for words in (
         "empty text (row 15)",
-        "conflicting labels (rows 2 and 14)",
+        "conflicting labels: 1 (rows 2 and 14)",
         "7% of the rows are cut",
     ):
         assert any(words in warning for warning in found["warnings"])

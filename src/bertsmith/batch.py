@@ -40,7 +40,7 @@ class Batch:
             self.rows += 1
             if isinstance(answer, InputError):
                 self.errors += 1
-                self._first_error = self._first_error or str(answer)
+                self._first_error = self._first_error or f"input {self.rows:,}, {answer}"
                 yield {"error": str(answer)}
             else:
                 self.abstained += answer.get("abstained", False)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 from bertsmith.checkpoint.settings import read_settings
@@ -64,7 +65,8 @@ class Predictor:
         `top_k` adds the best few answers as `top`. Below `min_score`, the model abstains.
         """
         wishes = self._wishes(top_k, min_score)
-        items = [inputs] if isinstance(inputs, str | Mapping) else inputs
+        several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | Mapping)
+        items: Iterable[Any] = inputs if several else [inputs]
         predictions: list[Prediction] = []
         for answer in self._answers(items, question, wishes):
             if isinstance(answer, InputError):
@@ -75,7 +77,9 @@ class Predictor:
     def _wishes(self, top_k: int | None, min_score: float | None) -> Wishes:
         if top_k is not None and not (isinstance(top_k, int) and top_k >= 1):
             raise InputError(f"top_k should be a whole number from 1, not {top_k!r}.")
-        if min_score is not None and not 0 <= min_score <= 1:
+        if min_score is not None and not (
+            isinstance(min_score, Real) and 0 <= float(min_score) <= 1
+        ):
             raise InputError(f"min_score should be a fraction from 0 to 1, not {min_score!r}.")
         wishes = Wishes(top_k, min_score, self._tokenizer.decode)
         self._objective.fields(self._settings, wishes)  # refuses those that make no sense for it
@@ -124,6 +128,8 @@ class Predictor:
         else:
             values = [question, item] if asks else [item, None]
 
+        if asks and values[0] is None:
+            raise InputError("there is no question. Give one with --question, or under `question`.")
         pairs = asks or self._settings.pairs
         if pairs is False and values[1] is not None:
             raise InputError("this model was trained on single texts, and takes no `text_pair`.")

@@ -100,7 +100,7 @@ def _show(parts: Iterable[list[Prediction]], as_json: bool, lines_of_json: bool 
 def _summarize(batch: Batch, output: str, as_json: bool) -> None:
     counts = {"rows": batch.rows, "errors": batch.errors, "abstained": batch.abstained}
     summary = {"format": batch.predictor.format, **counts, "output": output}
-    text = f"Answered {batch.rows:,} rows with the {batch.predictor.format} export: {output}"
+    text = f"Rows answered by the {batch.predictor.format} export: {batch.rows:,}, in {output}"
     print(json.dumps(summary, indent=2) if as_json else text)
 
 
@@ -108,7 +108,8 @@ def _line(prediction: Prediction) -> str:
     if "error" in prediction:
         return f"error\t{prediction['error']}"
     if prediction.get("abstained"):
-        return f"abstained\t{prediction['score']:.4f}"
+        top = f"\t{_line({'top': prediction['top']})}" if "top" in prediction else ""
+        return f"abstained\t{prediction['score']:.4f}{top}"
     if "value" in prediction:
         return f"{prediction['value']:.6g}"
     answers = prediction.get("top") or [prediction]

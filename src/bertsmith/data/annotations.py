@@ -28,6 +28,8 @@ def flattened(table: Table) -> Table:
         for name in ("annotator", "annotation_id", "lead_time", "created_at", "updated_at"):
             columns.pop(name, None)
         table.manner.append("from Label Studio")
+    if set(map(str, columns.get("answer", [""]))) <= {"accept", "reject", "ignore"}:
+        _keep_accepted(table)
     for name, cells in list(columns.items()):
         objects = [cell for cell in cells[:100] if isinstance(cell, dict)]
         if objects and name not in _WHOLE and not any(_WHOLE & each.keys() for each in objects):
@@ -35,6 +37,19 @@ def flattened(table: Table) -> Table:
             del columns[name]
             columns |= {f"{name}.{key}": values for key, values in inner.items()}
     return table
+
+
+def _keep_accepted(table: Table) -> None:
+    """Prodigy keeps the suggestions that were turned down too."""
+    columns = table.columns
+    if len(set(map(str, columns.get("label", ())))) == 1:  # one question, answered yes or no
+        columns["label"] = [None if each == "ignore" else each for each in columns.pop("answer")]
+        return
+    if "accept" in columns:
+        columns["label"] = columns.pop("accept")
+    for name in {"label", "spans"} & columns.keys():
+        pairs = zip(columns[name], columns["answer"], strict=True)
+        columns[name] = [cell if answer == "accept" else None for cell, answer in pairs]
 
 
 def _as_columns(records: list[dict[str, Any]]) -> dict[str, list[Any]]:

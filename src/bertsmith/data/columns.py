@@ -111,22 +111,18 @@ def _infer_text(
         if names.plain(name) not in names.LABEL_NAMES and not _is_bookkeeping(name, values)
     }
     prose = [name for name, values in free.items() if _is_prose(values)]
+    # Names, places and short titles rival no text.
+    words = {name: fmean(len(value.split()) for value in free[name]) for name in prose}
+    prose = [name for name in prose if words[name] > 3 or 3 * words[name] > max(words.values())]
     twins = [each for each in permutations(free, 2) if names.are_a_pair(*each)]
-    twins = [each for each in twins if set(each) & set(prose)]
-    # SNLI has each sentence again, parsed.
-    if (
-        twins
-        and pairs is not False
-        and (len(twins) == 1 or names.plain(twins[-1][0]) == "sentence1")
-    ):
-        return [twins[-1][0]], [twins[-1][1]]
+    for first, second in twins if pairs is not False else ():
+        both = all(name in prose or _has_words(free[name]) for name in (first, second))
+        if both and prose and set(prose) <= {first, second}:
+            return [first], [second]
     if pairs and len(prose) == 2:
         return prose[:1], prose[1:]
     if named := _best_named(samples, names.TEXT_GROUPS[:1]):
         return [_the_one(named, table, role)], []
-    # `sentence` beside a `question` is half of a pair, but names and places rival no text.
-    words = {name: fmean(len(value.split()) for value in free[name]) for name in prose}
-    prose = [name for name in prose if words[name] > 3 or 3 * words[name] > max(words.values())]
     varied = [name for name, values in free.items() if _is_varied(values) and _has_words(values)]
     only = list(samples) if len(table.columns) == 1 else []
     found = prose or _best_named(free, names.TEXT_GROUPS) or varied or only
@@ -137,6 +133,7 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
     if not samples:
         raise InputError(
             f"{table.title} has no column for the label, only {listed(table.columns)}. Add one, "
+            "name the character before it with --set data.separator=C, "
             "or pass --objective masked_lm to pre-train on plain text."
         )
     if named := _best_named(samples, names.LABEL_GROUPS):
@@ -146,11 +143,14 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
     rows = zip(*(table.columns[name] for name in flags), strict=True)
     if len(flags) > 2 or (len(flags) == 2 and all(truth(a) != truth(b) for a, b in rows)):
         return flags
-    free = {name: values for name, values in free.items() if len(set(values)) > 1}
+    fullest = max(map(len, free.values()), default=0)
+    free = {name: x for name, x in free.items() if len(set(x)) > 1 and 4 * len(x) > fullest}
     repeating = [name for name, x in free.items() if len(set(x)) <= max(2, len(x) / 2)]
     scores = [name for name in free if names.plain(name) in names.SCORE_NAMES]
     if pair and len(scores) == 1:
-        return scores
+        # One other candidate is a rival. Several are notes on where the pairs came from.
+        rivals = [name for name in repeating if name not in scores]
+        return [_the_one(scores + rivals if len(rivals) == 1 else scores, table, "label")]
     numbers = [name for name, values in free.items() if number(values[0].replace(",", "."))]
     advice = "; or all as labels of their own, with --set data.label=[A,B]" * (len(flags) == 2)
     rest = list(free) if len(free) == 1 else scores or numbers
@@ -187,7 +187,7 @@ def _is_prose(values: list[str]) -> bool:
     # Chinese and Japanese have no spaces.
     wordy = sum(
         (" " in value or (len(value) > 3 and max(value) > "\u0dff"))
-        and not value.startswith(("[{", "[[", "['", '["', "{"))
+        and not value.startswith(("[{", "[[", "['", '["', "{", "( (", "(ROOT"))
         and not _NOT_WORDS.fullmatch(value)
         for value in values
     )

@@ -33,6 +33,10 @@ def open_conll(text: Text, data: Data) -> Source:
     if width < 2:
         raise InputError(f"{text.title} is not in CoNLL's layout of a token and its tag a line.")
 
+    # WikiANN writes its language before every token.
+    languages = {row[token_at][:3] for row in table}
+    prefix = min(languages) if len(languages) == 1 and min(languages).endswith(":") else ""
+
     def rows() -> Iterator[Row]:
         sentence: list[list[str]] = []
         first, problem = 0, None
@@ -40,6 +44,7 @@ def open_conll(text: Text, data: Data) -> Source:
             fields = _fields(line)
             if not fields and sentence:
                 tokens, tags = ([row[at] for row in sentence] for at in (token_at, tag_at))
+                tokens = [token.removeprefix(prefix) for token in tokens]
                 yield Row(first, {"tokens": tokens, "tags": tags}, problem)
                 sentence, problem = [], None
             is_token = len(fields) >= width and _is_tag(fields[tag_at - width])

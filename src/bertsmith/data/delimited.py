@@ -24,7 +24,7 @@ def open_delimited(text: Text, data: Data) -> Source:
     manner = [{"\t": "TSV", ",": "CSV"}.get(separator) or f"CSV separated by {separator!r}"]
     if not dialect.quoted and '"' in text.head(1_000_000):
         manner.append("quotes as text")
-    advice = f"Put double quotes around a text that holds {separator!r}."
+    advice = f"Put double quotes around a text that holds {separator!r}, or set data.separator."
     rows = partial(split_rows, text, dialect, bool(hint))
     return grid_source(text.title, manner, rows, advice, data)
 

@@ -74,7 +74,15 @@ def entity_columns(table: Table, data: Data) -> Columns | None:
             cells, key=lambda x: x != "tokens"
         ):
             fits = sum(len(_items(x)) == n for x, n in zip(cells[text], sizes, strict=True))
-            if text != label and not _holds_tags(cells[text]) and fits >= 0.8 * len(sizes):
+            # Any two numbers match a name of two words, so numbers need a real list of tokens.
+            listed_tokens = any(isinstance(nested(cell), list) for cell in cells[text])
+            plain = listed_tokens or any("O" in _items(cell, tags=True) for cell in cells[label])
+            if (
+                text != label
+                and plain
+                and not _holds_tags(cells[text])
+                and fits >= 0.8 * len(sizes)
+            ):
                 tagged[label] = text
                 break
     if not tagged:

@@ -80,7 +80,7 @@ def read_examples(
             for key, values in extras.items():
                 example[key] = values[place]
             reading.examples.append(example)
-        reading.warnings += [each for each in table.warnings if each not in reading.warnings]
+        reading.warnings = list(dict.fromkeys(reading.warnings + table.warnings))
     assert reading is not None
     _count_dropped(reading, dropped)
     if reading.objective == "qa":

@@ -20,11 +20,11 @@ def findings_of(reading: Reading) -> Findings:
             conflicts.append(f"{earlier['row']} and {example['row']}")
     if repeats:
         reading.warnings.append(
-            f"{repeats:,} rows repeat an earlier text, but for case and spacing."
+            f"rows that repeat an earlier text, but for case and spacing: {repeats:,}."
         )
     if conflicts:
         reading.warnings.append(
-            f"{len(conflicts):,} repeated texts have conflicting labels (rows "
+            f"repeated texts with conflicting labels: {len(conflicts):,} (rows "
             f"{'; '.join(conflicts[:3])}{'; …' * (len(conflicts) > 3)})."
         )
     counts = labels.counted(reading.examples)

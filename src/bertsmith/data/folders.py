@@ -10,6 +10,7 @@ from bertsmith.data.text import decoded_together
 from bertsmith.errors import InputError, listed
 
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".gz", ".conll", ".arrow")
+_UNLABELLED = {"unsup", "unlabeled", "unlabelled"}
 _SPLITS = {"train", "test", "dev", "val", "valid", "validation"}
 
 
@@ -29,10 +30,12 @@ def open_folder(members: Members, title: str, encoding: str | None) -> Source:
     if splits := sorted(classes & _SPLITS):
         raise InputError(f"{title} holds the splits {listed(splits)}. Name one of those folders.")
     # Beside the classes' folders lie files such as a README.
-    names = [name for name, parts in paths.items() if len(parts) > 1 or not classes]
+    kept = classes - _UNLABELLED
+    names = [name for name, parts in paths.items() if parts[0] in kept or not kept]
     warnings = []
     if len(names) < len(members):
-        warnings.append(f"{listed(sorted(set(members) - set(names)), 3)}: in no class's folder.")
+        others = listed(sorted(set(members) - set(names)), 3)
+        warnings.append(f"files in no class's folder are left out: {others}.")
 
     def contents() -> Iterator[bytes]:
         for name in names:
@@ -47,5 +50,5 @@ def open_folder(members: Members, title: str, encoding: str | None) -> Source:
             else:
                 yield Row(number, [name.removeprefix(root).lstrip("/"), text, paths[name][0]])
 
-    columns = ["file", "text", "label"] if classes else ["file", "text"]
+    columns = ["file", "text", "label"] if kept else ["file", "text"]
     return Source(title, ["a folder of text files"], columns, rows, warnings=warnings)

@@ -34,6 +34,9 @@ def grid_source(
     has_header = _is_header(first, body) if data.header is None else data.header
     if has_header and body and all(len(x) == len(first) + 1 and x[0].isdecimal() for x in body):
         first = ["", *first]  # R names no column of row numbers
+    wider = Counter(len(row) for row in body if len(row) > len(first))
+    if not has_header and manner[0] == "TSV" and len(wider) == 1 and 20 * wider.total() > len(body):
+        first = first + [""] * (min(wider) - len(first))  # fields that only some rows have
     names = [(_name(cell) if has_header else "") or str(at) for at, cell in enumerate(first)]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{title} has two columns named {twice[0]!r}. Rename one.")

@@ -9,6 +9,7 @@ from bertsmith.data.dialect import dialect_of
 from bertsmith.data.names import TEXT_NAMES, plain
 from bertsmith.data.table import Row, Source
 from bertsmith.data.text import Text
+from bertsmith.errors import InputError
 
 FASTTEXT_MARK = "__label__"
 _FASTTEXT_LABEL = re.compile(rf"{FASTTEXT_MARK}(\S+)\s*(?:,\s+)?")
@@ -23,7 +24,7 @@ def is_prose(text: Text) -> bool:
         return False
     widths = {len(row.cells) for row in rows}
     spaced = sum(cell.startswith(" ") for row in rows for cell in list(row.cells)[1:])
-    return len(widths) > 1 or max(widths) < 2 or 2 * spaced >= len(rows)
+    return len(widths) > 1 or max(widths) < 2 or dialect.spaced or 2 * spaced >= len(rows)
 
 
 def open_lines(text: Text) -> Source:
@@ -32,12 +33,15 @@ def open_lines(text: Text) -> Source:
             if flaw := text.flaw_in(line):
                 yield Row(number, (), f"row {number}: {flaw}")
             else:
-                yield Row(number, [line.rstrip("\r\n")], blank=line.isspace())
+                yield Row(number, () if line.isspace() else [line.rstrip("\r\n")])
 
     return Source(text.title, ["one text a line"], ["text"], rows, has_header=False)
 
 
 def open_fasttext(text: Text) -> Source:
+    if FASTTEXT_MARK not in text.head(100_000):
+        raise InputError(f"data.format: {text.title} has no {FASTTEXT_MARK} marks. Leave it out.")
+
     def rows() -> Iterator[Row]:
         for row in open_lines(text).rows():
             line = "".join(row.cells)

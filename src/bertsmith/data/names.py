@@ -44,7 +44,7 @@ def plain(name: str) -> str:
 
 
 def is_id(name: str) -> bool:
-    stem = re.sub(r"[\s_.-]?id$", "", plain(name))
+    stem = re.sub(r"[\s_.-]?(id|idx|index)$", "", plain(name))
     return bool(_ID.fullmatch(name.strip())) and stem not in LABEL_NAMES
 
 

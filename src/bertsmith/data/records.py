@@ -23,7 +23,12 @@ _DECODER = json.JSONDecoder(strict=False)
 
 def looks_like_json(start: str) -> bool:
     # `[NAME] is great<TAB>1` starts with a bracket too.
-    return re.match(r'\s*(\{\s*["\'}]|\[\s*[{\]]|\[\s*\[)', start) is not None
+    if re.match(r'\s*(\{\s*["\'}]|\[\s*[{\]]|\[\s*\[)', start):
+        return True
+    lines = [line for line in start.strip().split("\n", 20)[1:20] if line.strip()]
+    return 2 * sum(isinstance(_parsed(line), dict) for line in lines) > len(
+        lines
+    )  # a bad first line
 
 
 def open_json(text: Text) -> Source:
@@ -155,7 +160,7 @@ def _inner_records(only: dict[str, Any]) -> list[Any] | None:
     if any(plain(key) in TEXT_NAMES | {"context"} and isinstance(only[key], str) for key in only):
         return None
     lists = [value for value in values if isinstance(value, list) and value]
-    if len(tables := [each for each in lists if isinstance(each[0], dict)]) == 1:
+    if len(tables := [each for each in lists if isinstance(each[0], dict | list)]) == 1:
         return None if "paragraphs" in only else tables[0]
     if len(lists) == len(only) > 1 and len(set(map(len, lists))) == 1 and "tokens" not in only:
         return [dict(zip(only, row, strict=True)) for row in zip(*lists, strict=True)]

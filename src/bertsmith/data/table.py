@@ -16,7 +16,7 @@ class Row(NamedTuple):
     cells: Sequence[Any] | dict[str, Any]
     # Why it cannot be read, beginning with where it is.
     problem: str | None = None
-    # A line of spaces, or the header again: no row to learn from.
+    # The header again, as in joined files: no row to learn from.
     blank: bool = False
 
 

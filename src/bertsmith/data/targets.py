@@ -66,6 +66,8 @@ def targets_of(table: Table, columns: Columns, data: Data, objective: str) -> li
         columns.label_separator = separator
         return [_labels(cell, separator, named) for cell in cells]
     targets: list[Target] = []
+    # A dash marks a row with no label, as in SNLI, unless it is the opposite of a plus.
+    nothing = ("",) if "+" in cells else ("", "-")
     for number_, cell in zip(table.numbers, cells, strict=True):
         if isinstance(cell, list) and len(cell) > 1:
             raise InputError(
@@ -73,7 +75,7 @@ def targets_of(table: Table, columns: Columns, data: Data, objective: str) -> li
                 "classifier takes one. Keep one, or pass --objective multi_label."
             )
         label = named(next(iter(cell), None) if isinstance(cell, list) else cell)
-        targets.append({"label": label} if label.strip() else _NO_LABEL)
+        targets.append(_NO_LABEL if label.strip() in nothing else {"label": label})
     return targets
 
 
@@ -148,6 +150,8 @@ def _ticked(table: Table, labels: Sequence[str]) -> list[Any]:
                     "own column needs 1 or 0, true or false. Mend it, or name one label column."
                 )
         rows.append(sorted(name for name, cell in cells.items() if truth(cell)))
+    if never := sorted(set(labels).difference(*filter(None, rows))):
+        table.warnings.append(f"no row has the label {listed(never)}, so it is left out.")
     return rows
 
 

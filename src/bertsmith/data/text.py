@@ -116,7 +116,7 @@ def _guess(blocks: Iterable[bytes], title: str) -> tuple[str, str]:
     """A legacy encoding, and a warning that shows what it makes of the text."""
     lines = (line for block in blocks for line in block.splitlines() if not line.isascii())
     sample = b"\n".join(line for line in islice(lines, 500) if len(line) < 100_000)
-    first = re.search(rb"[^\s,;]{0,12}[\x80-\xff]\S{0,12}", sample)
+    first = re.search(rb"[^\s,;]{0,12}[\x80-\xff][^\s,;]{0,12}", sample)
     likely = likely_encodings(sample) if first else []
     if not first or len(likely) != 1:
         word = first[0] if first else b""

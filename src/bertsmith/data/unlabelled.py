@@ -1,5 +1,6 @@
 """Read files of inputs to predict on, a part at a time."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -9,10 +10,12 @@ from bertsmith.data.columns import choose_columns
 from bertsmith.data.files import opened
 from bertsmith.data.questions import asking_columns
 from bertsmith.data.table import Source, Table, cell_text
-from bertsmith.errors import InputError
+from bertsmith.errors import InputError, listed
 from bertsmith.recipe import Data
 
 PART_ROWS = 2000
+
+log = logging.getLogger(__name__)
 
 
 class Reads(NamedTuple):
@@ -41,7 +44,12 @@ def input_parts(source: Source, data: Data, reads: Reads) -> Iterator[tuple[Tabl
     """Each part, with an input or an InputError for each row."""
     fields = None
     for table in source.parts(PART_ROWS):
-        fields = fields or _fields(table, data, reads)
+        if not fields:
+            fields = _fields(table, data, reads)
+            roles = (f"{key} in {listed(names)}" for key, names in fields.items())
+            log.info("Read as %s; %s.", ", ".join(source.manner), ", ".join(roles))
+            for warning in source.warnings:
+                log.warning("%s", warning)
         yield table, [_input(table, fields, place) for place in range(len(table.numbers))]
 
 

@@ -24,7 +24,7 @@ _SUFFIXES = {
     ".ndjson": "jsonl",
     ".parquet": "parquet",
 }
-_NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?")
+_NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 
 def format_named(name: str) -> str | None:

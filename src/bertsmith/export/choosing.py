@@ -80,7 +80,9 @@ def _from_store(model: str, kind: str | None, device: Device) -> Export:
     if export := _best(_read(Folder(each.uri) for each in found if each), kind, device):
         return export
     if kind == "tensorrt" and no_engine:
-        raise InputError(f"A TensorRT engine cannot be used: {no_engine}. Use another format.")
+        raise InputError(
+            f"A TensorRT engine cannot be used: {no_engine}. Leave the format and device out."
+        )
     if kind not in (None, "onnx"):
         raise InputError(
             f"{model} has no {kind} export{' for this GPU' * (kind == 'tensorrt')} that passed its "

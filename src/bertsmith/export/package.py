@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from bertsmith.checkpoint.settings import Settings
+from bertsmith.checkpoint.settings import SETTINGS_FILE, Settings
 from bertsmith.errors import InputError
 from bertsmith.export import triton
 from bertsmith.results import ExportResult
@@ -56,7 +56,8 @@ def folder_named(model: str) -> Folder | None:
 
 def read_export_record(folder: Folder) -> Record | None:
     if folder.size(RECORD_FILE) is None:
-        if folder.size("model.plan") is not None:
+        models = (folder.size(name) is not None for name in set(MODEL_FILES.values()))
+        if folder.size(SETTINGS_FILE) is not None and any(models):
             raise _damaged(folder, f"{RECORD_FILE} is missing")
         return None
     try:
@@ -72,8 +73,9 @@ def checked_copy(folder: Folder, record: Record) -> Iterator[Path]:
     Its checksums are taken while the caller loads it, and a mismatch outranks the caller's error.
     """
     files = {n: file for n, file in record.files.items() if not n.startswith(f"{triton.FOLDER}/")}
-    if not folder.holds(files):
-        raise _damaged(folder, "a file is missing or cut short")
+    sizes = folder.sizes()
+    if short := [name for name, file in files.items() if sizes.get(name) != file.size]:
+        raise _damaged(folder, f"{short[0]} is missing or cut short")
     path = folder.local(files)
 
     def check() -> None:

@@ -65,7 +65,8 @@ def _script_warnings(text: str, tokens: int, unknown: int) -> list[str]:
         fault = "it spells most words out sign by sign"
     else:
         return []
+    name = script.title().replace("Cjk", "Chinese")
     return [
-        f"the model's tokenizer does not know this text's script ({script.title()}): {fault}. "
+        f"the model's tokenizer does not know this text's script ({name}): {fault}. "
         "Choose a multilingual model, such as --model FacebookAI/xlm-roberta-base."
     ]

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from bertsmith.evaluation import MISTAKES_FILE, PREDICTIONS_FILE, SQUAD_FILE
+from bertsmith.export.package import FORMAT_VERSION as EXPORT_VERSION
+from bertsmith.export.package import RECORD_FILE
 from bertsmith.recipe import Recipe
 from bertsmith.report import TEMPLATE, render
 from bertsmith.results import Result, StepResult
@@ -69,19 +71,26 @@ def publish(
             sources |= {name: (model, name) for name in model.files}
         for kind, export in (item for part in exports for item in part.built.items()):
             sources |= {f"exports/{kind}/{name}": (export, name) for name in export.files}
-        adding = bool(exports) and not trained
-        copy_out(store, output, sources, _still_good(output, model, exports) if adding else ())
+        kept = _still_good(output, model, result) if exports and not trained else []
+        whole = tuple({f"exports/{n.split('/')[1]}/" for n in kept if n.startswith("exports/")})
+        new = {n: x for n, x in sources.items() if n not in kept and not n.startswith(whole)}
+        copy_out(store, output, new, kept)
         result.output = output.uri
     return result
 
 
-def _still_good(output: Folder, model: Artifact, exports: Sequence[Exports]) -> list[str]:
-    """Exporting into a model's own folder adds to it."""
+def _still_good(output: Folder, model: Artifact, result: Result) -> list[str]:
+    """Exporting into a model's own folder adds to it. A scored export gives way to no unscored."""
     files = (read_record(output) or {}).get("files", {})
     if any(files.get(name) != file.model_dump() for name, file in model.files.items()):
         return []
-    redone = tuple(f"exports/{kind}/" for part in exports for kind in part.built)
-    return [name for name in files if not name.startswith(redone)]
+    redone = []
+    for kind, export in (result.exports or {}).items():
+        earlier = (output / f"exports/{kind}").read_json(RECORD_FILE, EXPORT_VERSION) or {}
+        verified = earlier.get("check", {}).get("status") == "verified"
+        if export.status in ("verified", "rejected") or (export.uri and not verified):
+            redone.append(f"exports/{kind}/")
+    return [name for name in files if not name.startswith((*redone, *model.files))]
 
 
 def _summed(parts: Sequence[Outcome]) -> StepResult:
