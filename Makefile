@@ -14,8 +14,8 @@ install: .venv/installed
 .venv/installed: pyproject.toml uv.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv "$(TORCH)"
-	$(BIN)/uv export --quiet --frozen --no-hashes --extra dev --extra torch --prune torch \
-		--output-file .venv/requirements.txt > /dev/null
+	$(BIN)/uv export --quiet --frozen --no-hashes --extra dev --extra mlflow --extra torch \
+		--prune torch --output-file .venv/requirements.txt > /dev/null
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps \
 		--requirement .venv/requirements.txt
 	$(BIN)/python -m compileall -q src flows tasks
@@ -27,13 +27,15 @@ tools:
 		kubernetes-server etcd kubernetes-helm opentofu terraform-provider-google \
 		tflint actionlint shellcheck
 
-# NVIDIA's own bindings and Triton's schema, which tests hold our calls and configs against. Each
-# has a folder to itself, because their requirements clash with ours.
+# NVIDIA's own bindings, Triton's schema and MLflow's server, which tests hold our calls against.
+# Each has a folder to itself, because their requirements clash with ours.
 vendors: install
 	$(VENDOR)/tensorrt10 tensorrt-cu13-bindings==10.16.1.11
 	$(VENDOR)/tensorrt11 tensorrt-cu13-bindings==11.4.0.106
 	$(VENDOR)/cuda cuda-bindings==13.5.1 cuda-pathfinder
 	$(VENDOR)/triton tritonclient==2.75.0
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/vendors/mlflow
+	$(BIN)/uv pip install --quiet --python .venv/vendors/mlflow/bin/python mlflow==3.18.2
 	mkdir -p .venv/vendors/empty
 	for name in $(foreach v,10 11,nvinfer.so.$v nvinfer_plugin.so.$v nvonnxparser.so.$v); do \
 		cc -shared -fPIC -o .venv/vendors/empty/lib$$name tests/standins/tensorrt_entry_points.c; \

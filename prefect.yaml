@@ -24,6 +24,12 @@ deployments:
     entrypoint: bertsmith.flows.bootstrap.train
   - name: default
     <<: *parent
+    entrypoint: bertsmith.flows.retrain
+  - name: default
+    <<: *parent
+    entrypoint: bertsmith.flows.sweep
+  - name: default
+    <<: *parent
     entrypoint: bertsmith.flows.evaluate
   - name: default
     <<: *parent

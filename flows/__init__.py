@@ -11,6 +11,7 @@ os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
 from bertsmith.flows.evaluation import evaluate
 from bertsmith.flows.exporting import export
 from bertsmith.flows.prediction import predict
-from bertsmith.flows.training import train
+from bertsmith.flows.sweeping import sweep
+from bertsmith.flows.training import retrain, train
 
-__all__ = ["evaluate", "export", "predict", "train"]
+__all__ = ["evaluate", "export", "predict", "retrain", "sweep", "train"]

@@ -5,7 +5,7 @@ from bertsmith.recipe import Recipe
 from bertsmith.results import Result
 from bertsmith.steps.checks import check_scoring
 from bertsmith.steps.download import scoring_sources
-from bertsmith.steps.publish import publish
+from bertsmith.steps.publish import Run, publish
 from bertsmith.store import Store
 from bertsmith.tasks.definitions import flow, with_secrets
 from bertsmith.tasks.pools import check_pools
@@ -21,4 +21,5 @@ def evaluate(recipe: Recipe) -> Result:
         downloads = tasks.download(recipe, scoring_sources(recipe))
         splits = tasks.tokenize_for_scoring(recipe, downloads)
         scores = tasks.evaluate(recipe, downloads.model, splits)
-        return announce(recipe, publish(Store(), recipe, downloads, splits, scores))
+        run = Run(downloads=downloads, splits=splits, scores=scores)
+        return announce(recipe, run, publish(Store(), recipe, run))

@@ -7,10 +7,8 @@ from bertsmith.results import Result
 from bertsmith.steps.checks import check_exporting
 from bertsmith.steps.download import scoring_sources
 from bertsmith.steps.export import Exports, is_due
-from bertsmith.steps.outcome import Stored
-from bertsmith.steps.publish import publish
-from bertsmith.steps.tokenizing import Splits
-from bertsmith.store import Artifact, Store
+from bertsmith.steps.publish import Run, publish
+from bertsmith.store import Store
 from bertsmith.tasks.definitions import flow, with_secrets
 from bertsmith.tasks.pools import check_pools
 from bertsmith.tasks.reporting import announce, reported
@@ -25,12 +23,13 @@ def export(recipe: DataOptional) -> Result:
         downloads = tasks.download(recipe, scoring_sources(recipe))
         splits = tasks.tokenize_for_scoring(recipe, downloads)
         scores = tasks.evaluate(recipe, downloads.model, splits)
-        exports = each_format(recipe, downloads.model, splits, scores)
-        return announce(recipe, publish(Store(), recipe, downloads, splits, scores, None, exports))
+        run = Run(downloads=downloads, splits=splits, scores=scores)
+        run.exports = each_format(recipe, run)
+        return announce(recipe, run, publish(Store(), recipe, run))
 
 
-def each_format(recipe: Recipe, model: Artifact, splits: Splits, scores: Stored) -> list[Exports]:
-    checked_on = model, splits, scores.artifact
+def each_format(recipe: Recipe, run: Run) -> list[Exports]:
+    checked_on = run.model, run.splits, run.scores.artifact
     exports = [onnx := tasks.export_onnx(recipe, *checked_on)]
     if is_due("onnx_int8", recipe, onnx):
         exports.append(tasks.export_onnx_int8(recipe, *checked_on, onnx))

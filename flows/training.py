@@ -1,13 +1,15 @@
-"""download -> tokenize -> fine-tune -> evaluate -> export -> report"""
+"""download -> tokenize -> fine-tune -> evaluate -> export -> (gate) -> report"""
 
 from bertsmith import tasks
 from bertsmith.flows.exporting import each_format
 from bertsmith.recipe import Recipe
 from bertsmith.results import Result
 from bertsmith.steps.checks import check_training
-from bertsmith.steps.download import training_sources
-from bertsmith.steps.publish import publish
+from bertsmith.steps.download import Downloads, training_sources
+from bertsmith.steps.publish import Run, publish, summed
+from bertsmith.steps.tokenizing import Splits
 from bertsmith.store import Store
+from bertsmith.tasks.decisions import announce_decision
 from bertsmith.tasks.definitions import flow, with_secrets
 from bertsmith.tasks.pools import check_pools
 from bertsmith.tasks.reporting import announce, reported
@@ -17,12 +19,33 @@ from bertsmith.tasks.reporting import announce, reported
 def train(recipe: Recipe) -> Result:
     """Turn a file of labelled text into a fine-tuned, scored and verified model."""
     with reported(), with_secrets(recipe) as recipe:
-        check_training(Store(), recipe)
-        check_pools(Store().root.uri, recipe, exporting=True)
-        downloads = tasks.download(recipe, training_sources(recipe))
-        splits = tasks.tokenize(recipe, downloads)
-        trained = tasks.fine_tune(recipe, downloads.model, splits)
-        scores = tasks.evaluate(recipe, trained.artifact, splits)
-        exports = each_format(recipe, trained.artifact, splits, scores)
-        result = publish(Store(), recipe, downloads, splits, scores, trained, exports)
-        return announce(recipe, result)
+        downloads = checked_downloads(recipe, exporting=True)
+        run = trained_and_scored(recipe, downloads, tasks.tokenize(recipe, downloads))
+        run.exports = each_format(recipe, run)
+        return announce(recipe, run, publish(Store(), recipe, run))
+
+
+@flow
+def retrain(recipe: Recipe) -> Result:
+    """Train a challenger, and make it the champion only if it holds up against the present one."""
+    with reported(), with_secrets(recipe) as recipe:
+        downloads = checked_downloads(recipe, exporting=True)
+        run = trained_and_scored(recipe, downloads, tasks.tokenize_for_gate(recipe, downloads))
+        run.exports = each_format(recipe, run)
+        decided = tasks.gate(recipe, run)
+        decided.result.steps["gate"] = summed([decided])
+        assert decided.result.promotion
+        announce_decision(str(recipe.name), decided.result.promotion)
+        return announce(recipe, run, decided.result)
+
+
+def checked_downloads(recipe: Recipe, exporting: bool) -> Downloads:
+    check_training(Store(), recipe)
+    check_pools(Store().root.uri, recipe, exporting)
+    return tasks.download(recipe, training_sources(recipe))
+
+
+def trained_and_scored(recipe: Recipe, downloads: Downloads, splits: Splits) -> Run:
+    trained = tasks.fine_tune(recipe, downloads.model, splits)
+    scores = tasks.evaluate(recipe, trained.artifact, splits)
+    return Run(downloads=downloads, splits=splits, trained=trained, scores=scores)

@@ -1,5 +1,6 @@
 """Deployments: those that prefect.yaml lists, and those of a user's own recipes."""
 
+import logging
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
@@ -19,6 +20,8 @@ from bertsmith.pools.kinds import KINDS, SCAFFOLD
 from bertsmith.recipe import Recipe
 
 _READY_TAG = "ready-recipe"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -63,6 +66,16 @@ def of_recipe(flow: str, recipe: Recipe, store: str | None) -> Plan:
     )
 
 
+def usual_flow(recipe: Recipe, cron: str | None, online: bool) -> str:
+    """A schedule retrains, and a recipe that has been deployed that way stays so."""
+    if cron not in (None, "none"):
+        return "retrain"
+    if not online:
+        return "train"
+    with get_client(sync_client=True) as client:
+        return "retrain" if _read(client, f"retrain/{recipe.name}") else "train"
+
+
 def apply(plans: list[Plan], write: bool = True, online: bool = True) -> list[dict[str, Any]]:
     """Create or update each, and describe it."""
     if not online:
@@ -70,23 +83,36 @@ def apply(plans: list[Plan], write: bool = True, online: bool = True) -> list[di
     described = []
     with get_client(sync_client=True) as client:
         for plan in plans:
-            earlier = _read(client, plan)
+            earlier = _read(client, plan.full_name)
             if earlier and _READY_TAG in plan.tags:
                 if _READY_TAG not in earlier.tags:
                     continue  # the user has deployed a recipe of their own under this name
                 plan.cron = None  # its schedule is theirs to change
             if earlier and plan.recipe is None:
                 plan.recipe = earlier.parameters.get("recipe")  # what its form starts with
-            schedules = _schedules(plan, earlier)
+            ungated = _ungated(client, plan)
+            schedules = _schedules(plan, earlier if earlier and earlier.schedules else ungated)
             if write:
                 _write(client, plan, schedules)
+            if ungated:
+                log.warning("This takes the place of the schedule of train/%s.", plan.name)
+                for each in ungated.schedules if write else ():
+                    client.delete_deployment_schedule(ungated.id, each.id)
             described.append(_described(plan, earlier, schedules))
     return described
 
 
-def _read(client: SyncPrefectClient, plan: Plan) -> DeploymentResponse | None:
+def _ungated(client: SyncPrefectClient, plan: Plan) -> DeploymentResponse | None:
+    """The same recipe on a schedule of `train`, which would write over the champion's output."""
+    if not (plan.cron and plan.full_name.startswith("retrain/")):
+        return None
+    twin = _read(client, f"train/{plan.name}")
+    return twin if twin and twin.schedules else None
+
+
+def _read(client: SyncPrefectClient, name: str) -> DeploymentResponse | None:
     try:
-        return client.read_deployment_by_name(plan.full_name)
+        return client.read_deployment_by_name(name)
     except ObjectNotFound:
         return None
 

@@ -18,6 +18,7 @@ from bertsmith.engines.progress import listener
 from bertsmith.errors import BertsmithError, InterruptionError
 from bertsmith.pools.orders import PULSE_SECONDS, Pulse
 from bertsmith.pools.placement import Placement
+from bertsmith.threads import heed
 
 _LOOK_SECONDS = 3
 _FIRST_NOTICE_SECONDS = 30
@@ -80,6 +81,7 @@ class Follower:
             log.warning("%s waits: %s", self.title, reason)
         self._show({"text": "Waiting", "share": 0})
         while True:
+            heed()
             try:
                 self.run = self.client.read_flow_run(self.run.id)
                 if state_of(self.run).is_final():

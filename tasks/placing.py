@@ -14,8 +14,10 @@ from bertsmith.results import ExportResult
 from bertsmith.steps import evaluate as evaluating
 from bertsmith.steps import export as exporting
 from bertsmith.steps import fine_tune as fine_tuning
+from bertsmith.steps import gate as gating
 from bertsmith.steps.export import Exports
 from bertsmith.steps.outcome import Stored
+from bertsmith.steps.publish import Run
 from bertsmith.steps.tokenizing import Splits, small_files
 from bertsmith.store import Artifact, Step, Store
 from bertsmith.store.digests import digest_of_values
@@ -51,6 +53,10 @@ def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits)
     if checkpoint.step == "fine_tune" and not checkpoint.cached:
         scores.artifact.cached = False  # this run's training job did the scoring too
     return scores
+
+
+def gate(store: Store, recipe: Recipe, run: Run) -> gating.Decided:
+    return gating.gate(store, recipe, run, evaluate)
 
 
 def export_onnx(

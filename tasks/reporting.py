@@ -12,6 +12,7 @@ from uuid import UUID
 import httpx
 from prefect import get_client, get_run_logger
 from prefect.artifacts import (
+    create_link_artifact,
     create_progress_artifact,
     create_table_artifact,
     update_progress_artifact,
@@ -23,7 +24,10 @@ from prefect.settings import get_current_settings
 
 from bertsmith.engines.progress import listener
 from bertsmith.recipe import Recipe
+from bertsmith.report.markdown import plain
 from bertsmith.results import PredictResult, Result
+from bertsmith.steps.publish import Run
+from bertsmith.steps.tracking import track
 
 _SETTLE_SECONDS = 15
 _PROGRESS_SECONDS = 5
@@ -91,15 +95,20 @@ def progress_shown(step: str) -> Iterator[None]:
         listener.reset(token)
 
 
-def announce(recipe: Recipe, result: Result) -> Result:
-    """Put the scores and the places of the outputs on the run's page."""
+def announce(recipe: Recipe, run: Run, result: Result) -> Result:
+    """Put the scores and the places of the outputs on the run's page, and in MLflow."""
+    track(recipe, result, run.model.facts if run.trained else {}, str(recipe.name))
+    if result.mlflow and result.mlflow.startswith("http"):
+        key = artifact_key(str(recipe.name), "mlflow")
+        create_link_artifact(result.mlflow, "This run in MLflow", key, "MLflow")
     scores = [
         {"split": result.split, "metric": name, "score": round(value, 6)}
         for name, value in result.metrics.items()
     ]
     summary = ", ".join(f"{name} {value:.4f}" for name, value in result.metrics.items())
     if scores:
-        create_table_artifact(scores, key=_key(recipe, "scores"), description=summary)
+        key = artifact_key(str(recipe.name), "scores")
+        create_table_artifact(scores, key=key, description=summary)
     places = {"model": result.model, "report": result.report, "predictions": result.predictions}
     for kind, export in (result.exports or {}).items():
         places[kind] = export.uri or f"{export.status}: {export.reason}"
@@ -116,12 +125,13 @@ def announce_predictions(recipe: Recipe, result: PredictResult) -> PredictResult
 def _show_outputs(recipe: Recipe, places: dict[str, str], warnings: list[str]) -> None:
     for warning in warnings:
         get_run_logger().warning("%s", warning)
-    outputs = [{"output": name, "where": place} for name, place in places.items() if place]
-    create_table_artifact(outputs, key=_key(recipe, "outputs"), description="Outputs")
+    outputs = [{"output": name, "where": plain(place)} for name, place in places.items() if place]
+    key = artifact_key(str(recipe.name), "outputs")
+    create_table_artifact(outputs, key=key, description="Outputs")
 
 
-def _key(recipe: Recipe, kind: str) -> str:
-    slug = re.sub(r"[^a-z0-9]+", "-", str(recipe.name).lower()).strip("-") or "model"
+def artifact_key(name: str, kind: str) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") or "model"
     return f"{slug}-{kind}"
 
 

@@ -14,8 +14,11 @@ from bertsmith import BertsmithError, Recipe
 from bertsmith.examples import TICKETS
 from bertsmith.recipe.text import assign
 from bertsmith.steps.download import download, training_sources
+from bertsmith.steps.evaluate import evaluate
+from bertsmith.steps.export import export_onnx
 from bertsmith.steps.fine_tune import fine_tune
-from bertsmith.steps.tokenizing import tokenize_for_training
+from bertsmith.steps.publish import Run
+from bertsmith.steps.tokenizing import tokenize_for_retraining, tokenize_for_training
 from bertsmith.store import Store
 from servers import wait_for
 
@@ -37,6 +40,17 @@ def trained(values):
     downloads = download(store, parsed, training_sources(parsed))
     splits = tokenize_for_training(store, parsed, downloads)
     return fine_tune(store, parsed, downloads.model, splits).artifact
+
+
+def whole_run(values, gated=False):
+    """Every step of `train`, or of `retrain` up to its gate."""
+    store, parsed = Store(), Recipe(**values)
+    downloads = download(store, parsed, training_sources(parsed))
+    splits = (tokenize_for_retraining if gated else tokenize_for_training)(store, parsed, downloads)
+    model = fine_tune(store, parsed, downloads.model, splits)
+    scores = evaluate(store, parsed, model.artifact, splits)
+    exports = [export_onnx(store, parsed, model.artifact, splits, scores.artifact)]
+    return Run(downloads=downloads, splits=splits, trained=model, scores=scores, exports=exports)
 
 
 def forget_training(store):

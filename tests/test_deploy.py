@@ -67,7 +67,7 @@ def test_prefect_deploy_all_and_bertsmith_deploy_give_the_same(server):
     assert set(first) == {
         *(f"train/{name}" for name in ["default", *ready_files()]),
         *(f"job/{pool}" for pool in KINDS if pool != "local"),
-        *(f"{flow}/default" for flow in ("evaluate", "export", "predict")),
+        *(f"{flow}/default" for flow in ("retrain", "sweep", "evaluate", "export", "predict")),
     }
     weekly = deployments(server)["train/squad-kubernetes"]
     assert [schedule["active"] for schedule in weekly["schedules"]] == [False]
@@ -81,11 +81,13 @@ def test_a_schedule_that_costs_money_runs_only_once_it_is_started(
 ):
     def schedules(*flags, **settings):
         server.deploy(TICKETS, f"--set=model={small_model()}", *flags, **settings)
-        found = deployments(server)["train/tickets"]["schedules"]
+        found = deployments(server)["retrain/tickets"]["schedules"]
         return [(each["schedule"]["timezone"], each["active"]) for each in found]
 
     nightly = ["--cron", "0 3 * * *", "--timezone", "Europe/Paris"]
-    assert schedules(*nightly) == [("Europe/Paris", True)]
+    server.deploy(TICKETS, f"--set=model={small_model()}", "--flow=train", *nightly)
+    assert schedules("--cron", "0 2 * * *") == [("Europe/Paris", True)]
+    assert deployments(server)["train/tickets"]["schedules"] == []  # it would undo the gate's work
     pool = {"shared_folder": str(tmp_path), "api_url": FAR.url}
     assert schedules("--pool", "gaudi", **pool) == [("Europe/Paris", False)]
     assert schedules("--pool", "gaudi", "--activate") == [("Europe/Paris", True)]

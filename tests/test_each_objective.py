@@ -7,13 +7,8 @@ from pathlib import Path
 import pytest
 
 from bertsmith import InputError, Predictor, Recipe
-from bertsmith.steps.download import download, training_sources
-from bertsmith.steps.evaluate import evaluate
-from bertsmith.steps.export import export_onnx
-from bertsmith.steps.fine_tune import fine_tune
 from bertsmith.steps.publish import publish
-from bertsmith.steps.tokenizing import tokenize_for_training
-from fine_tuning import recipe
+from fine_tuning import recipe, whole_run
 from runs import command, write_csv, write_json_lines
 from small_models import auto_class, tickets
 
@@ -26,16 +21,11 @@ def train(store, small_model):
     def run(data, engine, settings=(), model=None, **train):
         model = model or small_model("bert", initializer_range=0.05, hidden_dropout_prob=0.0)
         train = {"engine": engine, "epochs": 12, "batch_size": 16, "learning_rate": 5e-3} | train
-        parsed = Recipe(**recipe(model, {"data.train": str(data), **dict(settings)}, **train))
-        downloads = download(store, parsed, training_sources(parsed))
-        splits = tokenize_for_training(store, parsed, downloads)
-        trained = fine_tune(store, parsed, downloads.model, splits)
-        scores = evaluate(store, parsed, trained.artifact, splits)
-        exports = export_onnx(store, parsed, trained.artifact, splits, scores.artifact)
-        result = publish(store, parsed, downloads, splits, scores, trained, [exports])
+        values = recipe(model, {"data.train": str(data), **dict(settings)}, **train)
+        result = publish(store, Recipe(**values), done := whole_run(values))
         assert (result.exports["onnx"].status, result.exports["onnx"].agreement) == ("verified", 1)
         assert result.findings.read_as.split()[0] in Path(result.report).read_text()
-        best = trained.artifact.facts["validations"]
+        best = done.model.facts["validations"]
         best = next(look for look in best if look["step"] == result.training.best_step)
         assert result.metrics == pytest.approx(
             {name: best[name] for name in result.metrics}, rel=1e-3

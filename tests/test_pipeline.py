@@ -115,7 +115,7 @@ def test_a_second_run_is_all_cached_and_imports_no_framework(project):
     assert project.latest_run()[0] == dict.fromkeys(STEPS, "Cached")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "prefect" in imported
-    assert not imported & {"tensorflow", "torch", "transformers", "datasets", "gcsfs"}
+    assert not imported & {"tensorflow", "torch", "transformers", "datasets", "gcsfs", "scipy"}
 
 
 def test_a_new_learning_rate_reruns_from_fine_tune(project):

@@ -112,22 +112,36 @@ def test_output_replaces_its_own_files_and_no_others(store, place, tmp_path):
     output = Folder(f"{place}/output")
     put(output, "notes", "mine", tmp_path)
     old = store.cached(STEP, writing(a="one", b="two"))
-    copy_out(store, output, {"a": (old, "a"), "deep/b": (old, "b")})
+    copy_out(output, {"a": old.place("a"), "deep/b": old.place("b")})
     new = store.cached(Step("work", 2, {}, ""), writing(a="three"))
-    copy_out(store, output, {"a": (new, "a")})
+    copy_out(output, {"a": new.place("a")})
     assert output.sizes().keys() == {"a", "notes", "bertsmith-output.json"}
     assert output.size("a") == len("three")
     with pytest.raises(InputError, match="'notes', which bertsmith did not write"):
-        copy_out(store, output, {"notes": (new, "a")})
+        copy_out(output, {"notes": new.place("a")})
     assert output.size("notes") == len("mine")
 
 
-def test_a_half_written_output_is_refused_until_it_is_finished(store, place):
+def test_a_users_own_readme_stays(store, place, tmp_path):
+    output = Folder(f"{place}/output")
+    put(output, "README.md", "mine", tmp_path)
+    card = store.cached(STEP, writing(a="the card")).place("a")
+    copy_out(output, {"a": card, "README.md": card})
+    assert (output.read("README.md"), output.read("a")) == (b"mine", b"the card")
+
+
+def test_a_copy_that_fails_leaves_the_old_output_or_one_that_is_refused(store, place, monkeypatch):
+    monkeypatch.setattr("bertsmith.store.output._BUCKET_SECONDS", 0)
     output, artifact = Folder(f"{place}/output"), store.cached(STEP, writing(a="one"))
     broken = artifact.model_copy(update={"files": {"gone": artifact.files["a"]}})
+    copy_out(output, {"a": store.cached(Step("work", 2, {}, ""), writing(a="old")).place("a")})
     with pytest.raises(FileNotFoundError):
-        copy_out(store, output, {"a": (artifact, "a"), "b": (broken, "gone")})
-    with pytest.raises(InputError, match="partly written"):
+        copy_out(output, {"a": artifact.place("a"), "b": broken.place("gone")})
+    if output.remote:
+        with pytest.raises(InputError, match="partly written"):
+            check_complete(output)
+    else:
         check_complete(output)
-    copy_out(store, output, {"a": (artifact, "a")})
+        assert (output.read("a"), len(output.sizes())) == (b"old", 2)
+    copy_out(output, {"a": artifact.place("a")})
     check_complete(output)

@@ -51,7 +51,7 @@ def steps_of(server, run):
     def all_final():
         tasks = server.of_run("task_runs", run)
         states = {task["name"]: task["state_name"] for task in tasks}
-        return len(tasks) == 5 and all(x["state_type"] == "COMPLETED" for x in tasks) and states
+        return len(tasks) >= 5 and all(x["state_type"] == "COMPLETED" for x in tasks) and states
 
     return wait_for(all_final, 30)
 
@@ -103,13 +103,13 @@ def test_a_cron_schedule_fires_twice_and_the_second_run_is_cached(server, home, 
     command("deploy", recipe, "--cron", "* * * * *", "--timezone", "Asia/Tokyo", **environment)
 
     def ended():
-        runs = [run for run in server.runs("train") if run["auto_scheduled"] and run["end_time"]]
+        runs = [run for run in server.runs("retrain") if run["auto_scheduled"] and run["end_time"]]
         return len(runs) >= 2 and runs[:2]
 
     first, second = wait_for(ended, 400)
     command("deploy", recipe, "--cron", "none", **environment)
-    assert steps_of(server, first) == dict.fromkeys(STEPS, "Completed")
-    assert steps_of(server, second) == dict.fromkeys(STEPS, "Cached")
+    assert steps_of(server, first) == dict.fromkeys([*STEPS, "gate"], "Completed")
+    assert steps_of(server, second) == dict.fromkeys([*STEPS, "gate"], "Cached")
     assert second["start_time"] > first["end_time"]
     assert (
         server.get(f"/deployments/{first['deployment_id']}").json()["global_concurrency_limit"][

@@ -73,3 +73,11 @@ def installed(module: str) -> bool:
         return find_spec(module) is not None
     except ModuleNotFoundError:
         return False
+
+
+def versions(*packages: str) -> dict[str, str]:
+    """Of those that are installed."""
+    from importlib import metadata
+
+    found = ((name, next(iter(metadata.distributions(name=name)), None)) for name in packages)
+    return {name: package.version for name, package in found if package}

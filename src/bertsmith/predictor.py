@@ -15,6 +15,7 @@ from bertsmith.export.running import run_windows
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.decoding import decode_all
 from bertsmith.objectives.interface import Prediction, Wishes
+from bertsmith.store.output import steady
 
 Input = str | Sequence[str] | Mapping[str, Any]
 
@@ -23,7 +24,7 @@ _CHUNK_CHARACTERS = 1_000_000
 
 
 class Predictor:
-    """`model` is a hub id, a checkpoint's or `output` folder, or an export's `uri`.
+    """`model` is a hub id, a checkpoint's or `output` folder, an export's `uri`, or models:/NAME.
 
     It uses the export in `format`, or else the fastest verified one for `device`. Threads may
     share it.
@@ -32,11 +33,12 @@ class Predictor:
     def __init__(
         self, model: str | os.PathLike[str], *, format: str | None = None, device: Device = "auto"
     ) -> None:
-        export = choose_export(os.fspath(model), format, device)
-        with checked_copy(export.folder, export.record) as folder:
-            settings = read_settings(folder)
-            self._tokenizer = load_tokenizer(folder)
-            self._runner = runner_for(export.record, folder)
+        with steady(os.fspath(model)):
+            export = choose_export(os.fspath(model), format, device)
+            with checked_copy(export.folder, export.record) as folder:
+                settings = read_settings(folder)
+                self._tokenizer = load_tokenizer(folder)
+                self._runner = runner_for(export.record, folder)
         assert settings is not None
         self._record, self._settings = export.record, settings
         self._objective = objective_named(settings.objective)

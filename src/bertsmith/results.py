@@ -86,6 +86,47 @@ class ExportResult(_Sparse):
     triton: str | None = None
 
 
+class Difference(BaseModel):
+    """Two models' scores on the same rows."""
+
+    champion: float
+    challenger: float
+    difference: float
+    interval: tuple[float, float]
+    rows: int
+
+
+class Comparison(BaseModel):
+    metric: str
+    overall: Difference
+    # Validation rows that either model had trained on or been picked on.
+    left_out: int = 0
+    # Against the last version that proved itself, when that is not the champion.
+    benchmark: Difference | None = None
+    benchmark_version: int | None = None
+    # Each class whose F1 fell, the largest loss first.
+    worse: dict[str, Difference] = {}
+    # New classes with their F1, and the difference on the rows that have none of them.
+    added: dict[str, float | None] = {}
+    old_classes: Difference | None = None
+    removed: list[str] = []
+
+
+class Promotion(_Sparse):
+    decision: Literal["promoted", "kept", "unchanged"]
+    # The champion, after this decision. None if there is none yet.
+    version: int | None = None
+    reason: str
+    # The version that this run's model was registered as, and the one that it was held against.
+    challenger: int | None = None
+    previous: int | None = None
+    comparison: Comparison | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_nulls(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: x for key, x in serialize(self).items() if x or key == "version"}
+
+
 class Result(_Sparse):
     steps: dict[str, StepResult]
     objective: str
@@ -93,6 +134,10 @@ class Result(_Sparse):
     data: dict[str, SplitResult] = {}
     split: str = ""
     metrics: dict[str, float] = {}
+    # The main metric, and its 95% interval.
+    metric: str = ""
+    interval: tuple[float, float] | None = None
+    baselines: dict[str, dict[str, float]] = {}
     findings: Findings | None = None
     training: TrainingResult | None = None
     model: str
@@ -101,6 +146,34 @@ class Result(_Sparse):
     squad_predictions: str | None = None
     report: str = ""
     output: str | None = None
+    promotion: Promotion | None = None
+    mlflow: str | None = None
+    warnings: list[str]
+
+
+class Trial(_Sparse):
+    number: int
+    settings: dict[str, Any]
+    status: Literal["completed", "failed"]
+    error: str | None = None
+    rank: int | None = None
+    metrics: dict[str, float] = {}
+    interval: tuple[float, float] | None = None
+    model: str | None = None
+    steps: dict[str, StepResult] = {}
+    mlflow: str | None = None
+
+    @property
+    def summary(self) -> str:
+        return ", ".join(f"{key}={value}" for key, value in self.settings.items())
+
+
+class SweepResult(BaseModel):
+    metric: str
+    split: str = "validation"
+    # The best first.
+    trials: list[Trial]
+    best_recipe: dict[str, Any]
     warnings: list[str]
 
 

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError
 
-from bertsmith.cli import commands
+from bertsmith.cli import commands, models
 from bertsmith.errors import BertsmithError, InputError
 
 
@@ -30,8 +30,14 @@ def run(arguments: list[str]) -> int:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    for name in ("train", "inspect", "evaluate", "export", "predict", "up", "deploy"):
+    runs = ("train", "retrain", "sweep", "inspect", "evaluate", "export", "predict")
+    for name in (*runs, "up", "deploy"):
         app.command(getattr(commands, name))
+    registry = App(name="models", help="The registry: versions, champions and their history.")
+    registry.command(models.list_models, name="list")
+    for command in (models.show, models.promote, models.rollback):
+        registry.command(command)
+    app.command(registry)
     app.command(commands.job, show=False)
     log = logging.getLogger("bertsmith")
     if not any(isinstance(handler, _ToStandardError) for handler in log.handlers):

@@ -34,7 +34,7 @@ def train(
 
     Args:
         source: A YAML recipe, a ready recipe's name, or a file of labelled text.
-        model: The base model: a hub id, a folder or a gs:// folder.
+        model: The base model: a hub id, a folder, a gs:// folder or models:/NAME.
         objective: classification, multi_label, regression, ner, qa or masked_lm. Usually inferred.
         validation: Rows that pick the best checkpoint. By default a tenth of the file.
         test: Rows for the final scores.
@@ -52,6 +52,100 @@ def train(
 
     flags = _training_flags(model, objective, validation, test, text, label, epochs, pool, output)
     running.train(recipe_from(source, flags, settings, small), json)
+
+
+def retrain(
+    source: str,
+    /,
+    *,
+    model: str | None = None,
+    objective: str | None = None,
+    validation: str | None = None,
+    test: str | None = None,
+    text: str | None = None,
+    label: str | None = None,
+    epochs: float | None = None,
+    pool: str | None = None,
+    output: str | None = None,
+    small: Flag = False,
+    settings: Settings = None,
+    json: Flag = False,
+) -> None:
+    """Train a challenger, and promote it only if it holds up against the champion.
+
+    Args:
+        source: A YAML recipe, a ready recipe's name, or a file of labelled text.
+        model: The base model: a hub id, a folder, a gs:// folder or models:/NAME.
+        objective: classification, multi_label, regression, ner, qa or masked_lm. Usually inferred.
+        validation: Rows that pick the checkpoint and judge the two. By default a tenth of the file.
+        test: Rows for the reported scores. They never decide.
+        text: The text's column, by name or by number from 0.
+        label: The label's column, by name or by number from 0.
+        epochs: By default chosen from the data's size.
+        pool: Where training runs: local, vertex, kubernetes, gaudi or gaudi-kubernetes.
+        output: A folder or gs:// prefix that always holds the champion.
+        small: A quick local trial, registered as NAME-small.
+        settings: Any recipe key, such as --set gate.margin=0.02. May be repeated.
+        json: Print one JSON document.
+    """
+    from bertsmith.cli import running
+    from bertsmith.cli.recipes import recipe_from
+
+    flags = _training_flags(model, objective, validation, test, text, label, epochs, pool, output)
+    recipe = recipe_from(source, flags, settings, small)
+    # A trial must never become the real model's champion.
+    running.train(recipe._with({"name": f"{recipe.name}-small"}) if small else recipe, json, True)
+
+
+def sweep(
+    source: str,
+    /,
+    *,
+    vary: Repeated = None,
+    trials: int | None = None,
+    parallel: int | None = None,
+    model: str | None = None,
+    objective: str | None = None,
+    validation: str | None = None,
+    test: str | None = None,
+    text: str | None = None,
+    label: str | None = None,
+    epochs: float | None = None,
+    pool: str | None = None,
+    output: str | None = None,
+    small: Flag = False,
+    settings: Settings = None,
+    json: Flag = False,
+) -> None:
+    """Try several settings side by side, rank them on validation, and print the best recipe.
+
+    Args:
+        source: A YAML recipe, a ready recipe's name, or a file of labelled text.
+        vary: A key and its values, such as --vary train.learning_rate=3e-5,1e-4. May be repeated.
+        trials: Try a seeded random sample of this many combinations. By default all.
+        parallel: The most trials at once.
+        model: The base model: a hub id, a folder, a gs:// folder or models:/NAME.
+        objective: classification, multi_label, regression, ner, qa or masked_lm. Usually inferred.
+        validation: Rows that rank the trials. By default a tenth of the file.
+        test: Only for the recipe that is printed.
+        text: The text's column, by name or by number from 0.
+        label: The label's column, by name or by number from 0.
+        epochs: By default chosen from the data's size.
+        pool: Where training runs: local, vertex, kubernetes, gaudi or gaudi-kubernetes.
+        output: Only for the recipe that is printed.
+        small: A quick local trial: the tiny BERT on a few hundred rows.
+        settings: Any recipe key, such as --set sweep.seed=1. May be repeated.
+        json: Print one JSON document.
+    """
+    from bertsmith.cli import running
+    from bertsmith.cli.recipes import recipe_from
+    from bertsmith.recipe.text import parse_variations
+
+    flags = _training_flags(model, objective, validation, test, text, label, epochs, pool, output)
+    flags |= {"sweep.trials": trials, "sweep.parallel": parallel}
+    recipe = recipe_from(source, flags, settings, small)
+    varied = recipe.sweep.vary | parse_variations(vary or [])
+    running.sweep(recipe._with({"sweep.vary": varied}), json)
 
 
 def inspect(
@@ -112,7 +206,7 @@ def evaluate(
     """Score any fine-tuned checkpoint on labelled rows.
 
     Args:
-        model: A hub id, or a checkpoint's or output folder.
+        model: A hub id, a checkpoint's or output folder, or models:/NAME.
         data: A file of labelled text.
         objective: masked_lm, to score a base model. Any other says what it is for.
         text: The text's column, by name or by number from 0.
@@ -144,7 +238,7 @@ def export(
     """Export any fine-tuned checkpoint, and publish each format that passes its check.
 
     Args:
-        model: A hub id, or a checkpoint's or output folder.
+        model: A hub id, a checkpoint's or output folder, or models:/NAME.
         data: Held-out labelled rows to score each export on. Without them, outputs are compared.
         format: onnx, onnx_int8, saved_model or tensorrt. Repeat it, or separate by commas.
         text: The text's column, by name or by number from 0.
@@ -181,7 +275,7 @@ def predict(
     """Answer with a model's fastest verified export.
 
     Args:
-        model: A hub id, a checkpoint's or output folder, or an export's uri.
+        model: A hub id, a checkpoint's or output folder, an export's uri, or models:/NAME.
         texts: The texts, or with --question the passages.
         input: A data file, a .txt file with one text a line, or - for a stream of JSON lines.
         output: A .csv, .tsv, .jsonl or .parquet file for the input's columns and the answers.
@@ -230,7 +324,7 @@ def deploy(
     recipe: str | None = None,
     /,
     *,
-    flow: str = "train",
+    flow: str | None = None,
     pool: str | None = None,
     cron: str | None = None,
     timezone: str | None = None,
@@ -247,7 +341,7 @@ def deploy(
 
     Args:
         recipe: A YAML recipe, a ready recipe's name or a data file. By default all ready recipes.
-        flow: train, evaluate, export or predict.
+        flow: train, retrain, sweep, evaluate, export or predict. With --cron retrain, else train.
         pool: The pool to set up and train on: local, vertex, kubernetes, gaudi, gaudi-kubernetes.
         cron: A schedule, such as "0 3 * * 0". `none` removes it.
         timezone: The schedule's zone, such as Europe/Paris. At first UTC.

@@ -74,12 +74,13 @@ def _deploy(wishes: Wishes, dry_run: bool) -> dict[str, Any]:
             recipe, pinned = anchored(wishes.recipe), _pinned_store()
             here = parent_is_here(place("local", recipe), server.url if online else None)
             store = pinned or (Store().root.uri if here and online else _UNKNOWN_STORE)
-            pools.check_pools(store, recipe, wishes.flow in ("train", "export"), place, server)
+            flow = wishes.flow or deployments.usual_flow(recipe, wishes.cron, online)
+            pools.check_pools(store, recipe, flow in ("train", "retrain", "export"), place, server)
             if here:
-                _check_files(recipe, wishes.flow, dry_run)
+                _check_files(recipe, flow, dry_run)
             else:
                 check_for_parent(place("local", recipe), pinned)
-            plan = deployments.of_recipe(wishes.flow, recipe, pinned)
+            plan = deployments.of_recipe(flow, recipe, pinned)
             plan.cron, plan.timezone, plan.activate = wishes.cron, wishes.timezone, wishes.activate
             plans.append(plan)
         if dry_run and wishes.kind and (word := wishes.kind.word) != "local":
@@ -104,6 +105,7 @@ def _check_files(recipe: Recipe, flow: str, dry_run: bool) -> None:
     from bertsmith.steps import checks
     from bertsmith.steps.download import scoring_sources, training_sources
 
+    flow = "train" if flow in ("retrain", "sweep") else flow
     sources = (training_sources if flow == "train" else scoring_sources)(recipe).values()
     for path in itertools.filterfalse(is_remote, sources):
         local_paths(path)

@@ -6,20 +6,20 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
-from bertsmith.cli.summary import show
+from bertsmith.cli.summary import show, show_sweep
 from bertsmith.engines.choices import choose_runtime
 from bertsmith.engines.crew.cluster import find_cluster
 from bertsmith.engines.crew.launch import join
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, InputError
 from bertsmith.pools.jobs import check_without_a_server
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import filled_in
-from bertsmith.results import Result
 from bertsmith.steps import checks
+from bertsmith.steps.sweeping import candidates
 from bertsmith.store import Store
 
 
-def train(recipe: Recipe, as_json: bool) -> None:
+def train(recipe: Recipe, as_json: bool, gated: bool = False) -> None:
     cluster = find_cluster(recipe.compute.workers)
     if cluster and cluster.index:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -28,7 +28,20 @@ def train(recipe: Recipe, as_json: bool) -> None:
             print(json.dumps({"machine": cluster.index}))
         return
     _check_early(recipe, checks.check_training, checks.preview_training)
-    show(_run(recipe, lambda flows: flows.train(recipe)), as_json)
+    show(_run(recipe, lambda flows: (flows.retrain if gated else flows.train)(recipe)), as_json)
+
+
+def sweep(recipe: Recipe, as_json: bool) -> None:
+    faults: list[InputError] = []
+    for candidate in candidates(recipe):
+        try:
+            _check_early(candidate.trial, checks.check_training, checks.preview_training)
+        except InputError as error:
+            faults.append(error)
+        else:  # one that can run is enough; the others fail by themselves
+            show_sweep(_run(recipe, lambda flows: flows.sweep(recipe)), as_json)
+            return
+    raise faults[0]
 
 
 def evaluate(recipe: Recipe, as_json: bool) -> None:
@@ -52,7 +65,7 @@ def _check_early(recipe: Recipe, *tests: Callable[[Store, Recipe], None]) -> Non
             test(Store(), filled_in(recipe))
 
 
-def _run(recipe: Recipe, start: Callable[[Any], Result]) -> Result:
+def _run(recipe: Recipe, start: Callable[[Any], Any]) -> Any:
     # We print our own lines and errors. The server still gets the whole log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from bertsmith import flows

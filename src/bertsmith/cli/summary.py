@@ -1,13 +1,15 @@
 """A run's result, for a person or for a script."""
 
 import sys
+import textwrap
 
-from bertsmith.results import ExportResult, Result
+import yaml
+
+from bertsmith.results import ExportResult, Promotion, Result, SweepResult
 
 
 def show(result: Result, as_json: bool) -> None:
-    for warning in result.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+    _warn(result.warnings)
     if as_json:
         print(result.model_dump_json(indent=2))
         return
@@ -16,17 +18,53 @@ def show(result: Result, as_json: bool) -> None:
         for name, step in result.steps.items()
     ]
     scores = ", ".join(f"{name} {value:.4f}" for name, value in result.metrics.items())
+    fixed = ", ".join(f"{name} {x[result.metric]:.4f}" for name, x in result.baselines.items())
     lines = {
+        "Decision": result.promotion and _decision(result.promotion),
         "Steps": ", ".join(steps),
         "Scores": scores and f"{scores} on {result.data[result.split].rows:,} {result.split} rows",
-        "Model": result.model,
+        "Interval": result.interval and f"{result.metric} {_range(result.interval)}, at 95%",
+        "Baselines": fixed and f"{result.metric}: {fixed}",
+        "Challenger" if result.promotion else "Model": result.model,
         **{kind: _export(export) for kind, export in (result.exports or {}).items()},
         "Predictions": result.predictions,
         "Report": result.report,
         "TensorBoard": result.training and result.training.tensorboard,
+        "MLflow": result.mlflow,
         "Output": result.output,
     }
     print("\n".join(f"{title:<12} {text}" for title, text in lines.items() if text))
+
+
+def show_sweep(result: SweepResult, as_json: bool) -> None:
+    _warn(result.warnings)
+    if as_json:
+        print(result.model_dump_json(indent=2))
+        return
+    # As comments, so that the whole output is the recipe's YAML.
+    print(f"# Ranked by {result.metric} on validation, with its 95% interval")
+    for trial in result.trials:
+        score = f"{trial.metrics[result.metric]:.4f}" if trial.rank else trial.status
+        score += f" ({_range(trial.interval)})" if trial.rank and trial.interval else ""
+        print(f"# {trial.rank or '-':>3}  {score:<26} {' '.join(trial.summary.splitlines())}")
+    print(yaml.safe_dump(result.best_recipe, sort_keys=False, allow_unicode=True), end="")
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
+def _range(interval: tuple[float, float]) -> str:
+    return f"{interval[0]:.4f} to {interval[1]:.4f}"
+
+
+def _decision(promotion: Promotion) -> str:
+    head = f"the champion is version {promotion.version}" if promotion.version else "no champion"
+    if promotion.decision == "kept":
+        head += f", and the challenger is registered as {promotion.challenger}"
+    lines = [f"{promotion.decision}: {head}", *textwrap.wrap(promotion.reason, 86)]
+    return f"\n{'':<13}".join(lines)
 
 
 def _export(export: ExportResult) -> str:

@@ -15,14 +15,15 @@ from bertsmith.pools.kinds import Kind, kind_named
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.text import parse_setting
 from bertsmith.recipe.tokens import holds_token
+from bertsmith.steps.sweeping import candidates
 
-FLOWS = ("train", "evaluate", "export", "predict")
+FLOWS = ("train", "retrain", "sweep", "evaluate", "export", "predict")
 
 
 @dataclass
 class Wishes:
     source: str | None = None
-    flow: str = "train"
+    flow: str | None = None
     pool: str | None = None
     cron: str | None = None
     timezone: str | None = None
@@ -55,10 +56,10 @@ class Wishes:
         return dict(map(parse_setting, self.variables))
 
     def check(self) -> None:
-        if self.flow not in FLOWS:
+        if self.flow not in (None, *FLOWS):
             raise InputError(f"--flow: there is no flow {self.flow!r}. Use {', '.join(FLOWS)}.")
         for_a_recipe = {"--cron": self.cron, "--set": self.settings, "--small": self.small}
-        for_a_recipe |= {"--activate": self.activate, "--flow": self.flow != "train"}
+        for_a_recipe |= {"--activate": self.activate, "--flow": self.flow not in (None, "train")}
         self._needs(self.source, "a recipe: `bertsmith deploy RECIPE`", for_a_recipe)
         self._needs(self.kind, "--pool", {"--var": self.variables, "--build": self.build})
         self._needs(self.build, "--build", {"--requirement": self.requirements})
@@ -69,6 +70,8 @@ class Wishes:
             self._check_schedule(self.cron)
         if self.recipe:
             _check_deployable(self.recipe)
+            for candidate in candidates(self.recipe) if self.flow == "sweep" else ():
+                _check_deployable(candidate.recipe)
 
     @staticmethod
     def _needs(given: object, title: str, flags: dict[str, Any]) -> None:

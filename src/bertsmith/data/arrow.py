@@ -31,7 +31,7 @@ def write_examples(path: Path, examples: Sequence[Example]) -> None:
         "words": pyarrow.list_(pyarrow.list_(whole)),
         "entities": pyarrow.list_(pyarrow.struct({"start": whole, "end": whole, "label": text})),
     }
-    names = [name for name in examples[0] if name not in ("group", "time")]
+    names = [name for name in examples[0] if name != "time"]
     parts = (examples[start : start + CHUNK_ROWS] for start in range(0, len(examples), CHUNK_ROWS))
     write_chunks(
         path,

@@ -15,6 +15,8 @@ from bertsmith.data.examples import Example
 from bertsmith.errors import InputError
 
 VALIDATION_SHARE = 0.1
+# Choosing among a few checkpoints takes fewer rows than telling two good models apart.
+PICKING_SHARE = 0.3
 # A class with fewer distinct texts needs all of them for training.
 FEWEST_TO_LEND = 5
 
@@ -27,7 +29,7 @@ def content_of(example: Example) -> str:
 
 def cut_validation(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
     """(train, validation). Every class is in train, and in validation unless it is very rare."""
-    draws = [_draw("split", unit) for unit in _units(examples)]
+    draws = [_draw("split", unit) for unit in units_of(examples)]
     held = {draw for draw in draws if draw < VALIDATION_SHARE}
     by_class: dict[str, set[float]] = defaultdict(set)
     for stratum, draw in zip(_strata(examples), draws, strict=True):
@@ -56,7 +58,7 @@ def cut_validation(examples: Sequence[Example]) -> tuple[list[Example], list[Exa
 
 def cut_newest(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
     """(train, validation), by `time`. A text or a group goes where its oldest row does."""
-    units = list(_units(examples))
+    units = list(units_of(examples))
     oldest: dict[str, float] = {}
     for unit, example in zip(units, examples, strict=True):
         oldest[unit] = min(oldest.get(unit, math.inf), float(example["time"]))
@@ -71,6 +73,13 @@ def cut_newest(examples: Sequence[Example]) -> tuple[list[Example], list[Example
     for unit, example in zip(units, examples, strict=True):
         sides[oldest[unit] >= border].append(example)
     return sides
+
+
+def cut_picking(validation: Sequence[Example]) -> list[Example]:
+    """The validation rows that pick a challenger's checkpoint. The rest are left to judge it."""
+    draws = [_draw("pick", unit) for unit in units_of(validation)]
+    border = max(PICKING_SHARE, min(draws))
+    return [example for example, draw in zip(validation, draws, strict=True) if draw <= border]
 
 
 def sample(examples: Sequence[Example], most: int | None) -> list[Example]:
@@ -95,7 +104,7 @@ def _strata(examples: Sequence[Example]) -> Iterator[str]:
     return (min(sorted(labels.of(x)), key=counts.__getitem__, default="") for x in examples)
 
 
-def _units(examples: Sequence[Example]) -> Iterable[str]:
+def units_of(examples: Sequence[Example]) -> Iterable[str]:
     """For each row, a name shared by all rows that must stay with it: by text or by group."""
     if not any(example.get("group") for example in examples):
         return map(content_of, examples)

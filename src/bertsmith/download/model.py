@@ -21,10 +21,11 @@ from bertsmith.download.retry import UnreachableError, with_retries
 from bertsmith.download.snapshot import Snapshot
 from bertsmith.download.sources import SourceFile, bucket_files, hub_files
 from bertsmith.errors import InputError
+from bertsmith.registry import located
 from bertsmith.store import Artifact, Store
 from bertsmith.store.digests import describe_folder
 from bertsmith.store.folder import Folder, is_remote
-from bertsmith.store.output import check_complete
+from bertsmith.store.output import CARD_FILE, check_complete, steady
 
 _FIX = "Check the name. For a private or gated model, set HF_TOKEN."
 # These leave folders that can be used where they are.
@@ -32,13 +33,21 @@ _CHECKPOINT_STEPS = ("model", "fine_tune")
 
 
 def download_model(store: Store, model: str, subject: str = "download (model)") -> Artifact:
+    with steady(model):
+        return _download(store, model, subject)
+
+
+def _download(store: Store, model: str, subject: str) -> Artifact:
     snapshot = Snapshot(store, "model", subject, _finish)
     if model.startswith("gs://") or _local_folder(model):
         check_complete(Folder(model))
     if folder := _local_folder(model):
         own = store.artifact_at(model)
-        if own and own.step in _CHECKPOINT_STEPS and own.files == describe_folder(folder):
-            return own
+        if own and own.step in _CHECKPOINT_STEPS:
+            found = describe_folder(folder)
+            found.pop(CARD_FILE, None)  # it is written later, once there are scores
+            if found == own.files:
+                return own
         return snapshot.of_local(_local_files(folder, model))
     if is_remote(model) and (own := store.artifact_at(model)) and own.step in _CHECKPOINT_STEPS:
         return own
@@ -62,6 +71,7 @@ def download_model(store: Store, model: str, subject: str = "download (model)") 
 
 def tokenizer_folder(store: Store, model: str) -> Path:
     """The model's config and tokenizer, without its weights. From the store, if it has them."""
+    model = located(model, store)
     if folder := _local_folder(model):
         paths = {n: path for n, path in _local_files(folder, model).items() if _is_small(n)}
         if SETTINGS_FILE in paths:
@@ -104,8 +114,6 @@ def peek_at_config(model: str) -> Config | None:
 def _local_folder(model: str) -> Path | None:
     if is_remote(model):
         return None
-    if model.startswith("models:/"):
-        raise InputError("This version has no model registry. Name a hub id or a folder.")
     path = Path(model).expanduser()
     if path.is_dir():
         return path

@@ -52,13 +52,15 @@ class Snapshot:
     ) -> Artifact:
         note = self.store.read_note("sources", [self.step, source])
         earlier = self.store.find(self.step, note["key"]) if "key" in note else None
-        fallback = earlier if allow_stale else None
+        fallback = _at(earlier, note.get("revision")) if earlier and allow_stale else None
         try:
             files = with_retries(list_files, title, fix, attempts=2 if fallback else ATTEMPTS)
             versions = {name: [file.name, file.version] for name, file in files.items()}
             versioned = all(file.version for file in files.values())
+            commits = {file.version for file in files.values()}
+            revision = commits.pop() if self.step == "model" and len(commits) == 1 else None
             if earlier and versioned and note.get("versions") == digest_of_values(versions):
-                return earlier
+                return _at(earlier, revision)
             with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
                 paths = {name: Path(scratch, name) for name in files}
                 for name, file in files.items():
@@ -76,6 +78,11 @@ class Snapshot:
                 else "Check the network and the address, then run again."
             )
             raise UnreachableError(f"{error} {advice}") from None
-        note = {"key": artifact.key, "versions": digest_of_values(versions)}
+        note = {"key": artifact.key, "versions": digest_of_values(versions), "revision": revision}
         self.store.write_note("sources", [self.step, source], note)
-        return artifact
+        return _at(artifact, revision)
+
+
+def _at(artifact: Artifact, revision: str | None) -> Artifact:
+    """Not in the manifest, because several commits may hold the same files."""
+    return artifact.model_copy(update={"facts": {"revision": revision}}) if revision else artifact

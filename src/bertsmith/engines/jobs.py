@@ -63,6 +63,7 @@ class Hyperparameters(BaseModel):
     patience: int | None = None
     profile: bool = False
     class_weights: Literal["balanced"] | dict[str, float] | None = None
+    calibrate: bool = True
 
 
 class TrainJob(BaseModel):

@@ -27,6 +27,7 @@ from bertsmith.engines.lesson import Lesson, weigh_classes
 from bertsmith.engines.shapes import FixedShapes
 from bertsmith.engines.start import UsedWords, in_units, starting_weights
 from bertsmith.objectives import objective_named
+from bertsmith.objectives.calibration import Units
 from bertsmith.objectives.windows import StoredWindows
 
 MAX_GRADIENT_NORM = 1.0
@@ -37,8 +38,8 @@ _SCORING_ROWS = 128
 class Learner:
     engine: Engine
     feeder: Feeder
-    # Writes the present weights as a Hugging Face folder.
-    save: Callable[[Path], None]
+    # Writes the present weights as a Hugging Face folder, with the head's output in these units.
+    save: Callable[[Path, Units | None], None]
     warnings: list[str] = field(default_factory=list)
 
 
@@ -76,10 +77,10 @@ def learner_for(
     feeder.embedding_rows = words.rows
     engine = framework.engine(architecture, head, words.narrow(weights), optimizer)
 
-    def save(folder: Path) -> None:
+    def save(folder: Path, units: Units | None) -> None:
         trained, names = words.widen(engine.read("weights"), table), ("head.weight", "head.bias")
-        if settings.scale:
-            scaled = in_units(trained[names[0]], trained[names[1]], settings.scale)
+        if units:
+            scaled = in_units(trained[names[0]], trained[names[1]], units)
             trained |= dict(zip(names, scaled, strict=True))
         write_weights(folder, architecture, head, trained)
         write_description(base, folder, settings, architecture.family.class_name(head))

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from bertsmith.checkpoint.settings import Settings
 from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.children import Send, stop_requested
 from bertsmith.data.arrow import load_examples
@@ -25,7 +26,9 @@ from bertsmith.engines.profiling import Profiler
 from bertsmith.engines.schedule import Schedule
 from bertsmith.engines.standing import FIRST_LOSS_SCALE, Standing, read_checkpoint
 from bertsmith.objectives import objective_named
+from bertsmith.objectives.calibration import calibration
 from bertsmith.objectives.decoding import by_window, sample_windows, score_windows, tuned
+from bertsmith.objectives.interface import Logits
 from bertsmith.objectives.windows import StoredWindows, lengths_of
 
 # Enough to rank checkpoints. The final scores use every row.
@@ -176,10 +179,20 @@ class Training:
         standing.validations.append({"step": standing.step, **metrics})
         if self.first:
             if standing.best(self.job.metric)["step"] == standing.step:
-                self.learner.save(self.job.target)
-                settings.write(self.job.target)
+                self._save_best(logits, settings)
             self.send({"kind": "validation", "step": standing.step, "metrics": metrics})
         return metrics
+
+    def _save_best(self, logits: list[Logits], settings: Settings) -> None:
+        job, units = self.job, None
+        if job.hyperparameters.calibrate:
+            units = calibration(objective_named(settings.objective), self.validation, logits)
+        if units:  # thresholds are in the logits' units
+            logits = [units[0] + units[1] * values for values in logits]
+            settings = tuned(self.examples, self.validation, logits, job.settings, job.metric)
+        self.standing.calibration = units
+        self.learner.save(job.target, units or settings.scale)
+        settings.write(job.target)
 
     def _stopped(self) -> _EndError:
         if self.first:
@@ -215,6 +228,7 @@ class Training:
             "resumed_from_step": self.resumed_from or None,
             "workers": self.seat.workers,
             "best_step": standing.best(self.job.metric)["step"],
+            "calibration": standing.calibration,
             "losses": standing.curve(),
             "validations": standing.validations,
             "warnings": self.learner.warnings,

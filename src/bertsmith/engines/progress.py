@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Self
 
 from bertsmith.children import Event
+from bertsmith.threads import heed, job_name
 
 LINE_SECONDS = 15
 
@@ -34,7 +35,9 @@ class Progress:
             refresh_per_second=2,
         )
         self._task = self._bar.add_task("Loading the model", total=None, details="")
-        self._on_terminal = sys.stderr.isatty()
+        # Beside other jobs, each says in lines which one it is.
+        self._job = job_name.get() and f"{job_name.get()}: "
+        self._on_terminal = sys.stderr.isatty() and not self._job
         self._losses: deque[float] = deque(maxlen=20)
         self._first: tuple[float, int] | None = None
         self._last_line = time.monotonic()
@@ -49,6 +52,7 @@ class Progress:
             self._bar.stop()
 
     def show(self, event: Event) -> None:
+        heed()
         if event["kind"] == "step":
             self._losses.append(event["loss"])
             details = f"step {event['step']}/{event['steps']}, loss {fmean(self._losses):.3f}"
@@ -62,10 +66,10 @@ class Progress:
             details = f"{event['tokens'] / event['total']:.0%}"
             self._advance("Scoring", event["tokens"], event["total"], details)
         elif event["kind"] == "note":
-            log.info("%s", event["text"])
+            log.info("%s%s", self._job, event["text"])
         elif event["kind"] == "validation":
             scores = ", ".join(f"{name} {value:.4f}" for name, value in event["metrics"].items())
-            log.info("Validation after step %d: %s.", event["step"], scores)
+            log.info("%sValidation after step %d: %s.", self._job, event["step"], scores)
 
     def _advance(self, title: str, done: int, total: int, text: str, always: bool = False) -> None:
         now = time.monotonic()
@@ -78,4 +82,4 @@ class Progress:
             listen(f"{title}: {text}", done / total)
         if always or (not self._on_terminal and now - self._last_line >= LINE_SECONDS):
             self._last_line = now
-            log.info("%s: %s.", title, text)
+            log.info("%s%s: %s.", self._job, title, text)

@@ -27,6 +27,8 @@ class Standing(BaseModel):
     losses: list[float] = []
     # Each has the `step` and the objective's scores.
     validations: list[dict[str, Any]] = []
+    # What the best checkpoint's logits were shifted and multiplied by.
+    calibration: tuple[float, float] | None = None
     # Float16 gradients underflow unless the loss is multiplied. None in other precisions.
     loss_scale: float | None = None
     steps_at_scale: int = 0

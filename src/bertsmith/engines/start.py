@@ -14,6 +14,7 @@ from bertsmith.checkpoint.weights import Weights, new_dense, read_weights
 from bertsmith.data.labels import identity
 from bertsmith.engines.layout import Ints
 from bertsmith.objectives import objective_named
+from bertsmith.objectives.calibration import Units
 
 NEW_MASKED_HEAD = "The base model has no head for masked tokens, so a new one starts from nothing."
 
@@ -52,10 +53,10 @@ def had_a_head(config: Config) -> bool:
     return head_of(config) not in (None, "masked")
 
 
-def in_units(kernel: Any, bias: Any, scale: tuple[float, float]) -> tuple[Any, Any]:
-    """A head that learned standardized values, turned into one that gives the data's own."""
-    mean, spread = scale
-    return kernel * spread, bias * spread + mean
+def in_units(kernel: Any, bias: Any, units: Units) -> tuple[Any, Any]:
+    """A head that gives the data's own values, or calibrated logits."""
+    shift, factor = units
+    return kernel * factor, bias * factor + shift
 
 
 def kept_outputs(config: Config, settings: Settings) -> list[int] | None:

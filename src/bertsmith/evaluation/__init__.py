@@ -8,7 +8,7 @@ from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.decoding import score_windows
-from bertsmith.objectives.interface import Logits, Prediction
+from bertsmith.objectives.interface import Logits, Prediction, Row
 from bertsmith.objectives.windows import Window
 from bertsmith.store import Built
 
@@ -57,6 +57,11 @@ def write_evaluation(
             "so, and they count as wrong. Train it with such questions."
         )
     return Built({"metrics": metrics, "wrong": len(wrong)}, warnings)
+
+
+def read_predictions(folder: Path) -> list[Row]:
+    with (folder / PREDICTIONS_FILE).open(encoding="utf-8") as file:
+        return [json.loads(line) for line in file]
 
 
 def _sameness(examples: Sequence[Example], predictions: Sequence[Prediction]) -> str | None:

@@ -12,6 +12,7 @@ from bertsmith.export.finding import find_export
 from bertsmith.export.mapping import MAPPED_FILE
 from bertsmith.export.package import MODEL_FILES, Record, folder_named, read_export_record
 from bertsmith.export.running import OnnxRunner, Runner
+from bertsmith.registry import located
 from bertsmith.store import Store
 from bertsmith.store.folder import Folder
 from bertsmith.store.output import check_complete
@@ -29,7 +30,7 @@ class Export:
 
 def choose_export(model: str, kind: str | None, device: Device) -> Export:
     kind = _wanted(kind, device)
-    if folder := folder_named(model):
+    if folder := folder_named(located(model)):
         check_complete(folder)
         if record := read_export_record(folder):
             if kind not in (None, record.format):
@@ -70,7 +71,7 @@ def _from_store(model: str, kind: str | None, device: Device) -> Export:
     from bertsmith.download.model import download_model
 
     store = Store()
-    checkpoint = download_model(store, model, f"{model}: download")
+    checkpoint = download_model(store, located(model), f"{model}: download")
     for warning in checkpoint.warnings:
         log.warning("%s", warning)
     found = [find_export(store, checkpoint.digest, name) for name in MODEL_FILES]

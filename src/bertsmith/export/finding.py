@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from bertsmith.errors import InputError
 from bertsmith.export.package import folder_named, read_export_record
+from bertsmith.registry import located
 from bertsmith.store import Artifact, Store
 from bertsmith.store.folder import Folder
 
@@ -34,7 +35,8 @@ def find_export(
 
 
 def checkpoint_behind(store: Store, model: str) -> str:
-    """Where the checkpoint is, if `model` names an export. Otherwise `model` itself."""
+    """Where the checkpoint is, if `model` names an export or a version. Otherwise `model`."""
+    model = located(model, store)
     folder = folder_named(model)
     record = folder and read_export_record(folder)
     if not folder or not record:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,7 @@ class OnnxRunner(Runner):
 
     def __init__(self, path: Path) -> None:
         self._path, self._cores = path, machine.cores()
+        self._files = self._look()
         self._session = self._open(self._cores)
         self._one_core_session = self._session if self._cores == 1 else None
         self._loading = threading.Lock()
@@ -70,7 +72,19 @@ class OnnxRunner(Runner):
 
     def prepare_for_many(self) -> None:
         with self._loading:
-            self._one_core_session = self._one_core_session or self._open(1)
+            if self._one_core_session is None:
+                second = None
+                with suppress(InputError):
+                    second = self._open(1)
+                # A promotion may have put another model there, with other labels.
+                same = self._look() == self._files
+                self._one_core_session = second if second and same else self._session
+
+    def _look(self) -> list[tuple[int, int]]:
+        with suppress(OSError):
+            found = (path.stat() for path in sorted(self._path.parent.glob("*.onnx")))
+            return [(each.st_ino, each.st_mtime_ns) for each in found]
+        return []
 
     def _run(self, session: Any, feed: Feed) -> Outputs:
         values = session.run(self._outputs, {name: feed[name] for name in self.inputs})

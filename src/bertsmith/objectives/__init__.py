@@ -33,6 +33,11 @@ def main_metric(objective: str, metric: str | None) -> str:
     return metric or names[0]
 
 
+def is_error(metric: str) -> bool:
+    """Whether lower is better. Such a metric has the data's units, not a range of 0 to 1."""
+    return metric in _LOWER_IS_BETTER
+
+
 def merit(metric: str, score: float) -> float:
     """The score, turned so that higher is better."""
-    return -score if metric in _LOWER_IS_BETTER else score
+    return -score if is_error(metric) else score

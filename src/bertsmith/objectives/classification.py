@@ -12,12 +12,14 @@ from bertsmith.objectives.interface import (
     NO_WISHES,
     Logits,
     Prediction,
+    Row,
     Wishes,
     abstaining,
     softmax,
     wished_fields,
 )
 from bertsmith.objectives.sequence import WholeText, texts_of
+from bertsmith.objectives.tallies import Floats, Groups, Mark, tally
 from bertsmith.objectives.windows import IGNORED, Ints, Window, ints
 
 
@@ -67,3 +69,10 @@ class Classification(WholeText):
 
     def mistake(self, row: dict[str, Any]) -> tuple[float, str, str]:
         return row["score"], row["expected"], f"{row['label']} ({row['score']:.2f})"
+
+    def marks(self, row: Row) -> list[Mark]:
+        return [Mark(row["expected"], row["label"], row["score"])]
+
+    def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
+        counts = tally([self.marks(row) for row in rows], groups)
+        return {"accuracy": counts.micro_f1, "macro_f1": counts.macro_f1}

@@ -12,11 +12,14 @@ from bertsmith.checkpoint.families import Head
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
 from bertsmith.errors import InputError
+from bertsmith.objectives.tallies import Floats, Groups, Mark
 from bertsmith.objectives.windows import Window
 from bertsmith.recipe.schema import Tokenize
 
 Logits = NDArray[np.float32]
 Prediction = dict[str, Any]
+# A line of predictions.jsonl.
+Row = dict[str, Any]
 # Cross-entropy over classes, for each label by itself, or over a row's tokens; or squared error.
 Loss = Literal["class", "binary", "span", "squared"]
 Vary = Callable[[Window, np.random.Generator], Window]
@@ -113,6 +116,14 @@ class Objective(ABC):
     @abstractmethod
     def mistake(self, row: dict[str, Any]) -> tuple[float, str, str]:
         """How bad such a row is, and its expected and given answers in words."""
+
+    def marks(self, row: Row) -> list[Mark]:
+        """Such a row's classes, for an objective that has any."""
+        return []
+
+    @abstractmethod
+    def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
+        """What `score` gives without each group of such rows in turn, and last with all."""
 
 
 def abstaining(answer: Prediction, wishes: Wishes, *keys: str) -> Prediction:

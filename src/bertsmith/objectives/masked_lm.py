@@ -19,12 +19,14 @@ from bertsmith.objectives.interface import (
     Logits,
     Objective,
     Prediction,
+    Row,
     Vary,
     Wishes,
     abstaining,
     softmax,
     wished_fields,
 )
+from bertsmith.objectives.tallies import Floats, Groups, ratio, sums
 from bertsmith.objectives.windows import IGNORED, Window, ints
 from bertsmith.recipe.schema import Tokenize
 
@@ -130,6 +132,11 @@ class MaskedLanguage(Objective):
     def mistake(self, row: dict[str, Any]) -> tuple[float, str, str]:
         given = f"{row['right']} right, loss {row['loss']:.2f}"
         return row["loss"], f"{row['hidden']} hidden tokens", given
+
+    def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
+        total = sums(groups, [row["loss"] * row["hidden"] for row in rows])
+        loss = ratio(total, sums(groups, [row["hidden"] for row in rows]))
+        return {"loss": loss, "perplexity": np.exp(np.minimum(loss, 700))}
 
 
 def hidden_places(window: Window) -> Any:

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
-from bertsmith.objectives.interface import NO_WISHES, Logits, Loss, Prediction, Wishes
+from bertsmith.objectives.interface import NO_WISHES, Logits, Loss, Prediction, Row, Wishes
 from bertsmith.objectives.sequence import WholeText, texts_of
+from bertsmith.objectives.tallies import Floats, Groups, Mark, tally
 from bertsmith.objectives.windows import Ints, Window, ints
 
 # With fewer rows of a label, a threshold of its own would fit only those rows.
@@ -104,6 +105,19 @@ class MultiLabel(WholeText):
         wrong = [score for name, score in given.items() if name not in row["expected"]]
         words = ", ".join(f"{name} ({score:.2f})" for name, score in given.items())
         return max(wrong, default=0), ", ".join(row["expected"]), words
+
+    def marks(self, row: Row) -> list[Mark]:
+        """A wrong label counts as given in place of a missed one, while there are any."""
+        missed = [name for name in row["expected"] if name not in row["labels"]]
+        marks = [
+            Mark(name if name in row["expected"] else missed.pop() if missed else None, name, score)
+            for name, score in zip(row["labels"], row["scores"], strict=True)
+        ]
+        return marks + [Mark(name, None) for name in missed]
+
+    def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
+        counts = tally([self.marks(row) for row in rows], groups)
+        return {"micro_f1": counts.micro_f1, "macro_f1": counts.macro_f1}
 
 
 def best_cut(scores: NDArray[np.float64], truth: NDArray[np.float64]) -> float:

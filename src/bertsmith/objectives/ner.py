@@ -19,10 +19,12 @@ from bertsmith.objectives.interface import (
     Logits,
     Objective,
     Prediction,
+    Row,
     Wishes,
     refuse_wishes,
     softmax,
 )
+from bertsmith.objectives.tallies import Floats, Groups, Mark, ratio, tally
 from bertsmith.objectives.windows import IGNORED, Ints, Window, ints
 from bertsmith.recipe.schema import Tokenize
 
@@ -115,6 +117,22 @@ class NamedEntities(Objective):
             for key in ("expected", "entities")
         )
         return max(wrong, default=0), expected, given
+
+    def marks(self, row: Row) -> list[Mark]:
+        missed = {(x["start"], x["end"]): x["label"] for x in row["expected"]}
+        marks = [
+            Mark(missed.pop((x["start"], x["end"]), None), x["label"], x["score"])
+            for x in row["entities"]
+        ]
+        return marks + [Mark(name, None) for name in missed.values()]
+
+    def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
+        counts = tally([self.marks(row) for row in rows], groups)
+        return {
+            "f1": counts.micro_f1,
+            "precision": ratio(counts.right.sum(1), counts.given.sum(1)),
+            "recall": ratio(counts.right.sum(1), counts.expected.sum(1)),
+        }
 
 
 def _as_set(entities: Sequence[dict[str, Any]]) -> set[tuple[int, int, str]]:

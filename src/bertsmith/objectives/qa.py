@@ -22,12 +22,14 @@ from bertsmith.objectives.interface import (
     Loss,
     Objective,
     Prediction,
+    Row,
     Wishes,
     abstaining,
     softmax,
     wished_fields,
 )
 from bertsmith.objectives.squad import score_answer
+from bertsmith.objectives.tallies import Floats, Groups, means
 from bertsmith.objectives.windows import Ints, Window, ints
 from bertsmith.recipe.schema import Tokenize
 
@@ -129,6 +131,10 @@ class QuestionAnswering(Objective):
     def mistake(self, row: dict[str, Any]) -> tuple[float, str, str]:
         given = f"{row['answer']} ({row['score']:.2f})"
         return row["score"] * (1 - row["f1"]), " / ".join(dict.fromkeys(row["expected"])), given
+
+    def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
+        f1, exact = (means(groups, [row[key] for row in rows]) for key in ("f1", "correct"))
+        return {"f1": f1, "exact_match": exact}
 
 
 def best_threshold(examples: Sequence[Example], answers: Sequence[Prediction]) -> float:

@@ -13,10 +13,12 @@ from bertsmith.objectives.interface import (
     Logits,
     Loss,
     Prediction,
+    Row,
     Wishes,
     refuse_wishes,
 )
 from bertsmith.objectives.sequence import WholeText, texts_of
+from bertsmith.objectives.tallies import Floats, Groups
 from bertsmith.objectives.windows import Ints, Window
 
 # Two values agree when they are within this share of the training values' spread.
@@ -59,11 +61,7 @@ class Regression(WholeText):
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> dict[str, float]:
         truth, given = (np.array([row["value"] for row in x]) for x in (examples, predictions))
-        return {
-            "spearman": _correlation(_ranks(truth), _ranks(given)),
-            "pearson": _correlation(truth, given),
-            "rmse": float(np.sqrt(np.mean((truth - given) ** 2))),
-        }
+        return _scores(truth, given)
 
     def judge(self, example: Example, prediction: Prediction) -> dict[str, Any]:
         error = prediction["value"] - example["value"]
@@ -71,6 +69,20 @@ class Regression(WholeText):
 
     def mistake(self, row: dict[str, Any]) -> tuple[float, str, str]:
         return abs(row["error"]), f"{row['expected']:g}", f"{row['value']:g}"
+
+    def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
+        truth, given = (np.array([row[key] for row in rows]) for key in ("expected", "value"))
+        parts = (groups != group for group in range(groups.max() + 2))
+        scores = [_scores(truth[kept], given[kept]) for kept in parts]
+        return {name: np.array([each[name] for each in scores]) for name in self.metrics}
+
+
+def _scores(truth: Floats, given: Floats) -> dict[str, float]:
+    return {
+        "spearman": _correlation(_ranks(truth), _ranks(given)),
+        "pearson": _correlation(truth, given),
+        "rmse": float(np.sqrt(np.mean((truth - given) ** 2))),
+    }
 
 
 def _ranks(values: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -18,7 +18,7 @@ from bertsmith.errors import BertsmithError, InputError
 from bertsmith.pools.kinds import SCAFFOLD
 from bertsmith.store.digests import describe_folder, digest_of_files
 
-_EXTRAS = {"cpu": [""], "cuda": ["cuda", "torch"], "gaudi": [""]}
+_EXTRAS = {"cpu": ["mlflow"], "cuda": ["cuda", "torch"], "gaudi": [""]}
 # Intel's image has a PyTorch of its own, and Gaudi runs no TensorFlow.
 _NOT_ON_GAUDI = ("tensorflow", "torch")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: bertsmith\nRoot-Is-Purelib: true\nTag: py3-none-any\n"

@@ -35,6 +35,8 @@ def carry_out(store: Store, order: Order) -> None:
         )
     if order.work == "train":
         model = fine_tune(store, recipe, model, splits).artifact
+        if splits.picking:  # spares the gate a job
+            evaluate(store, recipe, model, splits.without_test())
     evaluate(store, recipe, model, splits)
 
 

@@ -161,6 +161,8 @@ class Train(_Section):
     """Use XLA or torch.compile. By default on Gaudi, and for long runs on a GPU."""
     profile: bool = False
     """Trace a few steps, and show where their time went."""
+    calibrate: bool = True
+    """Scale the model's scores on validation, so that they can be read as probabilities."""
 
 
 class Export(_Section):
@@ -170,6 +172,32 @@ class Export(_Section):
     """By default onnx, and tensorrt where it can be built."""
     max_drop: float = Field(0.01, ge=0, le=1)
     """The largest relative loss of the main metric that an export may have."""
+
+
+class Gate(_Section):
+    """When the retrain flow promotes a new model."""
+
+    margin: float = Field(0.01, ge=0, le=1)
+    """How much worse than the champion it may be. For rmse and loss, as a share of that one's."""
+    floor: float | None = None
+    """The worst value of the metric that any champion may have."""
+    max_class_drop: float | None = Field(None, ge=0, le=1)
+    """The most F1 that any one class may lose."""
+    min_rows: int = Field(20, ge=5)
+    """With fewer rows to judge on, the champion is kept."""
+
+
+class Sweep(_Section):
+    """What the sweep flow tries."""
+
+    vary: dict[str, list[Any]] = {}
+    """Values for any recipe keys: {"train.learning_rate": [3e-5, 1e-4]}."""
+    trials: int | None = Field(None, ge=1)
+    """Try a random sample of this many combinations. By default all."""
+    seed: int = Field(0, ge=0)
+    """Seeds that sample."""
+    parallel: int | None = Field(None, ge=1)
+    """The most trials at once. By default 4 on a pool, 2 on the processor, 1 on a local GPU."""
 
 
 class Predict(_Section):
@@ -244,13 +272,15 @@ class Recipe(_Section):
     objective: ObjectiveName | None = None
     """What the model learns. Inferred when the data shows it."""
     model: Location = "distilbert/distilbert-base-uncased"
-    """The base model: a hub id, a folder or a gs:// folder."""
+    """The base model: a hub id, a folder, a gs:// folder or models:/NAME."""
     metric: str | None = None
-    """What picks the best checkpoint and checks exports. By default the objective's first."""
+    """For the best checkpoint, export checks and the gate. By default the objective's first."""
     data: Data
     tokenize: Tokenize = Field(default_factory=Tokenize)
     train: Train = Field(default_factory=Train)
     export: Export = Field(default_factory=Export)
+    gate: Gate = Field(default_factory=Gate)
+    sweep: Sweep = Field(default_factory=Sweep)
     predict: Predict = Field(default_factory=Predict)
     compute: Compute = Field(default_factory=Compute)
     output: Location | None = None

@@ -1,7 +1,7 @@
 """Turn a recipe file, or a `--set` flag, into plain values."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,14 +52,18 @@ def read_values(path: Path) -> Values:
         values["name"] = path.stem
 
     folder = path.absolute().parent
+    sweep = values.get("sweep")
+    if isinstance(sweep, dict) and isinstance(vary := sweep.get("vary"), dict):
+        for key in (key for key in vary if isinstance(vary[key], list)):
+            if key in ("model", "data.train", "data.validation"):
+                anchor = _model_anchored if key == "model" else _anchored
+                vary[key] = [anchor(value, folder) for value in vary[key]]
     if isinstance(data := values.get("data"), dict):
         data.update({key: _anchored(data[key], folder) for key in _SOURCES if key in data})
     if "output" in values:
         values["output"] = _anchored(values["output"], folder)
-    model = values.get("model")
-    # `owner/name` is a hub id unless such a folder lies beside the recipe.
-    if isinstance(model, str) and (model.startswith((".", "~")) or (folder / model).is_dir()):
-        values["model"] = _anchored(model, folder)
+    if "model" in values:
+        values["model"] = _model_anchored(values["model"], folder)
     return values
 
 
@@ -77,13 +81,32 @@ def parse_setting(setting: str) -> tuple[str, Any]:
         return key.strip(), text
 
 
+def parse_variations(flags: Sequence[str]) -> dict[str, list[Any]]:
+    """`--vary a.b=V1,V2`. A value that is a list goes in brackets."""
+    varied: dict[str, list[Any]] = {}
+    for flag in flags:
+        key, _, text = flag.partition("=")
+        parts = re.findall(r"(?:\[[^]]*\]|\{[^}]*\}|[^,])+", text)
+        if not key.strip() or not parts:
+            raise InputError(f"--vary takes KEY=V1,V2, such as train.epochs=2,4, but got {flag!r}.")
+        values = [parse_setting(f"{key}={part.strip()}")[1] for part in parts]
+        varied.setdefault(key.strip(), []).extend(values)
+    return varied
+
+
 def assign(values: Values, dotted_key: str, value: Any) -> None:
-    *sections, last = dotted_key.split(".")
+    *sections, last = dotted_key.split(".", 2 if dotted_key.startswith("sweep.vary.") else -1)
     for section in sections:
         if not isinstance(values.get(section), dict):
             values[section] = {}
         values = values[section]
     values[last] = value
+
+
+def _model_anchored(model: Any, folder: Path) -> Any:
+    """`owner/name` is a hub id unless such a folder lies beside the recipe."""
+    here = isinstance(model, str) and (model.startswith((".", "~")) or (folder / model).is_dir())
+    return _anchored(model, folder) if here else model
 
 
 def _anchored(location: Any, folder: Path) -> Any:

@@ -36,4 +36,6 @@ def masked(values: Any, key: str = "") -> Any:
         if key == "secrets":
             return {name: text if is_block_name(text) else "***" for name, text in values.items()}
         return {name: masked(value, name) for name, value in values.items()}
+    if isinstance(values, list):
+        return [masked(value) for value in values]
     return shown(values) if isinstance(values, str) and holds_token(values) else values

@@ -1,48 +1,52 @@
-"""The report: one HTML file that loads nothing from the network."""
+"""The report, one HTML file that loads nothing from the network, and the model card."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-TEMPLATE = Path(__file__).with_name("report.html.jinja")
+import yaml
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 50, 620, 10, 200
+from bertsmith.objectives import merit
+from bertsmith.report import charts
+from bertsmith.report.markdown import plain
+
+TEMPLATES = Path(__file__).with_name("templates")
+
+_PIPELINES = {
+    "ner": "token-classification",
+    "qa": "question-answering",
+    "masked_lm": "fill-mask",
+}
 
 
-def render(context: Mapping[str, Any]) -> str:
+def page(context: Mapping[str, Any]) -> str:
+    return _render("report.html.jinja", True, **context, charts=charts)
+
+
+def card(context: Mapping[str, Any]) -> str:
+    """With the front matter that the Hugging Face hub reads."""
+    task, base = _PIPELINES.get(context["objective"], "text-classification"), context["base"]
+    front = {"library_name": "transformers", "pipeline_tag": task, "tags": ["bertsmith"]}
+    if base["revision"]:  # a hub id
+        front["base_model"] = base["model"].partition("@")[0]
+    return _render("card.md.jinja", False, **context, front=yaml.safe_dump(front))
+
+
+def _render(template: str, html: bool, /, **context: Any) -> str:
     import jinja2
 
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        autoescape=html,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    template = environment.from_string(TEMPLATE.read_text(encoding="utf-8"))
-    history = context["history"]
-    return template.render(**context, curve=history and _curve(history["losses"]))
-
-
-def _curve(points: Sequence[Sequence[float]]) -> dict[str, Any]:
-    last = points[-1][0]
-    highest = max(max(loss for _, loss in points), 1e-6)
-
-    def x(step: float) -> float:
-        return round(_LEFT + (_RIGHT - _LEFT) * step / last, 1)
-
-    def y(loss: float) -> float:
-        return round(_BOTTOM - (_BOTTOM - _TOP) * loss / highest, 1)
-
-    return {
-        "points": " ".join(f"{x(step)},{y(loss)}" for step, loss in points),
-        "x_ticks": [(x(step), f"{step:,.0f}") for step in _ticks(last, 1)],
-        "y_ticks": [(y(loss), f"{loss:g}") for loss in _ticks(highest, 0)],
-        "left": _LEFT,
-        "right": _RIGHT,
-        "bottom": _BOTTOM,
+    environment.filters |= {
+        "plain": plain,
+        "count": "{:,.0f}".format,
+        "score": lambda value: f"{value:.3f}" if abs(value) < 1000 else f"{value:,.0f}",
+        "signed": "{:+.3f}".format,
+        "percent": "{:.1%}".format,
     }
-
-
-def _ticks(highest: float, finest: float) -> list[float]:
-    """About five round numbers from 0."""
-    power = 10.0 ** math.floor(math.log10(highest / 5))
-    gap = max(finest, next(size * power for size in (1, 2, 5, 10) if highest / (size * power) <= 6))
-    return [gap * number for number in range(int(highest / gap) + 1)]
+    return environment.get_template(template).render(**context, merit=merit)

@@ -9,6 +9,7 @@ from bertsmith.download.model import download_model
 from bertsmith.export.finding import checkpoint_behind
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import NO_DATA
+from bertsmith.registry.ledger import PREFIX
 from bertsmith.steps.outcome import Outcome
 from bertsmith.store import Artifact, Store
 from bertsmith.threads import side_by_side
@@ -21,6 +22,10 @@ class Downloads(Outcome):
     def artifacts(self) -> Iterator[tuple[str, Artifact]]:
         yield "", self.model
         yield from ((f"{split}: ", files.artifact) for split, files in self.data.items())
+
+    def origin(self, recipe: Recipe) -> dict[str, str | None]:
+        """The base model's name, and for one from the hub its commit."""
+        return {"model": recipe.model, "revision": self.model.facts.get("revision")}
 
 
 def training_sources(recipe: Recipe) -> dict[str, str]:
@@ -47,6 +52,6 @@ def download(store: Store, recipe: Recipe, sources: dict[str, str]) -> Downloads
     jobs["model"] = partial(download_model, store, location, f"{recipe.name}: download model")
     done = side_by_side(jobs)
     model: Artifact = done.pop("model")
-    if location != recipe.model:
+    if location != recipe.model and not recipe.model.startswith(PREFIX):
         model = model.with_warning(f"{recipe.model} is an export, so its checkpoint is used.")
     return Downloads(model=model, data=done)

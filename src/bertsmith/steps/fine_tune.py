@@ -2,8 +2,10 @@
 
 import logging
 import re
+from dataclasses import replace
 from pathlib import Path
 
+from bertsmith import machine
 from bertsmith.checkpoint.architecture import read_config, sizes_of
 from bertsmith.engines.choices import choose_hyperparameters, choose_runtime
 from bertsmith.engines.crew.cluster import find_cluster
@@ -17,15 +19,21 @@ from bertsmith.steps.tokenizing import WINDOWS_FILE, Splits, small_files
 from bertsmith.store import Artifact, Built, Step, Store
 from bertsmith.store.checkpoints import Checkpoints
 
+# Raised with the step's version only when the updates themselves change.
+_UPDATES_VERSION = 2
+_LIBRARIES = ("transformers", "tokenizers", "numpy")
+
 log = logging.getLogger(__name__)
 
 
 def training_step(
     recipe: Recipe, base: Artifact, splits: Splits, engine: str, precision: str
 ) -> Step:
-    train, validation = splits.encoded["train"], splits.encoded["validation"]
+    train, validation = splits.encoded["train"], splits.for_picking
     chosen = _hyperparameters(recipe, base, splits)
-    method = chosen.model_dump(exclude=None if chosen.class_weights else {"class_weights"})
+    # Left out at their defaults, so that an unfinished run of a release without them resumes.
+    unset = {"class_weights": not chosen.class_weights, "calibrate": chosen.calibrate}
+    method = chosen.model_dump(exclude={key for key in unset if unset[key]})
     method |= {"engine": engine, "precision": precision}
     inputs = {
         "the base model": base.digest,
@@ -35,18 +43,19 @@ def training_step(
         **splits.settings.model_dump(),
         **{f"train.{key}": value for key, value in method.items()},
     }
-    return Step("fine_tune", 2, inputs, f"{recipe.name}: fine-tune")
+    return Step("fine_tune", 3, inputs, f"{recipe.name}: fine-tune")
 
 
 def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> Stored:
-    train, validation = splits.encoded["train"], splits.encoded["validation"]
+    train, validation = splits.encoded["train"], splits.for_picking
     config, rows = read_config(small_files(base)), train.examples.counts.rows
     chosen = _hyperparameters(recipe, base, splits)
     steps = chosen.epochs * rows / chosen.batch_size
     runtime, machine_warnings = choose_runtime(recipe, config, steps)
     method = chosen.model_dump() | runtime.model_dump(include={"engine", "precision"})
     step = training_step(recipe, base, splits, runtime.engine, runtime.precision)
-    checkpoints = Checkpoints((store.root / f"checkpoints/{step.key}").uri)
+    unfinished = replace(step, version=_UPDATES_VERSION).key
+    checkpoints = Checkpoints((store.root / f"checkpoints/{unfinished}").uri)
     name = re.sub(r"[^\w-]+", "-", str(recipe.name))[:50]
     board = f"tensorboard/{name}-{step.key[:12]}"
     cluster, timeout = find_cluster(recipe.compute.workers), recipe.compute.timeout_seconds
@@ -76,7 +85,8 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
             log.warning("%s", warning)
         history = lead(job, cluster, timeout)
         warnings = history.pop("warnings")
-        return Built(history | method | {"tensorboard": board}, warnings)
+        libraries = machine.versions("bertsmith", runtime.engine, *_LIBRARIES)
+        return Built(history | method | {"tensorboard": board, "libraries": libraries}, warnings)
 
     artifact = store.cached(step, build)
     if not artifact.cached:

@@ -17,7 +17,7 @@ from bertsmith.steps.outcome import Outcome, Stored
 from bertsmith.store import Artifact, Built, Step, Store
 from bertsmith.store.digests import digest_of_files
 from bertsmith.store.folder import Folder
-from bertsmith.store.output import copy_out
+from bertsmith.store.output import copy_out, steady
 
 
 class Inputs(Outcome):
@@ -45,6 +45,11 @@ def output_folder(recipe: Recipe) -> str | None:
 
 
 def predict(store: Store, recipe: Recipe, inputs: Inputs) -> Stored:
+    with steady(recipe.model):  # so that the key is of the model that answers
+        return _predict(store, recipe, inputs)
+
+
+def _predict(store: Store, recipe: Recipe, inputs: Inputs) -> Stored:
     asked, name = recipe.predict, file_name(recipe)
     export = choose_export(recipe.model, asked.format, asked.device)
 
@@ -73,7 +78,7 @@ def deliver(store: Store, recipe: Recipe, inputs: Inputs, answers: Stored) -> Pr
     if recipe.output and (place := output_folder(recipe)):
         folder = Folder(place)
         if place == recipe.output:
-            copy_out(store, folder, {name: (artifact, name)})
+            copy_out(folder, {name: artifact.place(name)})
             output = f"{folder.uri}/{name}"
         else:
             folder.put(store.local(artifact) / name, os.path.basename(recipe.output))

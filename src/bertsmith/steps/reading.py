@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from bertsmith.checkpoint.settings import Settings
-from bertsmith.data.arrow import example_chunks, write_examples
-from bertsmith.data.splits import content_of
+from bertsmith.data.arrow import example_chunks, load_examples, write_examples
+from bertsmith.data.splits import content_of, cut_picking
 from bertsmith.data.splitting import Schema, Split, count_shared, scoring_split, training_splits
 from bertsmith.download.data import DataFiles
 from bertsmith.export.probe import probe_examples
@@ -96,6 +96,17 @@ def read_scoring(
     if not train:
         log.info("Read as %s.", artifact.facts["findings"]["read_as"])
     return Examples(artifact=artifact, part=name)
+
+
+def read_picking(store: Store, recipe: Recipe, validation: Examples) -> Examples:
+    def build(folder: Path) -> Built:
+        built, rows = Built({"splits": {}}), cut_picking(load_examples(validation.path(store)))
+        _add(built, folder, "picking", Split(rows, 0, []))
+        return built
+
+    inputs = {"the validation split": validation.digest}
+    step = Step("examples", 2, inputs, f"{recipe.name}: set rows aside for the gate")
+    return Examples(artifact=store.cached(step, build), part="picking")
 
 
 def read_probe(store: Store, settings: Settings) -> Examples:

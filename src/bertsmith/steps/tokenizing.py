@@ -22,7 +22,7 @@ from bertsmith.recipe import Recipe
 from bertsmith.results import Findings
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.outcome import Outcome
-from bertsmith.steps.reading import Examples, read_probe, read_scoring, read_training
+from bertsmith.steps.reading import Examples, read_picking, read_probe, read_scoring, read_training
 from bertsmith.store import Artifact, Built, Step, Store
 from bertsmith.store.folder import Folder
 from bertsmith.threads import side_by_side
@@ -46,11 +46,23 @@ class Splits(Outcome):
     encoded: dict[str, Encoded]
     # False when there is no data, and the rows are the bundled ones.
     labelled: bool = True
+    # For a challenger: the only validation rows that training gets to see.
+    picking: Encoded | None = None
 
     def artifacts(self) -> Iterator[tuple[str, Artifact]]:
         for name, split in self.encoded.items():
             yield "", split.examples.artifact
             yield f"{name}: ", split.windows
+        if self.picking:
+            yield "", self.picking.windows.model_copy(update={"warnings": []})
+
+    @property
+    def for_picking(self) -> Encoded:
+        return self.picking or self.encoded["validation"]
+
+    def without_test(self) -> "Splits":
+        encoded = {name: split for name, split in self.encoded.items() if name != "test"}
+        return self.model_copy(update={"encoded": encoded})
 
     @property
     def scored(self) -> str:
@@ -75,6 +87,13 @@ def tokenize_for_training(store: Store, recipe: Recipe, downloads: Downloads) ->
     config = read_config(small_files(downloads.model))
     settings = settings_for_training(recipe, config, schema)
     return _tokenize(store, recipe, downloads, schema, settings, cut)
+
+
+def tokenize_for_retraining(store: Store, recipe: Recipe, downloads: Downloads) -> Splits:
+    splits = tokenize_for_training(store, recipe, downloads)
+    rows = read_picking(store, recipe, splits.encoded["validation"].examples)
+    splits.picking = encoded_for(store, recipe, "picking", rows, downloads.model, splits.settings)
+    return splits
 
 
 def tokenize_for_scoring(store: Store, recipe: Recipe, downloads: Downloads) -> Splits:
@@ -120,18 +139,24 @@ def _tokenize(
         examples = cut.get(name) or read_scoring(
             store, recipe, name, downloads.data[name], schema, cut.get("train")
         )
-        inputs = {
-            f"the {name} split": examples.digest,
-            "the tokenizer": downloads.model.digest_of("tokenizer.json"),
-            **settings.model_dump(),
-        }
-        step = Step("windows", 2, inputs, f"{recipe.name}: tokenize {name}")
-        build = partial(_encode, store, examples, downloads.model, settings)
-        return Encoded(examples=examples, windows=store.cached(step, build))
+        return encoded_for(store, recipe, name, examples, downloads.model, settings)
 
     metric = main_metric(settings.objective, recipe.metric)
     encoded = side_by_side({name: partial(split, name) for name in [*cut, *downloads.data]})
     return Splits(settings=settings, metric=metric, encoded=encoded)
+
+
+def encoded_for(
+    store: Store, recipe: Recipe, name: str, examples: Examples, model: Artifact, settings: Settings
+) -> Encoded:
+    inputs = {
+        f"the {name} split": examples.digest,
+        "the tokenizer": model.digest_of("tokenizer.json"),
+        **settings.model_dump(),
+    }
+    step = Step("windows", 2, inputs, f"{recipe.name}: tokenize {name}")
+    build = partial(_encode, store, examples, model, settings)
+    return Encoded(examples=examples, windows=store.cached(step, build))
 
 
 def _encode(

@@ -100,10 +100,27 @@ class Folder:
             path.write_bytes(content)
             self.put(path, name)
 
-    def put(self, source: Path, name: str, twin: str | None = None) -> None:
+    def create(self, name: str, content: bytes) -> bool:
+        """Write a file unless it exists. Of several writers, exactly one gets True."""
+        path, draft = self._path(name), f".{uuid.uuid4().hex}.partial"
+        try:
+            if self.remote:
+                self._fs.pipe_file(path, content, mode="create")
+                return True
+            self.write(draft, content)
+            _link_or_create(self._path(draft), path, content)
+            return True
+        except FileExistsError:
+            # A request that is sent again, after its answer was lost, meets its own file.
+            return self.remote and self.read(name) == content
+        finally:
+            if not self.remote:
+                self.remove(draft)
+
+    def put(self, source: Path, name: str, twin: str | Path | None = None) -> None:
         """Copy a file in. Readers see the old file or the new one, never a part.
 
-        `twin` names a file here with the same content, whose space it may share.
+        `twin` is the path of a file with the same content, whose space it may share.
         """
         if self.remote:
             self._fs.put_file(str(source), self._path(name))
@@ -114,7 +131,7 @@ class Folder:
         try:
             with suppress(OSError):
                 if twin:
-                    os.link(self._path(twin), partial)
+                    os.link(twin, partial)
             if not partial.exists():
                 shutil.copyfile(source, partial)
             partial.replace(target)
@@ -188,6 +205,16 @@ def workplace(target: Folder) -> Iterator[Path]:
 def mirror_of(files: Mapping[str, File]) -> Folder:
     """Where this machine keeps its copy of files from a bucket."""
     return Folder(str(user_cache_path("bertsmith") / "mirror" / digest_of_files(files)))
+
+
+def _link_or_create(draft: str, path: str, content: bytes) -> None:
+    try:
+        os.link(draft, path)  # whole from its first moment
+    except FileExistsError:
+        raise
+    except OSError:  # a volume without hard links
+        with open(path, "xb") as file:
+            file.write(content)
 
 
 def _inside(name: str) -> str:

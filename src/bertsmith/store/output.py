@@ -3,27 +3,42 @@
 Its record lists the files that bertsmith wrote there. No other file is ever replaced or deleted.
 """
 
-from collections.abc import Iterable, Mapping
+import fcntl
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from bertsmith.errors import InputError, listed
-from bertsmith.store.artifact import Artifact
-from bertsmith.store.cache import Store
+from bertsmith.errors import BertsmithError, InputError, listed
 from bertsmith.store.digests import File, describe
 from bertsmith.store.folder import Folder
+from bertsmith.store.place import Place
 
 RECORD_FILE = "bertsmith-output.json"
+CARD_FILE = "README.md"
 FORMAT_VERSION = 1
 _WORTH_SHARING = 10_000_000
+_STAGE = ".bertsmith-incoming"
+# A bucket has no locks, so there a reader waits this long for a copy that is under way.
+_BUCKET_SECONDS = 300
 
 
 def read_record(folder: Folder) -> dict[str, Any] | None:
     return folder.read_json(RECORD_FILE, FORMAT_VERSION)
 
 
+def contents(folder: Folder) -> dict[str, Place]:
+    """The files that bertsmith wrote there, as sources for another copy."""
+    record = read_record(folder) or {}
+    files = {name: File(**file) for name, file in record.get("files", {}).items()}
+    if not record.get("complete") or not folder.holds(files):
+        raise BertsmithError(f"Files are missing from {folder.uri}. Restore them.")
+    return {name: Place(uri=folder.uri, files=files, name=name) for name in files}
+
+
 def refuse_foreign_files(folder: Folder, names: Iterable[str]) -> None:
-    ours = (read_record(folder) or {}).get("files", {})
-    if foreign := [name for name in names if name not in ours and folder.size(name) is not None]:
+    if foreign := [name for name in _foreign(folder, names) if name != CARD_FILE]:
         raise InputError(
             f"output: {folder.uri} holds {listed(foreign)}, which bertsmith did not write and will "
             "not replace. Name another folder, or move those files."
@@ -31,49 +46,111 @@ def refuse_foreign_files(folder: Folder, names: Iterable[str]) -> None:
 
 
 def copy_out(
-    store: Store,
     folder: Folder,
-    sources: Mapping[str, tuple[Artifact, str]],
+    sources: Mapping[str, Place],
     kept: Iterable[str] = (),
+    *,
+    afresh: bool = False,
+    linked: bool = False,
 ) -> None:
-    """`sources` maps each name in the output to an artifact and one of its files.
+    """Our earlier files there are removed, but for those in `kept`.
 
-    Our earlier files there are removed, but for those in `kept`.
+    `afresh` trusts nothing that is in a bucket already. `linked` shares the sources' space.
     """
-    refuse_foreign_files(folder, sources)
-    record = read_record(folder) or {}
-    before = record.get("files", {})
-    after = {name: source.files[own].model_dump() for name, (source, own) in sources.items()}
-    trusted = before if record.get("complete") else {}
-    stale = [
-        name
-        for name, file in after.items()
-        if trusted.get(name) != file or not _holds(folder, name, File(**file))
-    ]
-    after = {name: trusted[name] for name in kept if name in trusted} | after
-    if not stale and trusted == after:
+    if not folder.remote:
+        os.makedirs(folder.uri, exist_ok=True)
+    with _locked(folder, fcntl.LOCK_EX):
+        refuse_foreign_files(folder, sources)
+        if _foreign(folder, [CARD_FILE]):  # the user's own README stays
+            sources = {name: place for name, place in sources.items() if name != CARD_FILE}
+        record = read_record(folder) or {}
+        before = record.get("files", {})
+        after = {name: place.file.model_dump() for name, place in sources.items()}
+        trusted = before if record.get("complete") and not (afresh and folder.remote) else {}
+        stale = {
+            name: place
+            for name, place in sources.items()
+            if trusted.get(name) != after[name] or not _holds(folder, name, place.file)
+        }
+        after = {name: trusted[name] for name in kept if name in trusted} | after
+        if stale or trusted != after:
+            _replace(folder, stale, before, after, linked)
+
+
+@contextmanager
+def steady(location: str) -> Iterator[None]:
+    """While a model is read from here, no run on this machine replaces it."""
+    parts = location.rstrip("/").split("/")
+    if "exports" in parts[-3:-1]:  # one of an output folder's exports
+        location = "/".join(parts[: len(parts) - 1 - parts[::-1].index("exports")]) or "."
+    if "://" in location:
+        yield
         return
-    # While this says incomplete, readers refuse the folder: it may mix two models.
-    version = {"format_version": FORMAT_VERSION}
-    folder.write_json(RECORD_FILE, {**version, "complete": False, "files": before | after})
-    copied: dict[File, str] = {}
-    for name in stale:
-        source, own = sources[name]
-        folder.put(store.local(source) / own, name, copied.get(source.files[own]))
-        if source.files[own].size > _WORTH_SHARING:  # a model, and Triton's copy of it
-            copied[source.files[own]] = name
-    for name in before.keys() - after.keys():
-        folder.remove(name)
-        folder.remove_empty_parents(name)
-    folder.write_json(RECORD_FILE, {**version, "complete": True, "files": after})
+    with _locked(Folder(location), fcntl.LOCK_SH):
+        yield
 
 
 def check_complete(folder: Folder) -> None:
-    record = read_record(folder)
-    if record and not record.get("complete"):
-        raise InputError(
-            f"{folder.uri} is only partly written. Wait for its run to end, or run it again."
-        )
+    while (record := read_record(folder)) and not record.get("complete"):
+        if not folder.remote or abs(time.time() - record.get("since", 0)) > _BUCKET_SECONDS:
+            raise InputError(
+                f"{folder.uri} is only partly written. Wait for its run to end, or run it again."
+            )
+        time.sleep(1)
+
+
+def _replace(
+    folder: Folder,
+    stale: Mapping[str, Place],
+    before: dict[str, Any],
+    after: dict[str, Any],
+    linked: bool,
+) -> None:
+    """On a disk, new files are copied in beside the old ones, and only then take their names."""
+
+    def mark(complete: bool) -> None:
+        state = {"files": after} if complete else {"since": time.time(), "files": before | after}
+        record = {"format_version": FORMAT_VERSION, "complete": complete, **state}
+        folder.write_json(RECORD_FILE, record)
+
+    stage = folder if folder.remote else folder / _STAGE
+    with ExitStack() as stack:
+        if folder.remote:
+            mark(False)  # while it says so, readers refuse the folder: it may mix two models
+        else:
+            stack.callback(stage.remove_all)
+        copied: dict[File, str] = {}
+        for name, place in stale.items():
+            source = place.local()
+            stage.put(source, name, source if linked else copied.get(place.file))
+            if place.file.size > _WORTH_SHARING and not folder.remote:  # as Triton's copy does
+                copied[place.file] = f"{stage.uri}/{name}"
+        if not folder.remote:
+            mark(False)
+            # Freeing a large file takes far longer than renaming one, so that is put off.
+            for name in filter(folder.size, stale):
+                stack.enter_context(open(f"{folder.uri}/{name}", "rb"))
+            for name in stale:
+                os.renames(f"{stage.uri}/{name}", f"{folder.uri}/{name}")
+        for name in before.keys() - after.keys():
+            folder.remove(name)
+            folder.remove_empty_parents(name)
+        mark(True)
+
+
+@contextmanager
+def _locked(folder: Folder, kind: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        with suppress(OSError):  # not there, or a network volume that has no such locks
+            if not folder.remote:
+                stack.callback(os.close, handle := os.open(folder.uri, os.O_RDONLY))
+                fcntl.flock(handle, kind)
+        yield
+
+
+def _foreign(folder: Folder, names: Iterable[str]) -> list[str]:
+    ours = (read_record(folder) or {}).get("files", {})
+    return [name for name in names if name not in ours and folder.size(name) is not None]
 
 
 def _holds(folder: Folder, name: str, file: File) -> bool:

@@ -14,5 +14,9 @@ class Place(BaseModel):
     # One of the files, or nothing for the whole folder.
     name: str = ""
 
+    @property
+    def file(self) -> File:
+        return self.files[self.name]
+
     def local(self) -> Path:
         return Folder(self.uri).local(self.files) / self.name

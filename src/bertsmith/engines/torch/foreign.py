@@ -24,6 +24,7 @@ from bertsmith.engines.start import (
 from bertsmith.engines.torch.network import Tensors
 from bertsmith.errors import InputError, listed
 from bertsmith.objectives import objective_named
+from bertsmith.objectives.calibration import Units
 
 
 class Foreign:
@@ -66,12 +67,12 @@ class Foreign:
         names = ["start_logits", "end_logits"] if self.head == "span" else ["logits"]
         return [outputs[name].float() for name in names]
 
-    def save(self, base: Path, settings: Settings, folder: Path) -> None:
+    def save(self, base: Path, settings: Settings, folder: Path, units: Units | None) -> None:
         weights = {name: value.cpu() for name, value in self.model.state_dict().items()}
-        if settings.scale:
-            last = _last_dense(self.model, 1)
+        if units:
+            last = _last_dense(self.model, objective_named(settings.objective).outputs(settings))
             names = f"{last}.weight", f"{last}.bias"
-            head = in_units(weights[names[0]], weights[names[1]], settings.scale)
+            head = in_units(weights[names[0]], weights[names[1]], units)
             weights |= dict(zip(names, head, strict=True))
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             self.model.save_pretrained(scratch, state_dict=weights, max_shard_size="1000GB")

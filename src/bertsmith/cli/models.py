@@ -1,0 +1,168 @@
+"""`bertsmith models`: the registry's commands."""
+
+import json as json_module
+import logging
+from typing import TYPE_CHECKING, Any
+
+from bertsmith.cli.commands import Flag, Settings
+from bertsmith.errors import BertsmithError, InputError
+
+if TYPE_CHECKING:
+    from bertsmith.registry import Entry, Ledger, Version
+
+log = logging.getLogger(__name__)
+
+
+def list_models(*, settings: Settings = None, json: Flag = False) -> None:
+    """List the registry's models, each with its champion.
+
+    Args:
+        settings: Has no effect here.
+        json: Print one JSON document.
+    """
+    from bertsmith.registry import Ledger, model_names
+    from bertsmith.store import Store
+
+    models, lines = [], []
+    for ledger in (Ledger(Store(), name) for name in model_names(Store())):
+        champion, count = ledger.state.champion, len(ledger.state.entries)
+        version = ledger.version(champion or count)
+        facts = version.model_dump(include={"objective", "metric", "scores"})
+        models.append({"name": ledger.name, "champion": champion, "versions": count, **facts})
+        standing = f"champion {champion} of {count}" if champion else f"no champion of {count}"
+        lines.append(f"{ledger.name:<24} {standing}, {version.objective}, {_scores(version)}")
+    _print(models, lines or ["The registry is empty. `bertsmith retrain` adds models."], json)
+
+
+def show(
+    name: str, version: str | None = None, /, *, settings: Settings = None, json: Flag = False
+) -> None:
+    """Show a model's versions and history, or all that is known of one version.
+
+    Args:
+        name: NAME, NAME/VERSION or models:/NAME/VERSION.
+        version: A version's number.
+        settings: Has no effect here.
+        json: Print one JSON document.
+    """
+    import yaml
+
+    ledger, number = _named(name, version)
+    if number:
+        facts = _facts(ledger, ledger.version(number))
+        _print(facts, [yaml.safe_dump(facts, sort_keys=False, allow_unicode=True).rstrip()], json)
+        return
+    entries = [ledger.entry(place + 1) for place in range(ledger.length)]
+    versions, state = [entry.added for entry in entries if entry.added], ledger.state
+    document = {
+        "name": ledger.name,
+        **state.model_dump(include={"champion", "benchmark", "output"}),
+        "versions": [_facts(ledger, each) for each in versions],
+        "history": [_event(entry) for entry in entries],
+    }
+    lines = [
+        f"{'*' if x.number == state.champion else ' '} {x.number:>3}  {_scores(x)}"
+        for x in versions
+    ]
+    lines = [f"Versions of {ledger.name} (* is the champion)", *lines, "History"]
+    words = {"kept": "not promoted", "rolled_back": "restored"}
+    for entry in entries:
+        action = words.get(entry.action, entry.action)
+        lines.append(f"  {entry.time}  version {entry.version} {action} by {entry.by}")
+        lines.append(f"      {entry.reason}")
+    _print(document, lines, json)
+
+
+def promote(
+    name: str,
+    version: str | None = None,
+    /,
+    *,
+    reason: str | None = None,
+    settings: Settings = None,
+    json: Flag = False,
+) -> None:
+    """Make a version the champion, whatever the gate said.
+
+    Args:
+        name: NAME, NAME/VERSION or models:/NAME/VERSION.
+        version: A version's number.
+        reason: Why, for the history.
+        settings: Has no effect here.
+        json: Print one JSON document.
+    """
+    from bertsmith.registry import changes
+
+    ledger, number = _named(name, version)
+    if not number:
+        latest = f"{ledger.name} {len(ledger.state.entries)}"
+        raise InputError(
+            f"Name the version too. The latest is `bertsmith models promote {latest}`."
+        )
+    _tell(ledger, changes.promote(ledger.store, ledger.name, number, reason), json)
+
+
+def rollback(
+    name: str, /, *, reason: str | None = None, settings: Settings = None, json: Flag = False
+) -> None:
+    """Go back to the champion before this one. The gate will not promote this one again.
+
+    Args:
+        name: NAME or models:/NAME.
+        reason: Why, for the history.
+        settings: Has no effect here.
+        json: Print one JSON document.
+    """
+    from bertsmith.registry import changes
+
+    ledger, number = _named(name, None)
+    if number:
+        raise InputError(f"To go to one version, use `bertsmith models promote {name}`.")
+    _tell(ledger, changes.rollback(ledger.store, ledger.name, reason), json)
+
+
+def _named(name: str, version: str | None) -> "tuple[Ledger, int | None]":
+    from bertsmith.registry import Ledger
+    from bertsmith.store import Store
+
+    return Ledger.named(Store(), f"{name}/{version}" if version else name)
+
+
+def _tell(before: "Ledger", entry: "Entry", as_json: bool) -> None:
+    import bertsmith.flows  # noqa: F401  (sets Prefect's defaults before it is loaded)
+    from bertsmith.tasks.decisions import announce_change
+    from bertsmith.tasks.pools import has_server
+
+    if entry.action != "unchanged" and has_server():
+        try:
+            announce_change(entry, before.state.champion)
+        except BertsmithError as error:
+            log.warning("The change is made, but no event was sent. %s", error)
+    state = entry.state
+    document = {"name": entry.name, "champion": state.champion, "output": state.output}
+    lines = [f"The champion of {entry.name} is version {state.champion}. {entry.reason}"]
+    lines += [f"{state.output} holds it."] if state.output else []
+    _print(document | _event(entry), lines, as_json)
+
+
+def _facts(ledger: "Ledger", version: "Version") -> dict[str, Any]:
+    return {
+        "name": ledger.name,
+        "version": version.number,
+        "champion": version.number == ledger.state.champion,
+        "model": ledger.files_of(version).uri,
+        **version.model_dump(exclude={"number", "folder", "checkpoint"}, exclude_none=True),
+    }
+
+
+def _event(entry: "Entry") -> dict[str, Any]:
+    return entry.model_dump(include={"time", "action", "version", "by", "reason"})
+
+
+def _scores(version: "Version") -> str:
+    each = (f"{x[version.metric]:.4f} {split}" for split, x in version.scores.items() if x)
+    return f"{version.metric} {', '.join(each)}"
+
+
+def _print(document: Any, lines: list[str], as_json: bool) -> None:
+    print(json_module.dumps(document, indent=2) if as_json else "\n".join(lines))

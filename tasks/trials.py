@@ -1,0 +1,77 @@
+"""Run a sweep's trials side by side, so that one's failure ends no other."""
+
+import logging
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+from prefect.artifacts import create_table_artifact
+
+from bertsmith.engines.crew.launch import STOP_SECONDS
+from bertsmith.errors import BertsmithError
+from bertsmith.recipe import Recipe
+from bertsmith.report.markdown import plain
+from bertsmith.results import SweepResult, Trial
+from bertsmith.steps.download import Downloads
+from bertsmith.steps.publish import Run, result_of
+from bertsmith.steps.sweeping import Candidate, candidates, ranked, width
+from bertsmith.steps.tokenizing import Splits
+from bertsmith.steps.tracking import track
+from bertsmith.store import Store
+from bertsmith.tasks.following import RunCancelledError
+from bertsmith.tasks.reporting import artifact_key
+from bertsmith.threads import in_turns
+
+log = logging.getLogger(__name__)
+
+
+def run_trials(
+    recipe: Recipe,
+    prepare: Callable[[Recipe], tuple[Downloads, Splits]],
+    finish: Callable[[Recipe, Downloads, Splits], Run],
+) -> SweepResult:
+    tried, runs = candidates(recipe), dict[int, Run]()
+    # One at a time, so that each finds in the store what an earlier one has made.
+    preparing = threading.Lock()
+    # Trials that differ only in placement train the same model.
+    training: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def attempt(candidate: Candidate) -> Trial:
+        own = candidate.trial
+        trial = Trial(number=candidate.number, settings=candidate.settings, status="failed")
+        try:
+            with preparing:
+                log.info("Trial %d of %d: %s.", trial.number, len(tried), trial.summary)
+                inputs = prepare(own)
+                lock = training[own.model_dump_json(exclude={"name", "compute"})]
+            with lock:
+                run = finish(own, *inputs)
+            result = result_of(Store(), own, run)
+        except RunCancelledError:
+            raise
+        except Exception as error:
+            trial.error = str(error) if isinstance(error, BertsmithError) else repr(error)
+            log.warning("Trial %d failed: %s", trial.number, trial.error)
+            return trial
+        runs[trial.number], known = run, len(result.warnings)
+        for warning in track(own, result, run.model.facts, str(recipe.name)).warnings[known:]:
+            log.warning("%s", warning)
+        shared = result.model_dump(include={"metrics", "interval", "model", "steps", "mlflow"})
+        return Trial(**trial.model_dump() | shared | {"status": "completed"})
+
+    jobs = {f"Trial {each.number}": partial(attempt, each) for each in tried}
+    trials = in_turns(jobs, width(recipe), STOP_SECONDS)
+    result = ranked(tried, trials, [runs[number] for number in sorted(runs)])
+    rows = [
+        {
+            "rank": trial.rank,
+            "settings": plain(trial.summary),
+            result.metric: trial.metrics.get(result.metric),
+            "status": plain(trial.error or trial.status),
+        }
+        for trial in result.trials
+    ]
+    key = artifact_key(str(recipe.name), "trials")
+    create_table_artifact(rows, key=key, description="Trials, ranked on validation")
+    return result

@@ -1,0 +1,73 @@
+"""The report in a real browser, and the model card, with hostile texts and 77 classes."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from bertsmith import Recipe
+from bertsmith.report.charts import BOTTOM, LEFT, RIGHT, TOP, Frame
+from bertsmith.report.markdown import plain
+from bertsmith.steps.gate import gate
+from conftest import require
+from fine_tuning import recipe, whole_run
+from runs import write_csv
+from small_models import tickets
+
+HOSTILE = "<script>alert(1)</script> ![a](http://127.0.0.1:1/a.png) | **b**"
+MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+
+def test_users_text_stays_text_and_nothing_is_loaded(store, small_model, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    require(chromium, "Chromium is not installed")
+    rows = [(f"{HOSTILE} {text}", f"{HOSTILE} {n % 77}") for n, (text, _) in enumerate(tickets())]
+    held = write_csv(tmp_path / "held.csv", [(f"{text}?", label) for text, label in rows])
+    for kept in (rows[:76], rows):
+        settings = {"data.train": write_csv(tmp_path / "a.csv", kept), "data.validation": held}
+        values = recipe(small_model(), settings | {"name": HOSTILE}, engine="torch")
+        result = gate(store, Recipe(**values), whole_run(values, gated=True)).result
+
+    with sync_playwright() as playwright:
+        page, asked = playwright.chromium.launch(executable_path=chromium).new_page(), []
+        page.on("request", lambda request: asked.append(request.url))
+        for width in (1280, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.goto(Path(result.report).as_uri())
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert set(asked) == {Path(result.report).as_uri()}
+        assert page.locator("script, img, a, link").count() == 0
+        assert page.locator("h1").inner_text() == HOSTILE
+        assert result.promotion.reason in page.locator(".verdict").first.inner_text()
+        assert {"Champion against challenger", "Confusion", "Calibration", "Exports"} < set(
+            page.locator("h2").all_inner_texts()
+        )
+        assert page.locator(".matrix tr").count() == 13
+
+    card = MARKDOWN.render(Path(result.model, "README.md").read_text())
+    assert f"<td>{HOSTILE.replace('<', '&lt;').replace('>', '&gt;')} " in card
+    assert not [tag for tag in ("<script", "<img", "<a ", "<strong") if tag in card]
+
+
+@given(st.text("ab1 \n\\`*_[]()<>!#|~&;:/.-+=@", min_size=1))
+@example("1. one")
+@example("snake_case _and_ &amp;")
+def test_markdown_shows_any_text_as_it_is(text):
+    tokens = MARKDOWN.parse(plain(text))
+    assert [token.tag for token in tokens] in (["p", "", "p"], [])
+    parts = tokens[1].children if tokens else []
+    assert {part.type for part in parts} <= {"text"}
+    assert "".join(part.content for part in parts) == " ".join(text.split())
+
+
+@pytest.mark.parametrize("values", [[0], [0.9], [0.5, 0.5], [-3e7, 4e9], [0.9001, 0.9002]])
+def test_every_point_lies_inside_its_chart(values):
+    frame = Frame(points := list(enumerate(values, start=1)), steps=True)
+    for step, value in points:
+        assert LEFT <= frame.x.at(step) <= RIGHT
+        assert TOP <= frame.y.at(value) <= BOTTOM
