@@ -28,7 +28,7 @@ def test_users_text_stays_text_and_nothing_is_loaded(store, small_model, tmp_pat
     require(chromium, "Chromium is not installed")
     rows = [(f"{HOSTILE} {text}", f"{HOSTILE} {n % 77}") for n, (text, _) in enumerate(tickets())]
     held = write_csv(tmp_path / "held.csv", [(f"{text}?", label) for text, label in rows])
-    for kept in (rows[:76], rows):
+    for kept in ([row for row in rows if not row[1].endswith(" 76")], rows):
         settings = {"data.train": write_csv(tmp_path / "a.csv", kept), "data.validation": held}
         values = recipe(small_model(), settings | {"name": HOSTILE}, engine="torch")
         result = gate(store, Recipe(**values), whole_run(values, gated=True)).result
