@@ -14,7 +14,7 @@ from bertsmith.tasks.trials import run_trials
 @flow
 def sweep(recipe: Recipe) -> SweepResult:
     """Train a model for each combination in sweep.vary, and rank them on validation."""
-    with reported(), with_secrets(recipe) as recipe:
+    with reported(), with_secrets(recipe):
         return run_trials(recipe, _prepare, trained_and_scored)
 
 

@@ -11,6 +11,7 @@ from prefect.artifacts import create_table_artifact
 from bertsmith.engines.crew.launch import STOP_SECONDS
 from bertsmith.errors import BertsmithError
 from bertsmith.recipe import Recipe
+from bertsmith.recipe.addresses import filled_in
 from bertsmith.report.markdown import plain
 from bertsmith.results import SweepResult, Trial
 from bertsmith.steps.download import Downloads
@@ -43,7 +44,7 @@ def run_trials(
         try:
             with preparing:
                 log.info("Trial %d of %d: %s.", trial.number, len(tried), trial.summary)
-                inputs = prepare(own)
+                inputs = prepare(own := filled_in(own))
                 lock = training[own.model_dump_json(exclude={"name", "compute"})]
             with lock:
                 run = finish(own, *inputs)

@@ -51,6 +51,16 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+_SLOWEST = ["kubernetes", "up", "retraining", "resuming", "pipeline", "without_a_server"]
+_SLOWEST += ["same_model", "dispatch", "other_pipelines", "vertex", "sweep", "worker_faults"]
+
+
+def pytest_collection_modifyitems(items):
+    """Long files first, so that no worker is left with one at the end."""
+    ranks = {f"test_{name}": rank for rank, name in enumerate(_SLOWEST)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+
+
 def require(present, reason):
     """Skip for a missing program or file. CI has them all, so there it is a failure."""
     if not present:

@@ -94,4 +94,5 @@ def test_validation_follows_each_epoch_and_the_last_step(rows, epochs, steps):
 
 
 def test_small_files_get_more_epochs():
-    assert [default_epochs(rows) for rows in (300, 9000, 100_000)] == [10, 4, 2]
+    assert [default_epochs(rows, 15 * rows) for rows in (300, 9000, 100_000)] == [10, 4, 2]
+    assert [default_epochs(rows, 300 * rows) for rows in (300, 9000)] == [10, 2]

@@ -199,18 +199,19 @@ def test_a_pass_that_runs_out_of_memory_is_split(small_model, engine, fixed):
 
     case = Case(small_model("bert", "sequence", **NO_DROPOUT), "sequence")
     error = tf.errors.ResourceExhaustedError(None, None, "OOM")
-    method, error = ("_backward", error) if engine == "tensorflow" else ("_logits", None)
+    error = error if engine == "tensorflow" else None
     engine, told = case.engine(engine), []
     expected = case.accumulate(engine), gradients_of(engine)
     engine.discard()
-    real = getattr(engine, method)
+    owner, key = (engine._backward, "class") if error else (vars(engine), "_logits")
+    real = owner[key] if error else engine._logits
 
     def on_a_small_device(batch, *rest):
         if len(batch.tokens) > room:
             raise error or torch.OutOfMemoryError("CUDA out of memory")
         return real(batch, *rest)
 
-    setattr(engine, method, on_a_small_device)
+    owner[key] = on_a_small_device
     room = int(lengths_of(case.windows).max()) + 8
     feeder = case.feeder(fixed=fixed, tell=told.append)
     assert case.accumulate(engine, feeder) == pytest.approx(expected[0], abs=1e-5)

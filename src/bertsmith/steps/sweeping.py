@@ -11,7 +11,6 @@ from bertsmith import machine
 from bertsmith.errors import BertsmithError, InputError, did_you_mean
 from bertsmith.objectives import merit
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.addresses import without_tokens
 from bertsmith.recipe.schema import dotted_keys
 from bertsmith.recipe.small import value_of
 from bertsmith.recipe.tokens import masked
@@ -83,11 +82,11 @@ def ranked(tried: Sequence[Candidate], trials: Sequence[Trial], runs: Sequence[R
     warnings += [f"Trial {x.number} failed: {x.error}" for x in others if x.error]
     if len({run.splits.encoded["validation"].examples.digest for run in runs}) > 1:
         warnings.append("The trials read different validation rows, so their ranks may mislead.")
-    best = without_tokens(tried[scored[0].number - 1].recipe)
+    best = tried[scored[0].number - 1].recipe
     return SweepResult(
         metric=metric,
         trials=[*scored, *others],
-        best_recipe=best.model_dump(mode="json", exclude_defaults=True),
+        best_recipe=masked(best.model_dump(mode="json", exclude_defaults=True)),
         warnings=warnings,
     )
 
