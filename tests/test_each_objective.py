@@ -67,11 +67,10 @@ def test_scores_come_back_in_the_datas_own_units(train, tmp_path):
 def test_pre_training_then_entities_from_its_result(train, small_model, prefect_server, tmp_path):
     (tmp_path / "plain").write_text("\n".join(TEXTS))
     base = small_model("bert", "masked", initializer_range=0.05)
-    lamb = {"optimizer": "lamb", "learning_rate": 0.03}
     # A random model cannot learn a language from 300 texts, but it can learn those texts.
     settings = {"objective": "masked_lm", "data.validation": str(tmp_path / "plain")}
-    pre = train(tmp_path / "plain", "torch", settings, base, **lamb)
-    assert pre.metrics["perplexity"] < 400  # guessing gives the vocabulary's size, 1,005
+    pre = train(tmp_path / "plain", "torch", settings, base, epochs=25)
+    assert pre.metrics["perplexity"] < 300  # the words' frequencies alone give 302
     assert not any(
         auto_class("masked").from_pretrained(pre.model, output_loading_info=True)[1].values()
     )

@@ -32,7 +32,7 @@ def test_five_nights(public_data, server, store, tmp_path):
     held, good = good[:300], good[300:]
     write_csv(tmp_path / "held.csv", held)
     settings = {"name": "bank", "output": "out", "data.validation": "held.csv"}
-    values = recipe(TINY_BERT, settings | {"data.train": "rows.csv"}, **QUICK, epochs=2)
+    values = recipe(TINY_BERT, settings | {"data.train": "rows.csv"}, **QUICK, epochs=4)
     (tmp_path / "bank.yaml").write_text(json.dumps(values))
 
     def run(*arguments):

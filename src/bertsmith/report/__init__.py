@@ -45,7 +45,7 @@ def _render(template: str, html: bool, /, **context: Any) -> str:
     environment.filters |= {
         "plain": plain,
         "count": "{:,.0f}".format,
-        "score": lambda value: f"{value:.3f}" if abs(value) < 1000 else f"{value:,.0f}",
+        "score": lambda value: f"{value:.3f}" if abs(value) < 100 else f"{value:,.1f}",
         "signed": "{:+.3f}".format,
         "percent": "{:.1%}".format,
     }

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 WIDTH, HEIGHT = 400, 260
-LEFT, RIGHT, TOP, BOTTOM = 52, 385, 12, 215
+LEFT, RIGHT, TOP, BOTTOM = 56, 375, 12, 215
 
 
 @dataclass
@@ -45,7 +45,9 @@ class Frame:
 def _ticks(values: Sequence[float], whole: bool) -> list[float]:
     """A few round numbers that reach past the values on both sides."""
     low, high = min(values), max(values)
-    span = max(high - low, 1e-3 * abs(high), 1e-9) if high > low else abs(high) / 10 or 1
+    if low == high:
+        low, high = min(low, 0), max(high, 0) or 1
+    span = max(high - low, 1e-3 * abs(high), 1e-9)
     power = 10.0 ** math.floor(math.log10(span / 5))
     gap = max(whole, next(size * power for size in (1, 2, 5, 10, 20) if span <= 5 * size * power))
     first = math.floor(round(low / gap, 9))
