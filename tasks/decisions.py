@@ -1,5 +1,7 @@
 """Each decision on a model as a Prefect event and an artifact, for automations to act on."""
 
+import logging
+
 from prefect import get_client
 from prefect.client.schemas.actions import ArtifactCreate
 from prefect.events import emit_event
@@ -25,6 +27,7 @@ def announce_change(entry: Entry, previous: int | None) -> None:
     connect()
     action = entry.action.replace("_", "-")
     _announce(entry.name, action, entry.version, entry.reason, {"previous": previous})
+    logging.getLogger("EventsWorker").setLevel(logging.ERROR)  # it warns of every wait
     EventsWorker.drain_all()
 
 

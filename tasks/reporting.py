@@ -24,7 +24,7 @@ from prefect.settings import get_current_settings
 
 from bertsmith.engines.progress import listener
 from bertsmith.recipe import Recipe
-from bertsmith.report.markdown import plain
+from bertsmith.report.markdown import cell
 from bertsmith.results import PredictResult, Result
 from bertsmith.steps.publish import Run
 from bertsmith.steps.tracking import track
@@ -110,6 +110,7 @@ def announce(recipe: Recipe, run: Run, result: Result) -> Result:
         key = artifact_key(str(recipe.name), "scores")
         create_table_artifact(scores, key=key, description=summary)
     places = {"model": result.model, "report": result.report, "predictions": result.predictions}
+    places["output"] = result.output or ""
     for kind, export in (result.exports or {}).items():
         places[kind] = export.uri or f"{export.status}: {export.reason}"
     _show_outputs(recipe, places, result.warnings)
@@ -125,7 +126,7 @@ def announce_predictions(recipe: Recipe, result: PredictResult) -> PredictResult
 def _show_outputs(recipe: Recipe, places: dict[str, str], warnings: list[str]) -> None:
     for warning in warnings:
         get_run_logger().warning("%s", warning)
-    outputs = [{"output": name, "where": plain(place)} for name, place in places.items() if place]
+    outputs = [{"output": name, "where": cell(place)} for name, place in places.items() if place]
     key = artifact_key(str(recipe.name), "outputs")
     create_table_artifact(outputs, key=key, description="Outputs")
 

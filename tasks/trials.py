@@ -10,9 +10,10 @@ from prefect.artifacts import create_table_artifact
 
 from bertsmith.engines.crew.launch import STOP_SECONDS
 from bertsmith.errors import BertsmithError
+from bertsmith.pools.reach import anchored
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import filled_in
-from bertsmith.report.markdown import plain
+from bertsmith.report.markdown import cell
 from bertsmith.results import SweepResult, Trial
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.publish import Run, result_of
@@ -53,7 +54,7 @@ def run_trials(
             raise
         except Exception as error:
             trial.error = str(error) if isinstance(error, BertsmithError) else repr(error)
-            log.warning("Trial %d failed: %s", trial.number, trial.error)
+            log.warning("Trial %d failed, and the others go on.", trial.number)
             return trial
         runs[trial.number], known = run, len(result.warnings)
         for warning in track(own, result, run.model.facts, str(recipe.name)).warnings[known:]:
@@ -63,13 +64,15 @@ def run_trials(
 
     jobs = {f"Trial {each.number}": partial(attempt, each) for each in tried}
     trials = in_turns(jobs, width(recipe), STOP_SECONDS)
+    for each in tried:  # so that the best recipe can be saved anywhere
+        each.recipe = anchored(each.recipe)
     result = ranked(tried, trials, [runs[number] for number in sorted(runs)])
     rows = [
         {
             "rank": trial.rank,
-            "settings": plain(trial.summary),
+            "settings": cell(trial.summary),
             result.metric: trial.metrics.get(result.metric),
-            "status": plain(trial.error or trial.status),
+            "status": cell(trial.error or trial.status),
         }
         for trial in result.trials
     ]

@@ -8,6 +8,7 @@ from bertsmith.evaluation.analysis import analyse
 from bertsmith.evaluation.baselines import baselines
 from bertsmith.evaluation.comparison import compare, compare_classes, difference
 from bertsmith.evaluation.intervals import groups_of
+from bertsmith.evaluation.relabelling import relabelled
 from bertsmith.evaluation.verdict import about_classes, below_floor, decide
 from bertsmith.objectives import OBJECTIVES
 from bertsmith.objectives.calibration import calibration
@@ -15,6 +16,7 @@ from bertsmith.objectives.interface import softmax
 from bertsmith.objectives.tallies import means
 from bertsmith.objectives.windows import NONE, Window, ints
 from bertsmith.recipe.schema import Gate
+from bertsmith.registry.seen import Seen, prints_of
 from bertsmith.results import Comparison, Difference
 from small_models import tickets
 
@@ -116,15 +118,20 @@ BETTER, LEVEL = change(0.01, 0.05), change(-0.008, 0.004)
     [
         ({"overall": BETTER}, {}, (True, True), "is better"),
         ({"overall": LEVEL}, {}, (True, False), "no worse"),
-        ({"overall": LEVEL}, {"margin": 0}, (False, False), "not shown"),
+        ({"overall": LEVEL}, {"margin": 0}, (False, False), "cannot rule out"),
         ({"overall": change(-0.02, 0.04)}, {}, (False, False), "More validation rows"),
         ({"overall": change(-0.05, -0.01)}, {}, (False, False), "is worse"),
         ({"overall": LEVEL, "benchmark": change(-0.02, 0)}, {}, (False, False), "adding up"),
         ({"overall": BETTER, "benchmark": LEVEL}, {}, (True, False), "is better"),
         ({"overall": BETTER, "old_classes": change(-0.09, -0.01)}, {}, (False, False), "cost"),
         ({"overall": BETTER, "old_classes": change(-0.05, 0.02)}, {}, (True, True), "without them"),
-        ({"overall": BETTER, "removed": ["x"]}, {}, (True, True), "no longer give: 'x'"),
-        ({"overall": BETTER, "removed": ["x"]}, {"max_class_drop": 0.5}, (False, False), "gone"),
+        ({"overall": BETTER, "removed": ["x"]}, {}, (False, False), "gone"),
+        (
+            {"overall": BETTER, "removed": ["x"]},
+            {"allow_removed_classes": True},
+            (True, True),
+            "'x'",
+        ),
         (
             {"overall": BETTER, "worse": {"x": change(-0.4, 0.1)}},
             {"max_class_drop": 0.1},
@@ -147,6 +154,26 @@ def test_the_rules(found, gate, expected, words):
     verdict = decide(Gate(**gate), found)
     assert (verdict.promote, verdict.new_benchmark) == expected
     assert words in " ".join([verdict.reason, *about_classes(found)])
+
+
+@pytest.mark.parametrize(
+    ("relabel", "words"),
+    [
+        (lambda row: row % 20, None),
+        (lambda row: row % 20 + (row < 30), None),  # corrections
+        (lambda row: row % 20 or 99, None),  # a new class
+        (lambda row: {3: 4, 4: 3}.get(row % 20, row % 20), "10 of the 10"),
+        (lambda row: row % 7, "of the 200"),
+    ],
+)
+def test_labels_that_change_under_the_same_texts(relabel, words):
+    def seen(rows, label):
+        texts = prints_of(map(str, rows))
+        return Seen(texts, texts, prints_of(f"class {label(row)}" for row in rows))
+
+    old, new = seen(range(200), lambda row: row % 20), seen(range(250), relabel)
+    found = relabelled(old, new, [{"row": row} for row in range(250)])
+    assert words in found if words else found is None
 
 
 def test_the_floor_of_an_error_is_a_ceiling():

@@ -12,7 +12,7 @@ from bertsmith.registry import Ledger, Version, located, model_names
 from bertsmith.registry.changes import deliver, promote, rollback
 from bertsmith.store import Built, Step, Store
 from bertsmith.store.folder import Folder
-from bertsmith.store.output import copy_out, steady
+from bertsmith.store.output import contents, copy_out, steady
 from servers import Web
 
 
@@ -94,7 +94,8 @@ def test_promote_and_rollback_move_the_name_and_the_output(store, tmp_path, requ
     assert (model_names(store), served()) == ([name], "two")
     promote(store, name, 3, "it reads better")
     assert served() == "three"
-    for expected in ("two", "one"):
+    promote(store, name, 2, None)
+    for expected in ("three", "one"):  # never back to the one that was rolled back
         rollback(store, name, None)
         assert served() == expected
     with pytest.raises(InputError, match="no earlier champion"):
@@ -102,6 +103,18 @@ def test_promote_and_rollback_move_the_name_and_the_output(store, tmp_path, requ
     with pytest.raises(InputError, match="onnx export was rejected"):
         promote(store, name, 4, None)
     assert Ledger(store, name).entry(5).reason == "it reads better"
+
+
+def test_what_was_added_to_the_output_stays_until_the_next_champion(store, tmp_path):
+    output = Folder(str(tmp_path / "out"))
+    register(store, "m", "one", output=output.uri)
+    files = contents(output)
+    copy_out(output, {"exports/int8": files["weights"]}, kept=files)
+    register(store, "m", "two", champion=False, output=output.uri)
+    assert output.read("exports/int8") == b"one"
+    output.remove("weights")
+    deliver(store, "m")
+    assert output.read("weights") == b"one"
 
 
 def test_a_reader_never_meets_two_models_in_one_output(store, tmp_path):

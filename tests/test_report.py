@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from bertsmith import Recipe
 from bertsmith.report.charts import BOTTOM, LEFT, RIGHT, TOP, Frame
-from bertsmith.report.markdown import plain
+from bertsmith.report.markdown import cell, plain
 from bertsmith.steps.gate import gate
 from conftest import require
 from fine_tuning import recipe, whole_run
@@ -57,11 +57,12 @@ def test_users_text_stays_text_and_nothing_is_loaded(store, small_model, tmp_pat
 @given(st.text("ab1 \n\\`*_[]()<>!#|~&;:/.-+=@", min_size=1))
 @example("1. one")
 @example("snake_case _and_ &amp;")
-def test_markdown_shows_any_text_as_it_is(text):
-    tokens = MARKDOWN.parse(plain(text))
+@pytest.mark.parametrize("escape", [plain, cell])
+def test_markdown_shows_any_text_as_it_is(escape, text):
+    tokens = MARKDOWN.parse(escape(text))
     assert [token.tag for token in tokens] in (["p", "", "p"], [])
     parts = tokens[1].children if tokens else []
-    assert {part.type for part in parts} <= {"text"}
+    assert {part.type for part in parts} <= {"text", "code_inline"}
     assert "".join(part.content for part in parts) == " ".join(text.split())
 
 

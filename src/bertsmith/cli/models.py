@@ -57,6 +57,7 @@ def show(
     document = {
         "name": ledger.name,
         **state.model_dump(include={"champion", "benchmark", "output"}),
+        "model": state.champion and ledger.files_of(ledger.champion()).uri,
         "versions": [_facts(ledger, each) for each in versions],
         "history": [_event(entry) for entry in entries],
     }

@@ -5,6 +5,7 @@ import textwrap
 
 import yaml
 
+from bertsmith.objectives import merit
 from bertsmith.results import ExportResult, Promotion, Result, SweepResult
 
 
@@ -19,6 +20,9 @@ def show(result: Result, as_json: bool) -> None:
     ]
     scores = ", ".join(f"{name} {value:.4f}" for name, value in result.metrics.items())
     fixed = ", ".join(f"{name} {x[result.metric]:.4f}" for name, x in result.baselines.items())
+    for last in list(result.baselines.values())[-1:]:
+        ours, theirs = (merit(result.metric, x[result.metric]) for x in (result.metrics, last))
+        fixed += ". The model is NOT ahead of that" if theirs >= ours else ""
     lines = {
         "Decision": result.promotion and _decision(result.promotion),
         "Steps": ", ".join(steps),

@@ -28,8 +28,8 @@ def decide(gate: Gate, found: Comparison) -> Verdict:
             return Verdict(False, f"The challenger is worse: {scores}")
         return Verdict(
             False,
-            f"The challenger is not shown to be within gate.margin ({gate.margin:g}) of the "
-            f"champion: {scores}. More validation rows would narrow the interval",
+            f"These rows cannot rule out a loss of more than gate.margin ({gate.margin:g}): "
+            f"{scores}. More validation rows would narrow the interval",
         )
     benchmark = found.benchmark or overall
     if _gain(metric, overall)[0] > 0:
@@ -76,10 +76,13 @@ def _class_fault(gate: Gate, found: Comparison) -> str | None:
     # The champion gets every row of a new class wrong, which could hide a loss on the others.
     if old and _gain(metric, old)[1] < 0 and old.difference < -gate.margin:
         return "The new classes cost the others too much"
+    # An export that was cut short looks like this, and fewer classes make an easier test.
+    if found.removed and not gate.allow_removed_classes:
+        return (
+            "A class is gone. If that is meant, promote by hand or set gate.allow_removed_classes"
+        )
     if limit is None:
         return None
-    if found.removed:
-        return f"A class is gone, which gate.max_class_drop ({limit:g}) does not allow"
     for name, change in found.worse.items():
         if -change.difference > limit and (
             change.rows >= _FEWEST_OF_A_CLASS or change.interval[1] < 0

@@ -183,6 +183,8 @@ class Gate(_Section):
     """The worst value of the metric that any champion may have."""
     max_class_drop: float | None = Field(None, ge=0, le=1)
     """The most F1 that any one class may lose."""
+    allow_removed_classes: bool = False
+    """Promote a challenger that lacks some of the champion's classes."""
     min_rows: int = Field(20, ge=5)
     """With fewer rows to judge on, the champion is kept."""
 

@@ -1,14 +1,14 @@
 """Change the champion by hand, and keep `output` in step with it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from bertsmith.errors import InputError
-from bertsmith.registry.entries import Entry, State
+from bertsmith.errors import BertsmithError, InputError
+from bertsmith.registry.entries import Entry, State, Version
 from bertsmith.registry.ledger import Ledger
 from bertsmith.store import Store
 from bertsmith.store.digests import digest_of_files
 from bertsmith.store.folder import Folder
-from bertsmith.store.output import contents, copy_out, refuse_foreign_files
+from bertsmith.store.output import CARD_FILE, contents, copy_out, refuse_foreign_files
 
 
 def promote(store: Store, name: str, number: int | str, reason: str | None) -> Entry:
@@ -28,12 +28,14 @@ def promote(store: Store, name: str, number: int | str, reason: str | None) -> E
 
 def rollback(store: Store, name: str, reason: str | None) -> Entry:
     def change(ledger: Ledger) -> Entry:
-        if not ledger.state.earlier:
+        # Nor does a later rollback return to the version that this one rejects.
+        others = [each for each in ledger.state.earlier if each[0] != ledger.state.champion]
+        if not others:
             raise InputError(
                 f"{name} has no earlier champion to go back to. `bertsmith models promote {name} "
                 "VERSION` makes any version the champion."
             )
-        *earlier, (champion, benchmark) = ledger.state.earlier
+        *earlier, (champion, benchmark) = others
         back = {"champion": champion, "benchmark": benchmark, "earlier": earlier}
         return ledger.next_entry(
             action="rolled_back",
@@ -52,10 +54,21 @@ def deliver(store: Store, name: str) -> str | None:
     while (state := (ledger := Ledger(store, name)).state).champion and state.output:
         if delivered == (state.champion, state.output):
             return state.output
-        files = contents(ledger.files_of(ledger.champion()))
-        copy_out(Folder(state.output), files, afresh=delivered is not None)
+        champion, output = ledger.champion(), Folder(state.output)
+        files = contents(ledger.files_of(champion))
+        if delivered or not _serves(output, champion, files):
+            copy_out(output, files, afresh=delivered is not None)
         delivered = state.champion, state.output
     return None
+
+
+def _serves(output: Folder, champion: Version, names: Iterable[str]) -> bool:
+    """It may have more, such as an export that someone has added."""
+    try:
+        there = {name: place.file for name, place in contents(output).items()}
+    except BertsmithError:
+        return False
+    return champion.checkpoint.items() <= there.items() and {*names} <= {*there, CARD_FILE}
 
 
 def _withdrawing(ledger: Ledger, state: State) -> State:

@@ -17,6 +17,7 @@ from bertsmith.evaluation import read_predictions
 from bertsmith.evaluation.analysis import FEWEST_UNITS
 from bertsmith.evaluation.baselines import fixed_answer
 from bertsmith.evaluation.comparison import compare, compare_classes
+from bertsmith.evaluation.relabelling import relabelled
 from bertsmith.evaluation.verdict import Verdict, about_classes, below_floor, decide
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.interface import Row
@@ -32,8 +33,6 @@ from bertsmith.store import Artifact, Store
 
 Evaluate = Callable[[Store, Recipe, Artifact, Splits], Stored]
 
-# Shuffling changes half or more of the labels. Splitting or renaming one class changes fewer.
-_MOST_RELABELLED = 1 / 3
 _WEIGHTS = "model.safetensors"
 
 
@@ -49,14 +48,13 @@ class Judge:
         scores = self.scores.get("judged") or self.scores["validation"]
         low = below_floor(gate, metric, scores[metric])
         if not ledger.state.champion:
-            first = f"There was no champion yet; its {metric} is {scores[metric]:.4f}"
-            return Verdict(not low, low or first, True), None
+            return Verdict(not low, low or "There was no champion yet", True), None
         champion = ledger.champion()
         if obstacle := self._unlike(ledger, champion) or self._too_few(ledger, champion):
             return Verdict(False, obstacle), None
         found = self._comparison(ledger, champion)
         verdict = decide(gate, found)
-        doubt = low or self._relabelled(ledger, champion)
+        doubt = low or relabelled(Seen.read(ledger.files_of(champion)), self.seen, self._examples)
         if doubt := doubt or (self._unlearned(scores[metric]) if verdict.promote else None):
             verdict = Verdict(False, f"{doubt}. Otherwise: {verdict.reason}")
         return verdict._replace(reason=". ".join([verdict.reason, *about_classes(found)])), found
@@ -151,18 +149,6 @@ class Judge:
             f"There are too few clean rows to judge: of {len(self._examples):,} validation rows, "
             f"{len(places):,} are new to both models, and {lack}. Add rows, or name a larger "
             "file with --validation"
-        )
-
-    def _relabelled(self, ledger: Ledger, champion: Version) -> str | None:
-        """A model that has learned wrong labels wins on wrong labels, so scores cannot tell."""
-        old, new = Seen.read(ledger.files_of(champion)), self.seen
-        shared = np.isin(new.held, old.held)
-        changed = int((shared & ~np.isin(new.held ^ new.answers, old.held ^ old.answers)).sum())
-        if shared.sum() < FEWEST_UNITS or changed <= _MOST_RELABELLED * shared.sum():
-            return None
-        return (
-            f"{changed:,} of the {shared.sum():,} validation texts that the champion had too now "
-            "have other labels. Check the data, and promote by hand if that is meant"
         )
 
     def _unlearned(self, score: float) -> str | None:
