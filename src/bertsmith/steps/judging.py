@@ -153,6 +153,8 @@ class Judge:
 
     def _unlearned(self, score: float) -> str | None:
         objective, metric = self.run.splits.settings.objective, self.run.splits.metric
+        if objective in ("ner", "qa") and not score:
+            return "The challenger gets nothing right"
         if objective not in ("classification", "multi_label"):
             return None
         examples = _at(self._examples, self._clean())
