@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from runs import command, questions, write_csv, write_json_lines
@@ -77,3 +80,21 @@ def test_an_unwritable_store_is_refused(refused):
 
 def test_a_server_that_is_down_is_named(refused):
     assert "Cannot reach the Prefect server" in refused("train tickets.csv --model base", status=1)
+
+
+def test_a_ctrl_c_that_lands_in_a_finalizer_still_stops_the_command():
+    script = """
+import signal, time
+from bertsmith import cli
+class Doomed:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+def job():
+    Doomed()
+    time.sleep(20)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+cli.commands.job = job
+cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", script, "job"], capture_output=True, text=True)
+    assert (done.returncode, "Interrupted" in done.stderr) == (1, True), done.stderr

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -57,6 +57,7 @@ def steps_of(server, run):
 
 
 def test_the_form_needs_only_the_training_file(server, tmp_path):
+    from playwright.sync_api import TimeoutError as PlaywrightTimeout
     from playwright.sync_api import expect, sync_playwright
 
     chromium = shutil.which("chromium") or shutil.which("google-chrome")
@@ -74,9 +75,17 @@ def test_the_form_needs_only_the_training_file(server, tmp_path):
         page.screenshot(path=shots / "form.png")
         field = described.locator("xpath=ancestor::*[.//textarea or .//input][1]")
         field.locator("textarea, input").first.fill("tickets.csv")
-        page.get_by_role("button", name="Submit").click()
 
-        [run] = wait_for(lambda: server.runs("train"), 60)
+        def submitted():
+            # The form takes a typed value in only after a pause, and refuses to submit before that.
+            page.wait_for_timeout(3000)
+            if not (runs := server.runs("train")):
+                with suppress(PlaywrightTimeout):
+                    page.get_by_role("button", name="Submit").click(timeout=2000)
+                page.wait_for_timeout(7000)
+            return runs
+
+        [run] = wait_for(submitted, 120)
         wait_for(lambda: server.state(run) in ("COMPLETED", "FAILED", "CRASHED"), 400)
         assert steps_of(server, run) == dict.fromkeys(STEPS, "Completed")
         page.goto(f"{ui}/runs/flow-run/{run['id']}")

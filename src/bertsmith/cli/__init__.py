@@ -2,7 +2,9 @@
 
 import logging
 import os
+import signal
 import sys
+import threading
 from importlib.metadata import version
 
 from cyclopts import App, CycloptsError
@@ -18,7 +20,18 @@ class _ToStandardError(logging.Handler):
         print(prefix + record.getMessage(), file=sys.stderr)
 
 
+def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that arrives while a finalizer runs."""
+    if lost.exc_type is KeyboardInterrupt:
+        # From a timer, or it would be raised in this hook and dropped again.
+        target = threading.main_thread().ident or 0
+        threading.Timer(0.05, signal.pthread_kill, (target, signal.SIGINT)).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
+    sys.unraisablehook = _repeat_lost_interrupt
     sys.exit(run(sys.argv[1:]))
 
 
