@@ -77,7 +77,7 @@ def test_the_form_needs_only_the_training_file(server, tmp_path):
         field.locator("textarea, input").first.fill("tickets.csv")
 
         def submitted():
-            # The form takes a typed value in only after a pause, and refuses to submit before that.
+            # On a busy machine, a click right after typing can start no run.
             page.wait_for_timeout(3000)
             if not (runs := server.runs("train")):
                 with suppress(PlaywrightTimeout):
