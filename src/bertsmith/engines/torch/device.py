@@ -25,6 +25,8 @@ class Device:
                     "compute.devices to 0 to use the processor."
                 )
             torch.cuda.set_device(seat.local_rank)
+            # On an H100 masked attention prefers cuDNN, which builds a plan for each new shape.
+            torch.backends.cuda.enable_cudnn_sdp(False)
         elif runtime.device == "hpu":
             core = import_module("habana_frameworks.torch.core")  # teaches PyTorch the device
             if runtime.lazy:

@@ -1,0 +1,215 @@
+"""The PyTorch engine on the device against itself on the CPU, which is held to transformers."""
+
+import numpy as np
+import pytest
+import torch
+from on_device import DEVICE, HALF_PRECISIONS, NEEDS_GPU
+
+from bertsmith.checkpoint.architecture import architecture_of, read_config, with_dropout
+from bertsmith.checkpoint.weights import read_weights
+from bertsmith.engines.buckets import bucketed
+from bertsmith.engines.feeding import Feeder
+from bertsmith.engines.interface import Optimizer, OutOfMemoryError
+from bertsmith.engines.jobs import Runtime, Seat
+from bertsmith.engines.layout import pack
+from bertsmith.engines.lesson import Lesson
+from bertsmith.engines.torch.framework import TorchFramework
+from bertsmith.objectives.windows import Window, ints
+from servers import free_port
+
+HEADS = ["sequence", "span", "token", "masked"]
+# Of the gradient's norm.
+TOLERANCE = {"float32": 1e-3, "float16": 1e-2, "bfloat16": 8e-2}
+LOSS_SCALE = 64
+ADAMW = Optimizer(0.01, 1)
+
+
+class Case:
+    def __init__(self, small_model, head, family="bert", dropout=0.0, **config):
+        folder = small_model(family, head, **config)
+        self.head = head
+        self.architecture = architecture_of(with_dropout(read_config(folder), dropout))
+        self.weights = read_weights(folder, self.architecture, head)
+
+    def engine(self, precision="float32", device=DEVICE, optimizer=ADAMW, seat=None, **how):
+        runtime = Runtime(engine="torch", device=device, precision=precision, **how)
+        framework = TorchFramework(runtime, seat or Seat())
+        torch.use_deterministic_algorithms(False)  # a CPU engine sets it for its whole process
+        return framework.engine(self.architecture, self.head, self.weights, optimizer, True)
+
+    def windows(self, lengths, seed=0):
+        random, windows = np.random.default_rng(seed), []
+        for row, length in enumerate(lengths):
+            targets = {
+                "sequence": [row % 3],
+                "span": np.sort(random.integers(0, length, 2)),
+                "token": random.integers(-1, 5, length),
+                "masked": np.where(np.arange(length) % 7 == 1, random.integers(5, 99, length), -1),
+            }[self.head]
+            tokens, segments = random.integers(5, 99, length), np.arange(length) > length // 2
+            windows.append(Window(row, ints(tokens), ints(segments), ints(targets)))
+        return windows
+
+    def feeder(self, most_tokens=10_000, **options):
+        return Feeder(self.architecture, self.head, most_tokens, **options)
+
+    def step(self, engine, windows, feeder=None, seed=0, scale=LOSS_SCALE):
+        """The loss and all gradients, end to end."""
+        engine.discard()
+        feeder = feeder or self.feeder()
+        losses = feeder.accumulate(engine, windows, scale / len(windows), lambda _: seed)
+        return sum(map(float, losses)), gradient_of(engine)
+
+
+def gradient_of(engine):
+    parts = (0 * w.data if w.grad is None else w.grad for w in engine.weights.values())
+    return torch.cat([part.flatten() for part in parts]).cpu().numpy()
+
+
+def distance(ours, expected):
+    return np.linalg.norm(ours - expected) / np.linalg.norm(expected)
+
+
+def assert_same_steps(case, engine, precision):
+    """Shapes come, go and come back, and the last step takes several passes."""
+    reference = case.engine(device="cpu")
+    short, long = [3, 9, 20, 14, 2], [300, 5, 129, 128, 512, 64, 31, 77, 8]
+    turns = [(short, 10_000), (long, 10_000), (short[::-1], 10_000), ([40], 10_000), (long, 520)]
+    for seed, (lengths, most_tokens) in enumerate(turns):
+        windows = case.windows(lengths, seed)
+        loss, gradient = case.step(engine, windows, case.feeder(most_tokens))
+        right_loss, right_gradient = case.step(reference, windows)
+        assert loss == pytest.approx(right_loss, rel=TOLERANCE[precision])
+        assert distance(gradient, right_gradient) < TOLERANCE[precision]
+        _, batch = next(case.feeder().batches(windows))
+        assert distance(engine.infer(batch), reference.infer(batch)) < TOLERANCE[precision]
+
+
+@pytest.mark.parametrize("precision", ["float32", *HALF_PRECISIONS])
+@pytest.mark.parametrize(
+    ("family", "head"),
+    [*(("bert", head) for head in HEADS), ("distilbert", "token"), ("roberta", "sequence")],
+)
+def test_logits_and_gradients_equal_the_cpus(small_model, family, head, precision):
+    case = Case(small_model, head, family)
+    engine = case.engine(precision)
+    modern = DEVICE == "cuda" and torch.cuda.get_device_capability() >= (8, 0)
+    assert bool(engine.graphs) == (modern and precision != "float32")
+    assert_same_steps(case, engine, precision)
+
+
+@NEEDS_GPU
+@pytest.mark.parametrize("head", ["sequence", "token"])
+def test_a_compiled_layer_serves_every_shape(small_model, head):
+    torch._dynamo.reset()
+    counts = torch._dynamo.utils.counters["stats"]
+    before, case = counts["unique_graphs"], Case(small_model, head)
+    assert_same_steps(case, case.engine("bfloat16", compiled=True), "bfloat16")
+    assert counts["unique_graphs"] == before + 1
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_filler_rows_change_no_gradient(small_model, head):
+    case = Case(small_model, head)
+    engine, windows = case.engine(device="cpu"), case.windows([3, 90, 20, 140])
+    loss, gradient = case.step(engine, windows, scale=len(windows))
+    places, batch = next(case.feeder().batches(windows))
+    lesson = Lesson(head, "span" if head == "span" else "class")
+    padded, targets = bucketed(batch, lesson.targets([windows[at] for at in places], batch), head)
+    assert padded.lengths.min() > 0
+    # The CPU's attention needs lanes.
+    rows = (np.split(part, padded.starts[1:]) for part in (padded.tokens, padded.segments))
+    engine.discard()
+    again = engine.accumulate(pack(*rows)._replace(picks=padded.picks), targets, 1, 0)
+    assert float(again) == pytest.approx(loss, rel=1e-5)
+    assert distance(gradient_of(engine), gradient) < 1e-5
+
+
+@pytest.mark.parametrize(("median", "least_real"), [(13, 0.88), (230, 0.95)])
+def test_buckets_are_few_and_mostly_real_tokens(median, least_real):
+    random, shapes, real, held = np.random.default_rng(0), set(), 0, 0
+    for _ in range(200):
+        lengths = np.clip(random.lognormal(np.log(median), 0.5, 32), 4, 512).astype(int)
+        windows = [Window(0, ints([5] * n), ints([0] * n), ints([0])) for n in lengths]
+        batch = pack([w.tokens for w in windows], [w.segments for w in windows])
+        padded, _ = bucketed(batch, Lesson("sequence", "class").targets(windows, batch), "sequence")
+        assert 0 < padded.lengths.min() <= padded.lengths.max() <= padded.slot_row.shape[1]
+        assert padded.lengths.sum() == len(padded.tokens)
+        shapes.add(tuple(part.shape for part in padded))
+        real, held = real + lengths.sum(), held + len(padded.tokens)
+    assert len(shapes) <= 16
+    assert real / held > least_real
+
+
+@pytest.mark.parametrize(
+    ("precision", "compiled"),
+    [("float32", False), *(pytest.param("float16", on, marks=NEEDS_GPU) for on in (False, True))],
+)
+def test_dropout_follows_the_seed_and_the_gradient_is_its_slope(small_model, precision, compiled):
+    case = Case(small_model, "token", dropout=0.3)
+    engine, windows = case.engine(precision, compiled=compiled), case.windows([30, 200, 9, 140])
+    loss, _ = case.step(engine, windows, scale=1)
+    assert case.step(engine, windows, seed=1, scale=1)[0] != loss
+    assert case.step(engine, windows, scale=1)[0] == loss
+    gradients = {name: weight.grad.cpu().numpy().copy() for name, weight in engine.weights.items()}
+    for name in ("0.query.weight", "0.value.weight", "1.key.weight", "1.up.weight"):
+        length, ends = np.linalg.norm(gradients[name]), []
+        for step in (0.03, -0.03):
+            moved = case.weights[name] + step * gradients[name] / length
+            engine.write("weights", case.weights | {name: moved})
+            ends.append(case.step(engine, windows, scale=1)[0])
+        assert (ends[0] - ends[1]) / 0.06 == pytest.approx(length, rel=0.05), name
+
+
+@pytest.mark.parametrize("rule", ["adamw", "lamb"])
+@pytest.mark.parametrize("precision", HALF_PRECISIONS)
+def test_updates_follow_the_cpus_and_an_overflow_changes_nothing(small_model, rule, precision):
+    case, optimizer = Case(small_model, "sequence"), Optimizer(0.1, 1, rule, epsilon=1e-3)
+    engines = [case.engine(precision, DEVICE, optimizer), case.engine("float32", "cpu", optimizer)]
+    case.step(engines[0], case.windows([9, 30]), scale=1e12 if precision == "float16" else np.inf)
+    assert not np.isfinite(float(engines[0].update(1, 0.01)))
+    assert all((x == case.weights[name]).all() for name, x in engines[0].read("weights").items())
+    changes = []
+    for engine in engines:
+        for step in (1, 2, 3):
+            case.step(engine, case.windows([9, 30, 50], step))
+            engine.update(step, 1e-3, LOSS_SCALE)
+        trained = engine.read("weights")
+        changes.append(np.concatenate([(trained[k] - x).ravel() for k, x in case.weights.items()]))
+    assert distance(*changes) < 2 * TOLERANCE[precision]
+
+
+@NEEDS_GPU
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_pass_that_runs_out_of_memory_is_halved(small_model, precision):
+    case = Case(small_model, "sequence", intermediate_size=16384)
+    engine, windows, notes = case.engine(precision), case.windows([500] * 64), []
+    feeder = case.feeder(64 * 500, tell=notes.append)
+    _, expected = case.step(case.engine(), windows, case.feeder(2000))
+    total = torch.cuda.get_device_properties().total_memory
+    try:
+        torch.cuda.empty_cache()
+        torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 1e9) / total)
+        assert distance(case.step(engine, windows, feeder)[1], expected) < TOLERANCE[precision]
+        assert "Out of device memory" in notes[0]
+        engine, feeder = case.engine(precision), case.feeder()
+        torch.cuda.empty_cache()
+        torch.cuda.set_per_process_memory_fraction(1e-6)
+        with pytest.raises(OutOfMemoryError, match="even with one row"):
+            case.step(engine, windows[:2], feeder)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def test_gradients_pass_through_the_collective_library(small_model):
+    """One device holds one rank, so this is NCCL's set-up and its calls, and no real sum."""
+    case, seat = Case(small_model, "sequence"), Seat(addresses=[("127.0.0.1", free_port())])
+    try:
+        engines = [case.engine("bfloat16", seat=seat), case.engine("bfloat16")]
+        for step, lengths in enumerate([[9, 30], [100, 80, 70], [9, 30]], start=1):
+            for engine in engines:
+                case.step(engine, case.windows(lengths))
+            joined, alone = (float(engine.update(step, 1e-3)) for engine in engines)
+            assert joined == pytest.approx(alone, rel=1e-3)
+    finally:
+        torch.distributed.destroy_process_group()

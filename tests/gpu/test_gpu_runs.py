@@ -1,0 +1,104 @@
+"""Whole fine-tunes on the device, from a file to a checkpoint."""
+
+import json
+import logging
+from pathlib import Path
+
+import pytest
+import torch
+from on_device import DEVICE, NEEDS_GPU
+
+from bertsmith.children import stop_requested
+from bertsmith.engines.jobs import Seat
+from bertsmith.engines.loop import Training
+from bertsmith.engines.torch.framework import TorchFramework
+from bertsmith.errors import InterruptionError
+from bertsmith.predictor import Predictor
+from bertsmith.steps import fine_tune
+from fine_tuning import forget_training, losses, recipe, trained, whole_run
+from runs import write_csv
+from small_models import tickets
+
+CURVE = json.loads(Path(__file__).parents[1].joinpath("loss_curve.json").read_text())
+HALVES = [pytest.param(precision, marks=NEEDS_GPU) for precision in ("bfloat16", "float16")]
+
+
+@pytest.fixture
+def fifty_steps(small_model, store, tmp_path):
+    settings = {
+        "data.train": str(write_csv(tmp_path / "train.csv", tickets()[:146])),
+        "data.validation": str(write_csv(tmp_path / "held.csv", tickets()[200:])),
+        "compute.devices": int(DEVICE == "cuda"),
+    }
+    usual = {"epochs": 5, "batch_size": 16, "dropout": 0, "engine": "torch"}
+    return lambda family="bert", **train: recipe(small_model(family), settings, **usual | train)
+
+
+@pytest.fixture
+def stops(monkeypatch):
+    """Trains in this process, so that it can be stopped after the steps in this list."""
+    steps = []
+
+    def send(event):
+        if event["kind"] == "step" and event["step"] in steps:
+            stop_requested.set()
+
+    def lead(job, *_):
+        assert job.runtime.device == DEVICE
+        try:
+            history = Training(job, TorchFramework(job.runtime, Seat()), Seat(), send).run()
+        finally:
+            stop_requested.clear()
+            torch.use_deterministic_algorithms(False)
+        if "ending" in history:
+            raise InterruptionError(history["ending"])
+        return history
+
+    monkeypatch.setattr(fine_tune, "lead", lead)
+    return steps
+
+
+@pytest.mark.parametrize("precision", ["float32", *HALVES])
+def test_fifty_steps_follow_the_cpus_curve(fifty_steps, stops, precision):
+    tolerance = {"float32": 5e-4, "float16": 1e-2, "bfloat16": 5e-2}[precision]
+    run = trained(fifty_steps(precision=precision))
+    assert losses(run) == pytest.approx(CURVE["adamw"], abs=tolerance)
+
+
+@pytest.mark.parametrize("precision", ["float32", *HALVES])
+def test_a_resumed_run_repeats_an_unbroken_one(fifty_steps, stops, store, precision):
+    values = fifty_steps(precision=precision, dropout=0.1)
+    unbroken = losses(trained(values))
+    forget_training(store)
+    stops.append(23)
+    with pytest.raises(InterruptionError, match="stopped after step 23"):
+        trained(values)
+    resumed = trained(values)
+    assert resumed.facts["resumed_from_step"] == 23
+    # A GPU's sums have no fixed order. Other dropout masks would differ by a tenth.
+    assert losses(resumed) == pytest.approx(unbroken, abs=5e-3 * (DEVICE == "cuda"))
+
+
+@NEEDS_GPU
+def test_float16_lowers_its_scale_and_skips_no_update(fifty_steps, stops, monkeypatch):
+    monkeypatch.setattr("bertsmith.engines.loop.FIRST_LOSS_SCALE", 2.0**30)
+    run = trained(fifty_steps(precision="float16"))
+    assert losses(run) == pytest.approx(CURVE["adamw"], abs=1e-2)
+
+
+@NEEDS_GPU
+@pytest.mark.parametrize(
+    ("family", "train"), [("bert", {"profile": True}), ("bert", {"compile": True}), ("electra", {})]
+)
+def test_the_defaults_train_score_and_export(fifty_steps, store, family, train, caplog):
+    caplog.set_level(logging.INFO, "bertsmith")
+    values = fifty_steps(family, precision="auto", dropout=None, epochs=15, **train)
+    run = whole_run(values)
+    assert "torch on NVIDIA GPU in" in caplog.text
+    assert ("took" in caplog.text and "flash" in caplog.text) == ("profile" in train)
+    curve = losses(run.trained.artifact)
+    assert sum(curve[-10:]) < sum(curve[:10]) / 2
+    texts, labels = zip(*tickets()[200:], strict=True)
+    answers = Predictor(run.exports[0].artifact.uri).predict(list(texts))
+    right = sum(answer["label"] == label for answer, label in zip(answers, labels, strict=True))
+    assert run.scores.artifact.facts["metrics"]["accuracy"] == pytest.approx(right / len(texts))
