@@ -5,17 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from bertsmith.checkpoint.settings import read_settings
-from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.data.cells import encodable
 from bertsmith.data.examples import Example
-from bertsmith.errors import InputError
-from bertsmith.export.choosing import Device, choose_export, runner_for
-from bertsmith.export.package import checked_copy
+from bertsmith.errors import InputError, listed
+from bertsmith.export.choosing import Device, choose_export
+from bertsmith.export.loading import Loaded, load, load_again
 from bertsmith.export.running import run_windows
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.decoding import decode_all
-from bertsmith.objectives.interface import Prediction, Wishes
+from bertsmith.objectives.interface import Objective, Prediction, Wishes
 from bertsmith.store.output import steady
 
 Input = str | Sequence[str] | Mapping[str, Any]
@@ -28,21 +26,19 @@ class Predictor:
     """`model` is a hub id, a checkpoint's or `output` folder, an export's `uri`, or models:/NAME.
 
     It uses the export in `format`, or else the fastest verified one for `device`. Threads may
-    share it.
+    share it, and it may be pickled or forked: the other process loads the same model's files.
     """
 
     def __init__(
         self, model: str | os.PathLike[str], *, format: str | None = None, device: Device = "auto"
     ) -> None:
-        with steady(os.fspath(model)):
-            export = choose_export(os.fspath(model), format, device)
-            with checked_copy(export.folder, export.record) as folder:
-                settings = read_settings(folder)
-                self._tokenizer = load_tokenizer(folder)
-                self._runner = runner_for(export.record, folder)
-        assert settings is not None
-        self._record, self._settings = export.record, settings
-        self._objective = objective_named(settings.objective)
+        model = os.fspath(model)
+        with steady(model):
+            self._held: Loaded | None = load(choose_export(model, format, device), model)
+        self._reference, self._settings = self._held.reference, self._held.settings
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_held": None}
 
     @property
     def objective(self) -> str:
@@ -51,7 +47,18 @@ class Predictor:
     @property
     def format(self) -> str:
         """The export that answers."""
-        return self._record.format
+        return self._reference.format
+
+    @property
+    def _objective(self) -> Objective:
+        return objective_named(self.objective)
+
+    @property
+    def _loaded(self) -> Loaded:
+        """On first use, and not while unpickling, where an error would hang a process pool."""
+        if self._held is None or self._held.process != os.getpid():
+            self._held = load_again(self._reference, forked=self._held is not None)
+        return self._held
 
     def predict(
         self,
@@ -65,9 +72,12 @@ class Predictor:
 
         An input is a text, a pair of texts, or a mapping with `text` and `text_pair`. For question
         answering it is a mapping with `question` and `context`, or a passage for `question`.
+        A DataFrame or an Arrow table has such a mapping in each row, or a single column.
         `top_k` adds the best few answers as `top`. Below `min_score`, the model abstains.
         """
         wishes = self._wishes(top_k, min_score)
+        if hasattr(inputs, "columns"):  # iterating over a table gives its columns, or their names
+            inputs = self._rows_of(inputs)
         several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | Mapping)
         items: Iterable[Any] = inputs if several else [inputs]
         predictions: list[Prediction] = []
@@ -77,6 +87,26 @@ class Predictor:
             predictions.append(answer)
         return predictions
 
+    def _rows_of(self, table: Any) -> list[Any]:
+        names = list(getattr(table, "column_names", table.columns))
+        keys = ("context", "text", "question") if self.objective == "qa" else ("text", "text_pair")
+        used = [name for name in names if name in keys]
+        if len(set(used)) < len(used) or not (
+            set(used) - {"question", "text_pair"} or names[1:] == []
+        ):
+            raise InputError(
+                f"The table needs one column named `{keys[0]}`, and has {listed(names)}. Rename "
+                "it, or pass that column alone."
+            )
+
+        def cells(name: Any) -> list[Any]:
+            column = table[name]
+            return list(column.to_pylist() if hasattr(column, "to_pylist") else column)
+
+        if len(names) <= 1:
+            return [cell for name in names for cell in cells(name)]
+        return [dict(zip(used, row, strict=True)) for row in zip(*map(cells, used), strict=True)]
+
     def _wishes(self, top_k: int | None, min_score: float | None) -> Wishes:
         if top_k is not None and not (isinstance(top_k, int) and top_k >= 1):
             raise InputError(f"top_k should be a whole number from 1, not {top_k!r}.")
@@ -84,7 +114,7 @@ class Predictor:
             isinstance(min_score, Real) and 0 <= float(min_score) <= 1
         ):
             raise InputError(f"min_score should be a fraction from 0 to 1, not {min_score!r}.")
-        wishes = Wishes(top_k, min_score, self._tokenizer.decode)
+        wishes = Wishes(top_k, min_score, self._loaded.tokenizer.decode)
         self._objective.fields(self._settings, wishes)  # refuses those that make no sense for it
         return wishes
 
@@ -109,8 +139,8 @@ class Predictor:
         self, chunk: Sequence[Example | InputError], wishes: Wishes
     ) -> list[Prediction | InputError]:
         examples = [each for each in chunk if not isinstance(each, InputError)]
-        windows = self._objective.encode(examples, self._tokenizer, self._settings)
-        logits = run_windows(self._runner, windows, self._objective.head)
+        windows = self._objective.encode(examples, self._loaded.tokenizer, self._settings)
+        logits = run_windows(self._loaded.runner, windows, self._objective.head)
         answers = iter(decode_all(examples, windows, logits, self._settings, wishes))
         return [each if isinstance(each, InputError) else next(answers) for each in chunk]
 
@@ -143,4 +173,4 @@ class Predictor:
                     f"`{key}` should be a text that is not empty, not {example[key]!r:.60}."
                 )
             example[key] = encodable(example[key])
-        return self._objective.check_input(example, self._tokenizer)
+        return self._objective.check_input(example, self._loaded.tokenizer)

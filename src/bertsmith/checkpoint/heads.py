@@ -8,7 +8,7 @@ from bertsmith.checkpoint.architecture import Config, read_config
 from bertsmith.checkpoint.families import TASKS, Head
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.checkpoint.tokenizer import TOKENIZER_FILES
-from bertsmith.errors import InputError
+from bertsmith.errors import InputError, listed
 
 _PROBLEM_TYPES = {
     "classification": "single_label_classification",
@@ -34,7 +34,13 @@ def head_of(config: Config) -> Head | None:
 def labels_of(config: Config) -> tuple[str, ...]:
     """A sequence head's classes, in the order of its outputs."""
     if names := config.get("id2label"):
-        return tuple(str(names[number]) for number in sorted(names, key=int))
+        by_id = {str(number): str(name) for number, name in names.items()}
+        if by_id.keys() != set(map(str, range(len(names)))):
+            raise InputError(
+                f"id2label in the model's config.json has the ids {listed(by_id)}. Number them "
+                "from 0, in the order of the head's outputs."
+            )
+        return tuple(by_id[str(number)] for number in range(len(names)))
     count = config.get("num_labels") or config.get("_num_labels") or 2
     return tuple(f"LABEL_{number}" for number in range(count))
 
@@ -51,8 +57,18 @@ def objective_of(config: Config, model: str) -> str:
         return "qa" if head == "span" else "ner"
     if config.get("problem_type") == "multi_label_classification":
         return "multi_label"
-    regression = config.get("problem_type") == "regression" or len(labels_of(config)) == 1
-    return "regression" if regression else "classification"
+    outputs = len(labels_of(config))
+    if config.get("problem_type") == "regression" and outputs > 1:
+        raise InputError(
+            f"{model} is a regression with {outputs} outputs, and bertsmith gives one value a row. "
+            "If they are classes, correct problem_type in its config.json."
+        )
+    return "regression" if outputs == 1 else "classification"
+
+
+def has_one_logit(config: Config) -> bool:
+    """As a cross-encoder has, or a regression."""
+    return head_of(config) == "sequence" and len(labels_of(config)) == 1
 
 
 def write_description(base: Path, folder: Path, settings: Settings, class_name: str) -> None:
@@ -73,5 +89,8 @@ def write_description(base: Path, folder: Path, settings: Settings, class_name: 
     # With this, `truncation=True` in transformers cuts text where we do.
     path = folder / "tokenizer_config.json"
     options = json.loads(path.read_text(encoding="utf-8"))
+    side = "left" if settings.keep == "tail" else "right"
+    if options.get("truncation_side", "right") != side:
+        options["truncation_side"] = side
     path.write_text(json.dumps(options | {"model_max_length": settings.max_length}, indent=2))
     settings.write(folder)

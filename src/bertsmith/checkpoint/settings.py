@@ -10,9 +10,9 @@ from bertsmith.recipe.schema import Keep
 from bertsmith.store.folder import Folder
 
 SETTINGS_FILE = "bertsmith.json"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TUNED = {"null_threshold", "thresholds", "scale"}
-_SINCE_2 = ("keep", "thresholds", "scale")
+_SINCE = {"keep": 2, "thresholds": 2, "scale": 2, "token_type_ids": 3, "sigmoid": 3}
 
 
 class Settings(BaseModel, frozen=True):
@@ -33,16 +33,22 @@ class Settings(BaseModel, frozen=True):
     thresholds: tuple[float, ...] = ()
     # For regression: the training values' mean and spread. The head's output is in their units.
     scale: tuple[float, float] | None = None
+    # False when the tokenizer does not give them, so that a pair's second text is of type 0 too.
+    token_type_ids: bool = True
+    # For one logit that is no regression, as a cross-encoder's: the value is its sigmoid.
+    sigmoid: bool = False
 
     @model_serializer(mode="wrap")
     def _as_oldest_format(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A model that needs nothing from version 2 keeps its cache keys, and its older readers."""
-        unused = [
-            key for key in _SINCE_2 if getattr(self, key) == Settings.model_fields[key].default
-        ]
-        old = len(unused) == len(_SINCE_2) and self.objective in ("classification", "qa")
-        values = {key: value for key, value in serialize(self).items() if key not in unused}
-        return {"format_version": 1 if old else FORMAT_VERSION, **values}
+        """A model that needs nothing from a later version keeps its cache keys and its readers."""
+        used = [key for key in _SINCE if getattr(self, key) != Settings.model_fields[key].default]
+        version = max(
+            1 if self.objective in ("classification", "qa") else 2,
+            3 if self.keep == "tail" else 1,
+            *(_SINCE[key] for key in used),
+        )
+        values = {k: x for k, x in serialize(self).items() if k in used or k not in _SINCE}
+        return {"format_version": version, **values}
 
     def tuned_as(self, other: "Settings | None") -> "Settings":
         """With what training settled for the other."""

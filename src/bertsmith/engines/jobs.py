@@ -88,6 +88,8 @@ class TrainJob(BaseModel):
     validation_windows: Place
     validation_examples: Place
     resume: Place | None = None
+    # There are too few validation rows to choose a checkpoint, stop early or calibrate on.
+    keep_last: bool = False
     # Only the first worker writes, to these three.
     target: Path
     checkpoints: str

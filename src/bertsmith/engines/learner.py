@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -26,13 +26,15 @@ from bertsmith.engines.jobs import Runtime, ScoreJob, TrainJob
 from bertsmith.engines.layout import are_long
 from bertsmith.engines.lesson import Lesson, weigh_classes
 from bertsmith.engines.shapes import FixedShapes
-from bertsmith.engines.start import UsedWords, in_units, starting_weights
+from bertsmith.engines.start import UsedWords, fitted_units, in_units, starting_weights
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.calibration import Units
 from bertsmith.objectives.windows import StoredWindows
 
 MAX_GRADIENT_NORM = 1.0
 _SCORING_ROWS = 128
+_FITTING_ROWS = 256
+_HEAD = "head.weight", "head.bias"
 
 
 @dataclass
@@ -42,6 +44,17 @@ class Learner:
     # Writes the present weights as a Hugging Face folder, with the head's output in these units.
     save: Callable[[Path, Units | None], None]
     warnings: list[str] = field(default_factory=list)
+    # Of the head's matrix and bias, among the engine's weights.
+    head_names: tuple[str, str] = _HEAD
+
+    def fit_kept_head(self, windows: StoredWindows) -> None:
+        """Start a base model's one logit in the data's own units and direction."""
+        rows = windows[:: len(windows) // _FITTING_ROWS + 1]
+        logits = np.vstack(replace(self.feeder, stopping=lambda: False).infer(self.engine, rows))
+        units = fitted_units(logits, np.concatenate([row.targets for row in rows]))
+        weights, (kernel, bias) = self.engine.read("weights"), self.head_names
+        head = in_units(weights[kernel], weights[bias], units)
+        self.engine.write("weights", weights | {kernel: head[0], bias: head[1]})
 
 
 def learner_for(
@@ -62,7 +75,8 @@ def learner_for(
         assert isinstance(framework, TorchFramework)
         network, warnings = start_from(base, settings, chosen.seed, chosen.dropout, bias)
         saving = partial(network.save, base, settings)
-        return Learner(framework.engine_of(network, optimizer), feeder, saving, warnings)
+        names = _HEAD if head == "masked" else network.head_names(settings)
+        return Learner(framework.engine_of(network, optimizer), feeder, saving, warnings, names)
 
     architecture = architecture_of(with_dropout(config, chosen.dropout))
     weights, warnings = starting_weights(base, settings, chosen.seed, bias)
@@ -83,10 +97,10 @@ def learner_for(
 
     def save(folder: Path, units: Units | None) -> None:
         table = read_weights(base, architecture, head, only="words.weight")["words.weight"]
-        trained, names = words.widen(engine.read("weights"), table), ("head.weight", "head.bias")
+        trained = words.widen(engine.read("weights"), table)
         if units:
-            scaled = in_units(trained[names[0]], trained[names[1]], units)
-            trained |= dict(zip(names, scaled, strict=True))
+            scaled = in_units(trained[_HEAD[0]], trained[_HEAD[1]], units)
+            trained |= dict(zip(_HEAD, scaled, strict=True))
         write_weights(folder, architecture, head, trained)
         write_description(base, folder, settings, architecture.family.class_name(head))
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from bertsmith.checkpoint.architecture import read_config
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.children import Send, stop_requested
@@ -25,14 +26,18 @@ from bertsmith.engines.learner import learner_for
 from bertsmith.engines.profiling import Profiler
 from bertsmith.engines.schedule import Schedule
 from bertsmith.engines.standing import FIRST_LOSS_SCALE, Standing, read_checkpoint
+from bertsmith.engines.start import keeps_one_logit
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.calibration import calibration
-from bertsmith.objectives.decoding import by_window, sample_windows, score_windows, tuned
+from bertsmith.objectives.decoding import (
+    VALIDATION_TOKENS,
+    by_window,
+    sample_windows,
+    score_windows,
+    tuned,
+)
 from bertsmith.objectives.interface import Logits
 from bertsmith.objectives.windows import StoredWindows, lengths_of
-
-# Enough to rank checkpoints. The final scores use every row.
-VALIDATION_TOKENS = 200_000
 
 
 class _EndError(Exception):
@@ -64,6 +69,8 @@ class Training:
         else:
             scaled = job.runtime.precision == "float16"
             self.standing = Standing(loss_scale=FIRST_LOSS_SCALE if scaled else None)
+            if keeps_one_logit(read_config(job.base.local()), job.settings):
+                self.learner.fit_kept_head(self.windows)
         self.resumed_from = self.standing.step
         if self.resumed_from and self.first:
             self._tell(f"Resuming after step {self.resumed_from} of {self.schedule.steps}.")
@@ -99,7 +106,11 @@ class Training:
                     board.add(step, {f"validation/{name}": x for name, x in metrics.items()})
             if step == self.schedule.steps:
                 return
-            if patience and standing.looks_without_gain(self.job.metric) >= patience:
+            if (
+                patience
+                and not self.job.keep_last
+                and standing.looks_without_gain(self.job.metric) >= patience
+            ):
                 if self.first:
                     self._tell(f"Stopping early: no gain in the last {patience} validations.")
                 return
@@ -181,14 +192,18 @@ class Training:
         _, metrics = score_windows(self.examples, self.validation, logits, settings)
         standing.validations.append({"step": standing.step, **metrics})
         if self.first:
-            if standing.best(self.job.metric)["step"] == standing.step:
+            if self._best_step() == standing.step:
                 self._save_best(logits, settings)
             self.send({"kind": "validation", "step": standing.step, "metrics": metrics})
         return metrics
 
+    def _best_step(self) -> int:
+        standing = self.standing
+        return standing.step if self.job.keep_last else standing.best(self.job.metric)["step"]
+
     def _save_best(self, logits: list[Logits], settings: Settings) -> None:
         job, units = self.job, None
-        if job.hyperparameters.calibrate:
+        if job.hyperparameters.calibrate and not job.keep_last:
             units = calibration(objective_named(settings.objective), self.validation, logits)
         if units:  # thresholds are in the logits' units
             logits = [units[0] + units[1] * values for values in logits]
@@ -230,7 +245,7 @@ class Training:
             "rows_per_second": standing.speed,
             "resumed_from_step": self.resumed_from or None,
             "workers": self.seat.workers,
-            "best_step": standing.best(self.job.metric)["step"],
+            "best_step": self._best_step(),
             "calibration": standing.calibration,
             "losses": standing.curve(),
             "validations": standing.validations,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bertsmith.checkpoint.architecture import Config, architecture_of, read_config
-from bertsmith.checkpoint.heads import head_of, labels_of
+from bertsmith.checkpoint.heads import has_one_logit, head_of, labels_of
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.checkpoint.weights import Weights, new_dense, read_weights
 from bertsmith.data.labels import identity
@@ -41,6 +41,9 @@ def starting_weights(
 
     outputs = objective.outputs(settings)
     order = kept_outputs(config, settings)
+    if keeps_one_logit(config, settings) and len(weights.get("head.bias", ())) == 1:
+        spread = from_one_logit(weights["head.weight"], weights["head.bias"], outputs)
+        return weights | dict(zip(("head.weight", "head.bias"), spread, strict=True)), []
     if order and len(weights.get("head.bias", ())) == outputs:
         return weights | {key: weights[key][order] for key in ("head.weight", "head.bias")}, []
     warnings = [replaced_head(outputs)] if had_a_head(config) or "head.weight" in weights else []
@@ -69,6 +72,31 @@ def kept_outputs(config: Config, settings: Settings) -> list[int] | None:
     old = [identity(name) for name in labels_of(config)]
     new = [identity(name) for name in settings.labels]
     return [old.index(name) for name in new] if sorted(old) == sorted(new) else None
+
+
+def keeps_one_logit(config: Config, settings: Settings) -> bool:
+    """A cross-encoder's score, or a regression's, can serve as a value or to tell two classes."""
+    two_classes = settings.objective == "classification" and len(settings.labels) == 2
+    return has_one_logit(config) and (two_classes or settings.objective == "regression")
+
+
+def from_one_logit(kernel: Any, bias: Any, outputs: int) -> tuple[Any, Any]:
+    """For two classes, a head whose softmax is that logit's sigmoid."""
+    if outputs == 1:
+        return kernel, bias
+    halves = np.array([-0.5, 0.5], np.float32)
+    return halves[:, None] * kernel, halves * bias
+
+
+def fitted_units(logits: NDArray[np.float32], targets: Ints) -> Units:
+    """What turns such a head to the data: a regression's units, or which class is the high one."""
+    if logits.shape[1] == 2:
+        scores = logits[:, 1] - logits[:, 0]
+        return 0.0, -1.0 if (scores * (targets - targets.mean())).sum() < 0 else 1.0
+    scores, values = logits[:, 0].astype(np.float64), targets.view(np.float32)
+    covariance = float(((scores - scores.mean()) * values).mean())
+    slope = covariance / scores.var() if scores.var() else 1.0
+    return float(values.mean() - slope * scores.mean()), float(slope)
 
 
 def replaced_head(outputs: int) -> str:

@@ -6,14 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from bertsmith.checkpoint.architecture import read_config
+from bertsmith.checkpoint.conventions import read_conventions
+from bertsmith.checkpoint.settings import SETTINGS_FILE, read_settings
 from bertsmith.errors import InputError, did_you_mean
 from bertsmith.export import tensorrt
-from bertsmith.export.finding import find_export
+from bertsmith.export.finding import find_export, is_export_of
 from bertsmith.export.mapping import MAPPED_FILE
 from bertsmith.export.package import MODEL_FILES, Record, folder_named, read_export_record
 from bertsmith.export.running import OnnxRunner, Runner
+from bertsmith.recipe.schema import Tokenize
 from bertsmith.registry import located
-from bertsmith.store import Store
+from bertsmith.registry.ledger import PREFIX
+from bertsmith.store import Artifact, Store
+from bertsmith.store.artifact import small_files
 from bertsmith.store.folder import Folder
 from bertsmith.store.output import check_complete
 
@@ -39,7 +45,14 @@ def choose_export(model: str, kind: str | None, device: Device) -> Export:
                 )
             return _fit(Export(folder, record), device)
         if export := _best(_read(folder / f"exports/{name}" for name in MODEL_FILES), kind, device):
-            return export
+            # A registered version never changes.
+            if model.startswith(PREFIX) or is_export_of(folder, export.record):
+                return export
+            log.warning(
+                "The checkpoint in %s has changed since it was exported, so its exports are passed "
+                "over. `bertsmith export` makes new ones.",
+                folder.uri,
+            )
     return _from_store(model, kind, device)
 
 
@@ -78,7 +91,8 @@ def _from_store(model: str, kind: str | None, device: Device) -> Export:
     no_engine = "the device is cpu" if device == "cpu" else tensorrt.why_unavailable()
     if not no_engine:
         found.insert(0, find_export(store, checkpoint.digest, "tensorrt", tensorrt.platform()))
-    if export := _best(_read(Folder(each.uri) for each in found if each), kind, device):
+    current = (Folder(x.uri) for x in found if x and _reads_text_alike(checkpoint, x, model))
+    if export := _best(_read(current), kind, device):
         return export
     if kind == "tensorrt" and no_engine:
         raise InputError(
@@ -92,6 +106,19 @@ def _from_store(model: str, kind: str | None, device: Device) -> Export:
     from bertsmith.export.first_use import export_on_first_use
 
     return next(_read([Folder(export_on_first_use(store, checkpoint, model).uri)]))
+
+
+def _reads_text_alike(checkpoint: Artifact, export: Artifact, model: str) -> bool:
+    """An older export of another tool's model may ignore what that one's tokenizer declares."""
+    if SETTINGS_FILE in checkpoint.files:
+        return True
+    from bertsmith.objectives.settling import foreign_settings
+
+    folder, theirs = small_files(checkpoint), read_settings(small_files(export))
+    assert theirs
+    return theirs == foreign_settings(
+        read_config(folder), model, Tokenize(), theirs.objective, read_conventions(folder)
+    )
 
 
 def _read(folders: Iterable[Folder]) -> Iterator[Export]:

@@ -2,14 +2,20 @@
 
 from collections.abc import Mapping
 
+from bertsmith.checkpoint.pickled import PICKLED_FILE
+from bertsmith.checkpoint.settings import SETTINGS_FILE
+from bertsmith.checkpoint.tokenizer import TOKENIZER_FILES
 from bertsmith.errors import InputError
-from bertsmith.export.package import folder_named, read_export_record
+from bertsmith.export.package import Record, folder_named, read_export_record
 from bertsmith.registry import located
 from bertsmith.store import Artifact, Store
+from bertsmith.store.digests import File, digest_of_files
 from bertsmith.store.folder import Folder
+from bertsmith.store.output import changed_files, read_record
 
 # Among an export's facts: whether it has the checkpoint's own lengths, and so stands for it.
 AS_TRAINED = "as_trained"
+_WEIGHTS = ".safetensors", PICKLED_FILE
 
 
 def remember(
@@ -42,7 +48,7 @@ def checkpoint_behind(store: Store, model: str) -> str:
     if not folder or not record:
         return model
     beside = Folder(folder.uri.removesuffix(f"/exports/{record.format}"))
-    if beside.size("config.json") is not None:  # an `output` folder
+    if beside.size("config.json") is not None and is_export_of(beside, record):  # in an `output`
         return beside.uri
     note = store.read_note("checkpoints", record.checkpoint)
     checkpoint = store.find(note["step"], note["key"]) if note else None
@@ -52,6 +58,28 @@ def checkpoint_behind(store: Store, model: str) -> str:
             "its `output` folder."
         )
     return checkpoint.uri
+
+
+def is_export_of(output: Folder, export: Record) -> bool:
+    """False once the checkpoint beside the export has changed. Its files may have been deleted."""
+    names = [name for name in output.sizes() if _is_of_a_checkpoint(name)]
+    record = read_record(output)
+    if record is None:
+        if not any(name.endswith(_WEIGHTS) for name in names):
+            return True
+        found = {name: file for name in names if (file := output.describe(name))}
+        return digest_of_files(found) == export.checkpoint
+    written = {n: File(**x) for n, x in record["files"].items() if _is_of_a_checkpoint(n)}
+    return (
+        digest_of_files(written) == export.checkpoint
+        and all(name in written for name in names if name.endswith(_WEIGHTS))
+        and not changed_files(output, written)
+    )
+
+
+def _is_of_a_checkpoint(name: str) -> bool:
+    weights = "/" not in name and name.startswith(("model", "pytorch")) and name.endswith(_WEIGHTS)
+    return weights or name in ("config.json", SETTINGS_FILE, *TOKENIZER_FILES)
 
 
 def _about(checkpoint: str, kind: str, platform: Mapping[str, str]) -> list[object]:

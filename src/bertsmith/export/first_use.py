@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bertsmith.checkpoint.architecture import read_config
-from bertsmith.checkpoint.settings import Settings
+from bertsmith.checkpoint.settings import SETTINGS_FILE, Settings
 from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.engines.choices import scoring_runtime
 from bertsmith.engines.crew.launch import run_job
@@ -19,9 +19,10 @@ from bertsmith.export.gate import Reference
 from bertsmith.export.probe import probe_examples
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.decoding import by_window
-from bertsmith.objectives.settling import checkpoint_settings
+from bertsmith.objectives.settling import checkpoint_settings, foreign_settings
 from bertsmith.objectives.windows import write_windows
 from bertsmith.recipe import Data, Recipe
+from bertsmith.recipe.schema import Tokenize
 from bertsmith.store import Artifact, Store
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,11 @@ log = logging.getLogger(__name__)
 def export_on_first_use(store: Store, checkpoint: Artifact, model: str) -> Artifact:
     folder = store.local(checkpoint)
     settings = checkpoint_settings(folder, model)
-    inputs = {"the rows": "bundled tickets"}
+    inputs: dict[str, object] = {"the rows": "bundled tickets"}
+    if SETTINGS_FILE not in checkpoint.files:
+        plain = foreign_settings(read_config(folder), model, Tokenize(), None)
+        if settings.sigmoid or settings != plain:  # only then, so that other models keep their keys
+            inputs["the settings"] = settings.model_dump()
     export = Exporter(store, checkpoint, model, 0, inputs, lambda: _probe(folder, settings)).onnx()
     if not export.files:
         raise BertsmithError(export.warnings[0])

@@ -43,7 +43,7 @@ def add_companions(folder: Path, checkpoint: Path, settings: Settings) -> None:
 
 def seal(folder: Path, record: Record) -> None:
     record.files = describe_folder(folder)
-    (folder / RECORD_FILE).write_text(record.model_dump_json(indent=1) + "\n")
+    (folder / RECORD_FILE).write_text(record.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
 
 def folder_named(model: str) -> Folder | None:

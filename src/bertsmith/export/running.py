@@ -1,5 +1,6 @@
 """Run an export on windows: grouped by length, padded little, and returned in order."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,12 @@ _MOST_MASKED_SLOTS = 1024
 
 Feed = Mapping[str, NDArray[np.int64]]
 Outputs = Mapping[str, Logits]
+
+# A fork waits for a session that is being opened, or the child would inherit the library's locks.
+_opening = threading.RLock()
+os.register_at_fork(
+    before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release
+)
 
 
 class Runner:
@@ -96,7 +103,8 @@ class OnnxRunner(Runner):
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 3, threads
         try:
-            return onnxruntime.InferenceSession(self._path, options, ["CPUExecutionProvider"])
+            with _opening:
+                return onnxruntime.InferenceSession(self._path, options, ["CPUExecutionProvider"])
         except Exception as error:  # its errors share no narrower base
             raise InputError(f"ONNX Runtime cannot load {self._path}: {error}") from error
 

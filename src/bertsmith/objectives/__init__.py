@@ -1,5 +1,7 @@
 """Objectives encode examples, decode outputs and score them, in NumPy and with no framework."""
 
+import math
+
 from bertsmith.errors import InputError
 from bertsmith.objectives.classification import Classification
 from bertsmith.objectives.interface import Objective
@@ -41,3 +43,13 @@ def is_error(metric: str) -> bool:
 def merit(metric: str, score: float) -> float:
     """The score, turned so that higher is better."""
     return -score if is_error(metric) else score
+
+
+def metric_range(metric: str) -> tuple[float, float]:
+    if is_error(metric):
+        return 1 if metric == "perplexity" else 0, math.inf
+    return -1 if is_correlation(metric) else 0, 1
+
+
+def is_correlation(metric: str) -> bool:
+    return metric in ("spearman", "pearson")

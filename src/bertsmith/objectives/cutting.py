@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Encoding
 
+from bertsmith.checkpoint.settings import Settings
 from bertsmith.errors import InputError
 from bertsmith.objectives.windows import Ints, ints
-from bertsmith.recipe.schema import DEFAULT_STRIDE
+from bertsmith.recipe.schema import DEFAULT_STRIDE, Tokenize
 
 Places = NDArray[np.intp]
 
@@ -31,15 +32,20 @@ def checked_stride(length: int, room: int, stride: int) -> int:
     return stride
 
 
-def fitted_stride(length: int, stride: int) -> int:
+def fitted_stride(length: int, tokenize: Tokenize) -> int:
     """For one text. The default shrinks with the window."""
-    stride = min(stride, length // 4) if stride == DEFAULT_STRIDE else stride
+    chosen = tokenize._chosen_stride
+    stride = min(DEFAULT_STRIDE, length // 4) if chosen is None else chosen
     return checked_stride(length, length - MOST_SPECIAL_TOKENS, stride)
 
 
 def owners_of(encoding: Encoding) -> Ints:
     """For each token, its text: 0 or 1, or -1 for a special token."""
     return ints([-1 if owner is None else owner for owner in encoding.sequence_ids])
+
+
+def segments_of(encoding: Encoding, settings: Settings) -> Ints:
+    return ints(encoding.type_ids) * settings.token_type_ids
 
 
 def sliding(frame: Places, passage: Places, max_length: int, stride: int) -> Iterator[Places]:

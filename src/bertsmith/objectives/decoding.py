@@ -13,6 +13,9 @@ from bertsmith.objectives import objective_named
 from bertsmith.objectives.interface import NO_WISHES, Logits, Prediction, Wishes
 from bertsmith.objectives.windows import Window, lengths_of
 
+# Enough to rank checkpoints. The final scores use every row.
+VALIDATION_TOKENS = 200_000
+
 
 def decode_all(
     examples: Sequence[Example],

@@ -121,6 +121,15 @@ class Objective(ABC):
         """Such a row's classes, for an objective that has any."""
         return []
 
+    def undefined(self, rows: Sequence[Row]) -> dict[str, str]:
+        """The metrics that have no value on such rows, each with why. `score` gives 0 for them."""
+        return {}
+
+    def above(self, rows: Sequence[Row], min_score: float) -> tuple[list[Row], float]:
+        """What is left of such rows when the model abstains below a score, and the coverage."""
+        kept = [row for row in rows if row["score"] >= min_score]
+        return kept, len(kept) / len(rows)
+
     @abstractmethod
     def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
         """What `score` gives without each group of such rows in turn, and last with all."""

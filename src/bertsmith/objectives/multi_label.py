@@ -115,6 +115,18 @@ class MultiLabel(WholeText):
         ]
         return marks + [Mark(name, None) for name in missed]
 
+    def undefined(self, rows: Sequence[Row]) -> dict[str, str]:
+        empty = not any(row["expected"] or row["labels"] for row in rows)
+        return dict.fromkeys(self.metrics * empty, "no label is expected or predicted")
+
+    def above(self, rows: Sequence[Row], min_score: float) -> tuple[list[Row], float]:
+        kept = []
+        for row in rows:
+            count = sum(score >= min_score for score in row["scores"])  # the highest come first
+            kept.append(row | {key: row[key][:count] for key in ("labels", "scores")})
+        before, after = (sum(len(row["labels"]) for row in each) for each in (rows, kept))
+        return kept, after / before if before else 1.0
+
     def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
         counts = tally([self.marks(row) for row in rows], groups)
         return {"micro_f1": counts.micro_f1, "macro_f1": counts.macro_f1}

@@ -44,7 +44,7 @@ class NamedEntities(Objective):
 
     def lengths(self, tokenize: Tokenize, limit: int) -> tuple[int, int | None]:
         length = tokenize.max_length or min(limit, LONGEST_DEFAULT)
-        return length, fitted_stride(length, tokenize.stride)
+        return length, fitted_stride(length, tokenize)
 
     def encode(
         self, examples: Sequence[Example], tokenizer: Tokenizer, settings: Settings
@@ -125,6 +125,22 @@ class NamedEntities(Objective):
             for x in row["entities"]
         ]
         return marks + [Mark(name, None) for name in missed.values()]
+
+    def undefined(self, rows: Sequence[Row]) -> dict[str, str]:
+        reasons = {}
+        if not any(row["entities"] for row in rows):
+            reasons["precision"] = "the model finds no entity"
+        if not any(row["expected"] for row in rows):
+            reasons |= dict.fromkeys(("f1", "recall"), "these rows hold no entity")
+        return reasons
+
+    def above(self, rows: Sequence[Row], min_score: float) -> tuple[list[Row], float]:
+        kept = [
+            row | {"entities": [x for x in row["entities"] if x["score"] >= min_score]}
+            for row in rows
+        ]
+        before, after = (sum(len(row["entities"]) for row in each) for each in (rows, kept))
+        return kept, after / before if before else 1.0
 
     def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
         counts = tally([self.marks(row) for row in rows], groups)

@@ -14,6 +14,7 @@ from bertsmith.objectives.cutting import (
     character_spans,
     checked_stride,
     owners_of,
+    segments_of,
     sliding,
 )
 from bertsmith.objectives.interface import (
@@ -184,7 +185,7 @@ def _question_cap(max_length: int) -> int:
 def _windows(
     place: int, example: Example, encoding: Encoding, settings: Settings
 ) -> Iterator[Window]:
-    tokens, segments = ints(encoding.ids), ints(encoding.type_ids)
+    tokens, segments = ints(encoding.ids), segments_of(encoding, settings)
     owners = owners_of(encoding)
     passage = np.flatnonzero(owners == 1)
     starts, ends = character_spans(example["context"], encoding, passage)

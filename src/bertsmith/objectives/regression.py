@@ -48,7 +48,8 @@ class Regression(WholeText):
         settings: Settings,
         wishes: Wishes = NO_WISHES,
     ) -> Prediction:
-        return {"value": float(np.mean(logits))}
+        value = float(np.mean(logits))
+        return {"value": float(np.exp(-np.logaddexp(0, -value))) if settings.sigmoid else value}
 
     def fields(self, settings: Settings, wishes: Wishes) -> dict[str, Any]:
         refuse_wishes("regression", top_k=wishes.top_k, min_score=wishes.min_score)
@@ -69,6 +70,12 @@ class Regression(WholeText):
 
     def mistake(self, row: dict[str, Any]) -> tuple[float, str, str]:
         return abs(row["error"]), f"{row['expected']:g}", f"{row['value']:g}"
+
+    def undefined(self, rows: Sequence[Row]) -> dict[str, str]:
+        for key, whose in {"expected": "expected value", "value": "prediction"}.items():
+            if len({row[key] for row in rows}) == 1:
+                return dict.fromkeys(("spearman", "pearson"), f"every {whose} is the same")
+        return {}
 
     def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
         truth, given = (np.array([row[key] for row in rows]) for key in ("expected", "value"))

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from bertsmith.checkpoint.families import Head
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
-from bertsmith.objectives.cutting import Places, fitted_stride, owners_of, sliding
+from bertsmith.objectives.cutting import Places, fitted_stride, owners_of, segments_of, sliding
 from bertsmith.objectives.interface import LONGEST_DEFAULT, Objective
 from bertsmith.objectives.windows import Ints, Window, ints
 from bertsmith.recipe.schema import Tokenize
@@ -28,23 +28,22 @@ class WholeText(Objective):
     def lengths(self, tokenize: Tokenize, limit: int) -> tuple[int, int | None]:
         # Nothing is padded, so a generous limit costs short texts nothing.
         length = tokenize.max_length or min(limit, LONGEST_DEFAULT)
-        return length, fitted_stride(
-            length, tokenize.stride
-        ) if tokenize.keep == "windows" else None
+        return length, fitted_stride(length, tokenize) if tokenize.keep == "windows" else None
 
     def encode(
         self, examples: Sequence[Example], tokenizer: Tokenizer, settings: Settings
     ) -> list[Window]:
-        reach = _MOST_CHARACTERS_A_TOKEN * settings.max_length if settings.keep == "head" else None
+        reach = _MOST_CHARACTERS_A_TOKEN * settings.max_length
+        part = {"head": slice(reach), "tail": slice(-reach, None)}.get(settings.keep, slice(None))
         texts = [
-            row["text"][:reach]
+            row["text"][part]
             if row.get("text_pair") is None
-            else (row["text"][:reach], row["text_pair"][:reach])
+            else (row["text"][part], row["text_pair"][part])
             for row in examples
         ]
         windows, targets_of = [], self.targets(settings)
         for place, encoding in enumerate(tokenizer.encode_batch_fast(texts)):
-            tokens, segments = ints(encoding.ids), ints(encoding.type_ids)
+            tokens, segments = ints(encoding.ids), segments_of(encoding, settings)
             targets = targets_of(examples[place])
             if len(tokens) <= settings.max_length:
                 windows.append(Window(place, tokens, segments, targets))
@@ -77,5 +76,7 @@ def _kept(owners: Ints, settings: Settings) -> Iterator[Places]:
 def _shortened(places: Places, size: int, settings: Settings) -> Places:
     if settings.keep == "head" or len(places) <= size:
         return places[:size]
+    if settings.keep == "tail":
+        return places[len(places) - size :]
     # The end gets more, since that is where a review or a thread concludes.
     return np.concatenate([places[: size // 4], places[size // 4 - size :]])

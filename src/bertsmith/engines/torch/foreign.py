@@ -16,8 +16,10 @@ from bertsmith.checkpoint.settings import Settings
 from bertsmith.checkpoint.weights import open_to_readers
 from bertsmith.engines.start import (
     NEW_MASKED_HEAD,
+    from_one_logit,
     had_a_head,
     in_units,
+    keeps_one_logit,
     kept_outputs,
     replaced_head,
 )
@@ -68,11 +70,14 @@ class Foreign:
         names = ["start_logits", "end_logits"] if self.head == "span" else ["logits"]
         return [outputs[name].float() for name in names]
 
+    def head_names(self, settings: Settings) -> tuple[str, str]:
+        last = _last_dense(self.model, objective_named(settings.objective).outputs(settings))
+        return f"{last}.weight", f"{last}.bias"
+
     def save(self, base: Path, settings: Settings, folder: Path, units: Units | None) -> None:
         weights = {name: value.cpu() for name, value in self.model.state_dict().items()}
         if units:
-            last = _last_dense(self.model, objective_named(settings.objective).outputs(settings))
-            names = f"{last}.weight", f"{last}.bias"
+            names = self.head_names(settings)
             head = in_units(weights[names[0]], weights[names[1]], units)
             weights |= dict(zip(names, head, strict=True))
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -100,6 +105,11 @@ def start_from(
         return Foreign(model, "masked"), [NEW_MASKED_HEAD] if missing else []
 
     last = model.get_submodule(_last_dense(model, outputs))
+    if keeps_one_logit(stored, settings):
+        own = last if outputs == 1 else _one_logit_head(base)
+        spread = from_one_logit(own.weight.detach().numpy(), own.bias.detach().numpy(), outputs)
+        last.weight.data, last.bias.data = map(torch.tensor, spread)
+        return Foreign(model, objective.head), []
     order = kept_outputs(stored, settings)
     with torch.no_grad():
         for weight in last.parameters():
@@ -113,6 +123,11 @@ def start_from(
     return Foreign(model, objective.head), [replaced_head(outputs)] if replaced else []
 
 
+def _one_logit_head(base: Path) -> Any:
+    model = load_finished(base, "sequence").model
+    return model.get_submodule(_last_dense(model, 1))
+
+
 def _last_dense(model: Any, outputs: int) -> str:
     sizes = {name: getattr(part, "out_features", 0) for name, part in model.named_modules()}
     return str([name for name, size in sizes.items() if size == outputs][-1])
@@ -122,7 +137,8 @@ def load_finished(checkpoint: Path, head: Head, **options: Any) -> Foreign:
     model, missing = _load(checkpoint, head, _config(checkpoint), **options)
     if missing:
         raise InputError(
-            "The model lacks the weights of its task head. Save it again from the fine-tuned model."
+            "The model lacks the weights of its task head, or has them in another size than "
+            "id2label in its config.json calls for. Save it again from the fine-tuned model."
         )
     return Foreign(model.eval(), head)
 
