@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
+from bertsmith.environment import variables
 from bertsmith.errors import BertsmithError, InputError, InterruptionError, full_disk_explained
 
 Event = dict[str, Any]
@@ -62,7 +63,7 @@ class Child:
                 stderr=self._log,
                 bufsize=0,
                 pass_fds=[file.fileno()],
-                env={**os.environ, **(environment or {})},
+                env={**variables(), **(environment or {})},
                 start_new_session=True,
             )
         atexit.register(self.kill)

@@ -4,9 +4,14 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from bertsmith.redaction import redacted
+
 
 class BertsmithError(Exception):
     """A failure whose message says all there is to say. The command exits with 1."""
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*(redacted(part) if isinstance(part, str) else part for part in parts))
 
 
 class InputError(BertsmithError):

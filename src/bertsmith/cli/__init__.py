@@ -10,16 +10,15 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError
 
-from bertsmith.cli import commands, models, store
+from bertsmith.cli import commands, models, store, terminal
 from bertsmith.errors import BertsmithError, InputError, full_disk_explained
 from bertsmith.startup import collect_seldom
 
 
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # sys.stderr is looked up each time, because a progress bar replaces it.
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
+        terminal.err(prefix + record.getMessage())
 
 
 def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
@@ -35,6 +34,7 @@ def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
 def main() -> None:
     sys.unraisablehook = _repeat_lost_interrupt
     collect_seldom()
+    terminal.escape_unencodable()
     status = run(sys.argv[1:])
     gc.freeze()  # or the last collection takes half a second
     sys.exit(status)
@@ -86,5 +86,5 @@ def run(arguments: list[str]) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"bertsmith: {message}", file=sys.stderr)
+    terminal.err(f"bertsmith: {message}")
     return status

@@ -125,12 +125,12 @@ def sweep(
         model: The base model: a hub id, a folder, a gs:// folder or models:/NAME.
         objective: classification, multi_label, regression, ner, qa or masked_lm. Usually inferred.
         validation: Rows that rank the trials. By default a tenth of the file.
-        test: Only for the recipe that is printed.
+        test: Rows for the scores of the model in --output. They rank nothing.
         text: The text's column, by name or by number from 0.
         label: The label's column, by name or by number from 0.
         epochs: By default chosen from the data's size.
         pool: Where training runs: local, vertex, kubernetes, gaudi or gaudi-kubernetes.
-        output: Only for the recipe that is printed.
+        output: A folder or gs:// prefix that gets the best trial's model, exports and report.
         small: A quick local trial: the tiny BERT on a few hundred rows.
         settings: Any recipe key, such as --set sweep.seed=1. May be repeated.
         json: Print one JSON document.
@@ -302,7 +302,9 @@ def predict(
     recipe = recipe_from("-", flags, settings)
     for name in filter(os.path.isfile, texts):
         log.warning("%r is taken as a text. To read that file, use --input.", name)
-    predicting.predict(recipe, list(texts), input, recipe.output, json)
+    # In an ASCII locale, Python hands other bytes over as lone surrogates.
+    typed = [text.encode(errors="surrogateescape").decode(errors="replace") for text in texts]
+    predicting.predict(recipe, typed, input, recipe.output, json)
 
 
 def up(*, port: int = 4200, settings: Settings = None, json: Flag = False) -> None:

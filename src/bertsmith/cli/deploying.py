@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from bertsmith.cli import terminal
 from bertsmith.cli.wishes import Wishes
 from bertsmith.download.sources import local_paths
 from bertsmith.errors import InputError
@@ -41,7 +42,9 @@ def deploy(wishes: Wishes, dry_run: bool, as_json: bool) -> None:
 
     with endings_explained():
         report = _deploy(wishes, dry_run)
-    print(json.dumps(report, indent=2) if as_json else _for_people(report, wishes.kind, dry_run))
+    terminal.out(
+        json.dumps(report, indent=2) if as_json else _for_people(report, wishes.kind, dry_run)
+    )
 
 
 def _pinned_store() -> str | None:

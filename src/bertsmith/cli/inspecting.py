@@ -1,7 +1,6 @@
 """`bertsmith inspect`, for a person or for a script."""
 
-import sys
-
+from bertsmith.cli import terminal
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import filled_in
 from bertsmith.steps.inspecting import inspect as run
@@ -13,9 +12,9 @@ _LABELS_SHOWN = 6
 def inspect(recipe: Recipe, as_json: bool) -> None:
     found = run(Store(), filled_in(recipe))
     for warning in found.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+        terminal.err(f"Warning: {warning}")
     if as_json:
-        print(found.model_dump_json(indent=2))
+        terminal.out(found.model_dump_json(indent=2, ensure_ascii=True))
         return
     counts = [f"{name!r} {count:,}" for name, count in found.labels.items()]
     if len(counts) > 2 * _LABELS_SHOWN + 1:
@@ -37,4 +36,4 @@ def inspect(recipe: Recipe, as_json: bool) -> None:
             f"{split.rows:,} usable, {split.dropped:,} dropped, "
             f"{split.also_in_train:,} also in train"
         )
-    print("\n".join(f"{title:<11} {text}" for title, text in lines.items() if text))
+    terminal.out("\n".join(f"{title:<11} {text}" for title, text in lines.items() if text))

@@ -1,8 +1,10 @@
 """`bertsmith models`: the registry's commands."""
 
 import logging
+import math
 from typing import TYPE_CHECKING, Any
 
+from bertsmith.cli import terminal
 from bertsmith.cli.flags import Flag, Settings, print_result
 from bertsmith.errors import BertsmithError, InputError
 
@@ -44,14 +46,10 @@ def show(
         settings: Has no effect here.
         json: Print one JSON document.
     """
-    import yaml
-
     ledger, number = _named(name, version)
     if number:
-        facts = _facts(ledger, ledger.version(number))
-        print_result(
-            facts, [yaml.safe_dump(facts, sort_keys=False, allow_unicode=True).rstrip()], json
-        )
+        facts = _facts(ledger, ledger.version(number)) | _data_files(ledger, ledger.version(number))
+        print_result(facts, [terminal.as_yaml(facts)], json)
         return
     entries = [ledger.entry(place + 1) for place in range(ledger.length)]
     versions, state = [entry.added for entry in entries if entry.added], ledger.state
@@ -157,10 +155,25 @@ def _facts(ledger: "Ledger", version: "Version") -> dict[str, Any]:
     }
 
 
+def _data_files(ledger: "Ledger", version: "Version") -> dict[str, Any]:
+    """Where the store keeps its copy of each file that the version read."""
+    from bertsmith.download.snapshot import Snapshot
+
+    files = {key: digest for key, digest in version.data.items() if key.endswith("_file")}
+    kept = {key: Snapshot(ledger.store, "data", "").find(digest) for key, digest in files.items()}
+    return {"data_files": {key: [f"{x.uri}/{n}" for n in x.files] for key, x in kept.items() if x}}
+
+
 def _event(entry: "Entry") -> dict[str, Any]:
     return entry.model_dump(include={"time", "action", "version", "by", "reason"})
 
 
 def _scores(version: "Version") -> str:
-    each = (f"{x[version.metric]:.4f} {split}" for split, x in version.scores.items() if x)
+    from bertsmith.results import score_in_words
+
+    each = []
+    for split, scores in version.scores.items():
+        score = score_in_words(scores.get(version.metric, math.nan))
+        rows = f"{version.rows[split]:,} " if split in version.rows else ""
+        each += [f"{score} on {rows}{split} rows"] * bool(scores)
     return f"{version.metric} {', '.join(each)}"

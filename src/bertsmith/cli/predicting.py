@@ -12,14 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from bertsmith.batch import Batch
+from bertsmith.cli import terminal
 from bertsmith.data.unlabelled import opened_inputs
 from bertsmith.data.writing import format_of
 from bertsmith.download.data import files_here
+from bertsmith.download.own_outputs import note_output
 from bertsmith.errors import InputError
 from bertsmith.objectives.interface import Prediction
 from bertsmith.predictor import Predictor
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
+from bertsmith.steps.ignored import ignored_keys
 from bertsmith.store import Store
 from bertsmith.store.folder import Folder
 
@@ -35,6 +38,8 @@ def predict(
         raise InputError(
             "An export keeps the lengths that it was verified with. Leave tokenize out."
         )
+    for warning in ignored_keys(recipe, "predict"):
+        log.warning("%s", warning)
     files = files_here(Store(), source, "test") if source and source != "-" else {}
     if output:
         _check_output(output, files)
@@ -53,6 +58,7 @@ def predict(
                 batch.write(sources, Path(scratch, "answers"), format_of(output))
                 folder, name = _split(output)
                 folder.put(Path(scratch, "answers"), name)
+            note_output(Store(), str(source), folder, name)
             _summarize(batch, output, as_json)
         else:
             _show(batch.of_files(sources), as_json)
@@ -92,7 +98,7 @@ def _show(parts: Iterable[list[Prediction]], as_json: bool, lines_of_json: bool 
             print(opening, ",\n".join(items), sep="\n", end="", flush=True)
             opening = ","
         else:
-            print("\n".join(map(json.dumps if lines_of_json else _line, answers)), flush=True)
+            terminal.out("\n".join(map(json.dumps if lines_of_json else _line, answers)))
     if as_json:
         print("[]" if opening == "[" else "\n]")
 
@@ -101,7 +107,7 @@ def _summarize(batch: Batch, output: str, as_json: bool) -> None:
     counts = {"rows": batch.rows, "errors": batch.errors, "abstained": batch.abstained}
     summary = {"format": batch.predictor.format, **counts, "output": output}
     text = f"Rows answered by the {batch.predictor.format} export: {batch.rows:,}, in {output}"
-    print(json.dumps(summary, indent=2) if as_json else text)
+    terminal.out(json.dumps(summary, indent=2) if as_json else text)
 
 
 def _line(prediction: Prediction) -> str:

@@ -18,8 +18,10 @@ import httpx
 import psutil
 from platformdirs import user_cache_path
 
+from bertsmith.cli import terminal
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.pools.kinds import KINDS
+from bertsmith.proxies import bypass_proxy
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.text import assign, parse_setting
 from bertsmith.recipe.tokens import masked
@@ -40,6 +42,7 @@ def up(port: int, settings: Sequence[str], as_json: bool) -> None:
     ui, folder = f"http://127.0.0.1:{port}", user_cache_path("bertsmith") / f"up-{port}"
     folder.mkdir(parents=True, exist_ok=True)
     os.environ.update(_environment(ui, folder))
+    bypass_proxy(ui)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
 
@@ -112,7 +115,7 @@ def _announce(ui: str, as_json: bool) -> None:
         f"Ready at {ui}/deployments. To train, open train/default and choose Run, Custom run.\n"
         f"For other terminals: export PREFECT_API_URL={places['api']}\nCtrl-C stops it."
     )
-    print(json.dumps(places) if as_json else text, flush=True)
+    terminal.out(json.dumps(places) if as_json else text)
 
 
 def _close_runs() -> None:

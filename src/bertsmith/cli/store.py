@@ -69,7 +69,7 @@ def clean(
 ) -> None:
     """Remove what killed runs left, and checkpoints not resumed for 14 days.
 
-    It never touches a registered model or a step in progress.
+    It never touches a registered model, the data that it was trained on, or a step in progress.
 
     Args:
         older_than: Such as 30d or 12h. Replaces the 14 days, and also removes finished steps that

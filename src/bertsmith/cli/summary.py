@@ -1,33 +1,34 @@
 """A run's result, for a person or for a script."""
 
-import sys
 import textwrap
 
-import yaml
-
+from bertsmith.cli import terminal
 from bertsmith.objectives import merit
-from bertsmith.results import ExportResult, Promotion, Result, SweepResult
+from bertsmith.results import ExportResult, Promotion, Result, SweepResult, scores_in_words
 
 
 def show(result: Result, as_json: bool) -> None:
     _warn(result.warnings)
     if as_json:
-        print(result.model_dump_json(indent=2))
+        terminal.out(result.model_dump_json(indent=2, ensure_ascii=True))
         return
     steps = [
         f"{name} {'cached' if step.cached else f'{step.seconds:.1f} s'}"
         for name, step in result.steps.items()
     ]
-    scores = ", ".join(f"{name} {value:.4f}" for name, value in result.metrics.items())
-    fixed = ", ".join(f"{name} {x[result.metric]:.4f}" for name, x in result.baselines.items())
+    scores = scores_in_words(result.metrics)
+    fixed = scores_in_words({name: x[result.metric] for name, x in result.baselines.items()})
     for last in list(result.baselines.values())[-1:]:
         ours, theirs = (merit(result.metric, x[result.metric]) for x in (result.metrics, last))
         fixed += ". The model is NOT ahead of that" if theirs >= ours else ""
     lines = {
         "Decision": result.promotion and _decision(result.promotion),
         "Steps": ", ".join(steps),
+        "In service": result.promotion and result.promotion.in_service,
+        "Scores of": result._scored_in_words,
         "Scores": scores and f"{scores} on {result.data[result.split].rows:,} {result.split} rows",
         "Interval": result.interval and f"{result.metric} {_range(result.interval)}, at 95%",
+        "Answered": result.answered,
         "Baselines": fixed and f"{result.metric}: {fixed}",
         "Challenger" if result.promotion else "Model": result.model,
         **{kind: _export(export) for kind, export in (result.exports or {}).items()},
@@ -37,26 +38,37 @@ def show(result: Result, as_json: bool) -> None:
         "MLflow": result.mlflow,
         "Output": result.output,
     }
-    print("\n".join(f"{title:<12} {text}" for title, text in lines.items() if text))
+    terminal.out("\n".join(f"{title:<12} {text}" for title, text in lines.items() if text))
 
 
 def show_sweep(result: SweepResult, as_json: bool) -> None:
     _warn(result.warnings)
     if as_json:
-        print(result.model_dump_json(indent=2))
+        terminal.out(result.model_dump_json(indent=2, ensure_ascii=True))
         return
     # As comments, so that the whole output is the recipe's YAML.
-    print(f"# Ranked by {result.metric} on validation, with its 95% interval")
+    terminal.out(
+        f"# Ranked by {result.metric} on {result.rows:,} validation rows, with its 95% interval"
+    )
     for trial in result.trials:
         score = f"{trial.metrics[result.metric]:.4f}" if trial.rank else trial.status
         score += f" ({_range(trial.interval)})" if trial.rank and trial.interval else ""
-        print(f"# {trial.rank or '-':>3}  {score:<26} {' '.join(trial.summary.splitlines())}")
-    print(yaml.safe_dump(result.best_recipe, sort_keys=False, allow_unicode=True), end="")
+        terminal.out(
+            f"# {trial.rank or '-':>3}  {score:<26} {' '.join(trial.summary.splitlines())}"
+        )
+    if result.best:
+        scores, rows = (
+            scores_in_words(result.best.metrics),
+            result.best.data[result.best.split].rows,
+        )
+        place = " ".join(str(result.output).splitlines())
+        terminal.out(f"# The best is in {place}: {scores} on {rows:,} {result.best.split} rows")
+    terminal.out(terminal.as_yaml(result.best_recipe))
 
 
 def _warn(warnings: list[str]) -> None:
     for warning in warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+        terminal.err(f"Warning: {warning}")
 
 
 def _range(interval: tuple[float, float]) -> str:

@@ -92,10 +92,12 @@ def folder_members(folder: Path) -> Members:
     return _tidied({name: partial(path.open, "rb") for name, path in named.items()})
 
 
-def pack_folder(folder: Path, target: Path) -> None:
+def pack_folder(folder: Path, target: Path, leave_out: Callable[[str], bool]) -> None:
     """As one file that depends only on the names and contents."""
     with zipfile.ZipFile(target, "w") as zipped:
         for name, open_member in folder_members(folder).items():
+            if leave_out(str(folder / name)):
+                continue
             with open_member() as file:
                 zipped.writestr(zipfile.ZipInfo(f"folder/{name}"), file.read())
 

@@ -1,12 +1,12 @@
 """Read CSV and TSV row by row. A broken row does not take the rows after it along."""
 
-import csv
 import re
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
+from bertsmith.data import long_csv
 from bertsmith.data.dialect import Dialect, dialect_of
 from bertsmith.data.grid import grid_source
 from bertsmith.data.table import Row, Source
@@ -59,7 +59,7 @@ def _quoted(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str] | str]
         return len(_plain(line, dialect)) == dialect.even_width
 
     while True:
-        reader = csv.reader(
+        reader = long_csv.reader(
             feed(),
             delimiter=dialect.separator,
             strict=True,
@@ -74,7 +74,7 @@ def _quoted(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str] | str]
                     yield cells
                 taken.clear()
             return
-        except csv.Error as error:
+        except long_csv.Error as error:
             if stands_alone(taken[0]) and dialect.separator == "\t":
                 yield _plain(taken[0], dialect)
             else:

@@ -10,6 +10,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 
+from bertsmith.data import long_csv
 from bertsmith.data.limits import FIELD_CHARACTERS
 from bertsmith.data.text import Text
 
@@ -18,8 +19,6 @@ Rows = list[list[str]]
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1_000_000
-
-csv.field_size_limit(max(csv.field_size_limit(), FIELD_CHARACTERS))
 
 
 @dataclass(frozen=True)
@@ -54,10 +53,10 @@ def dialect_of(text: Text, separator: str | None = None) -> Dialect:
         spaced = sample.count(f'{separator} "') > sample.count(f'{separator}"')
         return Dialect(separator, quoted=True, spaced=spaced)
     quoted: Rows = []
-    reader = csv.reader(_lines(sample), delimiter=separator, strict=True)
+    reader = long_csv.reader(_lines(sample), delimiter=separator, strict=True)
     try:
         quoted.extend(reader)
-    except csv.Error:
+    except long_csv.Error:
         if whole or separator == "\t" or reader.line_num < len(plain):
             return Dialect(separator, quoted=False)
     return Dialect(separator, _quotes_are_marks(plain, quoted, separator), even_width=even)
@@ -79,9 +78,9 @@ def _sample(text: Text) -> tuple[str, bool]:
 
 def _parses(sample: str, separator: str, escape: str | None = None) -> bool:
     try:
-        rows = csv.reader(_lines(sample), delimiter=separator, strict=True, escapechar=escape)
+        rows = long_csv.reader(_lines(sample), delimiter=separator, strict=True, escapechar=escape)
         return len({len(row) for row in rows if row}) == 1
-    except csv.Error:
+    except long_csv.Error:
         return False
 
 
@@ -96,7 +95,7 @@ def _separator(sample: str) -> str:
     def evenness(separator: str) -> float:
         best = 0.0
         for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
-            reader = csv.reader(_lines(head), delimiter=separator, quoting=quoting)
+            reader = long_csv.reader(_lines(head), delimiter=separator, quoting=quoting)
             widths = [len(row) for row in islice(filter(None, reader), _SAMPLE_ROWS)]
             width, count = Counter(widths).most_common(1)[0] if widths else (0, 0)
             if width > 1:

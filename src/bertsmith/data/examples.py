@@ -68,7 +68,7 @@ def read_examples(
             objective, title + others, like, _manner(table, like, objective)
         )
         reading.declared_classes = _declared(table, like, data) or reading.declared_classes
-        extras = _for_cutting(table, data) if for_training else {}
+        extras = _for_cutting(table, data) if for_training else _for_intervals(table, data)
         mended = "JSON" in table.manner[0]
         for place, (number, row) in enumerate(zip(table.numbers, rows, strict=True)):
             if "time" in extras and extras["time"][place] is None:
@@ -169,14 +169,29 @@ def _declared(table: Table, columns: Columns, data: Data) -> list[str]:
 
 
 def _for_cutting(table: Table, data: Data) -> dict[str, list[Any]]:
-    extras: dict[str, list[Any]] = {}
-    if data.group is not None:
-        cells = table.columns[find_column(table, data.group, "data.group")]
-        extras["group"] = [labels.tidy(cell_text(cell)) for cell in cells]
+    extras = _groups(table, data)
     if data.time is not None:
         name = find_column(table, data.time, "data.time")
         extras["time"] = moments(table.columns[name], data.day_first, f"{name!r} of {table.title}")
     return extras
+
+
+def _for_intervals(table: Table, data: Data) -> dict[str, list[Any]]:
+    try:
+        return _groups(table, data)
+    except InputError:  # the training file may be the only one with that column
+        table.warnings.append(
+            f"there is no column {data.group!r} for data.group, so intervals take these rows as "
+            "independent."
+        )
+        return {}
+
+
+def _groups(table: Table, data: Data) -> dict[str, list[Any]]:
+    if data.group is None:
+        return {}
+    cells = table.columns[find_column(table, data.group, "data.group")]
+    return {"group": [labels.tidy(cell_text(cell)) for cell in cells]}
 
 
 def _manner(table: Table, columns: Columns, objective: str) -> str:

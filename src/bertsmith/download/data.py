@@ -1,16 +1,18 @@
 """Download one split's data files."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from bertsmith.data.archives import pack_folder
 from bertsmith.download.hub_data import hub_data_files
+from bertsmith.download.own_outputs import OwnOutputs
 from bertsmith.download.snapshot import Snapshot
 from bertsmith.download.sources import SourceFile, bucket_files, local_paths, web_file
 from bertsmith.errors import InputError
-from bertsmith.recipe.tokens import shown
+from bertsmith.redaction import shown
 from bertsmith.store import Artifact, Store
 from bertsmith.store.folder import is_remote
 
@@ -29,21 +31,29 @@ class DataFiles(BaseModel):
 
 
 def download_data(
-    store: Store, source: str, split: str, allow_stale: bool = False, subject: str = "download"
+    store: Store,
+    source: str,
+    split: str,
+    allow_stale: bool = False,
+    subject: str = "download",
+    output: str | None = None,
 ) -> DataFiles:
-    snapshot = Snapshot(store, "data", subject)
+    """`output` is the run's, whose files are no input."""
+    snapshot, ours = Snapshot(store, "data", subject), OwnOutputs(store, source, output)
     if not is_remote(source):
-        paths = local_paths(source)
+        paths = local_paths(source, ours)
         with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
             named = {f"{number:06}": path for number, path in enumerate(paths)}
             if paths[0].is_dir():
                 named = {"000000": Path(scratch, "folder")}
-                pack_folder(paths[0], named["000000"])
+                pack_folder(paths[0], named["000000"], ours)
             artifact = snapshot.of_local(named)
         return DataFiles(artifact=artifact, titles=[str(path) for path in paths])
 
     def numbered() -> dict[str, SourceFile]:
-        return {f"{number:06}": file for number, file in enumerate(remote_files(source, split))}
+        return {
+            f"{number:06}": file for number, file in enumerate(remote_files(source, split, ours))
+        }
 
     title = shown(source)
     # The hub has one address for all of a data set's splits.
@@ -58,14 +68,16 @@ def files_here(store: Store, source: str, split: str, allow_stale: bool = False)
     """Local files where they are, and remote ones from the store, by their titles."""
     if is_remote(source):
         return download_data(store, source, split, allow_stale).open(store)
-    return {str(path): path for path in local_paths(source)}
+    return {str(path): path for path in local_paths(source, OwnOutputs(store, source, None))}
 
 
-def remote_files(source: str, split: str) -> list[SourceFile]:
+def remote_files(
+    source: str, split: str, leave_out: Callable[[str], bool] = lambda _: False
+) -> list[SourceFile]:
     if source.startswith(("https://", "http://")):
         return [web_file(source)]
     if source.startswith("gs://"):
-        return bucket_files(source)
+        return bucket_files(source, leave_out)
     if source.startswith("hf://"):
         return hub_data_files(source, split)
     raise InputError(

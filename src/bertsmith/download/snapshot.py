@@ -39,8 +39,14 @@ class Snapshot:
             self.finish(folder)
             return Built()
 
-        inputs = {"the content": digest_of_files(files)}
-        return self.store.cached(Step(self.step, 1, inputs, self.subject), build)
+        return self.store.cached(self._step(digest_of_files(files)), build)
+
+    def find(self, content: str) -> Artifact | None:
+        """By the digest of the files as they were copied."""
+        return self.store.find(self.step, self._step(content).key)
+
+    def _step(self, content: str) -> Step:
+        return Step(self.step, 1, {"the content": content}, self.subject)
 
     def of_remote(
         self,

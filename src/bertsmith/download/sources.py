@@ -12,9 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from bertsmith import environment
 from bertsmith.download.retry import CutOffError
 from bertsmith.errors import InputError, did_you_mean
-from bertsmith.recipe.tokens import shown
+from bertsmith.redaction import shown
 from bertsmith.store.bucket import bucket_filesystem
 
 TIMEOUT_SECONDS = 30
@@ -30,13 +31,15 @@ class SourceFile:
     save: Callable[[Path], object]
 
 
-def local_paths(pattern: str) -> list[Path]:
+def local_paths(pattern: str, leave_out: Callable[[str], bool] = lambda _: False) -> list[Path]:
     path = Path(pattern).expanduser()
     if path.is_dir():
         return [path]
     # A file that exists wins over reading its name as a glob: `export [1].csv`.
     matches = [str(path)] if path.exists() else glob.glob(_globbed(path), recursive=True)
-    paths = sorted(Path(match) for match in matches if not os.path.isdir(match))
+    paths = sorted(
+        Path(match) for match in matches if not (os.path.isdir(match) or leave_out(match))
+    )
     if not paths:
         beside = os.listdir(path.parent) if path.parent.is_dir() else []
         advice = did_you_mean(path.name, beside) or " Check the path."
@@ -69,7 +72,11 @@ def _get(url: str) -> Any:
         httpx.URL(url)
     except httpx.InvalidURL as error:
         raise InputError(f"{shown(url)} is not a valid address: {error}.") from None
-    return httpx.stream("GET", url, headers=headers, follow_redirects=True, timeout=TIMEOUT_SECONDS)
+    scheme = url.partition(":")[0]
+    proxy = environment.secret(f"{scheme}_proxy", f"{scheme.upper()}_PROXY")
+    return httpx.stream(
+        "GET", url, headers=headers, proxy=proxy, follow_redirects=True, timeout=TIMEOUT_SECONDS
+    )
 
 
 def _save_web(url: str, target: Path) -> None:
@@ -89,7 +96,9 @@ def _save_web(url: str, target: Path) -> None:
         raise CutOffError("two downloads differed, and the server gives no length")
 
 
-def bucket_files(pattern: str) -> list[SourceFile]:
+def bucket_files(
+    pattern: str, leave_out: Callable[[str], bool] = lambda _: False
+) -> list[SourceFile]:
     filesystem = bucket_filesystem()
     if glob.has_magic(pattern):
         found = filesystem.glob(pattern, detail=True)
@@ -98,7 +107,7 @@ def bucket_files(pattern: str) -> list[SourceFile]:
     files = [
         SourceFile(f"gs://{path}", _object_version(info), partial(_save_object, path, info))
         for path, info in sorted(found.items())
-        if info["type"] == "file"
+        if info["type"] == "file" and not leave_out(f"gs://{path}")
     ]
     if not files:
         raise InputError(f"There is no file at {pattern}. Name an object, or a glob of objects.")
@@ -130,7 +139,8 @@ def hub_files(repository: str, kind: str) -> list[SourceFile]:
     if not re.fullmatch(r"(\w([\w.-]*\w)?/)?\w([\w.-]*\w)?", name) or re.search(r"--|\.\.", name):
         raise InputError(f"{repository} is neither a folder nor a hub id. Check its spelling.")
     revision = revision.replace("%2F", "/")
-    api = HfApi(endpoint=os.environ.get("HF_ENDPOINT"))
+    token = environment.secret("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
+    api = HfApi(endpoint=environment.get("HF_ENDPOINT") or None, token=token)
     info = api.repo_info(name, repo_type=kind, revision=revision or None, timeout=TIMEOUT_SECONDS)
 
     def save(file: str, target: Path) -> None:

@@ -1,24 +1,14 @@
 """Refuse a store, file or server that a pool's machines cannot reach."""
 
-import ipaddress
 import os
 from pathlib import PurePath
-from urllib.parse import urlsplit
 
 from bertsmith.errors import InputError
 from bertsmith.pools.placement import Placement
+from bertsmith.proxies import on_loopback
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.tokens import shown
+from bertsmith.redaction import shown
 from bertsmith.store.folder import is_remote
-
-
-def on_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified
 
 
 def check_location(placement: Placement, title: str, location: str) -> None:

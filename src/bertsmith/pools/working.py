@@ -8,8 +8,8 @@ from bertsmith.pools.orders import Order
 from bertsmith.steps.evaluate import evaluate, scoring_step
 from bertsmith.steps.export import export_tensorrt
 from bertsmith.steps.fine_tune import fine_tune, training_step
-from bertsmith.steps.tokenizing import small_files
 from bertsmith.store import Store
+from bertsmith.store.artifact import small_files
 
 
 def carry_out(store: Store, order: Order) -> None:

@@ -17,12 +17,14 @@ from pydantic import (
 )
 
 from bertsmith.errors import InputError, did_you_mean
-from bertsmith.recipe.text import assign, read_values
+from bertsmith.recipe.text import DefaultName, assign, read_values
 from bertsmith.recipe.tokens import is_block_name
+from bertsmith.redaction import shown
 
 DEFAULT_STRIDE = 128
 # As data.train, for the export flow alone.
 NO_DATA = "none"
+_ONLY_IN_A_FULL_DUMP = {"fresh_dropout", "checkpoint_minutes", "profile", "calibrate", "optimizer"}
 
 Column = StrictInt | str
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
@@ -33,7 +35,7 @@ Location = Annotated[
 ]
 ObjectiveName = Literal["classification", "multi_label", "regression", "ner", "qa", "masked_lm"]
 Format = Literal["onnx", "onnx_int8", "tensorrt", "saved_model"]
-Keep = Literal["head", "head_tail", "windows"]
+Keep = Literal["head", "tail", "head_tail", "windows"]
 Pool = Literal["local", "vertex", "kubernetes", "gaudi", "gaudi-kubernetes"]
 GpuName = Literal["T4", "V100", "L4", "A10", "L40S", "A100", "A100-80GB", "H100"]
 Quantity = Annotated[str, Field(pattern=r"^\d+(\.\d+)?[MGT]i?$")]
@@ -123,7 +125,11 @@ class Tokenize(_Section):
     stride: int = Field(DEFAULT_STRIDE, ge=0)
     """Tokens that windows share. Outside qa, the default is at most a quarter of a window."""
     keep: Keep | None = None
-    """What is read of a text that is too long. By default its head."""
+    """What is read of a text that is too long. By default the end that the tokenizer keeps."""
+
+    @property
+    def _chosen_stride(self) -> int | None:
+        return self.stride if "stride" in self.model_fields_set else None
 
 
 class Train(_Section):
@@ -292,7 +298,7 @@ class Recipe(_Section):
     output: Location | None = None
     """A folder or gs:// prefix that gets a copy of the model, exports and report."""
     secrets: dict[str, str] = {}
-    """Environment variables to fill from Secret blocks, by name: {"HF_TOKEN": "hub-token"}."""
+    """Variables for this run, from Secret blocks, by name: {"HF_TOKEN": "hub-token"}."""
 
     @field_validator("secrets")
     @classmethod
@@ -313,9 +319,24 @@ class Recipe(_Section):
     @classmethod
     def _from_values(cls, values: Mapping[str, Any]) -> Self:
         try:
-            return cls.model_validate(values)
+            recipe = cls.model_validate(values)
         except ValidationError as error:
             raise InputError(_explained(error)) from None
+        if isinstance(values.get("name"), DefaultName):
+            recipe.model_fields_set.discard("name")
+        return recipe
+
+    @property
+    def _has_default_name(self) -> bool:
+        """Such a name is a file's, which another project's file may have too."""
+        return "name" not in self.model_fields_set
+
+    def _values(self) -> dict[str, Any]:
+        """The keys that make a difference, and the name."""
+        values = self.model_dump(exclude_defaults=True)
+        if self.tokenize._chosen_stride == DEFAULT_STRIDE:
+            assign(values, "tokenize.stride", DEFAULT_STRIDE)
+        return values
 
     def _locations(self) -> dict[str, str]:
         """Every key that names a file or folder, with its value."""
@@ -324,18 +345,36 @@ class Recipe(_Section):
         return {key: value for key, value in named.items() if value and value != NO_DATA}
 
     def _with(self, changes: Mapping[str, Any]) -> Self:
-        values = self.model_dump(exclude_defaults=True)
+        values = self._values()
+        if self._has_default_name:
+            values["name"] = DefaultName(self.name)
         for key, value in changes.items():
             assign(values, key, value)
         return self._from_values(values)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _default_stride_of_a_full_dump(cls, values: Any) -> Any:
+        """Deployments, the UI's form and `model_dump` write out every default, 128 among them."""
+        if not isinstance(values, Mapping):
+            return values
+        train, tokenize = values.get("train"), values.get("tokenize")
+        full = isinstance(train, Mapping) and train.keys() >= _ONLY_IN_A_FULL_DUMP
+        if full and isinstance(tokenize, Mapping) and tokenize.get("stride") == DEFAULT_STRIDE:
+            return {**values, "tokenize": {k: x for k, x in tokenize.items() if k != "stride"}}
+        return values
+
     @model_validator(mode="after")
     def _name_after_the_data(self) -> Self:
         if not self.name:
-            source = self.model if self.data.train == NO_DATA else self.data.train
-            stem = PurePosixPath(source.split("?")[0]).name.split(".")[0]
-            self.name = stem.strip("*_- ") or "model"
+            self.name = self._name_of_the_data()
+            self.model_fields_set.discard("name")
         return self
+
+    def _name_of_the_data(self) -> str:
+        source = self.model if self.data.train == NO_DATA else self.data.train
+        stem = PurePosixPath(shown(source).split("?")[0]).name.split(".")[0]
+        return stem.strip("*_- ") or "model"
 
 
 def _with_data(values: Any) -> Any:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from bertsmith.recipe.schema import Recipe
+from bertsmith.recipe.text import DefaultName
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 
@@ -34,7 +35,8 @@ def small_settings(recipe: Recipe) -> dict[str, Any]:
 
 def named_apart(trial: Recipe) -> Recipe:
     """A trial must never take the real model's deployment, or become its champion."""
-    return trial._with({"name": f"{trial.name}-small"})
+    name = f"{trial.name}-small"
+    return trial._with({"name": DefaultName(name) if trial._has_default_name else name})
 
 
 def value_of(recipe: Recipe, dotted_key: str) -> Any:

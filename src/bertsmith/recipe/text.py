@@ -18,6 +18,10 @@ _BOOLEAN, _DATE = "tag:yaml.org,2002:bool", "tag:yaml.org,2002:timestamp"
 _SOURCES = ("train", "validation", "test")
 
 
+class DefaultName(str):
+    """A recipe's name that comes from a file's, and that nobody chose."""
+
+
 class _Loader(yaml.SafeLoader):
     """Refuses a repeated key, and leaves `no`, `on` and dates as the text they are."""
 
@@ -57,7 +61,7 @@ def read_values(path: Path) -> Values:
             "If a newer bertsmith wrote it, upgrade."
         )
     if values.get("name") is None:
-        values["name"] = path.stem
+        values["name"] = DefaultName(path.stem)
 
     folder = path.absolute().parent
     sweep = values.get("sweep")

@@ -3,26 +3,15 @@
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import parse_qsl
+
+from bertsmith.redaction import has_secret, shown
 
 REFERENCE = re.compile(r"\$\{(\w+)\}")
-_SECRET_WORDS = re.compile(r"(?i)sig|token|key|secret|passw|credential|auth")
-# Not urlsplit, which raises on a mistyped host before its password can be hidden.
-_ADDRESS = re.compile(r"(https?://)(?:([^/?#]*)@)?([^?#]*)\??([^#]*)")
-
-
-def shown(location: str) -> str:
-    """A location for messages, without the password or signature that an address may hold."""
-    parts = _ADDRESS.match(location)
-    return parts[1] + parts[3] if parts else location
 
 
 def holds_token(location: str) -> bool:
     """Whether an address has a password or signature written out, and not as ${NAME}."""
-    if not (parts := _ADDRESS.match(REFERENCE.sub("", location))):
-        return False
-    login = (parts[2] or "").split(":", 1)[-1]
-    return bool(login) or any(_SECRET_WORDS.search(key) for key, _ in parse_qsl(parts[4]))
+    return has_secret(REFERENCE.sub("", location))
 
 
 def is_block_name(text: Any) -> bool:

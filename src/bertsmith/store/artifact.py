@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from bertsmith.store.digests import File, digest_of_files, digest_of_values
+from bertsmith.store.folder import Folder
 from bertsmith.store.place import Place
 
 
@@ -60,3 +62,9 @@ class Artifact(BaseModel):
 
     def with_warning(self, warning: str) -> "Artifact":
         return self.model_copy(update={"warnings": [*self.warnings, warning]})
+
+
+def small_files(model: Artifact) -> Path:
+    """The config and tokenizer, without fetching the weights from a bucket."""
+    small = {name: file for name, file in model.files.items() if name.endswith(".json")}
+    return Folder(model.uri).local(small)

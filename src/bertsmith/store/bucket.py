@@ -1,18 +1,20 @@
 """Cloud Storage through gcsfs, with its many kinds of failure put into words."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 import fsspec
 
+from bertsmith import environment
 from bertsmith.errors import BertsmithError, InterruptionError, is_out_of_space
 
 
 def bucket_filesystem() -> Any:
     # Listings are never cached: other machines write to the same bucket.
     options: dict[str, Any] = {"use_listings_cache": False}
-    if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):
+    if key_file := environment.secret("GOOGLE_APPLICATION_CREDENTIALS"):
+        options["token"] = key_file
+    if emulator := environment.get("STORAGE_EMULATOR_HOST"):
         options |= {"token": "anon", "endpoint_url": emulator}
     return fsspec.filesystem("gs", **options)
 

@@ -6,11 +6,10 @@ killed step leaves no hit. docs/formats.md gives the layout.
 
 import json
 import logging
-import os
 import re
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,6 +18,7 @@ from typing import Any
 from platformdirs import user_data_path
 from pydantic import ValidationError
 
+from bertsmith import environment
 from bertsmith.errors import BertsmithError
 from bertsmith.store.artifact import Artifact, Built, Step
 from bertsmith.store.claims import Claim
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 class Store:
     def __init__(self, location: str | None = None) -> None:
-        default = os.environ.get("BERTSMITH_STORE") or str(user_data_path("bertsmith") / "store")
+        default = environment.get("BERTSMITH_STORE") or str(user_data_path("bertsmith") / "store")
         self.root = Folder(location or default)
 
     def check_writable(self) -> None:
@@ -89,6 +89,16 @@ class Store:
             return None
         self._note_use(step, key, manifest.get("created"))
         return artifact
+
+    def finished(self, step: str) -> Iterator[Artifact]:
+        """Every result of a step. It reads each manifest, so it is for what has no key at hand."""
+        for name in (self.root / f"steps/{step}").sizes():
+            key = name.removesuffix(".json")
+            found = re.fullmatch(r"\w+", key) and self.described(
+                step, key, self.manifest(step, key) or {}
+            )
+            if found and Folder(found.uri).holds(found.files):
+                yield found
 
     def described(self, step: str, key: str, manifest: dict[str, Any]) -> Artifact | None:
         """What a manifest says, if it is sound and is this step's own."""

@@ -167,6 +167,12 @@ class Folder:
         finally:
             partial.unlink(missing_ok=True)
 
+    def copy(self, name: str, new_name: str) -> None:
+        if self.remote:
+            self._fs.cp_file(self._path(name), self._path(new_name))
+        else:
+            self.put(Path(self._path(name)), new_name)
+
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
             self._fs.rm_file(self._path(name))

@@ -4,7 +4,6 @@ Its record lists the files that bertsmith wrote there. No other file is ever rep
 """
 
 import fcntl
-import hashlib
 import logging
 import os
 import time
@@ -27,7 +26,7 @@ _WORTH_SHARING = 10_000_000
 _STAGE = ".bertsmith-incoming"
 # A bucket has no locks, so there a reader waits this long for a copy that is under way.
 _BUCKET_SECONDS = 300
-_EDITABLE = (".md", ".json", ".pbtxt")
+_EDITABLE = (".md", ".json", ".pbtxt", ".jsonl", ".csv", ".tsv")
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +59,13 @@ def is_intact(folder: Folder, files: Mapping[str, File]) -> bool:
     """But for the files that a person may edit."""
     record = folder.listed(RECORD_FILE)
     return all(n.endswith(_EDITABLE) or _holds(folder, n, x, record) for n, x in files.items())
+
+
+def changed_files(folder: Folder, files: Mapping[str, File]) -> list[str]:
+    """Those that are there, with other content."""
+    record = folder.listed(RECORD_FILE)
+    present = (name for name in files if folder.size(name) is not None)
+    return [name for name in present if not _holds(folder, name, files[name], record)]
 
 
 def refuse_foreign_files(folder: Folder, names: Iterable[str]) -> None:
@@ -134,10 +140,10 @@ def check_complete(folder: Folder) -> None:
 
 
 def _set_edits_aside(folder: Folder, written: Mapping[str, File]) -> None:
-    for name, file in written.items():
-        content = folder.read(name) if name.endswith(_EDITABLE) else None
-        if content and (sha256 := hashlib.sha256(content).hexdigest()) != file.sha256:
-            folder.write(copy := f"{name}.edited-{sha256[:8]}", content)
+    for name in changed_files(folder, {n: x for n, x in written.items() if n.endswith(_EDITABLE)}):
+        found = folder.describe(name)
+        if found and found.size and found != written[name]:
+            folder.copy(name, copy := f"{name}.edited-{found.sha256[:8]}")
             log.warning(
                 "%s/%s has been edited. That version is kept as %s.", folder.uri, name, copy
             )
@@ -191,6 +197,8 @@ def _locked(folder: Folder, kind: int) -> Iterator[None]:
             if not folder.remote:
                 stack.callback(os.close, handle := os.open(folder.uri, os.O_RDONLY))
                 fcntl.flock(handle, kind)
+                # Closing is not enough: a process forked meanwhile would go on holding the lock.
+                stack.callback(fcntl.flock, handle, fcntl.LOCK_UN)
         yield
 
 

@@ -1,10 +1,11 @@
-"""Remove what no run needs. The registry is never touched."""
+"""Remove what no run needs. The registry, and the data of its versions, are never touched."""
 
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bertsmith.store import Store
+from bertsmith.registry import Ledger, model_names
+from bertsmith.store import Artifact, Store
 from bertsmith.store.cache import FORMAT_VERSION, USE_NOTED_SECONDS
 from bertsmith.store.checkpoints import Checkpoints
 from bertsmith.store.claims import Claim
@@ -27,6 +28,7 @@ def removals(store: Store, older_than: float | None = None) -> list[Removal]:
     # A run reads finished steps and checkpoints from before its present step began.
     in_use = min((x.since - 2 * USE_NOTED_SECONDS for x in busy.values()), default=now)
     unused = 0 if older_than is None else min(now - older_than, in_use)
+    registered = set() if older_than is None else _registered_data(store)
     found, boards = list[Removal](), set[str]()
     for thing, manifest, artifact in inventory.steps():
         whole = artifact and all(
@@ -36,7 +38,7 @@ def removals(store: Store, older_than: float | None = None) -> list[Removal]:
         )
         if thing.step in busy or (f"{thing.name}.json" not in thing.files and manifest):
             continue  # or finished since the listing
-        if whole and thing.touched < unused:
+        if whole and thing.touched < unused and not _is_registered_data(artifact, registered):
             found.append(Removal(thing, "not used since the stated age"))
         elif whole and artifact:
             boards.add(artifact.facts.get("tensorboard", ""))
@@ -67,6 +69,22 @@ def removals(store: Store, older_than: float | None = None) -> list[Removal]:
         if holder.dead if holder else thing.touched < now - DAY:
             found.append(Removal(thing, "its run has died"))
     return found
+
+
+def _registered_data(store: Store) -> set[str]:
+    """Digests of every version's files and splits. Any version may become the champion."""
+    return {
+        digest
+        for ledger in (Ledger(store, name) for name in model_names(store))
+        for number in range(len(ledger.state.entries))
+        for digest in ledger.version(number + 1).data.values()
+    }
+
+
+def _is_registered_data(artifact: Artifact | None, registered: set[str]) -> bool:
+    if not artifact or artifact.step not in ("data", "examples"):
+        return False
+    return not registered.isdisjoint([artifact.digest, *map(artifact.digest_of, artifact.files)])
 
 
 def remove(store: Store, planned: list[Removal]) -> list[Removal]:

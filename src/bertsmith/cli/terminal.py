@@ -1,0 +1,29 @@
+"""Print users' text so that it can neither crash the command nor steer the terminal."""
+
+import io
+import sys
+
+from bertsmith.redaction import printable, redacted
+
+
+def escape_unencodable() -> None:
+    """As Python does for standard error. JSON is printed in ASCII, so this never touches it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def out(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def err(text: str) -> None:
+    # sys.stderr is looked up each time, because a progress bar replaces it.
+    print(redacted(text), file=sys.stderr)
+
+
+def as_yaml(document: object) -> str:
+    """With YAML's own escapes where the terminal lacks a character, so that it can be read back."""
+    import yaml
+
+    unicode = (sys.stdout.encoding or "utf").lower().startswith("utf")
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=unicode).rstrip()

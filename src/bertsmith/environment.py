@@ -1,0 +1,35 @@
+"""Environment variables as one run sees them: its own secrets, over those of the process.
+
+Secrets stay out of os.environ, where flows in other threads and the user's own code would see them.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import MappingProxyType
+
+_secrets: ContextVar[Mapping[str, str]] = ContextVar("secrets", default=MappingProxyType({}))
+
+
+def get(name: str) -> str:
+    """Empty when it is not set."""
+    return _secrets.get().get(name, os.environ.get(name, ""))
+
+
+def secret(*names: str) -> str | None:
+    """The first that the run has. For libraries that read os.environ unless told otherwise."""
+    return next(filter(None, map(_secrets.get().get, names)), None)
+
+
+def variables() -> dict[str, str]:
+    return {**os.environ, **_secrets.get()}
+
+
+@contextmanager
+def using(secrets: Mapping[str, str]) -> Iterator[None]:
+    token = _secrets.set({**_secrets.get(), **secrets})
+    try:
+        yield
+    finally:
+        _secrets.reset(token)
