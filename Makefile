@@ -7,7 +7,7 @@ TICKETS := src/bertsmith/examples/tickets.csv
 # CUDA build. Its version is the lock file's.
 TORCH = torch==$(shell sed -n '/^name = "torch"$$/{n;s/version = "\(.*\)"/\1/p;}' uv.lock)
 
-.PHONY: install tools vendors demo bench stress docs test lint
+.PHONY: install tools vendors demo bench stress docs test test-integration lint
 
 install: .venv/installed
 
@@ -68,4 +68,7 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(PYTEST)
+	$(PYTEST) -m "not integration and not stress"
+
+test-integration: install
+	$(PYTEST) -m "integration and not stress"

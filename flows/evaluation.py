@@ -9,7 +9,7 @@ from bertsmith.steps.publish import Run, publish
 from bertsmith.store import Store
 from bertsmith.tasks.definitions import flow, with_secrets
 from bertsmith.tasks.pools import check_pools
-from bertsmith.tasks.reporting import announce, reported
+from bertsmith.tasks.reporting import announce, forewarned, reported
 
 
 @flow
@@ -18,8 +18,9 @@ def evaluate(recipe: Recipe) -> Result:
     with reported(), with_secrets(recipe) as recipe:
         check_scoring(Store(), recipe)
         check_pools(Store().root.uri, recipe, exporting=False)
+        warnings = forewarned(recipe, "evaluate")
         downloads = tasks.download(recipe, scoring_sources(recipe))
         splits = tasks.tokenize_for_scoring(recipe, downloads)
         scores = tasks.evaluate(recipe, downloads.model, splits)
         run = Run(downloads=downloads, splits=splits, scores=scores)
-        return announce(recipe, run, publish(Store(), recipe, run))
+        return announce(recipe, run, publish(Store(), recipe, run), warnings)

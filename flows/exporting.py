@@ -11,7 +11,7 @@ from bertsmith.steps.publish import Run, publish
 from bertsmith.store import Store
 from bertsmith.tasks.definitions import flow, with_secrets
 from bertsmith.tasks.pools import check_pools
-from bertsmith.tasks.reporting import announce, reported
+from bertsmith.tasks.reporting import announce, forewarned, reported
 
 
 @flow
@@ -20,12 +20,13 @@ def export(recipe: DataOptional) -> Result:
     with reported(), with_secrets(recipe) as recipe:
         check_exporting(Store(), recipe)
         check_pools(Store().root.uri, recipe, exporting=True)
+        warnings = forewarned(recipe, "export")
         downloads = tasks.download(recipe, scoring_sources(recipe))
         splits = tasks.tokenize_for_scoring(recipe, downloads)
         scores = tasks.evaluate(recipe, downloads.model, splits)
         run = Run(downloads=downloads, splits=splits, scores=scores)
         run.exports = each_format(recipe, run)
-        return announce(recipe, run, publish(Store(), recipe, run))
+        return announce(recipe, run, publish(Store(), recipe, run), warnings)
 
 
 def each_format(recipe: Recipe, run: Run) -> list[Exports]:

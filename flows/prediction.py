@@ -7,7 +7,7 @@ from bertsmith.steps.checks import check_predicting
 from bertsmith.steps.predict import deliver
 from bertsmith.store import Store
 from bertsmith.tasks.definitions import flow, with_secrets
-from bertsmith.tasks.reporting import announce_predictions, reported
+from bertsmith.tasks.reporting import announce_predictions, forewarned, reported
 
 
 @flow
@@ -15,6 +15,7 @@ def predict(recipe: Recipe) -> PredictResult:
     """Answer each row of the recipe's test file, else its validation file, else data.train."""
     with reported(), with_secrets(recipe) as recipe:
         check_predicting(Store(), recipe)
+        warnings = forewarned(recipe, "predict")
         inputs = tasks.download_inputs(recipe)
         answers = tasks.predict(recipe, inputs)
-        return announce_predictions(recipe, deliver(recipe, inputs, answers))
+        return announce_predictions(recipe, deliver(Store(), recipe, inputs, answers), warnings)

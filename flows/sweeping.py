@@ -1,13 +1,16 @@
-"""For each trial: download -> tokenize -> fine-tune -> evaluate. Then rank them."""
+"""For each trial: download -> tokenize -> fine-tune -> evaluate. Then deliver the best."""
 
 from bertsmith import tasks
-from bertsmith.flows.training import checked_downloads, trained_and_scored
+from bertsmith.flows.training import checked_downloads, delivered, trained_and_scored
 from bertsmith.recipe import Recipe
+from bertsmith.recipe.addresses import filled_in
 from bertsmith.results import SweepResult
+from bertsmith.steps.checks import check_output
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.tokenizing import Splits
+from bertsmith.store import Store
 from bertsmith.tasks.definitions import flow, with_secrets
-from bertsmith.tasks.reporting import reported
+from bertsmith.tasks.reporting import forewarned, reported
 from bertsmith.tasks.trials import run_trials
 
 
@@ -15,7 +18,16 @@ from bertsmith.tasks.trials import run_trials
 def sweep(recipe: Recipe) -> SweepResult:
     """Train a model for each combination in sweep.vary, and rank them on validation."""
     with reported(), with_secrets(recipe):
-        return run_trials(recipe, _prepare, trained_and_scored)
+        warnings = forewarned(recipe, "sweep")
+        if recipe.output:
+            check_output(Store(), filled_in(recipe))
+        result, best = run_trials(recipe, _prepare, trained_and_scored)
+        result.warnings += warnings
+        if recipe.output:  # the best trial is in the store, so this only scores and exports it
+            result.best = delivered(filled_in(best), [])
+            result.output = result.best.output
+            result.warnings = list(dict.fromkeys(result.warnings + result.best.warnings))
+        return result
 
 
 def _prepare(trial: Recipe) -> tuple[Downloads, Splits]:

@@ -13,31 +13,37 @@ from bertsmith.store import Store
 from bertsmith.tasks.decisions import announce_decision
 from bertsmith.tasks.definitions import flow, with_secrets
 from bertsmith.tasks.pools import check_pools
-from bertsmith.tasks.reporting import announce, reported
+from bertsmith.tasks.reporting import announce, forewarned, reported
 
 
 @flow
 def train(recipe: Recipe) -> Result:
     """Turn a file of labelled text into a fine-tuned, scored and verified model."""
     with reported(), with_secrets(recipe) as recipe:
-        downloads = checked_downloads(recipe, exporting=True)
-        run = trained_and_scored(recipe, downloads, tasks.tokenize(recipe, downloads))
-        run.exports = each_format(recipe, run)
-        return announce(recipe, run, publish(Store(), recipe, run))
+        return delivered(recipe, forewarned(recipe, "train"))
 
 
 @flow
 def retrain(recipe: Recipe) -> Result:
     """Train a challenger, and make it the champion only if it holds up against the present one."""
     with reported(), with_secrets(recipe) as recipe:
+        warnings = forewarned(recipe, "retrain")
         downloads = checked_downloads(recipe, exporting=True)
         run = trained_and_scored(recipe, downloads, tasks.tokenize_for_gate(recipe, downloads))
         run.exports = each_format(recipe, run)
         decided = tasks.gate(recipe, run)
         decided.result.steps["gate"] = summed([decided])
-        assert decided.result.promotion
-        announce_decision(str(recipe.name), decided.result.promotion)
-        return announce(recipe, run, decided.result)
+        promotion = decided.result.promotion
+        assert promotion
+        announce_decision(promotion.name, promotion)
+        return announce(recipe._with({"name": promotion.name}), run, decided.result, warnings)
+
+
+def delivered(recipe: Recipe, warnings: list[str]) -> Result:
+    downloads = checked_downloads(recipe, exporting=True)
+    run = trained_and_scored(recipe, downloads, tasks.tokenize(recipe, downloads))
+    run.exports = each_format(recipe, run)
+    return announce(recipe, run, publish(Store(), recipe, run), warnings)
 
 
 def checked_downloads(recipe: Recipe, exporting: bool) -> Downloads:

@@ -1,6 +1,5 @@
 """Flows that keep tokens out of the parameters that the server stores."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
@@ -10,18 +9,22 @@ from prefect.blocks.system import Secret
 from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
+from bertsmith import environment
 from bertsmith.errors import InputError
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import filled_in
 from bertsmith.recipe.tokens import masked
-from bertsmith.tasks.server import connect
+from bertsmith.tasks.server import connect, go_direct
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 
+go_direct()  # for Prefect's own commands, which load a flow and then call the server
+
 
 class _Flow(Flow[Arguments, Returned]):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
+        go_direct()
         if not get_current_settings().api.url and not FlowRunContext.get():
             connect()
         return super().__call__(*arguments, **options)
@@ -36,16 +39,10 @@ def flow(function: Callable[Arguments, Returned]) -> Flow[Arguments, Returned]:
 
 @contextmanager
 def with_secrets(recipe: Recipe) -> Iterator[Recipe]:
-    """Put the recipe's Secret blocks in the environment, and give it with ${NAME} filled in."""
+    """Give this run the recipe's Secret blocks as variables, and fill in each ${NAME}."""
     tokens = {variable: _token(variable, block) for variable, block in recipe.secrets.items()}
-    before = {variable: os.environ[variable] for variable in tokens if variable in os.environ}
-    os.environ.update(tokens)
-    try:
+    with environment.using(tokens):
         yield filled_in(recipe)
-    finally:
-        for variable in tokens:
-            os.environ.pop(variable, None)
-        os.environ.update(before)
 
 
 def _token(variable: str, block: str) -> str:

@@ -1,6 +1,7 @@
 """Deployments: those that prefect.yaml lists, and those of a user's own recipes."""
 
 import logging
+import os
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
@@ -8,16 +9,17 @@ from typing import Any
 import yaml
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas import filters
 from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
-from prefect.exceptions import ObjectNotFound
 from prefect.flows import load_flow_from_entrypoint
 from prefect.utilities.callables import parameter_schema
 
 from bertsmith.pools import ready as ready_recipes
 from bertsmith.pools.kinds import KINDS, SCAFFOLD
 from bertsmith.recipe import Recipe
+from bertsmith.recipe.schema import DEFAULT_STRIDE
 
 _READY_TAG = "ready-recipe"
 
@@ -60,7 +62,9 @@ def standard(ready: bool) -> list[Plan]:
 
 
 def of_recipe(flow: str, recipe: Recipe, store: str | None) -> Plan:
-    values = recipe.model_dump(mode="json")
+    # With every default written out, a stride of 128 would pass for one of them.
+    sparse = recipe.tokenize._chosen_stride == DEFAULT_STRIDE
+    values = recipe._values() if sparse else recipe.model_dump(mode="json")
     return Plan(
         f"bertsmith.flows.{flow}", str(recipe.name), KINDS["local"].work_pool, values, store
     )
@@ -90,6 +94,8 @@ def apply(plans: list[Plan], write: bool = True, online: bool = True) -> list[di
                 plan.cron = None  # its schedule is theirs to change
             if earlier and plan.recipe is None:
                 plan.recipe = earlier.parameters.get("recipe")  # what its form starts with
+            if earlier:
+                _warn_of_other_data(plan, earlier)
             ungated = _ungated(client, plan)
             schedules = _schedules(plan, earlier if earlier and earlier.schedules else ungated)
             if write:
@@ -111,10 +117,25 @@ def _ungated(client: SyncPrefectClient, plan: Plan) -> DeploymentResponse | None
 
 
 def _read(client: SyncPrefectClient, name: str) -> DeploymentResponse | None:
-    try:
-        return client.read_deployment_by_name(name)
-    except ObjectNotFound:
-        return None
+    """By a filter: Prefect puts a name into its URL as it is, where `#` or `?` would end it."""
+    flow, _, own = name.partition("/")
+    found = client.read_deployments(
+        flow_filter=filters.FlowFilter(name=filters.FlowFilterName(any_=[flow])),
+        deployment_filter=filters.DeploymentFilter(name=filters.DeploymentFilterName(any_=[own])),
+    )
+    return found[0] if found else None
+
+
+def _warn_of_other_data(plan: Plan, earlier: DeploymentResponse) -> None:
+    """Two projects' files may have one name, and so their deployments."""
+    recipes = earlier.parameters.get("recipe"), plan.recipe
+    old, new = (((recipe or {}).get("data") or {}).get("train") for recipe in recipes)
+    if old and new and os.path.dirname(old) != os.path.dirname(new):
+        log.warning(
+            "%s read %s, and now reads %s. If those are two projects, deploy each with a name of "
+            "its own: --set name=NAME.",
+            *(plan.full_name, old, new),
+        )
 
 
 def _costs_money(recipe: dict[str, Any] | None) -> bool:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from prefect.runtime import deployment
+
 from bertsmith import machine
 from bertsmith.checkpoint.architecture import read_config, why_not_built_in
 from bertsmith.errors import BertsmithError, InputError
@@ -10,6 +12,7 @@ from bertsmith.pools.orders import Order
 from bertsmith.pools.placement import Placement
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import without_tokens
+from bertsmith.recipe.text import DefaultName
 from bertsmith.results import ExportResult
 from bertsmith.steps import evaluate as evaluating
 from bertsmith.steps import export as exporting
@@ -18,8 +21,9 @@ from bertsmith.steps import gate as gating
 from bertsmith.steps.export import Exports
 from bertsmith.steps.outcome import Stored
 from bertsmith.steps.publish import Run
-from bertsmith.steps.tokenizing import Splits, small_files
+from bertsmith.steps.tokenizing import Splits
 from bertsmith.store import Artifact, Step, Store
+from bertsmith.store.artifact import small_files
 from bertsmith.store.digests import digest_of_values
 from bertsmith.tasks.dispatch import dispatch
 from bertsmith.tasks.following import RunCancelledError
@@ -56,6 +60,9 @@ def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits)
 
 
 def gate(store: Store, recipe: Recipe, run: Run) -> gating.Decided:
+    # A deployment's recipe has its name written out, whether or not anyone chose it.
+    if deployment.id and recipe.name == recipe._name_of_the_data():
+        recipe = recipe._with({"name": DefaultName(recipe.name)})
     return gating.gate(store, recipe, run, evaluate)
 
 

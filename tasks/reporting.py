@@ -24,11 +24,16 @@ from prefect.settings import get_current_settings
 
 from bertsmith.engines.progress import listener
 from bertsmith.errors import full_disk_explained
+from bertsmith.evaluation.scores import defined
 from bertsmith.recipe import Recipe
-from bertsmith.report.markdown import cell
-from bertsmith.results import PredictResult, Result
+from bertsmith.redaction import redacted
+from bertsmith.report.markdown import cell, plain
+from bertsmith.results import PredictResult, Result, scores_in_words
+from bertsmith.steps.ignored import ignored_by_objective, ignored_keys
+from bertsmith.steps.projects import champion_replaced
 from bertsmith.steps.publish import Run
 from bertsmith.steps.tracking import track
+from bertsmith.store import Store
 
 _SETTLE_SECONDS = 15
 _PROGRESS_SECONDS = 5
@@ -41,7 +46,7 @@ log = logging.getLogger("bertsmith")
 class _ToRun(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            get_run_logger().log(record.levelno, "%s", record.getMessage())
+            get_run_logger().log(record.levelno, "%s", redacted(record.getMessage()))
         except MissingContextError:
             if log.handlers == [self]:  # such as a Predictor, after the flow
                 logging.getLogger().handle(record)
@@ -97,21 +102,19 @@ def progress_shown(step: str) -> Iterator[None]:
         listener.reset(token)
 
 
-def announce(recipe: Recipe, run: Run, result: Result) -> Result:
+def announce(recipe: Recipe, run: Run, result: Result, warnings: list[str]) -> Result:
     """Put the scores and the places of the outputs on the run's page, and in MLflow."""
+    result.warnings += [*warnings, *ignored_by_objective(recipe, run.splits.settings)]
     track(recipe, result, run.model.facts if run.trained else {}, str(recipe.name))
     if result.mlflow and result.mlflow.startswith("http"):
         key = artifact_key(str(recipe.name), "mlflow")
         create_link_artifact(result.mlflow, "This run in MLflow", key, "MLflow")
-    scores = [
-        {"split": result.split, "metric": name, "score": round(value, 6)}
-        for name, value in result.metrics.items()
-    ]
-    summary = ", ".join(f"{name} {value:.4f}" for name, value in result.metrics.items())
-    if scores:
-        key = artifact_key(str(recipe.name), "scores")
-        create_table_artifact(scores, key=key, description=summary)
-    places = {"model": result.model, "report": result.report, "predictions": result.predictions}
+    if result.metrics:
+        _show_scores(recipe, result)
+    promotion = result.promotion
+    role = "model" if promotion is None or promotion.challenger_serves else "challenger"
+    places = {role: result.model, "report": result.report, "predictions": result.predictions}
+    places["champion"] = promotion.in_service.model if promotion and promotion.in_service else ""
     places["output"] = result.output or ""
     for kind, export in (result.exports or {}).items():
         places[kind] = export.uri or f"{export.status}: {export.reason}"
@@ -119,7 +122,43 @@ def announce(recipe: Recipe, run: Run, result: Result) -> Result:
     return result
 
 
-def announce_predictions(recipe: Recipe, result: PredictResult) -> PredictResult:
+def _show_scores(recipe: Recipe, result: Result) -> None:
+    whose, rows, known = (
+        result._scored_in_words,
+        result.data[result.split].rows,
+        defined(result.metrics),
+    )
+    scores = [
+        {
+            "split": result.split,
+            "metric": name,
+            "score": round(known[name], 6) if name in known else None,
+            "rows": rows,
+            "model": cell(whose),
+        }
+        for name in result.metrics
+    ]
+    summary = f"{whose}: {scores_in_words(result.metrics)} on {rows:,} {result.split} rows."
+    if result.answered:
+        summary += f" With abstention, {result.answered}."
+    if result.promotion and result.promotion.in_service:
+        summary += f" In service is {result.promotion.in_service}."
+    key = artifact_key(str(recipe.name), "scores")
+    create_table_artifact(scores, key=key, description=plain(summary))
+
+
+def forewarned(recipe: Recipe, flow: str) -> list[str]:
+    """Say before any work what the run will leave unused or replace. Its result repeats that."""
+    warnings = [*ignored_keys(recipe, flow), *champion_replaced(Store(), recipe, flow)]
+    for warning in warnings:
+        log.warning("%s", warning)
+    return warnings
+
+
+def announce_predictions(
+    recipe: Recipe, result: PredictResult, warnings: list[str]
+) -> PredictResult:
+    result.warnings += warnings
     log.info("Answered %s rows with the %s export.", f"{result.rows:,}", result.format)
     _show_outputs(recipe, {"predictions": result.output or result.predictions}, result.warnings)
     return result
@@ -127,7 +166,7 @@ def announce_predictions(recipe: Recipe, result: PredictResult) -> PredictResult
 
 def _show_outputs(recipe: Recipe, places: dict[str, str], warnings: list[str]) -> None:
     for warning in warnings:
-        get_run_logger().warning("%s", warning)
+        get_run_logger().warning("%s", redacted(warning))
     outputs = [{"output": name, "where": cell(place)} for name, place in places.items() if place]
     key = artifact_key(str(recipe.name), "outputs")
     create_table_artifact(outputs, key=key, description="Outputs")

@@ -10,11 +10,20 @@ from prefect.exceptions import TerminationSignal
 from prefect.settings import get_current_settings
 
 from bertsmith.errors import BertsmithError
-from bertsmith.recipe.tokens import shown
+from bertsmith.proxies import bypass_proxy
+from bertsmith.redaction import shown
 from bertsmith.threads import side_by_side
 
 
+def go_direct() -> None:
+    if url := get_current_settings().api.url:
+        with suppress(ValueError):  # a mistyped address, which connecting will name
+            bypass_proxy(url)
+
+
 def connect() -> None:
+    go_direct()
+
     def start() -> Exception | None:
         # The server inherits this thread's mask, so Ctrl-C leaves it up to record the run's end.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})

@@ -13,6 +13,7 @@ from prefect.server.api.server import SubprocessASGIServer
 from prefect.settings import get_current_settings
 
 from bertsmith.engines.crew.links import free_ports
+from bertsmith.proxies import bypass_proxy
 
 _MOST_STARTS = 3
 
@@ -22,7 +23,9 @@ class _Server(SubprocessASGIServer):
 
     def find_available_port(self) -> int:
         # Prefect draws from a thousand ports, and takes whichever server answers there for its own.
-        return free_ports(1)[0]
+        [port] = free_ports(1)
+        bypass_proxy(f"http://127.0.0.1:{port}")
+        return port
 
     def _run_uvicorn_command(self) -> subprocess.Popen[Any]:
         if len(self._guards) == _MOST_STARTS:  # Prefect would try for ever

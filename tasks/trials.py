@@ -10,6 +10,7 @@ from prefect.artifacts import create_table_artifact
 
 from bertsmith.engines.crew.launch import STOP_SECONDS
 from bertsmith.errors import BertsmithError
+from bertsmith.evaluation.scores import defined
 from bertsmith.pools.reach import anchored
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import filled_in
@@ -32,7 +33,8 @@ def run_trials(
     recipe: Recipe,
     prepare: Callable[[Recipe], tuple[Downloads, Splits]],
     finish: Callable[[Recipe, Downloads, Splits], Run],
-) -> SweepResult:
+) -> tuple[SweepResult, Recipe]:
+    """Also the best trial's recipe, with any token that the result leaves out."""
     tried, runs = candidates(recipe), dict[int, Run]()
     # One at a time, so that each finds in the store what an earlier one has made.
     preparing = threading.Lock()
@@ -71,11 +73,13 @@ def run_trials(
         {
             "rank": trial.rank,
             "settings": cell(trial.summary),
-            result.metric: trial.metrics.get(result.metric),
+            result.metric: defined(trial.metrics).get(result.metric),
             "status": cell(trial.error or trial.status),
         }
         for trial in result.trials
     ]
     key = artifact_key(str(recipe.name), "trials")
-    create_table_artifact(rows, key=key, description="Trials, ranked on validation")
-    return result
+    create_table_artifact(
+        rows, key=key, description=f"Trials, ranked on {result.rows:,} validation rows"
+    )
+    return result, tried[result.trials[0].number - 1].recipe

@@ -55,15 +55,30 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-_SLOWEST = ["kubernetes", "up", "retraining", "stress", "docs", "resuming", "pipeline"]
-_SLOWEST += ["without_a_server", "same_model", "dispatch", "other_pipelines", "vertex", "sweep"]
-_SLOWEST += ["deploy", "other_encoders", "parity", "each_objective", "tensorboard", "predicting"]
+# The files for `make test-integration`, the slowest first.
+_INTEGRATION = [
+    "kubernetes",
+    "retraining",
+    "docs",
+    "stress",
+    "pipeline",
+    "up",
+    "resuming",
+    "deploy",
+]
+_INTEGRATION += ["same_model", "vertex", "without_a_server", "other_encoders", "sweep", "dispatch"]
+_INTEGRATION += ["other_pipelines", "gaudi", "tensorboard", "clusters", "gpu_benchmark"]
+_INTEGRATION += ["packaging", "worker_faults", "infra", "report"]
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     """Long files first, so that no worker is left with one at the end."""
-    ranks = {f"test_{name}": rank for rank, name in enumerate(_SLOWEST)}
+    ranks = {f"test_{name}": rank for rank, name in enumerate(_INTEGRATION)}
     items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+    for item in items:
+        if item.path.stem in ranks or "prefect_server" in item.fixturenames:
+            item.add_marker(pytest.mark.integration)
 
 
 def pytest_make_parametrize_id(val, argname):
@@ -173,3 +188,54 @@ def server(prefect_server):
 def web():
     with servers.Web() as server:
         yield server
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """The worker's code runs in this process, which has loaded PyTorch already.
+
+    Training stops after each step that is added to the list.
+    """
+    import torch
+
+    from bertsmith.children import stop_requested
+    from bertsmith.engines import worker
+    from bertsmith.engines.jobs import Seat
+    from bertsmith.engines.loop import Training
+    from bertsmith.errors import InterruptionError
+
+    stops = []
+
+    def send(event):
+        if event["kind"] == "step" and event["step"] in stops:
+            stop_requested.set()
+
+    def lead(job, *_):
+        history = Training(
+            job, worker.open_framework(job.runtime, Seat(), send), Seat(), send
+        ).run()
+        stop_requested.clear()
+        if "ending" in history:
+            raise InterruptionError(history["ending"])
+        return history
+
+    def score(job):
+        job.runtime.engine = "torch"
+        worker.score(job, send)
+
+    monkeypatch.setattr("bertsmith.steps.fine_tune.lead", lead)
+    for module in ("steps.evaluate", "export.first_use"):
+        monkeypatch.setattr(f"bertsmith.{module}.run_job", score)
+    yield stops
+    torch.use_deterministic_algorithms(False)  # a CPU engine sets it for its whole process
+
+
+@pytest.fixture
+def flows(server, store, in_process):
+    """The flows, called in this process and reporting to the real server."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    from bertsmith import flows
+
+    with temporary_settings({PREFECT_API_URL: server.url}):
+        yield flows

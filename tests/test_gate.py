@@ -8,7 +8,7 @@ from bertsmith.evaluation.analysis import analyse
 from bertsmith.evaluation.baselines import baselines
 from bertsmith.evaluation.comparison import compare, compare_classes, difference
 from bertsmith.evaluation.intervals import groups_of
-from bertsmith.evaluation.relabelling import relabelled
+from bertsmith.evaluation.relabelling import fingerprints, relabelled
 from bertsmith.evaluation.verdict import about_classes, below_floor, decide
 from bertsmith.objectives import OBJECTIVES
 from bertsmith.objectives.calibration import calibration
@@ -16,7 +16,6 @@ from bertsmith.objectives.interface import softmax
 from bertsmith.objectives.tallies import means
 from bertsmith.objectives.windows import NONE, Window, ints
 from bertsmith.recipe.schema import Gate
-from bertsmith.registry.seen import Seen, prints_of
 from bertsmith.results import Comparison, Difference
 from small_models import tickets
 
@@ -168,11 +167,10 @@ def test_the_rules(found, gate, expected, words):
 )
 def test_labels_that_change_under_the_same_texts(relabel, words):
     def seen(rows, label):
-        texts = prints_of(map(str, rows))
-        return Seen(texts, texts, prints_of(f"class {label(row)}" for row in rows))
+        return fingerprints([[{"text": str(row), "label": f"class {label(row)}"} for row in rows]])
 
     old, new = seen(range(200), lambda row: row % 20), seen(range(250), relabel)
-    found = relabelled(old, new, [{"row": row} for row in range(250)])
+    found = relabelled(old, new, range(250))
     assert words in found if words else found is None
 
 

@@ -155,7 +155,7 @@ def test_stored_answers_with_a_changed_byte_are_not_delivered(model, store, tmp_
     stored = answers.artifact.place(step.file_name(recipe)).local()
     stored.write_bytes(stored.read_bytes().replace(b"one", b"two"))
     with pytest.raises(BertsmithError, match="verify --repair"):
-        step.deliver(recipe, inputs, answers)
+        step.deliver(store, recipe, inputs, answers)
     assert not list(tmp_path.glob("answers/*"))
 
 

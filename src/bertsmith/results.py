@@ -1,5 +1,6 @@
 """What the flows return, and what `--json` prints. Scores are fractions of 1."""
 
+import math
 from typing import Any, Literal
 
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
@@ -112,6 +113,41 @@ class Comparison(BaseModel):
     removed: list[str] = []
 
 
+class ChampionScore(_Sparse):
+    """On its own validation rows, when it was trained."""
+
+    model: str
+    metric: str
+    score: float | None = None
+    rows: int | None = None
+
+    def __str__(self) -> str:
+        score = "undefined" if self.score is None else f"{self.score:.4f}"
+        rows = f"{self.rows:,} validation" if self.rows else "validation"
+        return f"{self.model}, with {self.metric} {score} on its own {rows} rows"
+
+
+class Answered(BaseModel):
+    """With `predict.min_score`. For multi_label and ner, `coverage` counts labels or entities."""
+
+    min_score: float
+    coverage: float
+    rows: int
+    metrics: dict[str, float]
+
+    def __str__(self) -> str:
+        scores = f": {scores_in_words(self.metrics)} on {self.rows:,} rows" if self.rows else ""
+        return f"coverage {self.coverage:.1%} at a min_score of {self.min_score:g}{scores}"
+
+
+def score_in_words(value: float) -> str:
+    return "undefined" if math.isnan(value) else f"{value:.4f}"
+
+
+def scores_in_words(metrics: dict[str, float]) -> str:
+    return ", ".join(f"{name} {score_in_words(value)}" for name, value in metrics.items())
+
+
 class Promotion(_Sparse):
     decision: Literal["promoted", "kept", "unchanged"]
     # The champion, after this decision. None if there is none yet.
@@ -121,6 +157,14 @@ class Promotion(_Sparse):
     challenger: int | None = None
     previous: int | None = None
     comparison: Comparison | None = None
+    # In the registry. Not the recipe's, if that is a file's name which another project has taken.
+    name: str = ""
+    # The champion, when the scored model is not it.
+    in_service: ChampionScore | None = None
+
+    @property
+    def challenger_serves(self) -> bool:
+        return self.version is not None and self.in_service is None
 
     @model_serializer(mode="wrap")
     def _without_nulls(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -133,7 +177,11 @@ class Result(_Sparse):
     # These, the predictions and the report are empty for an export without labelled rows.
     data: dict[str, SplitResult] = {}
     split: str = ""
+    # NaN, and null in JSON, where a metric is undefined on these rows.
     metrics: dict[str, float] = {}
+    # Whose scores they are: a registered version, a hub id at a commit, or a checkpoint's digest.
+    scored_model: str = ""
+    answered: Answered | None = None
     # The main metric, and its 95% interval.
     metric: str = ""
     interval: tuple[float, float] | None = None
@@ -149,6 +197,11 @@ class Result(_Sparse):
     promotion: Promotion | None = None
     mlflow: str | None = None
     warnings: list[str]
+
+    @property
+    def _scored_in_words(self) -> str:
+        serving = self.promotion is None or self.promotion.challenger_serves
+        return self.scored_model + ("" if serving else ", which is NOT in service")
 
 
 class Trial(_Sparse):
@@ -171,9 +224,13 @@ class Trial(_Sparse):
 class SweepResult(BaseModel):
     metric: str
     split: str = "validation"
+    rows: int | None = None
     # The best first.
     trials: list[Trial]
     best_recipe: dict[str, Any]
+    # With `output`: the best trial's run, which has been exported and delivered there.
+    best: Result | None = None
+    output: str | None = None
     warnings: list[str]
 
 

@@ -5,16 +5,10 @@ import logging
 from pathlib import Path
 
 import pytest
-import torch
 from on_device import DEVICE, NEEDS_GPU
 
-from bertsmith.children import stop_requested
-from bertsmith.engines.jobs import Seat
-from bertsmith.engines.loop import Training
-from bertsmith.engines.torch.framework import TorchFramework
 from bertsmith.errors import InterruptionError
 from bertsmith.predictor import Predictor
-from bertsmith.steps import fine_tune
 from fine_tuning import forget_training, losses, recipe, trained, whole_run
 from runs import write_csv
 from small_models import tickets
@@ -34,43 +28,19 @@ def fifty_steps(small_model, store, tmp_path):
     return lambda family="bert", **train: recipe(small_model(family), settings, **usual | train)
 
 
-@pytest.fixture
-def stops(monkeypatch):
-    """Trains in this process, so that it can be stopped after the steps in this list."""
-    steps = []
-
-    def send(event):
-        if event["kind"] == "step" and event["step"] in steps:
-            stop_requested.set()
-
-    def lead(job, *_):
-        assert job.runtime.device == DEVICE
-        try:
-            history = Training(job, TorchFramework(job.runtime, Seat()), Seat(), send).run()
-        finally:
-            stop_requested.clear()
-            torch.use_deterministic_algorithms(False)
-        if "ending" in history:
-            raise InterruptionError(history["ending"])
-        return history
-
-    monkeypatch.setattr(fine_tune, "lead", lead)
-    return steps
-
-
 @pytest.mark.parametrize("precision", ["float32", *HALVES])
-def test_fifty_steps_follow_the_cpus_curve(fifty_steps, stops, precision):
+def test_fifty_steps_follow_the_cpus_curve(fifty_steps, in_process, precision):
     tolerance = {"float32": 5e-4, "float16": 1e-2, "bfloat16": 5e-2}[precision]
     run = trained(fifty_steps(precision=precision))
     assert losses(run) == pytest.approx(CURVE["adamw"], abs=tolerance)
 
 
 @pytest.mark.parametrize("precision", ["float32", *HALVES])
-def test_a_resumed_run_repeats_an_unbroken_one(fifty_steps, stops, store, precision):
+def test_a_resumed_run_repeats_an_unbroken_one(fifty_steps, in_process, store, precision):
     values = fifty_steps(precision=precision, dropout=0.1)
     unbroken = losses(trained(values))
     forget_training(store)
-    stops.append(23)
+    in_process.append(23)
     with pytest.raises(InterruptionError, match="stopped after step 23"):
         trained(values)
     resumed = trained(values)
@@ -80,7 +50,7 @@ def test_a_resumed_run_repeats_an_unbroken_one(fifty_steps, stops, store, precis
 
 
 @NEEDS_GPU
-def test_float16_lowers_its_scale_and_skips_no_update(fifty_steps, stops, monkeypatch):
+def test_float16_lowers_its_scale_and_skips_no_update(fifty_steps, in_process, monkeypatch):
     monkeypatch.setattr("bertsmith.engines.loop.FIRST_LOSS_SCALE", 2.0**30)
     run = trained(fifty_steps(precision="float16"))
     assert losses(run) == pytest.approx(CURVE["adamw"], abs=1e-2)

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from bertsmith.evaluation import intervals
-from bertsmith.objectives import is_error, objective_named
+from bertsmith.objectives import is_correlation, is_error, objective_named
 from bertsmith.objectives.interface import Row
 from bertsmith.objectives.tallies import Floats, Mark, tally
 
 FEWEST_UNITS = 5
+# With fewer, one row moves a score by over 0.05.
+FEWEST_ROWS = 20
 _CLASSES_IN_MATRIX = 12
 _MOST_PAIRS = 15
 _MOST_POINTS = 600
@@ -42,7 +44,7 @@ def _interval(metric: str, scores: Floats, rows: int) -> tuple[float, float]:
     if is_error(metric):
         low, high = intervals.around(scores)
         return max(low, 0), high
-    if metric in ("spearman", "pearson"):  # even on both sides after Fisher's transformation
+    if is_correlation(metric):  # even on both sides after Fisher's transformation
         low, high = np.tanh(intervals.around(np.arctanh(scores.clip(-0.999999, 0.999999))))
         return float(min(low, scores[-1])), float(max(high, scores[-1]))
     return intervals.of_share(scores, rows)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bertsmith.evaluation import intervals
-from bertsmith.objectives import is_error, objective_named
+from bertsmith.objectives import is_error, metric_range, objective_named
 from bertsmith.objectives.interface import Row
 from bertsmith.objectives.tallies import Floats, tally
 from bertsmith.results import Difference
@@ -14,11 +14,12 @@ from bertsmith.results import Difference
 def difference(theirs: Floats, ours: Floats, rows: int, metric: str) -> Difference:
     """From each model's scores without each group."""
     interval = intervals.around(ours - theirs, 0 if is_error(metric) else 1 / max(rows, 1))
+    least, most = metric_range(metric)
     return Difference(
         champion=theirs[-1],
         challenger=ours[-1],
         difference=ours[-1] - theirs[-1],
-        interval=interval,
+        interval=intervals.within(interval, least - most, most - least),
         rows=rows,
     )
 

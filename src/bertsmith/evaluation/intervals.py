@@ -41,6 +41,10 @@ def around(scores: Floats, one_row: float = 0) -> tuple[float, float]:
     return float(scores[-1] - half), float(scores[-1] + half)
 
 
+def within(interval: Sequence[float], least: float, most: float) -> tuple[float, float]:
+    return max(interval[0], least), min(interval[1], most)
+
+
 def _variance(scores: Floats) -> float:
     return float((len(scores) - 2) * scores[:-1].var())
 

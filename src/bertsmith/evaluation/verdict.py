@@ -1,5 +1,6 @@
 """The gate's rules. docs/retraining.md gives their reasons and how often they err."""
 
+import math
 from typing import NamedTuple
 
 from bertsmith.errors import listed
@@ -47,7 +48,7 @@ def decide(gate: Gate, found: Comparison) -> Verdict:
 
 
 def below_floor(gate: Gate, metric: str, score: float) -> str | None:
-    if gate.floor is None or merit(metric, score) >= merit(metric, gate.floor):
+    if gate.floor is None or math.isnan(score) or merit(metric, score) >= merit(metric, gate.floor):
         return None
     return f"The challenger's {metric} of {score:.4f} is worse than gate.floor ({gate.floor:g})"
 

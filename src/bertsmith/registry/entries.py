@@ -30,6 +30,12 @@ class Version(BaseModel):
     exports: dict[str, dict[str, Any]]
     # Why nobody may promote it.
     unfit: str | None = None
+    # The rest is missing from older versions. The rows behind each of `scores`:
+    rows: dict[str, int] = {}
+    # data.train and `output` in full, which tell one project's default name from another's.
+    source: str | None = None
+    output: str | None = None
+    default_name: str | None = None
 
 
 class State(BaseModel):

@@ -5,6 +5,7 @@ the other reads again and decides anew. That needs no lock and no server, on a f
 """
 
 import re
+import shlex
 from typing import Any
 
 from pydantic import ValidationError
@@ -67,7 +68,8 @@ class Ledger:
     def champion(self) -> Version:
         if not self.state.champion:
             raise InputError(
-                f"{self.name} has no champion yet. `bertsmith models show {self.name}` says why; "
+                f"{self.name} has no champion yet. `bertsmith models show "
+                f"{shlex.quote(self.name)}` says why; "
                 f"a version can be named as {PREFIX}{self.name}/{len(self.state.entries)}."
             )
         return self.version(self.state.champion)
@@ -100,6 +102,14 @@ def model_names(store: Store) -> list[str]:
 
 def name_in(store: Store, slug: str) -> str:
     return _read(store.root / f"{_HISTORY}/{slug}", "1.json").name
+
+
+def pinned(model: str, store: Store) -> str:
+    """models:/NAME with the number of today's champion. Any other name is given back as it is."""
+    if not model.startswith(PREFIX):
+        return model
+    ledger, number = Ledger.named(store, model)
+    return f"{PREFIX}{ledger.name}/{number or ledger.champion().number}"
 
 
 def located(model: str, store: Store | None = None) -> str:

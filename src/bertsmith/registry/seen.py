@@ -3,8 +3,8 @@
 import hashlib
 import io
 import zipfile
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,10 @@ from bertsmith.errors import BertsmithError
 from bertsmith.store.folder import Folder
 
 Prints = NDArray[np.uint64]
+Record = TypeVar("Record")
+
+# Its number is the format's version.
+_LABELS = ".labels-1.npz"
 
 
 class Seen(NamedTuple):
@@ -23,23 +27,52 @@ class Seen(NamedTuple):
     answers: Prints
 
     def write(self, folder: Folder) -> None:
-        content = io.BytesIO()
-        np.savez(content, **self._asdict())
-        parent, name = _beside(folder)
-        parent.write(name, content.getvalue())
+        _write(folder, ".npz", self._asdict())
 
     @classmethod
     def read(cls, folder: Folder) -> "Seen":
-        parent, name = _beside(folder)
-        content = io.BytesIO(parent.read(name) or b"")
-        try:
-            with np.load(content) as arrays:
-                return cls(**arrays)
-        except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
-            raise BertsmithError(
-                f"{parent.uri}/{name} is missing or damaged, so the gate cannot tell which rows "
-                "that version trained on. Restore it, or promote another version."
-            ) from None
+        return _read(folder, ".npz", cls)
+
+
+class Labelled(NamedTuple):
+    """Fingerprints of every row that a version had, in training or validation, and of its label."""
+
+    inputs: Prints
+    labels: Prints
+    # In place of the labels, for regression.
+    values: NDArray[np.float64]
+    # For entities: each one's text and place, and its type.
+    spans: Prints
+    types: Prints
+
+    def write(self, folder: Folder) -> None:
+        _write(folder, _LABELS, self._asdict())
+
+    @classmethod
+    def read(cls, folder: Folder) -> "Labelled | None":
+        """None for a version from before these were kept."""
+        parent, name = _beside(folder, _LABELS)
+        return None if parent.size(name) is None else _read(folder, _LABELS, cls)
+
+
+def _write(folder: Folder, suffix: str, arrays: dict[str, Any]) -> None:
+    content = io.BytesIO()
+    np.savez(content, **arrays)
+    parent, name = _beside(folder, suffix)
+    parent.write(name, content.getvalue())
+
+
+def _read(folder: Folder, suffix: str, kind: Callable[..., Record]) -> Record:
+    parent, name = _beside(folder, suffix)
+    content = io.BytesIO(parent.read(name) or b"")
+    try:
+        with np.load(content) as arrays:
+            return kind(**arrays)
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        raise BertsmithError(
+            f"{parent.uri}/{name} is missing or damaged, so the gate cannot tell which rows "
+            "that version trained on. Restore it, or promote another version."
+        ) from None
 
 
 def prints_of(texts: Iterable[str]) -> Prints:
@@ -47,7 +80,7 @@ def prints_of(texts: Iterable[str]) -> Prints:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-def _beside(folder: Folder) -> tuple[Folder, str]:
+def _beside(folder: Folder, suffix: str) -> tuple[Folder, str]:
     """Not in the version's folder, which people copy to where it serves."""
     parent, _, name = folder.uri.rpartition("/")
-    return Folder(parent), f"{name}.npz"
+    return Folder(parent), name + suffix

@@ -1,5 +1,6 @@
 """The report, one HTML file that loads nothing from the network, and the model card."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,12 @@ def card(context: Mapping[str, Any]) -> str:
     return _render("card.md.jinja", False, **context, front=yaml.safe_dump(front))
 
 
+def _score(value: float) -> str:
+    if math.isnan(value):
+        return "undefined"
+    return f"{value:.3f}" if abs(value) < 100 else f"{value:,.1f}"
+
+
 def _render(template: str, html: bool, /, **context: Any) -> str:
     import jinja2
 
@@ -45,7 +52,7 @@ def _render(template: str, html: bool, /, **context: Any) -> str:
     environment.filters |= {
         "plain": plain,
         "count": "{:,.0f}".format,
-        "score": lambda value: f"{value:.3f}" if abs(value) < 100 else f"{value:,.1f}",
+        "score": _score,
         "signed": "{:+.3f}".format,
         "percent": "{:.1%}".format,
     }

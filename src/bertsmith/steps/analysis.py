@@ -5,9 +5,12 @@ from typing import Any
 
 from bertsmith.data.arrow import load_examples
 from bertsmith.data.splits import sample, units_of
-from bertsmith.evaluation import PREDICTIONS_FILE, baselines, read_predictions
-from bertsmith.evaluation.analysis import analyse
+from bertsmith.evaluation import PREDICTIONS_FILE, baselines, intervals, read_predictions
+from bertsmith.evaluation.analysis import FEWEST_ROWS, FEWEST_UNITS, analyse
+from bertsmith.evaluation.scores import WITH_MIN_SCORE, answered, marked
+from bertsmith.objectives import metric_range, objective_named
 from bertsmith.recipe import Recipe
+from bertsmith.results import Result
 from bertsmith.steps.tokenizing import Splits
 from bertsmith.store import Artifact, Built, Step, Store
 
@@ -16,7 +19,7 @@ def analysis_of(store: Store, recipe: Recipe, splits: Splits, scores: Artifact) 
     scored = splits.encoded[splits.scored].examples
 
     def build(_: Path) -> Built:
-        units = list(units_of(load_examples(scored.path(store))))
+        units = list(units_of(scored.with_groups(store)))
         rows = read_predictions(store.local(scores))
         return Built(analyse(splits.settings.objective, splits.metric, rows, units))
 
@@ -25,7 +28,50 @@ def analysis_of(store: Store, recipe: Recipe, splits: Splits, scores: Artifact) 
         "the scored split": scored.digest,
         "metric": splits.metric,
     }
+    if scored.groups_digest:
+        inputs["the groups"] = scored.groups_digest
     return store.cached(Step("analysis", 1, inputs, f"{recipe.name}: analyse"), build).facts
+
+
+def add_scores(
+    result: Result, store: Store, recipe: Recipe, splits: Splits, scores: Artifact
+) -> None:
+    """The metrics, the interval and the baselines, with a warning for each doubt about them."""
+    objective, metric, raw = splits.settings.objective, splits.metric, scores.facts["metrics"]
+    min_score = recipe.predict.min_score if objective in WITH_MIN_SCORE else None
+    # An undefined metric is stored as 0, so most runs need not read their predictions again.
+    needed = min_score is not None or not all(raw.values())
+    rows = read_predictions(store.local(scores)) if needed else []
+    undefined = objective_named(objective).undefined(rows) if rows else {}
+    analysis = analysis_of(store, recipe, splits, scores)
+
+    result.split, result.metric, result.metrics = splits.scored, metric, marked(raw, undefined)
+    if analysis["interval"] and metric not in undefined:
+        result.interval = intervals.within(analysis["interval"], *metric_range(metric))
+    fitted = baselines_of(store, recipe, splits)
+    result.baselines = {name: marked(own, undefined) for name, own in fitted.items()}
+    for export in (result.exports or {}).values():
+        for own in filter(None, (export.metrics, export.checkpoint_metrics)):
+            for name in undefined:
+                del own[name]
+    if min_score is not None:
+        result.answered = answered(objective, rows, min_score)
+
+    count = result.data[splits.scored].rows
+    for why in dict.fromkeys(undefined.values()):
+        names = " and ".join(name for name in undefined if undefined[name] == why)
+        verb = "are" if " and " in names else "is"
+        result.warnings.append(f"{splits.scored}: {names} {verb} undefined, because {why}.")
+    evidence = {"rows": count}
+    if objective == "ner":
+        evidence["entities"] = sum(each["rows"] for each in analysis["classes"])
+    if result.answered:
+        evidence["rows at or above predict.min_score"] = result.answered.rows
+    few = next((f"{n} {kind}" for kind, n in evidence.items() if n < FEWEST_ROWS), None)
+    if not few and not analysis["interval"]:
+        few = f"fewer than {FEWEST_UNITS} distinct texts or groups"
+    if few:
+        result.warnings.append(f"{splits.scored}: the scores rest on {few}, too few to trust.")
 
 
 def baselines_of(store: Store, recipe: Recipe, splits: Splits) -> dict[str, dict[str, float]]:

@@ -1,6 +1,5 @@
 """Refuse what cannot work before any work is done."""
 
-import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -14,8 +13,9 @@ from bertsmith.checkpoint.support import check_supported
 from bertsmith.data.splitting import Schema, scoring_split, training_splits
 from bertsmith.download.data import FIX, remote_files
 from bertsmith.download.model import peek_at_config
+from bertsmith.download.own_outputs import OwnOutputs, names_several, real
 from bertsmith.download.retry import UnreachableError, with_retries
-from bertsmith.download.sources import local_paths
+from bertsmith.download.sources import bucket_files, local_paths
 from bertsmith.engines.choices import choose_runtime, scoring_runtime
 from bertsmith.engines.crew.cluster import find_cluster
 from bertsmith.errors import InputError
@@ -28,9 +28,9 @@ from bertsmith.objectives import main_metric, objective_named
 from bertsmith.objectives.settling import foreign_settings, settings_for_training
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
-from bertsmith.recipe.tokens import shown
+from bertsmith.redaction import shown
 from bertsmith.steps.download import scoring_sources, training_sources
-from bertsmith.steps.predict import file_name, output_folder
+from bertsmith.steps.predict import file_name, output_folder, output_name
 from bertsmith.steps.publish import REPORT_FILE
 from bertsmith.steps.tokenizing import schema_for_scoring
 from bertsmith.store import Store
@@ -61,6 +61,12 @@ def check_training(store: Store, recipe: Recipe) -> None:
             f"This is machine {cluster.index} of a cluster, and only machine 0 runs the flow. "
             "Run `bertsmith train` here, which joins it."
         )
+    _check_formats(recipe)
+
+
+def check_output(store: Store, recipe: Recipe) -> None:
+    """For a model that is delivered only after other work."""
+    _check_recipe(store, recipe, _SCORE_FILES + _MODEL_FILES)
     _check_formats(recipe)
 
 
@@ -100,14 +106,27 @@ def check_predicting(store: Store, recipe: Recipe) -> None:
     if folder == recipe.output:
         _check_recipe(store, recipe, (file_name(recipe),))
         _keep_the_model_in_output(recipe)
+    else:
+        _check_recipe(store, recipe._with({"output": folder}), ())
+    if not folder or Folder(folder).size(output_name(recipe)) is None:
         return
-    _check_recipe(store, recipe._with({"output": folder}), ())
-    if Folder(str(recipe.output)).uri in (_uri(x) for x in training_sources(recipe).values()):
-        raise InputError(f"output: {recipe.output} is also the input. Name another file.")
+    target = real(f"{Folder(folder).uri}/{output_name(recipe)}")
+    for source in training_sources(recipe).values():
+        if _reads(source, target) and not OwnOutputs(store, source, folder)(target):
+            raise InputError(
+                f"output: {target} is also the input. Name another file, or delete that one if an "
+                "earlier run wrote it."
+            )
 
 
-def _uri(source: str) -> str:
-    return source if is_remote(source) else Folder(source).uri
+def _reads(source: str, file: str) -> bool:
+    if not names_several(source):
+        return real(source) == file
+    if is_remote(source):
+        return any(
+            each.name == file for each in with_retries(partial(bucket_files, source), source, FIX)
+        )
+    return any(Path(file).is_relative_to(real(str(path))) for path in local_paths(source))
 
 
 def _keep_the_model_in_output(recipe: Recipe) -> None:
@@ -121,7 +140,7 @@ def _keep_the_model_in_output(recipe: Recipe) -> None:
 
 def preview_training(store: Store, recipe: Recipe) -> None:
     """Meet the errors that download and tokenize would, without storing anything."""
-    files = _preview_files(training_sources(recipe))
+    files = _preview_files(store, recipe, training_sources(recipe))
     schema = None
     if "train" in files:
         schema, _ = training_splits(files.pop("train"), recipe.data, recipe.objective)
@@ -142,7 +161,7 @@ def preview_exporting(store: Store, recipe: Recipe) -> None:
 
 
 def preview_scoring(store: Store, recipe: Recipe, exporting: bool = False) -> None:
-    files = _preview_files(scoring_sources(recipe))
+    files = _preview_files(store, recipe, scoring_sources(recipe))
     if config := _config(store, recipe):
         check_supported(config)
         if exporting:
@@ -189,15 +208,13 @@ def _check_recipe(
 
 def _refuse_the_stores_parts(store: Store, output: Folder) -> None:
     """A registered version is laid out as an output folder, so it would be replaced like one."""
-
-    def real(folder: Folder) -> str:
-        return f"{folder.uri if folder.remote else os.path.realpath(folder.uri)}/"
-
-    if any(real(output).startswith(real(store.root / part)) for part in PARTS):
+    if f"{real(output.uri)}/".startswith(tuple(f"{real(store.root.uri)}/{x}/" for x in PARTS)):
         raise InputError(f"output: {output.uri} is among the store's own files. Name another.")
 
 
-def _preview_files(sources: Mapping[str, str]) -> dict[str, dict[str, Path]]:
+def _preview_files(
+    store: Store, recipe: Recipe, sources: Mapping[str, str]
+) -> dict[str, dict[str, Path]]:
     """Check that every source exists, and give the local files that are quick to read."""
     files = {}
     for split, source in sources.items():
@@ -205,7 +222,7 @@ def _preview_files(sources: Mapping[str, str]) -> dict[str, dict[str, Path]]:
             with suppress(UnreachableError):  # the download step retries
                 with_retries(partial(remote_files, source, split), shown(source), FIX, attempts=1)
             continue
-        paths = local_paths(source)
+        paths = local_paths(source, OwnOutputs(store, source, recipe.output))
         if not paths[0].is_dir() and sum(path.stat().st_size for path in paths) <= _LARGEST_PREVIEW:
             files[split] = {str(path): path for path in paths}
     return files

@@ -9,7 +9,7 @@ from bertsmith.download.model import download_model
 from bertsmith.export.finding import checkpoint_behind
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import NO_DATA
-from bertsmith.registry.ledger import PREFIX
+from bertsmith.registry.ledger import PREFIX, pinned
 from bertsmith.steps.outcome import Outcome
 from bertsmith.store import Artifact, Store
 from bertsmith.threads import side_by_side
@@ -18,6 +18,8 @@ from bertsmith.threads import side_by_side
 class Downloads(Outcome):
     model: Artifact
     data: dict[str, DataFiles]
+    # As the recipe names the model, but with a registered one's version.
+    name: str = ""
 
     def artifacts(self) -> Iterator[tuple[str, Artifact]]:
         yield "", self.model
@@ -44,11 +46,18 @@ def download(store: Store, recipe: Recipe, sources: dict[str, str]) -> Downloads
     stale = recipe.data.allow_stale
     jobs: dict[str, Callable[[], Any]] = {
         split: partial(
-            download_data, store, source, split, stale, f"{recipe.name}: download {split}"
+            download_data,
+            store,
+            source,
+            split,
+            stale,
+            f"{recipe.name}: download {split}",
+            recipe.output,
         )
         for split, source in sources.items()
     }
-    location = checkpoint_behind(store, recipe.model)
+    name = pinned(recipe.model, store)
+    location = checkpoint_behind(store, name)
     jobs["model"] = partial(
         download_model,
         store,
@@ -60,4 +69,4 @@ def download(store: Store, recipe: Recipe, sources: dict[str, str]) -> Downloads
     model: Artifact = done.pop("model")
     if location != recipe.model and not recipe.model.startswith(PREFIX):
         model = model.with_warning(f"{recipe.model} is an export, so its checkpoint is used.")
-    return Downloads(model=model, data=done)
+    return Downloads(model=model, data=done, name=name)

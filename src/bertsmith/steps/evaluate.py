@@ -17,8 +17,9 @@ from bertsmith.objectives.decoding import by_window
 from bertsmith.objectives.windows import StoredWindows
 from bertsmith.recipe import Recipe
 from bertsmith.steps.outcome import Stored
-from bertsmith.steps.tokenizing import Splits, small_files
+from bertsmith.steps.tokenizing import Splits
 from bertsmith.store import Artifact, Built, Step, Store
+from bertsmith.store.artifact import small_files
 
 LOGITS_FILE = "logits.npy"
 

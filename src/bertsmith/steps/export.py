@@ -13,8 +13,9 @@ from bertsmith.recipe import Recipe
 from bertsmith.results import ExportResult
 from bertsmith.steps.evaluate import LOGITS_FILE, load_reference
 from bertsmith.steps.outcome import Outcome
-from bertsmith.steps.tokenizing import Splits, small_files
+from bertsmith.steps.tokenizing import Splits
 from bertsmith.store import Artifact, Store
+from bertsmith.store.artifact import small_files
 
 
 class Exports(Outcome):

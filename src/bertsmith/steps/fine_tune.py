@@ -11,16 +11,20 @@ from bertsmith.engines.choices import choose_hyperparameters, choose_runtime
 from bertsmith.engines.crew.cluster import find_cluster
 from bertsmith.engines.crew.launch import dismiss, lead
 from bertsmith.engines.jobs import Hyperparameters, Runtime, TrainJob
+from bertsmith.engines.start import keeps_one_logit
+from bertsmith.evaluation.analysis import FEWEST_ROWS
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import without_tokens
 from bertsmith.results import TrainingResult
 from bertsmith.steps.outcome import Stored
-from bertsmith.steps.tokenizing import WINDOWS_FILE, Splits, small_files
+from bertsmith.steps.tokenizing import WINDOWS_FILE, Splits
 from bertsmith.store import Artifact, Built, Step, Store
+from bertsmith.store.artifact import small_files
 from bertsmith.store.checkpoints import Checkpoints
 
 # Raised with the step's version only when the updates themselves change.
 _UPDATES_VERSION = 2
+_KEPT = "the checkpoint that is kept"
 _LIBRARIES = ("transformers", "tokenizers", "numpy")
 
 log = logging.getLogger(__name__)
@@ -44,6 +48,10 @@ def training_step(
         **splits.settings.model_dump(),
         **{f"train.{key}": value for key, value in method.items()},
     }
+    if keeps_one_logit(read_config(small_files(base)), splits.settings):
+        inputs["the base model's head"] = "kept"
+    if splits.too_few_to_pick:
+        inputs[_KEPT] = "the last"
     return Step("fine_tune", 3, inputs, f"{recipe.name}: fine-tune")
 
 
@@ -55,7 +63,8 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
     runtime, machine_warnings = choose_runtime(recipe, config, steps)
     method = chosen.model_dump() | runtime.model_dump(include={"engine", "precision"})
     step = training_step(recipe, base, splits, runtime.engine, runtime.precision)
-    unfinished = replace(step, version=_UPDATES_VERSION).key
+    updates = {name: value for name, value in step.inputs.items() if name != _KEPT}
+    unfinished = replace(step, version=_UPDATES_VERSION, inputs=updates).key
     checkpoints = Checkpoints((store.root / f"checkpoints/{unfinished}").uri)
     name = re.sub(r"[^\w-]+", "-", str(recipe.name))[:50]
     board = f"tensorboard/{name}-{step.key[:12]}"
@@ -73,6 +82,7 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
             validation_windows=validation.windows.place(WINDOWS_FILE),
             validation_examples=validation.examples.place,
             resume=resume,
+            keep_last=splits.too_few_to_pick,
             target=folder,
             checkpoints=checkpoints.folder.uri,
             tensorboard=(store.root / board).uri,
@@ -86,6 +96,12 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
             log.warning("%s", warning)
         history = lead(job, cluster, timeout)
         warnings = history.pop("warnings")
+        if job.keep_last:
+            warnings.append(
+                f"Only {validation.examples.counts.rows} validation rows are set aside to choose a "
+                f"checkpoint, and that takes {FEWEST_ROWS}. So the last checkpoint is kept, and "
+                "its scores are not calibrated."
+            )
         libraries = machine.versions("bertsmith", runtime.engine, *_LIBRARIES)
         return Built(history | method | {"tensorboard": board, "libraries": libraries}, warnings)
 

@@ -1,6 +1,6 @@
 """Put a challenger and the champion before the same clean rows, and get a verdict."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,27 +9,32 @@ import numpy as np
 
 from bertsmith.checkpoint.architecture import read_config, why_not_built_in
 from bertsmith.checkpoint.settings import SETTINGS_FILE, Settings, read_settings
+from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.data import labels
-from bertsmith.data.arrow import example_chunks, load_examples
+from bertsmith.data.arrow import example_chunks
 from bertsmith.data.examples import Example
 from bertsmith.data.splits import content_of, units_of
 from bertsmith.evaluation import read_predictions
-from bertsmith.evaluation.analysis import FEWEST_UNITS
-from bertsmith.evaluation.baselines import fixed_answer
+from bertsmith.evaluation.analysis import FEWEST_ROWS, FEWEST_UNITS
+from bertsmith.evaluation.chance import loss_of_frequencies, why_unlearned
 from bertsmith.evaluation.comparison import compare, compare_classes
-from bertsmith.evaluation.relabelling import relabelled
+from bertsmith.evaluation.relabelling import fingerprints, relabelled
+from bertsmith.evaluation.scores import scores_of
 from bertsmith.evaluation.verdict import Verdict, about_classes, below_floor, decide
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.interface import Row
+from bertsmith.objectives.windows import StoredWindows
 from bertsmith.recipe import Recipe
 from bertsmith.registry import Ledger, Version
 from bertsmith.registry.ledger import PREFIX
-from bertsmith.registry.seen import Seen, prints_of
+from bertsmith.registry.seen import Labelled, Seen, prints_of
 from bertsmith.results import Comparison, Difference
+from bertsmith.steps.leakage import prints
 from bertsmith.steps.outcome import Stored
 from bertsmith.steps.publish import Run
-from bertsmith.steps.tokenizing import Splits, encoded_for, small_files
+from bertsmith.steps.tokenizing import Splits, encoded_for
 from bertsmith.store import Artifact, Store
+from bertsmith.store.artifact import small_files
 
 Evaluate = Callable[[Store, Recipe, Artifact, Splits], Stored]
 
@@ -45,17 +50,18 @@ class Judge:
 
     def verdict(self, ledger: Ledger) -> tuple[Verdict, Comparison | None]:
         gate, metric = self.recipe.gate, self.run.splits.metric
-        scores = self.scores.get("judged") or self.scores["validation"]
-        low = below_floor(gate, metric, scores[metric])
+        low = below_floor(
+            gate, metric, (self.scores.get("judged") or self.scores["validation"])[metric]
+        )
         if not ledger.state.champion:
-            return Verdict(not low, low or "There was no champion yet", True), None
+            return self._first_verdict(low), None
         champion = ledger.champion()
         if obstacle := self._unlike(ledger, champion) or self._too_few(ledger, champion):
             return Verdict(False, obstacle), None
         found = self._comparison(ledger, champion)
         verdict = decide(gate, found)
-        doubt = low or relabelled(Seen.read(ledger.files_of(champion)), self.seen, self._examples)
-        if doubt := doubt or (self._unlearned(scores[metric]) if verdict.promote else None):
+        doubt = low or relabelled(self._labels_of(ledger, champion), *self.labelled)
+        if doubt := doubt or (self._unlearned() if verdict.promote else None):
             verdict = Verdict(False, f"{doubt}. Otherwise: {verdict.reason}")
         return verdict._replace(reason=". ".join([verdict.reason, *about_classes(found)])), found
 
@@ -63,9 +69,7 @@ class Judge:
     def seen(self) -> Seen:
         splits = self.run.splits
         learned = [
-            prints_of(map(content_of, chunk))
-            for split in (splits.encoded["train"], splits.for_picking)
-            for chunk in example_chunks(split.examples.path(self.store))
+            prints(self.store, x.examples) for x in (splits.encoded["train"], splits.for_picking)
         ]
         classes = (sorted(map(labels.identity, labels.of(row))) for row in self._examples)
         return Seen(
@@ -77,16 +81,32 @@ class Judge:
     @cached_property
     def scores(self) -> dict[str, dict[str, float]]:
         """The challenger's, on all validation rows and on those that it has never met."""
-        scores = {"validation": self._evaluation.facts["metrics"]}
-        if rows := _at(self._rows, self._clean()):
-            kind = objective_named(self.run.splits.settings.objective)
-            each = kind.scores_without(rows, np.arange(len(rows)) % 2) if len(rows) > 1 else {}
-            scores["judged"] = {name: float(values[-1]) for name, values in each.items()}
-        return scores
+        objective = self.run.splits.settings.objective
+        return {name: scores_of(objective, rows) for name, rows in self.rows.items()}
+
+    @cached_property
+    def rows(self) -> dict[str, list[Row]]:
+        judged = _at(self._rows, self._clean())
+        return {"validation": self._rows} | ({"judged": judged} if judged else {})
+
+    @cached_property
+    def labelled(self) -> tuple[Labelled, list[int]]:
+        """Every row that the challenger had, with its number in its file."""
+        numbers: list[int] = []
+
+        def chunks() -> Iterator[list[Example]]:
+            for name in ("train", "validation"):
+                for chunk in example_chunks(
+                    self.run.splits.encoded[name].examples.path(self.store)
+                ):
+                    numbers.extend(row["row"] for row in chunk)
+                    yield chunk
+
+        return fingerprints(chunks()), numbers
 
     @cached_property
     def _examples(self) -> list[Example]:
-        return load_examples(self.run.splits.encoded["validation"].examples.path(self.store))
+        return self.run.splits.encoded["validation"].examples.with_groups(self.store)
 
     @cached_property
     def _units(self) -> list[str]:
@@ -118,7 +138,7 @@ class Judge:
         return list(np.flatnonzero(~np.isin(self.seen.held, met)).tolist())
 
     def _unlike(self, ledger: Ledger, rival: Version) -> str | None:
-        ours, theirs = self.run.splits.settings, _settings(ledger, rival)
+        ours, theirs = self.run.splits.settings, settings_of(ledger, rival)
         tokenizers = {x["tokenizer.json"] for x in (rival.checkpoint, self.run.model.files)}
         if theirs.objective != ours.objective:
             cause = f"is for {theirs.objective}, and the challenger for {ours.objective}"
@@ -147,17 +167,45 @@ class Judge:
             "file with --validation"
         )
 
-    def _unlearned(self, score: float) -> str | None:
-        objective, metric = self.run.splits.settings.objective, self.run.splits.metric
-        if objective in ("ner", "qa") and not score:
-            return "The challenger gets nothing right"
-        if objective not in ("classification", "multi_label"):
-            return None
-        examples = _at(self._examples, self._clean())
-        answers = [fixed_answer(objective, examples)] * len(examples)
-        if score > (trivial := objective_named(objective).score(examples, answers)[metric]):
-            return None
-        return f"The challenger does no better than always giving one class ({trivial:.4f})"
+    def _first_verdict(self, low: str | None) -> Verdict:
+        if fault := low or self._unlearned():
+            return Verdict(False, fault)
+        reason = "There was no champion yet"
+        if len(self._rows) < FEWEST_ROWS:
+            reason += f". Its {len(self._rows)} validation rows are too few to show that it is good"
+        return Verdict(True, reason, True)
+
+    def _unlearned(self) -> str | None:
+        splits, places = self.run.splits, self._clean()
+        if (
+            len(places) < FEWEST_ROWS
+        ):  # the picking rows flatter it a little, but add to the evidence
+            places = list(range(len(self._rows)))
+        sides = _at(self._examples, places), _at(self._rows, places)
+        return why_unlearned(splits.settings.objective, splits.metric, *sides, self._unigram_loss)
+
+    def _unigram_loss(self) -> float:
+        paths = (self.run.splits.encoded[name].path(self.store) for name in ("train", "validation"))
+        size = load_tokenizer(small_files(self.run.model)).get_vocab_size()
+        return loss_of_frequencies(*(StoredWindows(path).target_counts(size) for path in paths))
+
+    def _labels_of(self, ledger: Ledger, version: Version) -> Labelled:
+        folder = ledger.files_of(version)
+        if kept := Labelled.read(folder):
+            return kept
+        # An older version has only its validation classes, unless the store still has its rows.
+        wanted = {version.data.get(f"{name}_rows") for name in ("train", "validation")}
+        paths = {
+            file.sha256: self.store.local(artifact) / name
+            for artifact in self.store.finished("examples")
+            for name, file in artifact.files.items()
+            if file.sha256 in wanted
+        }
+        if paths:
+            return fingerprints(chunk for path in paths.values() for chunk in example_chunks(path))
+        seen, none = Seen.read(folder), prints_of([])
+        known = len(seen.held) * (version.objective in ("classification", "multi_label"))
+        return Labelled(seen.held[:known], seen.answers[:known], np.zeros(0), none, none)
 
     def _comparison(self, ledger: Ledger, champion: Version) -> Comparison:
         kind = objective_named(objective := champion.objective)
@@ -170,7 +218,7 @@ class Judge:
         classes = compare_classes(objective, *self._sides(theirs, places))
         old, new = (
             {labels.identity(name): name for name in kind.classes(settings.labels)}
-            for settings in (_settings(ledger, champion), self.run.splits.settings)
+            for settings in (settings_of(ledger, champion), self.run.splits.settings)
         )
         found.worse = {name: x for name, x in classes.items() if x.difference < 0}
         found.removed = [name for key, name in old.items() if key not in new]
@@ -196,7 +244,7 @@ class Judge:
         changes: dict[str, Any] = {"name": f"{recipe.name}/{rival.number}"}
         if why_not_built_in(read_config(small_files(model))):
             changes["train.engine"] = "auto"
-        recipe, settings = recipe._with(changes), _settings(ledger, rival)
+        recipe, settings = recipe._with(changes), settings_of(ledger, rival)
         examples = splits.encoded["validation"].examples
         encoded = encoded_for(self.store, recipe, "validation", examples, model, settings)
         own = Splits(settings=settings, metric=splits.metric, encoded={"validation": encoded})
@@ -219,7 +267,7 @@ class Judge:
         return compare(splits.settings.objective, splits.metric, *self._sides(theirs, places))
 
 
-def _settings(ledger: Ledger, version: Version) -> Settings:
+def settings_of(ledger: Ledger, version: Version) -> Settings:
     settings = read_settings(small_files(ledger.checkpoint_of(version)))
     assert settings
     return settings

@@ -8,6 +8,7 @@ from bertsmith.batch import Batch
 from bertsmith.data.unlabelled import opened_inputs
 from bertsmith.data.writing import format_named
 from bertsmith.download.data import DataFiles, download_data
+from bertsmith.download.own_outputs import note_output
 from bertsmith.export.choosing import choose_export
 from bertsmith.predictor import Predictor
 from bertsmith.recipe import Recipe
@@ -30,7 +31,8 @@ class Inputs(Outcome):
 def download_inputs(store: Store, recipe: Recipe) -> Inputs:
     [(split, source)] = scoring_sources(recipe).items()
     subject = f"{recipe.name}: download inputs"
-    return Inputs(files=download_data(store, source, split, recipe.data.allow_stale, subject))
+    stale, output = recipe.data.allow_stale, output_folder(recipe)
+    return Inputs(files=download_data(store, source, split, stale, subject, output))
 
 
 def file_name(recipe: Recipe) -> str:
@@ -42,6 +44,11 @@ def output_folder(recipe: Recipe) -> str | None:
     if recipe.output and format_named(recipe.output):
         return os.path.dirname(recipe.output) or "."
     return recipe.output
+
+
+def output_name(recipe: Recipe) -> str:
+    named = recipe.output and format_named(recipe.output)
+    return os.path.basename(str(recipe.output)) if named else file_name(recipe)
 
 
 def predict(store: Store, recipe: Recipe, inputs: Inputs) -> Stored:
@@ -73,16 +80,17 @@ def _predict(store: Store, recipe: Recipe, inputs: Inputs) -> Stored:
     return Stored(artifact=store.cached(Step("predict", 1, key, f"{recipe.name}: predict"), build))
 
 
-def deliver(recipe: Recipe, inputs: Inputs, answers: Stored) -> PredictResult:
+def deliver(store: Store, recipe: Recipe, inputs: Inputs, answers: Stored) -> PredictResult:
     artifact, name, output = answers.artifact, file_name(recipe), None
     if recipe.output and (place := output_folder(recipe)):
-        folder = Folder(place)
+        folder, own_name = Folder(place), output_name(recipe)
         if place == recipe.output:
             copy_out(folder, {name: artifact.place(name)})
-            output = f"{folder.uri}/{name}"
         else:
-            folder.put(artifact.place(name).checked(), os.path.basename(recipe.output))
-            output = f"{folder.uri}/{os.path.basename(recipe.output)}"
+            folder.put(artifact.place(name).checked(), own_name)
+        output = f"{folder.uri}/{own_name}"
+        for source in scoring_sources(recipe).values():
+            note_output(store, source, folder, own_name)
     steps = {"download": inputs, "predict": answers}
     return PredictResult(
         steps={

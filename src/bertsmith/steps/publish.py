@@ -8,20 +8,24 @@ from typing import Any
 from pydantic import BaseModel
 
 from bertsmith import report
-from bertsmith.evaluation import MISTAKES_FILE, PREDICTIONS_FILE, SQUAD_FILE
+from bertsmith.evaluation import MISTAKES_FILE, PREDICTIONS_FILE, SQUAD_FILE, read_predictions
 from bertsmith.export.package import FORMAT_VERSION as EXPORT_VERSION
 from bertsmith.export.package import RECORD_FILE
+from bertsmith.objectives import objective_named
+from bertsmith.objectives.decoding import VALIDATION_TOKENS
 from bertsmith.recipe import Recipe
+from bertsmith.registry.ledger import PREFIX
 from bertsmith.results import Result, StepResult
-from bertsmith.steps.analysis import analysis_of, baselines_of
+from bertsmith.steps.analysis import add_scores, analysis_of
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.export import Exports
 from bertsmith.steps.fine_tune import training_result
+from bertsmith.steps.leakage import note_training_rows, rows_trained_on
 from bertsmith.steps.outcome import Outcome, Stored
 from bertsmith.steps.tokenizing import Splits
 from bertsmith.store import Artifact, Built, Step, Store
 from bertsmith.store.digests import describe_folder, digest_of_files, digest_of_values
-from bertsmith.store.folder import Folder
+from bertsmith.store.folder import Folder, is_remote
 from bertsmith.store.output import CARD_FILE, copy_out, read_record
 from bertsmith.store.place import Place
 
@@ -80,15 +84,37 @@ def result_of(store: Store, recipe: Recipe, run: Run) -> Result:
     )
     if splits.labelled:
         result.data = {name: split.examples.counts for name, split in splits.encoded.items()}
-        result.split, result.metrics = splits.scored, evaluation.facts["metrics"]
-        interval = analysis_of(store, recipe, splits, evaluation)["interval"]
-        result.metric, result.interval = splits.metric, interval and tuple(interval)
-        result.baselines = baselines_of(store, recipe, splits)
+        result.scored_model = _identity(recipe, run)
+        add_scores(result, store, recipe, splits, evaluation)
+        _check_leakage(result, store, recipe, run)
         result.findings = splits.findings
         result.predictions = f"{evaluation.uri}/{PREDICTIONS_FILE}"
         if SQUAD_FILE in evaluation.files:
             result.squad_predictions = f"{evaluation.uri}/{SQUAD_FILE}"
     return result
+
+
+def _identity(recipe: Recipe, run: Run) -> str:
+    name = str(recipe.name) if run.trained else run.downloads.name
+    if not run.trained and name.startswith(PREFIX):
+        return name
+    if not run.trained and (revision := run.model.facts.get("revision")) and not is_remote(name):
+        return f"{name.partition('@')[0]}@{revision}"
+    return f"{name} (checkpoint {run.model.digest[:8]})"
+
+
+def _check_leakage(result: Result, store: Store, recipe: Recipe, run: Run) -> None:
+    splits, counts = run.splits, result.data[run.splits.scored]
+    if run.trained:
+        note_training_rows(store, run.model, run.downloads.model, splits.encoded["train"].examples)
+    shared = rows_trained_on(store, recipe, run.downloads, splits.encoded[splits.scored].examples)
+    if not shared:
+        return
+    counts.also_in_train = max(shared, counts.also_in_train or 0)
+    result.warnings.append(
+        f"{splits.scored}: the {'base ' * bool(run.trained)}model was trained on {shared:,} of "
+        f"these {counts.rows:,} rows, which flatters the scores. Score it on other rows."
+    )
 
 
 def files_of(store: Store, recipe: Recipe, run: Run, result: Result) -> dict[str, Place]:
@@ -131,14 +157,28 @@ def _still_good(output: Folder, model: Artifact, result: Result) -> list[str]:
     return [name for name in files if not name.startswith((*redone, *model.files))]
 
 
+def _curve_rows(splits: Splits) -> dict[str, Any]:
+    """What training was validated on, which need not be what is scored."""
+    held = splits.for_picking
+    sampled = held.windows.facts["tokens"] > VALIDATION_TOKENS
+    scored = held.examples.digest == splits.encoded[splits.scored].examples.digest
+    return {"rows": held.examples.counts.rows, "sampled": sampled, "scored": scored and not sampled}
+
+
 def _pages(store: Store, recipe: Recipe, run: Run, result: Result) -> Artifact:
     evaluation = run.scores.artifact
+    champion = result.promotion and result.promotion.in_service
     shown = {"objective", "data", "split", "metrics", "metric", "interval", "baselines"}
     context: dict[str, Any] = {key: getattr(result, key) for key in shown} | {
         "data": {name: counts.model_dump() for name, counts in result.data.items()},
         "warnings": result.warnings,
         "promotion": result.promotion and result.promotion.model_dump(),
         "name": recipe.name,
+        "scored_model": result._scored_in_words,
+        "in_service": str(champion or ""),
+        "answered": str(result.answered or ""),
+        "kept_last": run.splits.too_few_to_pick,
+        "curve": _curve_rows(run.splits) if run.trained else None,
         "base": run.trained and run.downloads.origin(recipe),
         "findings": result.findings and result.findings.model_dump(),
         "history": run.trained and run.model.facts,
@@ -149,9 +189,12 @@ def _pages(store: Store, recipe: Recipe, run: Run, result: Result) -> Artifact:
     }
 
     def build(folder: Path) -> Built:
-        mistakes = json.loads((store.local(evaluation) / MISTAKES_FILE).read_text())
+        folder_of_scores = store.local(evaluation)
+        mistakes = json.loads((folder_of_scores / MISTAKES_FILE).read_text())
         whole = analysis_of(store, recipe, run.splits, evaluation) | context
-        page = report.page(whole | {"mistakes": mistakes})
+        marks = map(objective_named(result.objective).marks, read_predictions(folder_of_scores))
+        given = {mark.given for row in marks for mark in row}
+        page = report.page(whole | {"mistakes": mistakes, "predicted": given})
         (folder / REPORT_FILE).write_text(page, encoding="utf-8")
         if run.trained:
             (folder / CARD_FILE).write_text(report.card(whole), encoding="utf-8")

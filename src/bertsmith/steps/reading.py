@@ -1,5 +1,6 @@
 """The first half of tokenize: read downloaded files into stored splits."""
 
+import json
 import logging
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from pydantic import BaseModel
 
 from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.arrow import example_chunks, load_examples, write_examples
+from bertsmith.data.examples import Example
 from bertsmith.data.splits import content_of, cut_picking
 from bertsmith.data.splitting import Schema, Split, count_shared, scoring_split, training_splits
 from bertsmith.download.data import DataFiles
@@ -19,6 +21,8 @@ from bertsmith.store.place import Place
 
 _NOT_READ = {"train", "validation", "test", "allow_stale"}
 _ONLY_TRAINING = {"group", "time", "day_first", "max_train_rows"}
+# Of a scored file. Beside its rows, because they change its interval and no model or prediction.
+_GROUPS = "groups.json"
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +47,17 @@ class Examples(BaseModel):
 
     def path(self, store: Store) -> Path:
         return store.local(self.artifact) / f"{self.part}.arrow"
+
+    @property
+    def groups_digest(self) -> str | None:
+        return self.artifact.digest_of(_GROUPS) if _GROUPS in self.artifact.files else None
+
+    def with_groups(self, store: Store) -> list[Example]:
+        examples = load_examples(self.path(store))
+        if not self.groups_digest:
+            return examples
+        groups = json.loads((store.local(self.artifact) / _GROUPS).read_bytes())
+        return [row | {"group": group} for row, group in zip(examples, groups, strict=True)]
 
 
 def read_training(
@@ -80,6 +95,8 @@ def read_scoring(
     def build(folder: Path) -> Built:
         split = scoring_split(files.open(store), recipe.data, schema)
         built, shared = Built({"splits": {}}), None
+        if any(groups := [row.pop("group", "") for row in split.examples]):
+            (folder / _GROUPS).write_text(json.dumps(groups))
         if train:
             chunks = example_chunks(train.path(store))
             shared = count_shared(split, {hash(content_of(row)) for c in chunks for row in c})
@@ -92,6 +109,8 @@ def read_scoring(
         "the columns or classes": schema.model_dump(),
         **_keys(recipe, _NOT_READ | _ONLY_TRAINING),
     }
+    if recipe.data.group is not None:
+        inputs["data.group"] = recipe.data.group
     artifact = store.cached(Step("examples", 2, inputs, f"{recipe.name}: read {name}"), build)
     if not train:
         log.info("Read as %s.", artifact.facts["findings"]["read_as"])

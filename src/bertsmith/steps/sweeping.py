@@ -9,6 +9,7 @@ from typing import Any
 
 from bertsmith import machine
 from bertsmith.errors import BertsmithError, InputError, did_you_mean
+from bertsmith.evaluation.scores import defined
 from bertsmith.objectives import merit
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import dotted_keys
@@ -71,7 +72,9 @@ def ranked(tried: Sequence[Candidate], trials: Sequence[Trial], runs: Sequence[R
     if not runs:
         raise BertsmithError(f"Every trial failed. The first: {trials[0].error}")
     metric = runs[0].splits.metric
-    scored = [trial for trial in trials if metric in trial.metrics]
+    scored = [trial for trial in trials if metric in defined(trial.metrics)]
+    if not scored:
+        raise BertsmithError(f"No trial can be ranked: {metric} is undefined for all of them.")
     scored.sort(key=lambda trial: -merit(metric, trial.metrics[metric]))
     for rank, trial in enumerate(scored, start=1):
         trial.rank = rank
@@ -85,8 +88,9 @@ def ranked(tried: Sequence[Candidate], trials: Sequence[Trial], runs: Sequence[R
     best = tried[scored[0].number - 1].recipe
     return SweepResult(
         metric=metric,
+        rows=runs[0].splits.encoded["validation"].examples.counts.rows,
         trials=[*scored, *others],
-        best_recipe=masked(best.model_dump(mode="json", exclude_defaults=True)),
+        best_recipe=masked(best._values()),
         warnings=warnings,
     )
 

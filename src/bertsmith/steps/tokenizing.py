@@ -8,12 +8,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from bertsmith.checkpoint.architecture import read_config
+from bertsmith.checkpoint.conventions import read_conventions
 from bertsmith.checkpoint.settings import Settings, read_settings
 from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.data.arrow import example_chunks
 from bertsmith.data.examples import Example
 from bertsmith.data.splitting import Schema
 from bertsmith.errors import InputError
+from bertsmith.evaluation.analysis import FEWEST_ROWS
 from bertsmith.objectives import main_metric, objective_named
 from bertsmith.objectives.coverage import measure_tokens, sample_places
 from bertsmith.objectives.settling import checkpoint_settings, settings_for_training
@@ -24,7 +26,7 @@ from bertsmith.steps.download import Downloads
 from bertsmith.steps.outcome import Outcome
 from bertsmith.steps.reading import Examples, read_picking, read_probe, read_scoring, read_training
 from bertsmith.store import Artifact, Built, Step, Store
-from bertsmith.store.folder import Folder
+from bertsmith.store.artifact import small_files
 from bertsmith.threads import side_by_side
 
 WINDOWS_FILE = "windows.arrow"
@@ -60,6 +62,10 @@ class Splits(Outcome):
     def for_picking(self) -> Encoded:
         return self.picking or self.encoded["validation"]
 
+    @property
+    def too_few_to_pick(self) -> bool:
+        return self.picking is not None and self.picking.examples.counts.rows < FEWEST_ROWS
+
     def without_test(self) -> "Splits":
         encoded = {name: split for name, split in self.encoded.items() if name != "test"}
         return self.model_copy(update={"encoded": encoded})
@@ -84,8 +90,8 @@ class Splits(Outcome):
 
 def tokenize_for_training(store: Store, recipe: Recipe, downloads: Downloads) -> Splits:
     schema, cut = read_training(store, recipe, downloads.data["train"])
-    config = read_config(small_files(downloads.model))
-    settings = settings_for_training(recipe, config, schema)
+    base = small_files(downloads.model)
+    settings = settings_for_training(recipe, read_config(base), schema, read_conventions(base))
     return _tokenize(store, recipe, downloads, schema, settings, cut)
 
 
@@ -119,12 +125,6 @@ def schema_for_scoring(recipe: Recipe, settings: Settings) -> Schema:
         raise InputError(f"{recipe.model} reads one text. Leave data.text_pair out.")
     classes = objective_named(settings.objective).classes(settings.labels)
     return Schema(objective=settings.objective, classes=classes, pairs=settings.pairs)
-
-
-def small_files(model: Artifact) -> Path:
-    """The config and tokenizer, without fetching the weights from a bucket."""
-    small = {name: file for name, file in model.files.items() if name.endswith(".json")}
-    return Folder(model.uri).local(small)
 
 
 def _tokenize(
@@ -183,7 +183,7 @@ def _encode(
     random.Random(0).shuffle(sample)
     lengths, warnings = measure_tokens(sample, tokenizer, settings)
     if cut >= _NOTABLE_CUT * rows:
-        part = "middle" if settings.keep == "head_tail" else "end"
+        part = {"head_tail": "middle", "tail": "start"}.get(settings.keep, "end")
         lost = f" That is {lengths.tokens_cut:.0%} of all text; see tokenize.keep."
         warnings.append(
             f"{cut:,} rows ({cut / rows:.0%}) lose the {part} of their "

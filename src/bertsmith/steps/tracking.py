@@ -3,18 +3,18 @@
 It goes through a child process, whose short time-outs then touch nobody else's use of MLflow.
 """
 
-import os
 import time
 from typing import Any
 
-from bertsmith import machine
+from bertsmith import environment, machine
 from bertsmith.children import Child, Send, serve
 from bertsmith.errors import BertsmithError
+from bertsmith.evaluation.scores import defined
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import without_tokens
 from bertsmith.recipe.schema import dotted_keys
 from bertsmith.recipe.small import value_of
-from bertsmith.recipe.tokens import shown
+from bertsmith.redaction import shown
 from bertsmith.results import Result
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.folder import Folder
@@ -29,16 +29,17 @@ _LONGEST_VALUE = 500
 
 def track(recipe: Recipe, result: Result, history: dict[str, Any], experiment: str) -> Result:
     """Adds the link to the result, or a warning. `history` is the fine-tune step's."""
-    address = os.environ.get("MLFLOW_TRACKING_URI")
+    address = environment.get("MLFLOW_TRACKING_URI")
     if not address or not result.metrics:
         return result
     if not machine.installed("mlflow"):
         result.warnings.append("MLFLOW_TRACKING_URI is set, but bertsmith's `mlflow` extra is not.")
         return result
     request = _request(recipe, result, history)
-    request["experiment"] = os.environ.get("MLFLOW_EXPERIMENT_NAME") or experiment
+    request["experiment"] = environment.get("MLFLOW_EXPERIMENT_NAME") or experiment
+    settings = _SETTINGS | environment.variables()
     try:
-        with Child("MLflow's client", __name__, request, _SETTINGS | dict(os.environ)) as child:
+        with Child("MLflow's client", __name__, request, settings) as child:
             [done] = child.events()
     except BertsmithError as error:
         cause = str(error).replace(address, shown(address))
@@ -56,8 +57,10 @@ def _request(recipe: Recipe, result: Result, history: dict[str, Any]) -> dict[st
     points = [("train/loss", loss, step) for step, loss in history.get("losses", ())]
     for look in history.get("validations", ()):
         points += [(f"validation/{name}", look[name], look["step"]) for name in result.metrics]
-    points += [(name, value, last) for name, value in result.metrics.items()]
-    tags = {"split": result.split, "model": result.model}
+    points += [(name, value, last) for name, value in defined(result.metrics).items()]
+    tags = {"split": result.split, "model": result.model, "scored_model": result._scored_in_words}
+    if counts := result.data.get(result.split):
+        tags["rows"] = str(counts.rows)
     if result.promotion:
         tags |= {"decision": result.promotion.decision, "reason": result.promotion.reason}
     folder, _, name = result.report.rpartition("/")

@@ -1,0 +1,109 @@
+"""Every recipe key that a run was given either acts, or is named in a warning."""
+
+from collections.abc import Iterable
+
+from bertsmith.checkpoint.settings import Settings
+from bertsmith.data.writing import format_named
+from bertsmith.evaluation.scores import WITH_MIN_SCORE
+from bertsmith.recipe import Data, Recipe
+from bertsmith.recipe.schema import dotted_keys
+from bertsmith.recipe.small import value_of
+
+
+def _keys(section: str, names: str) -> tuple[str, ...]:
+    return tuple(f"{section}.{name}" for name in names.split())
+
+
+# A key that is added to the recipe is warned of until it is listed here. `train.` is a section.
+_PREDICT = (
+    *("name", "model", "output", "secrets"),
+    *_keys("data", "train validation test text text_pair allow_stale"),
+    *_keys("data", "format encoding separator quoted header skip_rows sheet"),
+)
+_POOL = _keys("compute", "image accelerator max_hours max_restarts start_minutes service_account")
+_VERTEX = _keys("compute", "machine_type spot tensorboard")
+_KUBERNETES = _keys("compute", "cpus memory shared_memory node_selector tolerations")
+_SCORE = (
+    *_PREDICT,
+    *("objective", "metric", "allow_pickled_weights", "tokenize.", "train.engine"),
+    *_keys("data", "label group max_eval_rows label_separator label_names unanswerable decimal"),
+    *_keys("compute", "pool devices pass_tokens timeout_seconds gaudi_mode"),
+    *(*_POOL, *_VERTEX, *_KUBERNETES),
+)
+_FIT = (*_SCORE, "train.", "compute.workers", *_keys("data", "time day_first max_train_rows"))
+_EXPORT = "export.", "compute.export_pool", "predict.min_score"
+_ACTING = {
+    "train": (*_FIT, *_EXPORT),
+    "retrain": (*_FIT, *_EXPORT, "gate."),
+    "sweep": (*_FIT, *_EXPORT, "sweep."),
+    "evaluate": (*_SCORE, "predict.min_score"),
+    "export": (*_SCORE, *_EXPORT),
+    "predict": (*_PREDICT, "predict."),
+}
+_DEFAULTS = Recipe(data=Data(train="-"))
+
+
+def ignored_keys(recipe: Recipe, flow: str) -> list[str]:
+    given = [key for key in dotted_keys() if _is_given(recipe, key)]
+    reasons = {f"{flow} has no use for that": [k for k in given if not _among(k, _ACTING[flow])]}
+    for why, keys in _idle(recipe, flow).items():
+        reasons[why] = [key for key in given if _among(key, keys) and _among(key, _ACTING[flow])]
+    return _warnings(reasons)
+
+
+def ignored_by_objective(recipe: Recipe, settings: Settings) -> list[str]:
+    objective = settings.objective
+    acts = {
+        "predict.min_score": objective in WITH_MIN_SCORE,
+        "data.unanswerable": objective == "qa",
+        "data.decimal": objective == "regression",
+        "data.label_separator": objective == "multi_label",
+        "data.label_names": objective in ("classification", "multi_label", "ner"),
+        "data.label": objective != "masked_lm",
+    }
+    idle = [key for key in acts if not acts[key] and _is_given(recipe, key)]
+    unused = settings.stride is None and _is_given(recipe, "tokenize.stride")
+    return _warnings(
+        {
+            f"{objective} has no use for that": idle,
+            "the texts are not read in overlapping windows": ["tokenize.stride"] * unused,
+        }
+    )
+
+
+def _idle(recipe: Recipe, flow: str) -> dict[str, tuple[str, ...]]:
+    """Keys that the flow reads, but that other keys leave without effect."""
+    data, pools = recipe.data, {recipe.compute.pool, recipe.compute.export_pool or "local"}
+    one_file = flow in ("evaluate", "export", "predict")
+    rules = [
+        ("that is for a pool's machines", pools == {"local"}, _POOL),
+        ("that is for the vertex pool", "vertex" not in pools, _VERTEX),
+        ("that is for Kubernetes", not pools & {"kubernetes", "gaudi-kubernetes"}, _KUBERNETES),
+        ("only data.test is read", one_file and data.test, ("data.validation",)),
+        ("data.validation names the validation rows", data.validation, ("data.time",)),
+        ("data.time is not set", data.time is None, ("data.day_first",)),
+        ("checkpoints go by steps", recipe.train.checkpoint_steps, ("train.checkpoint_minutes",)),
+        ("export.formats is empty", recipe.export.formats == [], ("export.max_drop",)),
+        ("sweep.trials is not set", not recipe.sweep.trials, ("sweep.seed",)),
+        (
+            "without `output`, a sweep only puts that into the best recipe",
+            flow == "sweep" and not recipe.output,
+            (*_EXPORT, "data.test"),
+        ),
+        ("`output` names the file", format_named(recipe.output or ""), ("predict.file_type",)),
+    ]
+    return {why: keys for why, holds, keys in rules if holds}
+
+
+def _is_given(recipe: Recipe, key: str) -> bool:
+    if key == "tokenize.stride":
+        return recipe.tokenize._chosen_stride is not None
+    return bool(value_of(recipe, key) != value_of(_DEFAULTS, key))
+
+
+def _among(key: str, keys: Iterable[str]) -> bool:
+    return any(key == each or (each.endswith(".") and key.startswith(each)) for each in keys)
+
+
+def _warnings(reasons: dict[str, list[str]]) -> list[str]:
+    return [f"Ignoring {', '.join(keys)}: {why}." for why, keys in reasons.items() if keys]
