@@ -17,10 +17,10 @@ from bertsmith.tasks.trials import run_trials
 @flow
 def sweep(recipe: Recipe) -> SweepResult:
     """Train a model for each combination in sweep.vary, and rank them on validation."""
-    with reported(), with_secrets(recipe):
-        warnings = forewarned(recipe, "sweep")
+    with reported(), with_secrets(recipe) as filled:
+        warnings = forewarned(filled, "sweep")
         if recipe.output:
-            check_output(Store(), filled_in(recipe))
+            check_output(Store(), filled)
         result, best = run_trials(recipe, _prepare, trained_and_scored)
         result.warnings += warnings
         if recipe.output:  # the best trial is in the store, so this only scores and exports it

@@ -104,7 +104,8 @@ def progress_shown(step: str) -> Iterator[None]:
 
 def announce(recipe: Recipe, run: Run, result: Result, warnings: list[str]) -> Result:
     """Put the scores and the places of the outputs on the run's page, and in MLflow."""
-    result.warnings += [*warnings, *ignored_by_objective(recipe, run.splits.settings)]
+    more = [*warnings, *ignored_by_objective(recipe, run.splits.settings)]
+    result.warnings = list(dict.fromkeys(result.warnings + more))
     track(recipe, result, run.model.facts if run.trained else {}, str(recipe.name))
     if result.mlflow and result.mlflow.startswith("http"):
         key = artifact_key(str(recipe.name), "mlflow")

@@ -57,6 +57,13 @@ def test_a_project_keeps_its_name_when_it_moves_or_its_rows_are_replaced(night, 
     assert (model_names(store), len(Ledger(store, "train").state.entries)) == (["train"], 4)
 
 
+def test_a_second_project_is_told_that_it_takes_the_first_ones_output(night, tmp_path):
+    output = {"output": str(tmp_path / "out")}
+    night("a/train.csv", keyword_rows(TOPICS, 400), output)
+    second = night("b/train.csv", keyword_rows(MOODS, 400), output)
+    assert second.warnings[-1].endswith("bertsmith models promote train 1")
+
+
 def test_an_output_never_gets_the_champion_of_another_task(night, tmp_path):
     night("a.csv", keyword_rows(TOPICS, 400), {"name": "m", "output": str(tmp_path / "a")})
     other = night("b.csv", keyword_rows(MOODS, 400), {"name": "m", "output": str(tmp_path / "b")})

@@ -164,7 +164,8 @@ def test_what_keeps_a_champion_besides_its_score(store, small_model, tmp_path):
     unfit = run.model_copy(update={"exports": [Exports(not_built={"onnx": broken})]})
     refused = decided(store, first | {"export": {}}, unfit)
     assert (refused.decision, "onnx export is required" in refused.reason) == ("kept", True)
-    assert decided(store, first, run).version == 3
+    assert "has learned nothing" in decided(store, first, run).reason
+    promote(store, "m", 3, None)
 
     # The champion has trained on all but ten of these validation rows.
     few = decided(store, values(rows[210:], rows[:210]))
@@ -198,4 +199,4 @@ def test_a_model_that_starts_from_the_champion_has_met_its_rows(store, small_mod
 
     rows = tickets()
     assert "judged" in night(small_model(), rows[:100], rows[100:150])
-    assert "judged" not in night("models:/m", rows[200:], rows[:100])
+    assert "judged" not in night("models:/m/1", rows[200:], rows[:100])

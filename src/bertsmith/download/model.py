@@ -22,6 +22,7 @@ from bertsmith.download.retry import UnreachableError, with_retries
 from bertsmith.download.snapshot import Snapshot
 from bertsmith.download.sources import SPECIAL_REVISION, SourceFile, bucket_files, hub_files
 from bertsmith.errors import InputError
+from bertsmith.redaction import shown
 from bertsmith.registry import located
 from bertsmith.store import Artifact, Store
 from bertsmith.store.digests import describe_folder
@@ -145,7 +146,9 @@ def _remote_files(model: str, pickled: bool) -> dict[str, SourceFile]:
         listing = bucket_files(f"{model.rstrip('/')}/*")
         files = {file.name.rpartition("/")[2]: file for file in listing}
     elif is_remote(model):
-        raise InputError(f"Cannot get a model from {model}. Name a hub id, a folder or gs://.")
+        raise InputError(
+            f"Cannot get a model from {shown(model)}. Name a hub id, a folder or gs://."
+        )
     else:
         files = {file.name: file for file in hub_files(model, "model")}
     return {name: files[name] for name in _needed(files, model, pickled)}

@@ -18,7 +18,7 @@ from bertsmith.results import ChampionScore, Promotion, Result
 from bertsmith.steps.evaluate import evaluate as evaluate_here
 from bertsmith.steps.judging import Evaluate, Judge
 from bertsmith.steps.outcome import Outcome
-from bertsmith.steps.projects import Project
+from bertsmith.steps.projects import Project, delivering_to, replacement_warning
 from bertsmith.steps.publish import Run, files_of, result_of
 from bertsmith.store import Artifact, Store
 from bertsmith.store.digests import digest_of_values
@@ -52,6 +52,8 @@ def gate(store: Store, recipe: Recipe, run: Run, evaluate: Evaluate = evaluate_h
     delivered = deliver(store, ledger.name)
     if recipe.output and delivered == Folder(recipe.output).uri:
         result.output = delivered
+        rivals = (each for each in delivering_to(store, delivered) if each.name != ledger.name)
+        result.warnings += map(replacement_warning, rivals)
     elif recipe.output:
         why = "the champion is for another task" if delivered else "there is no champion"
         result.warnings.append(f"output: nothing was written to {recipe.output}, because {why}.")

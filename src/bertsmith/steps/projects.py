@@ -3,6 +3,7 @@
 import glob
 import os
 import shlex
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from bertsmith.data import labels
 from bertsmith.download.own_outputs import real
+from bertsmith.errors import BertsmithError
 from bertsmith.export.finding import checkpoint_behind
 from bertsmith.objectives import objective_named
 from bertsmith.recipe import Recipe
@@ -114,24 +116,33 @@ def _leader(ledger: Ledger) -> Version:
 
 def champion_replaced(store: Store, recipe: Recipe, flow: str) -> list[str]:
     """A warning, if this run will write another model over a champion in its output folder."""
-    if flow in ("evaluate", "predict") or not recipe.output:  # those two refuse such a folder
+    if flow in ("evaluate", "predict"):  # those two refuse such a folder
         return []
-    output = Folder(recipe.output)
-    if "config.json" not in (read_record(output) or {}).get("files", {}):
-        return []
-    for ledger in (Ledger(store, name) for name in model_names(store)):
-        state = ledger.state
-        if not (state.champion and state.output and real(state.output) == real(output.uri)):
-            continue
+    for ledger in delivering_to(store, recipe.output):
         champion = ledger.champion()
         if flow == "retrain" and recipe.name in (ledger.name, champion.default_name):
-            continue
-        own = real(output.uri), real(ledger.files_of(champion).uri)
-        if flow == "export" and real(checkpoint_behind(store, recipe.model)) in own:
-            continue
-        return [
-            f"output: {output.uri} is where retrain keeps the champion, {PREFIX}{ledger.name}/"
-            f"{champion.number}. This run replaces it there, and not in the registry. To get it "
-            f"back: bertsmith models promote {shlex.quote(ledger.name)} {champion.number}"
-        ]
+            continue  # the gate will know whose it is
+        own = real(Folder(str(recipe.output)).uri), real(ledger.files_of(champion).uri)
+        if flow != "export" or real(checkpoint_behind(store, recipe.model)) not in own:
+            return [replacement_warning(ledger)]
     return []
+
+
+def delivering_to(store: Store, output: str | None) -> list[Ledger]:
+    """The models whose champion `retrain` keeps in this folder."""
+    if not output or "config.json" not in (read_record(Folder(output)) or {}).get("files", {}):
+        return []
+    with suppress(BertsmithError):  # a damaged registry must not stop a run that has no use for it
+        ledgers = (Ledger(store, name) for name in model_names(store))
+        delivering = (each for each in ledgers if each.state.champion and each.state.output)
+        return [x for x in delivering if real(str(x.state.output)) == real(Folder(output).uri)]
+    return []
+
+
+def replacement_warning(ledger: Ledger) -> str:
+    state = ledger.state
+    return (
+        f"output: {state.output} is where retrain keeps the champion, {PREFIX}{ledger.name}/"
+        f"{state.champion}. This run replaces it there, and not in the registry. To get it "
+        f"back: bertsmith models promote {shlex.quote(ledger.name)} {state.champion}"
+    )

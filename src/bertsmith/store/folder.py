@@ -21,6 +21,7 @@ from bertsmith.errors import (
     full_disk,
     is_out_of_space,
 )
+from bertsmith.redaction import shown
 from bertsmith.store.bucket import Bucket
 from bertsmith.store.digests import File, describe, digest_of_files, still_matches, vouch_for
 
@@ -45,7 +46,7 @@ class Folder:
             self._root = self.uri.removeprefix("gs://")
             self._fs = Bucket(location)
         else:
-            raise InputError(f"{location} is neither a folder nor a gs:// prefix. Name one.")
+            raise InputError(f"{shown(location)} is neither a folder nor a gs:// prefix. Name one.")
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(f"{self.uri}/{_inside(name)}")
