@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 from datetime import date, timedelta
 from pathlib import Path
@@ -101,6 +102,34 @@ def test_inverted_scores_are_kept_out_and_small_corrections_are_not(night):
     inverted = run(lambda value: 6 - value)
     assert (inverted.decision, "now have other labels" in inverted.reason) == ("kept", True)
     assert "other labels" not in run(lambda value: value + 0.1).reason
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (TOPICS, SWAPPED, "takes 'billing', 'shipping' for one another|'shipping', 'billing' for"),
+        ({"refund": 1.1, "parcel": 4.9}, {"refund": 4.9, "parcel": 1.1}, "scale is inverted"),
+    ],
+)
+def test_changed_labels_are_kept_out_when_every_text_is_new(night, old, new, words):
+    settings = {"objective": "classification" if old is TOPICS else "regression"}
+    assert night("rows.csv", keyword_rows(old, 500), settings).promotion.decision == "promoted"
+    for decision in ("kept", "unchanged"):
+        rows = [(f"{text} now", label) for text, label in keyword_rows(new, 500, seed=1)]
+        promotion = night("rows.csv", rows, settings).promotion
+        assert promotion.decision == decision
+        assert re.search(words, promotion.reason)
+
+
+def test_weights_that_were_saved_into_an_output_are_set_aside(night, tmp_path):
+    output = {"output": str(tmp_path / "out")}
+    night("a.csv", keyword_rows(TOPICS, 400), output)
+    theirs = Path(
+        night("b.csv", keyword_rows(SWAPPED, 400)).model, "model.safetensors"
+    ).read_bytes()
+    (tmp_path / "out/model.safetensors").write_bytes(theirs)
+    night("a.csv", keyword_rows(TOPICS, 400), output)
+    assert [path.read_bytes() for path in tmp_path.glob("out/*.edited-*")] == [theirs]
 
 
 def span_rows(objective, labels, count=400, shuffled=False):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from bertsmith import Recipe
+from bertsmith.registry.changes import promote
 from bertsmith.report.charts import BOTTOM, LEFT, RIGHT, TOP, Frame
 from bertsmith.report.markdown import cell, plain
 from bertsmith.steps.gate import gate
@@ -32,6 +33,7 @@ def test_users_text_stays_text_and_nothing_is_loaded(store, small_model, tmp_pat
         settings = {"data.train": write_csv(tmp_path / "a.csv", kept), "data.validation": held}
         values = recipe(small_model(), settings | {"name": HOSTILE}, engine="torch")
         result = gate(store, Recipe(**values), whole_run(values, gated=True)).result
+        promote(store, HOSTILE, 1, None)  # a random model is not promoted by the gate
 
     with sync_playwright() as playwright:
         page, asked = playwright.chromium.launch(executable_path=chromium).new_page(), []

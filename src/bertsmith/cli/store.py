@@ -72,8 +72,9 @@ def clean(
     It never touches a registered model, the data that it was trained on, or a step in progress.
 
     Args:
-        older_than: Such as 30d or 12h. Replaces the 14 days, and also removes finished steps that
-            no run has used for so long, trained models that are not registered among them.
+        older_than: Such as 30d or 12h; a bare number is days. Replaces the 14 days, and also
+            removes finished steps that no run has used for so long, trained models that are not
+            registered among them.
         dry_run: Say what would go, and remove nothing.
         settings: Has no effect here.
         json: Print one JSON document.

@@ -1,8 +1,9 @@
-"""Notice labels that have changed under the same texts.
+"""Notice labels that have changed their meaning since the champion was trained.
 
 A model that has learned wrong labels wins on wrong labels, so scores cannot tell.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,6 +11,11 @@ import numpy as np
 from bertsmith.data import labels
 from bertsmith.data.examples import Example
 from bertsmith.data.splits import content_of
+from bertsmith.errors import listed
+from bertsmith.evaluation.analysis import FEWEST_ROWS
+from bertsmith.evaluation.scores import scores_of
+from bertsmith.objectives import objective_named
+from bertsmith.objectives.interface import Row
 from bertsmith.registry.seen import Labelled, Prints, prints_of
 
 # Shuffling changes half or more of the labels. Correcting mistakes changes fewer.
@@ -18,6 +24,9 @@ _MOST_OF_A_CLASS = 1 / 2
 _FEWEST_CHANGED = 3
 # A value has changed when it moves by this share of the old values' standard deviation.
 _MOVED = 0.5
+# On new texts: the share of a class that goes to one other class, and a correlation.
+_CONFUSED, _FEWEST_CONFUSED = 0.7, 4
+_INVERTED = -0.5
 _ADVICE = "Check the data, and promote by hand if that is meant"
 
 
@@ -100,4 +109,38 @@ def _swapped(
     lost = np.bincount(classes, moved, len(sizes))
     for emptied in np.flatnonzero((lost >= _FEWEST_CHANGED) & (lost > _MOST_OF_A_CLASS * sizes)):
         return shared[moved & (classes == emptied)].tolist(), int(sizes[emptied])
+    return None
+
+
+def contradicted(objective: str, champions: Sequence[Row]) -> str | None:
+    """For new texts, from the champion's predictions on them.
+
+    Drift makes a model wrong at random. Only changed labels make it wrong the same way each time.
+    """
+    if len(champions) < FEWEST_ROWS:
+        return None
+    if objective == "regression":
+        if (pearson := scores_of(objective, champions)["pearson"]) < _INVERTED:
+            return (
+                f"The champion's predictions run against these values (pearson {pearson:.2f}), as "
+                f"when a scale is inverted. {_ADVICE}"
+            )
+        return None
+    marks = [mark for row in champions for mark in objective_named(objective).marks(row)]
+    sizes = Counter(mark.expected for mark in marks)
+    taken_for = {
+        expected: given
+        for (expected, given), count in Counter(mark[:2] for mark in marks).items()
+        if expected and given and given != expected
+        if count >= max(_FEWEST_CONFUSED, _CONFUSED * sizes[expected])
+    }
+    for first in taken_for:
+        cycle = [first]
+        while (following := taken_for.get(cycle[-1])) and following not in cycle:
+            cycle.append(following)
+        if following == first:
+            return (
+                f"The champion takes {listed(cycle)} for one another on most rows, as when classes "
+                f"are swapped. {_ADVICE}"
+            )
     return None

@@ -65,13 +65,16 @@ def add_scores(
     evidence = {"rows": count}
     if objective == "ner":
         evidence["entities"] = sum(each["rows"] for each in analysis["classes"])
-    if result.answered:
-        evidence["rows at or above predict.min_score"] = result.answered.rows
     few = next((f"{n} {kind}" for kind, n in evidence.items() if n < FEWEST_ROWS), None)
     if not few and not analysis["interval"]:
         few = f"fewer than {FEWEST_UNITS} distinct texts or groups"
     if few:
         result.warnings.append(f"{splits.scored}: the scores rest on {few}, too few to trust.")
+    elif result.answered and result.answered.rows < FEWEST_ROWS:
+        result.warnings.append(
+            f"{splits.scored}: {result.answered.rows} rows reach predict.min_score, too few to say "
+            "how good the answered rows are."
+        )
 
 
 def baselines_of(store: Store, recipe: Recipe, splits: Splits) -> dict[str, dict[str, float]]:

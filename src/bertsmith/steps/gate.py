@@ -82,17 +82,20 @@ def _attempt(judge: Judge, ledger: Ledger, project: Project) -> Result | None:
     gained = [x for x in formats if champion and "uri" not in champion.exports.get(x, {})]
 
     if case == state.last_case or (same and not unfit and not gained):
+        numbers = range(len(state.entries), 0, -1)
+        twins = (n for n in numbers if ledger.version(n).checkpoint == run.model.files)
+        scored = state.champion if same else next(twins, None)
         reason = "The data and the recipe give the champion's own model."
         if not same:
             standing = f"Version {state.champion} stays" if champion else "There is no"
-            reason = (
-                "Nothing has changed since the last decision. "
-                f"{standing} champion; `bertsmith models show` has the history."
+            reason = f"Nothing has changed since the last decision. {standing} champion"
+            last = ledger.entry(state.entries[-1])
+            kept = f". Version {last.version} was not promoted: {last.reason}"
+            reason += (
+                kept if last.action == "kept" else "; `bertsmith models show` has the history."
             )
-        numbers = range(len(state.entries), 0, -1)
-        twins = (n for n in numbers if ledger.version(n).checkpoint == run.model.files)
         promotion = Promotion(decision="unchanged", version=state.champion, reason=reason)
-        _attach(result, promotion, ledger, state.champion if same else next(twins, None))
+        _attach(result, promotion, ledger, scored)
         files_of(store, recipe, run, result)
         moved = ledger.next_entry(
             action="unchanged",

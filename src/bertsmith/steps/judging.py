@@ -18,7 +18,7 @@ from bertsmith.evaluation import read_predictions
 from bertsmith.evaluation.analysis import FEWEST_ROWS, FEWEST_UNITS
 from bertsmith.evaluation.chance import loss_of_frequencies, why_unlearned
 from bertsmith.evaluation.comparison import compare, compare_classes
-from bertsmith.evaluation.relabelling import fingerprints, relabelled
+from bertsmith.evaluation.relabelling import contradicted, fingerprints, relabelled
 from bertsmith.evaluation.scores import scores_of
 from bertsmith.evaluation.verdict import Verdict, about_classes, below_floor, decide
 from bertsmith.objectives import objective_named
@@ -58,11 +58,13 @@ class Judge:
         champion = ledger.champion()
         if obstacle := self._unlike(ledger, champion) or self._too_few(ledger, champion):
             return Verdict(False, obstacle), None
-        found = self._comparison(ledger, champion)
+        places, theirs = self._answers_of(ledger, champion)
+        found = self._comparison(ledger, champion, places, theirs)
         verdict = decide(gate, found)
         doubt = low or relabelled(self._labels_of(ledger, champion), *self.labelled)
+        doubt = doubt or contradicted(champion.objective, _at(theirs, places))
         if doubt := doubt or (self._unlearned() if verdict.promote else None):
-            verdict = Verdict(False, f"{doubt}. Otherwise: {verdict.reason}")
+            verdict = Verdict(False, f"{doubt}. By its scores alone: {verdict.reason}")
         return verdict._replace(reason=". ".join([verdict.reason, *about_classes(found)])), found
 
     @cached_property
@@ -207,9 +209,10 @@ class Judge:
         known = len(seen.held) * (version.objective in ("classification", "multi_label"))
         return Labelled(seen.held[:known], seen.answers[:known], np.zeros(0), none, none)
 
-    def _comparison(self, ledger: Ledger, champion: Version) -> Comparison:
+    def _comparison(
+        self, ledger: Ledger, champion: Version, places: list[int], theirs: list[Row]
+    ) -> Comparison:
         kind = objective_named(objective := champion.objective)
-        places, theirs = self._answers_of(ledger, champion)
         found = Comparison(
             metric=self.run.splits.metric,
             overall=self._difference(theirs, places),

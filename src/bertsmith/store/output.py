@@ -27,6 +27,8 @@ _STAGE = ".bertsmith-incoming"
 # A bucket has no locks, so there a reader waits this long for a copy that is under way.
 _BUCKET_SECONDS = 300
 _EDITABLE = (".md", ".json", ".pbtxt", ".jsonl", ".csv", ".tsv")
+# Another tool may save its own over these. They are restored, but what it saved is kept.
+_REPLACEABLE = (".safetensors", ".parquet")
 
 log = logging.getLogger(__name__)
 
@@ -140,13 +142,25 @@ def check_complete(folder: Folder) -> None:
 
 
 def _set_edits_aside(folder: Folder, written: Mapping[str, File]) -> None:
-    for name in changed_files(folder, {n: x for n, x in written.items() if n.endswith(_EDITABLE)}):
-        found = folder.describe(name)
+    editable = {n: x for n, x in written.items() if n.endswith((*_EDITABLE, *_REPLACEABLE))}
+    for name in changed_files(folder, editable):
+        found = None if _is_damaged(folder, name) else folder.describe(name)
         if found and found.size and found != written[name]:
             folder.copy(name, copy := f"{name}.edited-{found.sha256[:8]}")
             log.warning(
                 "%s/%s has been edited. That version is kept as %s.", folder.uri, name, copy
             )
+
+
+def _is_damaged(folder: Folder, name: str) -> bool:
+    """Weights that were cut short are nobody's work."""
+    if folder.remote or not name.endswith(".safetensors"):
+        return False
+    from safetensors import SafetensorError, safe_open
+
+    with suppress(SafetensorError), safe_open(f"{folder.uri}/{name}", "numpy"):
+        return False
+    return True
 
 
 def _replace(
