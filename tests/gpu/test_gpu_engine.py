@@ -7,12 +7,9 @@ from on_device import DEVICE, HALF_PRECISIONS, NEEDS_GPU
 
 from bertsmith.checkpoint.architecture import architecture_of, read_config, with_dropout
 from bertsmith.checkpoint.weights import read_weights
-from bertsmith.engines.buckets import bucketed
 from bertsmith.engines.feeding import Feeder
 from bertsmith.engines.interface import Optimizer, OutOfMemoryError
 from bertsmith.engines.jobs import Runtime, Seat
-from bertsmith.engines.layout import pack
-from bertsmith.engines.lesson import Lesson
 from bertsmith.engines.torch.framework import TorchFramework
 from bertsmith.objectives.windows import Window, ints
 from servers import free_port
@@ -92,53 +89,7 @@ def assert_same_steps(case, engine, precision):
 )
 def test_logits_and_gradients_equal_the_cpus(small_model, family, head, precision):
     case = Case(small_model, head, family)
-    engine = case.engine(precision)
-    modern = DEVICE == "cuda" and torch.cuda.get_device_capability() >= (8, 0)
-    assert bool(engine.graphs) == (modern and precision != "float32")
-    assert_same_steps(case, engine, precision)
-
-
-@NEEDS_GPU
-@pytest.mark.parametrize("head", ["sequence", "token"])
-def test_a_compiled_layer_serves_every_shape(small_model, head):
-    torch._dynamo.reset()
-    counts = torch._dynamo.utils.counters["stats"]
-    before, case = counts["unique_graphs"], Case(small_model, head)
-    assert_same_steps(case, case.engine("bfloat16", compiled=True), "bfloat16")
-    assert counts["unique_graphs"] == before + 1
-
-
-@pytest.mark.parametrize("head", HEADS)
-def test_filler_rows_change_no_gradient(small_model, head):
-    case = Case(small_model, head)
-    engine, windows = case.engine(device="cpu"), case.windows([3, 90, 20, 140])
-    loss, gradient = case.step(engine, windows, scale=len(windows))
-    places, batch = next(case.feeder().batches(windows))
-    lesson = Lesson(head, "span" if head == "span" else "class")
-    padded, targets = bucketed(batch, lesson.targets([windows[at] for at in places], batch), head)
-    assert padded.lengths.min() > 0
-    # The CPU's attention needs lanes.
-    rows = (np.split(part, padded.starts[1:]) for part in (padded.tokens, padded.segments))
-    engine.discard()
-    again = engine.accumulate(pack(*rows)._replace(picks=padded.picks), targets, 1, 0)
-    assert float(again) == pytest.approx(loss, rel=1e-5)
-    assert distance(gradient_of(engine), gradient) < 1e-5
-
-
-@pytest.mark.parametrize(("median", "least_real"), [(13, 0.88), (230, 0.95)])
-def test_buckets_are_few_and_mostly_real_tokens(median, least_real):
-    random, shapes, real, held = np.random.default_rng(0), set(), 0, 0
-    for _ in range(200):
-        lengths = np.clip(random.lognormal(np.log(median), 0.5, 32), 4, 512).astype(int)
-        windows = [Window(0, ints([5] * n), ints([0] * n), ints([0])) for n in lengths]
-        batch = pack([w.tokens for w in windows], [w.segments for w in windows])
-        padded, _ = bucketed(batch, Lesson("sequence", "class").targets(windows, batch), "sequence")
-        assert 0 < padded.lengths.min() <= padded.lengths.max() <= padded.slot_row.shape[1]
-        assert padded.lengths.sum() == len(padded.tokens)
-        shapes.add(tuple(part.shape for part in padded))
-        real, held = real + lengths.sum(), held + len(padded.tokens)
-    assert len(shapes) <= 16
-    assert real / held > least_real
+    assert_same_steps(case, case.engine(precision), precision)
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_the_defaults_train_score_and_export(fifty_steps, store, family, train, 
     values = fifty_steps(family, precision="auto", dropout=None, epochs=15, **train)
     run = whole_run(values)
     assert "torch on NVIDIA GPU in" in caplog.text
-    assert ("took" in caplog.text and "flash" in caplog.text) == ("profile" in train)
+    assert ("Steps 3 to 5 took" in caplog.text) == ("profile" in train)
     curve = losses(run.trained.artifact)
     assert sum(curve[-10:]) < sum(curve[:10]) / 2
     texts, labels = zip(*tickets()[200:], strict=True)

@@ -54,9 +54,6 @@ class Engine(Protocol):
     A SupportsFloat may still be in the making on the device: `float` of it waits for that.
     """
 
-    # Whether it compiles a program for each shape, and so must be fed only a few.
-    fixed_shapes: bool
-
     def infer(self, batch: Batch) -> Floats:
         """Logits without dropout: for each row, each pick or each token, as the head has it."""
 

@@ -92,8 +92,6 @@ def learner_for(
     feeder.embedding_rows = words.rows
     long_rows = are_long(splits[0].lengths)
     engine = framework.engine(architecture, head, words.narrow(weights), optimizer, long_rows)
-    if not engine.fixed_shapes:
-        feeder.fix_shapes = None
 
     def save(folder: Path, units: Units | None) -> None:
         table = read_weights(base, architecture, head, only="words.weight")["words.weight"]

@@ -61,7 +61,6 @@ class TensorFlowEngine:
         self.row_by_row = long_rows and runtime.plain_processor
         self.dtype = tf.as_dtype(runtime.precision)
         self.summed = summed
-        self.fixed_shapes = runtime.fixed_shapes
         self.gradients: Tensors = {}
         with _memory_errors():
             self.variables = {name: tf.Variable(value) for name, value in weights.items()}

@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, SupportsFloat
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from bertsmith.checkpoint.weights import Weights
-from bertsmith.engines.buckets import bucketed
 from bertsmith.engines.interface import Floats, Optimizer, OutOfMemoryError, Part
 from bertsmith.engines.layout import Batch
 from bertsmith.engines.lesson import Targets
@@ -20,8 +18,6 @@ from bertsmith.engines.tape import Tapes
 from bertsmith.engines.torch.device import Device
 from bertsmith.engines.torch.dropout import Masks
 from bertsmith.engines.torch.encoder import Encoder
-from bertsmith.engines.torch.flash import FlashEncoder
-from bertsmith.engines.torch.graphs import GraphedPasses
 from bertsmith.engines.torch.lamb import Lamb
 from bertsmith.engines.torch.network import Network, Tensors
 from bertsmith.objectives.interface import Loss
@@ -57,10 +53,7 @@ class TorchEngine:
             if optimizer:
                 self.limit = optimizer.max_gradient_norm
                 self.updater = self._updater(optimizer)
-            flash = isinstance(network, FlashEncoder)
-            self.graphs = GraphedPasses([*self.weights.values()]) if flash and optimizer else None
-        self.fixed_shapes = device.runtime.fixed_shapes and not flash
-        self._logits = network.logits if flash else device.compile(network.logits)
+        self._logits = device.compile(network.logits)
         self.tapes = None
         if device.runtime.taped_dropout and isinstance(network, Encoder):
             kind = getattr(torch, device.runtime.precision)
@@ -80,26 +73,18 @@ class TorchEngine:
 
     @_memory_errors()
     def accumulate(self, batch: Batch, targets: Targets, weight: float, seed: int) -> SupportsFloat:
+        torch.manual_seed(seed)
+        tensors = Tensors(*map(self._on_device, batch))
         masks = Masks(True)
         if self.tapes:
             masks.tapes = dict(
                 zip(self.tapes.rates, self.tapes.long_enough_for(batch), strict=True)
             )
-
-        def loss_of(*inputs: Tensor) -> Tensor:
-            *parts, values, shares, factor = inputs
-            with self.device.autocast():
-                logits = self._logits(Tensors(*parts), masks)
-            losses = _losses(targets.loss, logits, values, Tensors(*parts))
-            return factor * torch.where(shares > 0, losses * shares, 0).sum()
-
-        if self.graphs:
-            batch, targets = bucketed(batch, targets, self.network.head)
-        arrays = [*batch, targets.values, targets.weights, np.array(weight, np.float32)]
-        if self.graphs:
-            return self.graphs.accumulate(loss_of, arrays, seed)
-        torch.manual_seed(seed)
-        loss = loss_of(*map(self._on_device, arrays))
+        with self.device.autocast():
+            logits = self._logits(tensors, masks)
+        values, shares = self._on_device(targets.values), self._on_device(targets.weights)
+        losses = _losses(targets.loss, logits, values, tensors)
+        loss = weight * torch.where(shares > 0, losses * shares, 0).sum()
         loss.backward()  # type: ignore[no-untyped-call]
         self.device.mark_step()
         return loss.detach()
@@ -117,7 +102,8 @@ class TorchEngine:
         divisor = ((norm + 1e-6) / self.limit).clamp(min=1) * loss_scale
         for group in self.updater.param_groups:
             group["lr"] = learning_rate
-        self._steps.fill_(step - 1)
+        for state in self.updater.state.values():
+            state["step"].fill_(step - 1)
         if self.updater.defaults.get("fused", True):
             # It clips and skips by itself, with no pass of its own and no wait for the norm.
             vars(self.updater).update(grad_scale=divisor, found_inf=(~norm.isfinite()).float())
@@ -174,9 +160,9 @@ class TorchEngine:
             else torch.optim.AdamW(groups, betas=betas, eps=epsilon, fused=fused)
         )
         # Made now rather than at the first step, so that a checkpoint can be read into it.
-        self._steps = torch.zeros(len(self.weights)).to(self.device.place if fused else "cpu")
-        for weight, step in zip(self.weights.values(), self._steps, strict=True):
+        for weight in self.weights.values():
             moments = {key: torch.zeros_like(weight) for key in _STATE_KEYS.values()}
+            step = torch.zeros(()).to(self.device.place if fused else "cpu")
             updater.state[weight] = {"step": step, **moments}
         return updater
 

@@ -18,7 +18,6 @@ from bertsmith.engines.jobs import Runtime, Seat
 from bertsmith.engines.torch.device import Device
 from bertsmith.engines.torch.encoder import Encoder
 from bertsmith.engines.torch.engine import TorchEngine
-from bertsmith.engines.torch.flash import FlashEncoder, has_flash_attention
 from bertsmith.engines.torch.network import Network
 from bertsmith.engines.xplane import Span, write_xplane
 
@@ -47,11 +46,7 @@ class TorchFramework:
         optimizer: Optimizer | None,
         long_rows: bool,
     ) -> TorchEngine:
-        runtime = self.device.runtime
-        if has_flash_attention(runtime, architecture):
-            encoder = FlashEncoder(architecture, head, weights, runtime.compiled)
-            return self.engine_of(encoder, optimizer)
-        row_by_row = long_rows and runtime.plain_processor
+        row_by_row = long_rows and self.device.runtime.plain_processor
         return self.engine_of(Encoder(architecture, head, weights, row_by_row), optimizer)
 
     def engine_of(self, network: Network, optimizer: Optimizer | None) -> TorchEngine:
