@@ -68,7 +68,7 @@ _INTEGRATION = [
 ]
 _INTEGRATION += ["same_model", "vertex", "without_a_server", "other_encoders", "sweep", "dispatch"]
 _INTEGRATION += ["other_pipelines", "gaudi", "tensorboard", "clusters", "gpu_benchmark"]
-_INTEGRATION += ["packaging", "worker_faults", "infra", "report"]
+_INTEGRATION += ["promotion", "packaging", "worker_faults", "infra", "report"]
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

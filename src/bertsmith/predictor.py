@@ -91,9 +91,8 @@ class Predictor:
         names = list(getattr(table, "column_names", table.columns))
         keys = ("context", "text", "question") if self.objective == "qa" else ("text", "text_pair")
         used = [name for name in names if name in keys]
-        if len(set(used)) < len(used) or not (
-            set(used) - {"question", "text_pair"} or names[1:] == []
-        ):
+        has_text = len(names) <= 1 or not {"text", "context"}.isdisjoint(used)
+        if not has_text or len(set(used)) < len(used):
             raise InputError(
                 f"The table needs one column named `{keys[0]}`, and has {listed(names)}. Rename "
                 "it, or pass that column alone."

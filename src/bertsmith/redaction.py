@@ -10,7 +10,7 @@ _PLAIN_LOGIN = re.compile(r"(?<=://)(?:[^/?#:]*:)?([^/?#]*)@")
 _LOOSE_LOGIN = re.compile(r"(?<=://)[^/:\[]*:(.*)@")
 _WEB = re.compile(r"(?i)https?://")
 _WEB_WITH_PORT = re.compile(r"(?i)https?://[^/:@]*:\d*[/?#]")
-_ADDRESS = re.compile(r"://\S*[^\s.,:;)'\"]")
+_ADDRESS = re.compile(r"\w{0,20}://\S*[^\s.,:;)'\"]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
