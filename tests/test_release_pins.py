@@ -29,5 +29,5 @@ def test_nothing_released_is_gone_or_changed(pins, surface):
     "objective",
     [OBJECTIVES[0], *(pytest.param(x, marks=pytest.mark.integration) for x in OBJECTIVES[1:])],
 )
-def test_a_released_store_is_still_hit(pins, objective, store, tmp_path):
+def test_a_released_store_is_still_hit(pins, objective, store, in_process, tmp_path):
     assert cache_keys(objective, tmp_path) == pins["cache_keys"][objective]

@@ -114,7 +114,7 @@ def decided(store, values, run=None):
     return gate(store, Recipe(**values), run or whole_run(values, gated=True)).result.promotion
 
 
-def test_four_nights_of_question_answering(store, tmp_path):
+def test_four_nights_of_question_answering(store, in_process, tmp_path):
     texts = [text for text, _ in tickets() if not any(map(str.isdigit, text))]
 
     def asked(count, seed, shuffled=False):
@@ -147,7 +147,7 @@ def test_four_nights_of_question_answering(store, tmp_path):
     assert "The challenger is worse: f1" in nights[3].reason
 
 
-def test_what_keeps_a_champion_besides_its_score(store, small_model, tmp_path):
+def test_what_keeps_a_champion_besides_its_score(store, in_process, small_model, tmp_path):
     rows, names = tickets(), sorted({label for _, label in tickets()})
 
     def values(train, held, **settings):
@@ -189,7 +189,9 @@ def test_what_keeps_a_champion_besides_its_score(store, small_model, tmp_path):
     assert Ledger(store, "m").champion().libraries.keys() >= {"bertsmith", "torch", "prefect"}
 
 
-def test_a_model_that_starts_from_the_champion_has_met_its_rows(store, small_model, tmp_path):
+def test_a_model_that_starts_from_the_champion_has_met_its_rows(
+    store, in_process, small_model, tmp_path
+):
     def night(model, train, held):
         files = {"data.train": write_csv(tmp_path / "train.csv", train), "name": "m"}
         files |= {"data.validation": write_csv(tmp_path / "held.csv", held), "export.formats": []}
