@@ -6,8 +6,11 @@ TICKETS := src/bertsmith/examples/tickets.csv
 # PyTorch comes from pip, which honours a local wheel or a CPU-only index where uv would fetch the
 # CUDA build. Its version is the lock file's.
 TORCH = torch==$(shell sed -n '/^name = "torch"$$/{n;s/version = "\(.*\)"/\1/p;}' uv.lock)
+# That build is for CUDA 13. An older driver or card gets TensorFlow's CUDA 12 libraries too.
+CUDA12 = $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
+	| awk -F, '/^[0-9]+\./ && ($$1 + 0 < 580 || $$2 + 0 < 7.5) { print "--extra tensorflow-cuda"; exit }')
 
-.PHONY: install tools vendors demo bench stress docs test test-integration lint
+.PHONY: install tools vendors demo bench stress docs pins test test-integration test-images lint
 
 install: .venv/installed
 
@@ -15,7 +18,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml uv.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv "$(TORCH)"
-	$(BIN)/uv export --quiet --frozen --no-hashes --extra dev --extra mlflow --extra torch \
+	$(BIN)/uv export --quiet --frozen --no-hashes --extra dev --extra mlflow --extra torch $(CUDA12) \
 		--prune torch --output-file .venv/requirements.txt > /dev/null
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps \
 		--requirement .venv/requirements.txt
@@ -26,7 +29,7 @@ install: .venv/installed
 tools:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge \
 		kubernetes-server etcd kubernetes-helm opentofu terraform-provider-google \
-		tflint actionlint shellcheck
+		tflint actionlint shellcheck postgresql
 
 # NVIDIA's own bindings, Triton's schema and MLflow's server, which tests hold our calls against.
 # Each has a folder to itself, because their requirements clash with ours.
@@ -61,6 +64,10 @@ stress: install
 docs: install
 	$(BIN)/python tests/recipe_reference.py
 
+# After `uv lock`: what each image installs.
+pins: install
+	$(BIN)/python tests/image_pins.py
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -68,7 +75,11 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(PYTEST) -m "not integration and not stress"
+	$(PYTEST) -m "not integration and not stress and not images"
 
 test-integration: install
-	$(PYTEST) -m "integration and not stress"
+	$(PYTEST) -m "integration and not stress and not images"
+
+# As root, with Debian's buildah, podman, runc and debootstrap, and 40 GB of disk.
+test-images: install
+	$(BIN)/pytest -m images tests/test_images.py

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
@@ -45,19 +46,25 @@ class Plan:
         return f"{self.entrypoint.rpartition('.')[2]}/{self.name}"
 
 
-def standard(ready: bool) -> list[Plan]:
-    """Each flow's default deployment and each pool's job; with `ready`, the ready recipes too."""
+def standard(ready: bool, pools: Collection[str] = tuple(KINDS)) -> list[Plan]:
+    """Each flow's default deployment if `pools` has the local one, and the other pools' jobs.
+
+    With `ready`, also the ready recipes that train on these pools.
+    """
     recipes, plans = ready_recipes.recipes() if ready else {}, []
     for entry in yaml.safe_load((SCAFFOLD / "prefect.yaml").read_text())["deployments"]:
         entrypoint = entry["entrypoint"].replace(".bootstrap", "")
         plan = Plan(entrypoint, entry["name"], entry["work_pool"]["name"])
+        [pool] = [word for word, kind in KINDS.items() if kind.work_pool == plan.work_pool]
         if "parameters" in entry:
             if not ready:
                 continue
             plan.recipe, plan.tags = recipes[plan.name], entry["tags"]
+            pool = plan.recipe["compute"]["pool"]
             for schedule in entry.get("schedules", ()):
                 plan.cron, plan.timezone = schedule["cron"], schedule["timezone"]
-        plans.append(plan)
+        if pool in pools:
+            plans.append(plan)
     return plans
 
 

@@ -1,5 +1,6 @@
 """The steps that a pool can take. Each runs here, or is found in the store, or becomes a job."""
 
+from dataclasses import replace
 from typing import Any
 
 from prefect.runtime import deployment
@@ -43,7 +44,7 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
     engine, precision = settled.train.engine, settled.train.precision
     step = fine_tuning.training_step(settled, base, splits, engine, precision)
     order = _order("train", step.key, placement, settled, model=base, splits=splits)
-    return _found_or_ordered(store, step, placement, order)
+    return _found_or_ordered(store, step, replace(placement, recipe=settled), order)
 
 
 def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits) -> Stored:
@@ -53,7 +54,7 @@ def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits)
     settled = placement.settled(read_config(small_files(checkpoint)))
     step = evaluating.scoring_step(settled, checkpoint, splits, settled.train.engine)
     order = _order("score", step.key, placement, settled, model=checkpoint, splits=splits)
-    scores = _found_or_ordered(store, step, placement, order)
+    scores = _found_or_ordered(store, step, replace(placement, recipe=settled), order)
     if checkpoint.step == "fine_tune" and not checkpoint.cached:
         scores.artifact.cached = False  # this run's training job did the scoring too
     return scores
@@ -88,7 +89,7 @@ def export_tensorrt(
         return exporting.export_tensorrt(store, recipe, checkpoint, splits, scores, onnx)
     # The engine's own key holds the GPU and TensorRT's version, which only the job can see.
     source = onnx.built["onnx"]
-    setup = [there.value(name) for name in ("image", "accelerator")]
+    setup = [there.image, there.value("accelerator")]
     nodes = there.node_selector
     graph = [source.key, source.digest_of(MODEL_FILES["onnx"])]
     key = digest_of_values([graph, there.kind.word, setup, nodes])

@@ -26,5 +26,5 @@ def job(placement: Placement, template: Template, store: str, server: Server) ->
         first, *others = filled["job_spec"]["worker_pool_specs"]
         first = first | {"container_spec": first["container_spec"] | {"env": entries}}
         spec = filled["job_spec"] | {"worker_pool_specs": [first, *others]}
-        return {**filled["credentials"], "region": filled["region"], "job_spec": spec}
+        return {**filled["credentials"], "region": placement.required("region"), "job_spec": spec}
     return {"work_pool": placement.kind.work_pool, "flow": "job", "env": entries}

@@ -4,7 +4,7 @@
 settings:
   image:
     type: string
-    description: The container image, which `deploy --build` builds and pushes.
+    description: The container image, which `deploy --build` makes. On NVIDIA pools, TensorFlow's.
   env:
     type: object
     additionalProperties: {type: string}

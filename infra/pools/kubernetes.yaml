@@ -1,5 +1,8 @@
 # An Indexed Job with one pod for each machine, on NVIDIA or Gaudi nodes.
 settings:
+  torch_image:
+    type: string
+    description: The image for runs on PyTorch. Without it they use `image`.
   namespace:
     type: string
     default: bertsmith
@@ -11,7 +14,10 @@ settings:
   accelerator:
     type: string
     enum: [T4, V100, L4, A10, L40S, A100, A100-80GB, H100]
-    description: The kind of GPU that the selected nodes have. It decides the default precision.
+    description: The kind of GPU. It decides the default precision, and on GKE selects the nodes.
+  gke:
+    type: boolean
+    description: The cluster is GKE. By default true for an image in one of Google's registries.
   devices:
     type: integer
     minimum: 0
@@ -27,6 +33,10 @@ settings:
     pattern: '^\d+(\.\d+)?[MGT]i?$'
     default: 12Gi
     description: Each pod's memory, such as 32Gi.
+  disk:
+    type: string
+    pattern: '^\d+(\.\d+)?[MGT]i?$'
+    description: Each pod's ephemeral storage. By default 20Gi, or 10Gi without an accelerator.
   shared_memory:
     type: string
     pattern: '^\d+(\.\d+)?[MGT]i?$'
@@ -66,7 +76,7 @@ settings:
     type: boolean
     default: false
     description: Jobs do reach the server on loopback, as through a proxy in the pod.
-per_job: [workers, resources, volumes, mounts, host_ipc, capabilities, deadline_seconds]
+per_job: [workers, resources, volumes, mounts, host_ipc, security, deadline_seconds]
 job_configuration:
   namespace: "{{ namespace }}"
   command: bertsmith job
@@ -119,10 +129,10 @@ job_configuration:
               args: [bertsmith, job]
               resources: "{{ resources }}"
               volumeMounts: "{{ mounts }}"
-              securityContext:
-                allowPrivilegeEscalation: false
-                capabilities: {add: "{{ capabilities }}"}
+              securityContext: "{{ security }}"
               envFrom:
+                # The password of the chart's own Prefect server.
+                - secretRef: {name: bertsmith-login, optional: true}
                 - secretRef: {name: "{{ secret }}", optional: true}
               env:
                 - name: JOB_NAME

@@ -1,5 +1,8 @@
 # Vertex AI custom jobs. The worker signs in with Google's application default credentials.
 settings:
+  torch_image:
+    type: string
+    description: The image for runs on PyTorch. Without it they use `image`.
   project:
     type: string
     description: The Google Cloud project. By default the worker's.

@@ -332,6 +332,7 @@ def deploy(
     var: Repeated = None,
     build: Flag = False,
     requirement: Repeated = None,
+    build_arg: Repeated = None,
     dry_run: Flag = False,
     small: Flag = False,
     settings: Settings = None,
@@ -347,9 +348,10 @@ def deploy(
         timezone: The schedule's zone, such as Europe/Paris. At first UTC.
         activate: Start a schedule that costs money. Otherwise it is deployed paused.
         var: A setting of the pool, such as --var region=us-central1. May be repeated.
-        build: Package this installation into the pool's image, and push it.
+        build: Package this installation into the pool's images, and push them.
         requirement: A requirement or a requirements file to add to the image. May be repeated.
-        dry_run: Change nothing, and print the job that would be submitted.
+        build_arg: BASE_IMAGE=NAME, or TENSORRT=0 to leave that out. May be repeated.
+        dry_run: Change nothing. Print the job that would be submitted, and what would be refused.
         small: Deploy the recipe as a quick local trial, named NAME-small.
         settings: Any recipe key, such as --set train.epochs=3. May be repeated.
         json: Print one JSON document.
@@ -369,6 +371,7 @@ def deploy(
         requirement or [],
         small,
         settings or [],
+        build_arg or [],
     )
     run(wishes, dry_run, json)
 

@@ -2,11 +2,10 @@
 
 import itertools
 import json
-import logging
 import os
-import re
 import shlex
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from bertsmith.pools.jobs import Server, check_without_a_server
 from bertsmith.pools.kinds import KINDS, Kind, Template, settings_in
 from bertsmith.pools.placement import Placement
 from bertsmith.pools.reach import anchored, check_for_parent, parent_is_here
+from bertsmith.pools.refusals import collect_refusals
 from bertsmith.recipe import Data, Recipe
 from bertsmith.store import Store
 from bertsmith.store.folder import is_remote
@@ -28,20 +28,20 @@ from bertsmith.store.folder import is_remote
 # Stand for what only the worker, or a later `deploy`, will know.
 _UNKNOWN_SERVER = Server("https://SERVER/api")
 _UNKNOWN_STORE = "gs://BUCKET/store"
-_UNSET = {"image": "IMAGE", "region": "REGION", "service_account": "ACCOUNT@PROJECT"}
-
-log = logging.getLogger(__name__)
 
 
 def deploy(wishes: Wishes, dry_run: bool, as_json: bool) -> None:
     wishes.check()
-    if wishes.recipe:
-        check_without_a_server(_pinned_store() or _UNKNOWN_STORE, wishes.recipe)
-    import bertsmith.flows  # noqa: F401  (sets Prefect's defaults before it is loaded)
-    from bertsmith.tasks.server import endings_explained
+    with collect_refusals() if dry_run else nullcontext([]) as refusals:
+        if wishes.recipe:
+            check_without_a_server(_pinned_store() or _UNKNOWN_STORE, wishes.recipe)
+        import bertsmith.flows  # noqa: F401  (sets Prefect's defaults before it is loaded)
+        from bertsmith.tasks.server import endings_explained
 
-    with endings_explained():
-        report = _deploy(wishes, dry_run)
+        with endings_explained():
+            report = _deploy(wishes, dry_run)
+    if dry_run:
+        report["refusals"] = refusals
     terminal.out(
         json.dumps(report, indent=2) if as_json else _for_people(report, wishes.kind, dry_run)
     )
@@ -56,7 +56,9 @@ def _deploy(wishes: Wishes, dry_run: bool) -> dict[str, Any]:
     from bertsmith.tasks import deployments, pools, preview
     from bertsmith.tasks.server import connect
 
-    online = not dry_run or pools.has_server()
+    # The chart's server runs in an image, so images can be built before there is one.
+    only_build = wishes.build and not wishes.recipe
+    online = pools.has_server() or not (dry_run or only_build)
     server = pools.server() if online else _UNKNOWN_SERVER
     if online:
         connect()
@@ -67,11 +69,11 @@ def _deploy(wishes: Wishes, dry_run: bool) -> dict[str, Any]:
     }
 
     def place(word: str, recipe: Recipe) -> Placement:
-        settings = settings_in(templates[word]) or {}
-        return Placement(KINDS[word], _UNSET | settings if dry_run else settings, recipe)
+        return Placement(KINDS[word], settings_in(templates[word]) or {}, recipe)
 
     report: dict[str, Any] = {}
-    plans, store = deployments.standard(ready=wishes.recipe is None), _UNKNOWN_STORE
+    plans = deployments.standard(wishes.recipe is None, wishes.pools)
+    store = _pinned_store() or _UNKNOWN_STORE
     with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
         if wishes.build and wishes.kind:
             folder = Path(tempfile.mkdtemp(prefix="bertsmith-image-") if dry_run else scratch)
@@ -91,13 +93,14 @@ def _deploy(wishes: Wishes, dry_run: bool) -> dict[str, Any]:
             plans.append(plan)
         if dry_run and wishes.kind and (word := wishes.kind.word) != "local":
             placement = place(word, wishes.recipe or Recipe(data=Data(train="DATA")))
-            shown_server = server if wishes.recipe else _UNKNOWN_SERVER
-            report["job"] = preview.job(placement, templates[word], store, shown_server)
-            if re.search("|".join(_UNSET.values()), json.dumps(report["job"])):
-                log.warning("Values in capitals are not set yet. Give them with --var.")
+            report["job"] = preview.job(placement, templates[word], store, server)
         if wishes.build and not dry_run:
             image.run_commands(report["build"]["commands"])
 
+    if not (online or dry_run):
+        return report | {"pools": {}, "deployments": []}
+    used = {plan.work_pool for plan in plans}
+    templates = {word: each for word, each in templates.items() if KINDS[word].work_pool in used}
     if not dry_run:
         pools.save_templates(templates)
     report["pools"] = {KINDS[word].work_pool: settings_in(t) for word, t in templates.items()}
@@ -140,16 +143,24 @@ def _prepare_image(
     repository = (settings_in(templates[kind.word]) or {}).get("image")
     if not repository:
         raise InputError("--build needs a place to push to: add --var image=REGISTRY/NAME.")
-    name = image.retagged(repository, image.write_context(folder, kind.image, wishes.requirements))
-    templates[kind.word] = kind.template(templates[kind.word], {"image": name})
-    return {"image": name, "commands": image.build_commands(folder, name, not dry_run)}
+    names, commands = {}, []
+    for setting, dockerfile in kind.images.items():
+        context, arguments = folder / dockerfile, wishes.build_args
+        tag = image.write_context(context, dockerfile, wishes.requirements, arguments)
+        names[setting] = image.retagged(repository, tag)
+        commands += image.build_commands(context, names[setting], arguments, not dry_run)
+    templates[kind.word] = kind.template(templates[kind.word], names)
+    return {**names, "commands": commands}
 
 
 def _for_people(report: dict[str, Any], kind: Kind | None, dry_run: bool) -> str:
     lines = ["Nothing was changed. This would be done:"] if dry_run else []
-    if build := report.get("build"):
-        lines += map(shlex.join, build["commands"]) if dry_run else [f"Pushed {build['image']}"]
-    if kind and kind.word != "local":
+    if kind and (build := report.get("build")):
+        pushed = [f"Pushed {setting}={build[setting]}" for setting in kind.images]
+        lines += map(shlex.join, build["commands"]) if dry_run else pushed
+    if not report["pools"]:
+        lines.append("PREFECT_API_URL is not set, so no pool was changed.")
+    elif kind and kind.word != "local":
         settings = (
             f"{name}={x}" for name, x in report["pools"][kind.work_pool].items() if x or x == 0
         )
@@ -163,8 +174,9 @@ def _for_people(report: dict[str, Any], kind: Kind | None, dry_run: bool) -> str
                 when += ", because its runs cost money" if each["costs_money"] else ""
                 when += ". Start it in the UI, or deploy that recipe with --activate."
             lines.append(when)
+    lines += (f"Would be refused: {each}" for each in report.get("refusals", ()))
     if "job" in report:
         # As comments, so that the whole output is the job's YAML.
         job = yaml.safe_dump(report["job"], sort_keys=False).rstrip()
-        lines = [*(f"# {line}" for line in lines), job]
+        lines = [*(f"# {line}" for line in "\n".join(lines).splitlines()), job]
     return "\n".join(lines)

@@ -11,7 +11,7 @@ from cronsim import CronSim, CronSimError
 
 from bertsmith.cli.recipes import recipe_from
 from bertsmith.errors import InputError, did_you_mean
-from bertsmith.pools.kinds import Kind, kind_named
+from bertsmith.pools.kinds import KINDS, Kind, kind_named
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.small import named_apart
 from bertsmith.recipe.text import parse_setting
@@ -34,6 +34,7 @@ class Wishes:
     requirements: Sequence[str] = ()
     small: bool = False
     settings: Sequence[str] = ()
+    build_args: Sequence[str] = ()
 
     @cached_property
     def recipe(self) -> Recipe | None:
@@ -51,6 +52,17 @@ class Wishes:
         return kind_named(word) if word else None
 
     @property
+    def pools(self) -> set[str]:
+        """Those to set up: with --pool, only that one and any other that the recipe names."""
+        if not self.pool:
+            return set(KINDS)
+        recipes = [self.recipe] if self.recipe else []
+        if self.recipe and self.flow == "sweep":
+            recipes += (candidate.recipe for candidate in candidates(self.recipe))
+        named = {pool for x in recipes for pool in (x.compute.pool, x.compute.export_pool) if pool}
+        return named - {"local"} | {kind_named(self.pool).word}
+
+    @property
     def changes(self) -> dict[str, Any]:
         if bad := [text for text in self.variables if "=" not in text]:
             raise InputError(f"--var takes NAME=VALUE, such as region=us-east1, not {bad[0]!r}.")
@@ -63,7 +75,10 @@ class Wishes:
         for_a_recipe |= {"--activate": self.activate, "--flow": self.flow not in (None, "train")}
         self._needs(self.source, "a recipe: `bertsmith deploy RECIPE`", for_a_recipe)
         self._needs(self.kind, "--pool", {"--var": self.variables, "--build": self.build})
-        self._needs(self.build, "--build", {"--requirement": self.requirements})
+        for_a_build = {"--requirement": self.requirements, "--build-arg": self.build_args}
+        self._needs(self.build, "--build", for_a_build)
+        if bad := [text for text in self.build_args if "=" not in text]:
+            raise InputError(f"--build-arg takes NAME=VALUE, such as TENSORRT=0, not {bad[0]!r}.")
         self._needs(self.cron, "--cron", {"--timezone": self.timezone})
         if self.kind:
             self.kind.template(None, self.changes)

@@ -9,29 +9,41 @@ import subprocess
 import sys
 import zipfile
 from collections.abc import Iterator, Sequence
-from importlib.metadata import PackageNotFoundError, distribution, version
+from importlib.metadata import distribution, version
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.pools.kinds import SCAFFOLD
-from bertsmith.store.digests import describe_folder, digest_of_files
+from bertsmith.store.digests import describe_folder, digest_of_files, digest_of_values
 
-_EXTRAS = {"cpu": ["mlflow"], "cuda": ["cuda", "torch"], "gaudi": [""]}
-# Intel's image has a PyTorch of its own, and Gaudi runs no TensorFlow.
-_NOT_ON_GAUDI = ("tensorflow", "torch")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: bertsmith\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def write_context(folder: Path, image: str, extra: Sequence[str]) -> str:
+def write_context(
+    folder: Path, image: str, extra: Sequence[str], build_args: Sequence[str] = ()
+) -> str:
     """Fill a build context, and return a tag that changes whenever its content does."""
+    folder.mkdir()
     shutil.copyfile(SCAFFOLD / f"infra/docker/{image}.Dockerfile", folder / "Dockerfile")
-    lines = [*_requirements(image), *_extra_requirements(extra)]
-    (folder / "requirements.txt").write_text("\n".join(lines) + "\n")
+    pins = (SCAFFOLD / f"infra/docker/requirements/{image}.txt").read_text().splitlines()
+    for name, lines in {
+        "requirements.txt": [line for line in pins if not line.startswith("tensorrt")],
+        "tensorrt.txt": [line for line in pins if line.startswith("tensorrt")],
+        "added.txt": list(_extra_requirements(extra)),
+    }.items():
+        (folder / name).write_text("".join(f"{line}\n" for line in lines))
     _write_wheel(folder / f"bertsmith-{version('bertsmith')}-py3-none-any.whl")
     release = re.sub(r"[^\w.]", "-", version("bertsmith"))
-    return f"{release}-{image}-{digest_of_files(describe_folder(folder))[:12]}"
+    digest = digest_of_values([digest_of_files(describe_folder(folder)), sorted(build_args)])
+    return f"{release}-{image}-{digest[:12]}"
+
+
+def built_from(image: str) -> str | None:
+    """The Dockerfile's name, if the tag is one that `write_context` gives."""
+    found = re.search(r":[\w.-]+-(cpu|tensorflow|torch|gaudi)-[0-9a-f]{12}(@.*)?$", image)
+    return found[1] if found else None
 
 
 def retagged(image: str, tag: str) -> str:
@@ -39,15 +51,17 @@ def retagged(image: str, tag: str) -> str:
     return f"{re.sub(r'(:[^/:@]+)?(@.*)?$', '', image, count=1)}:{tag}"
 
 
-def build_commands(folder: Path, image: str, must_exist: bool) -> list[list[str]]:
-    program = next(filter(shutil.which, ["docker", "podman"]), None)
+def build_commands(
+    folder: Path, image: str, build_args: Sequence[str], must_exist: bool
+) -> list[list[str]]:
+    program = next(filter(shutil.which, ["docker", "podman", "buildah"]), None)
     if must_exist and not program:
         raise InputError(
-            "--build needs docker or podman. Install one, or add --dry-run to get the build "
-            "context and build it elsewhere."
+            "--build needs docker, podman or buildah. Install one, or add --dry-run to get the "
+            "build context and build it elsewhere."
         )
-    program = program or "docker"
-    build = [program, "build", "--platform", "linux/amd64", "--tag", image, str(folder)]
+    program, flags = program or "docker", [f"--build-arg={each}" for each in build_args]
+    build = [program, "build", "--platform", "linux/amd64", "--tag", image, *flags, str(folder)]
     return [build, [program, "push", image]]
 
 
@@ -57,23 +71,6 @@ def run_commands(commands: Sequence[list[str]]) -> None:
             raise BertsmithError(
                 f"`{' '.join(command[:2])}` failed, as it says above. Nothing was deployed."
             )
-
-
-def _requirements(image: str) -> Iterator[str]:
-    """The direct ones, at the versions that are installed here."""
-    for line in distribution("bertsmith").requires or ():
-        wanted = Requirement(line)
-        cases = ({"extra": extra, "sys_platform": "linux"} for extra in _EXTRAS[image])
-        if wanted.marker and not any(map(wanted.marker.evaluate, cases)):
-            continue
-        if image == "gaudi" and wanted.name in _NOT_ON_GAUDI:
-            continue
-        try:
-            versions = f"=={version(wanted.name).partition('+')[0]}"
-        except PackageNotFoundError:
-            versions = str(wanted.specifier)
-        extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
-        yield f"{wanted.name}{extras}{versions}"
 
 
 def _extra_requirements(extra: Sequence[str]) -> Iterator[str]:

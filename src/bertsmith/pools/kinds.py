@@ -24,8 +24,8 @@ class Kind:
     work_pool: str
     worker_type: str
     template_file: str
-    # Names its Dockerfile.
-    image: str
+    # Each setting that names an image, and that image's Dockerfile.
+    images: Mapping[str, str]
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
     def template(self, earlier: Template | None, changes: Mapping[str, Any]) -> Template:
@@ -50,19 +50,23 @@ class Kind:
         return {"job_configuration": own["job_configuration"], "variables": variables}
 
 
+# The two frameworks need different major versions of CUDA, whose libraries have the same paths.
+_NVIDIA = {"image": "tensorflow", "torch_image": "torch"}
+_GAUDI = {"image": "gaudi"}
+
 KINDS = {
     kind.word: kind
     for kind in (
-        Kind("local", "bertsmith-cpu", "process", "cpu", "cpu"),
-        Kind("vertex", "bertsmith-vertex", "vertex-ai", "vertex", "cuda"),
-        Kind("kubernetes", "bertsmith-kubernetes", "kubernetes", "kubernetes", "cuda"),
-        Kind("gaudi", "bertsmith-gaudi", "process", "gaudi", "gaudi"),
+        Kind("local", "bertsmith-cpu", "process", "cpu", {"image": "cpu"}),
+        Kind("vertex", "bertsmith-vertex", "vertex-ai", "vertex", _NVIDIA),
+        Kind("kubernetes", "bertsmith-kubernetes", "kubernetes", "kubernetes", _NVIDIA),
+        Kind("gaudi", "bertsmith-gaudi", "process", "gaudi", _GAUDI),
         Kind(
             "gaudi-kubernetes",
             "bertsmith-gaudi-kubernetes",
             "kubernetes",
             "kubernetes",
-            "gaudi",
+            _GAUDI,
             {"memory": "128Gi", "cpus": 16},
         ),
     )

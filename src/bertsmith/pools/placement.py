@@ -1,7 +1,7 @@
 """A recipe on a pool: the device that the pool declares, and what `auto` stands for there."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bertsmith.checkpoint.architecture import Config, why_not_built_in
@@ -10,7 +10,9 @@ from bertsmith.engines.interface import Precision
 from bertsmith.engines.jobs import Device
 from bertsmith.errors import InputError
 from bertsmith.export.tensorrt import OLDEST_GPU
+from bertsmith.pools.image import built_from
 from bertsmith.pools.kinds import Kind
+from bertsmith.pools.refusals import refuse
 from bertsmith.recipe import Recipe
 
 CAPABILITIES = {
@@ -37,13 +39,14 @@ class Placement:
         return self.settings.get(name) if own is None else own
 
     def required(self, name: str) -> Any:
-        if not (value := self.value(name)):
-            build = " --build" if name == "image" else ""
-            raise InputError(
-                f"The {self.kind.word} pool has no {name}. Set it with `bertsmith deploy --pool "
-                f"{self.kind.word} --var {name}=...{build}`."
-            )
-        return value
+        if value := self.value(name):
+            return value
+        build = " --build" if name == "image" else ""
+        refuse(
+            f"The {self.kind.word} pool has no {name}. Set it with `bertsmith deploy --pool "
+            f"{self.kind.word} --var {name}=...{build}`."
+        )
+        return name.upper()
 
     @property
     def node_selector(self) -> dict[str, str]:
@@ -51,7 +54,31 @@ class Placement:
 
     @property
     def gaudi(self) -> bool:
-        return self.kind.image == "gaudi"
+        return "gaudi" in self.kind.images.values()
+
+    @property
+    def engine(self) -> str:
+        """Unless the model needs PyTorch."""
+        if (asked := self.recipe.train.engine) != "auto":
+            return asked
+        only_torch = self.gaudi or built_from(self.value("image") or "") == "torch"
+        return "torch" if only_torch else "tensorflow"
+
+    @property
+    def image(self) -> str:
+        """The one for the recipe's engine. Without a `torch_image`, `image` must have both."""
+        engine, own = self.engine, self.recipe.compute.image
+        if not own and engine == "torch" and "torch_image" in self.kind.images:
+            own = self.settings.get("torch_image")
+        image: str = own or self.required("image")
+        holds = built_from(image)
+        if holds in ("tensorflow", "torch") and holds != engine:
+            raise InputError(
+                f"The image {image} is for {holds}, and this run needs {engine}. Set train.engine "
+                f"to {holds}, or build both images with `bertsmith deploy --pool "
+                f"{self.kind.word} --build` and leave compute.image out."
+            )
+        return image
 
     @property
     def device(self) -> Device:
@@ -73,7 +100,7 @@ class Placement:
         else:
             title, precisions = "GPU", ["float16", "bfloat16", "float32"]
         device = f"the {self.kind.word} pool's {title}"
-        engine = "torch" if need or train.engine == "torch" else "tensorflow"
+        engine = "torch" if need else self.engine
         if engine == "torch" and title == "V100" and not self.recipe.compute.image:
             raise InputError(
                 f"The image's PyTorch is built for CUDA 13, which cannot run on {device}. Choose "
@@ -87,12 +114,15 @@ class Placement:
             }
         )
 
+    def with_changes(self, changes: Mapping[str, Any]) -> "Placement":
+        return replace(self, recipe=self.recipe._with(changes))
+
     def on_one_machine(self) -> "Placement":
         """For scoring and exporting, which one accelerator does in float32."""
         changes: dict[str, Any] = {"compute.workers": 1, "train.precision": "float32"}
         if self.device != "cpu" and not self.value("machine_type"):
             changes["compute.devices"] = 1
-        return Placement(self.kind, self.settings, self.recipe._with(changes))
+        return self.with_changes(changes)
 
     def for_export(self) -> "Placement":
         """On another pool than training's, the recipe's image and machine do not apply."""
@@ -106,7 +136,7 @@ class Placement:
             recipe = recipe._with(changes)
         elif recipe.compute.export_pool and self.device == "cpu":  # only training goes without
             recipe = recipe._with({"compute.devices": None, "compute.machine_type": None})
-        return Placement(self.kind, self.settings, recipe).on_one_machine()
+        return replace(self, recipe=recipe).on_one_machine()
 
     def why_no_tensorrt(self) -> str | None:
         if self.device != "cuda":

@@ -3,8 +3,8 @@
 import os
 from pathlib import PurePath
 
-from bertsmith.errors import InputError
 from bertsmith.pools.placement import Placement
+from bertsmith.pools.refusals import refuse
 from bertsmith.proxies import on_loopback
 from bertsmith.recipe import Recipe
 from bertsmith.redaction import shown
@@ -16,7 +16,7 @@ def check_location(placement: Placement, title: str, location: str) -> None:
     pool = f"the pool {placement.kind.work_pool}"
     if is_remote(location):
         if location.startswith("http") and on_loopback(location):
-            raise InputError(
+            refuse(
                 f"{title} is {shown(location)}, which on the machines of {pool} means themselves. "
                 "Use an address that they can reach."
             )
@@ -27,7 +27,7 @@ def check_location(placement: Placement, title: str, location: str) -> None:
                 ", or name a folder that its machines mount: `bertsmith deploy --pool "
                 f"{word} --var shared_folder=PATH`"
             )
-        raise InputError(
+        refuse(
             f"{title} is {location}, on this machine, which {pool} cannot reach. "
             f"Use a gs:// address{other}."
         )
@@ -66,7 +66,7 @@ def server_for(placement: Placement, own: str) -> str:
     url: str = placement.value("api_url") or own
     if on_loopback(url) and not placement.value("loopback_ok"):
         word = placement.kind.word
-        raise InputError(
+        refuse(
             f"The Prefect server is at {shown(url)}, which a job on the {word} pool cannot reach. "
             f"Give its address as they see it: `bertsmith deploy --pool {word} --var api_url=URL`."
         )

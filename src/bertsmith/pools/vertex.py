@@ -1,11 +1,13 @@
 """A Vertex AI custom job's variables."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from bertsmith.errors import InputError, listed
 from bertsmith.pools.placement import Placement
+from bertsmith.recipe.schema import Compute
 
 _TYPES = {
     "T4": "NVIDIA_TESLA_T4",
@@ -39,6 +41,8 @@ _MACHINES = {
     "A100-80GB": {n: [f"a2-ultragpu-{n}g"] for n in (1, 2, 4, 8)},
     "H100": {n: [f"a3-highgpu-{n}g"] for n in (1, 2, 4, 8)},
 }
+# Google does not sell these on demand.
+_SPOT_OR_FLEX_START = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g")
 
 
 def machine_spec(gpu: str, count: int, machine: str | None) -> dict[str, Any]:
@@ -68,14 +72,14 @@ def machine_spec(gpu: str, count: int, machine: str | None) -> dict[str, Any]:
 
 def variables(placement: Placement, env: Mapping[str, str], outputs: str) -> dict[str, Any]:
     value, compute = placement.value, placement.recipe.compute
-    machine = {
+    machine: dict[str, Any] = {
         "machine_spec": machine_spec(value("accelerator"), value("devices"), compute.machine_type),
         "disk_spec": {"boot_disk_type": "pd-ssd", "boot_disk_size_gb": value("disk_gb")},
     }
     placement.required("region")
     # Prefect's worker gives only the first pool its environment, and splits only its command.
     container = {
-        "image_uri": placement.required("image"),
+        "image_uri": placement.image,
         "command": ["bertsmith", "job"],
         "env": [{"name": name, "value": x} for name, x in (value("env") | env).items() if x],
     }
@@ -88,7 +92,7 @@ def variables(placement: Placement, env: Mapping[str, str], outputs: str) -> dic
         "service_account": placement.required("service_account"),
         "max_hours": compute.max_hours,
         # Without a strategy, Prefect's worker drops the whole section.
-        "scheduling": {"strategy": "SPOT" if compute.spot else "STANDARD"},
+        "scheduling": _scheduling(machine["machine_spec"]["machine_type"], compute),
     }
     if board := value("tensorboard"):
         if not re.fullmatch(r"projects/[^/]+/locations/[^/]+/tensorboards/\d+", board):
@@ -98,3 +102,10 @@ def variables(placement: Placement, env: Mapping[str, str], outputs: str) -> dic
             )
         chosen |= {"tensorboard": board, "base_output_directory": {"output_uri_prefix": outputs}}
     return chosen
+
+
+def _scheduling(machine_type: str, compute: Compute) -> dict[str, str]:
+    if compute.spot or machine_type not in _SPOT_OR_FLEX_START:
+        return {"strategy": "SPOT" if compute.spot else "STANDARD"}
+    wait = math.ceil(60 * compute.start_minutes)
+    return {"strategy": "FLEX_START", "max_wait_duration": f"{wait}s"}

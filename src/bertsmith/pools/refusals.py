@@ -1,0 +1,27 @@
+"""Faults in a pool's set-up. A run stops at the first; a dry run lists them all."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from bertsmith.errors import InputError
+
+_collected: ContextVar[list[str] | None] = ContextVar("refusals", default=None)
+
+
+def refuse(message: str) -> None:
+    error, collected = InputError(message), _collected.get()
+    if collected is None:
+        raise error
+    if str(error) not in collected:
+        collected.append(str(error))
+
+
+@contextmanager
+def collect_refusals() -> Iterator[list[str]]:
+    collected: list[str] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
