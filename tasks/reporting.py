@@ -22,6 +22,7 @@ from prefect.context import FlowRunContext, TaskRunContext
 from prefect.exceptions import MissingContextError
 from prefect.settings import get_current_settings
 
+from bertsmith.engines.choices import device_warnings
 from bertsmith.engines.progress import listener
 from bertsmith.errors import full_disk_explained
 from bertsmith.evaluation.scores import defined
@@ -151,6 +152,8 @@ def _show_scores(recipe: Recipe, result: Result) -> None:
 def forewarned(recipe: Recipe, flow: str) -> list[str]:
     """Say before any work what the run will leave unused or replace. Its result repeats that."""
     warnings = [*ignored_keys(recipe, flow), *champion_replaced(Store(), recipe, flow)]
+    if recipe.compute.pool == "local" and flow != "predict":
+        warnings += device_warnings(recipe)
     for warning in warnings:
         log.warning("%s", warning)
     return warnings

@@ -28,7 +28,6 @@ os.environ.update(
     NO_GCE_CHECK="true",
     GCE_METADATA_HOST="127.0.0.1:1",
     GCE_METADATA_IP="127.0.0.1:1",
-    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
     OMP_WAIT_POLICY="PASSIVE",  # tests run side by side, and a spinning thread starves the others
     GLIBC_TUNABLES="",  # huge pages only slow a model this small
     TF_CPP_MIN_LOG_LEVEL="2",

@@ -36,7 +36,8 @@ def test_the_command_uses_every_card_compiled_in_bfloat16(
     result = json.loads(done.stdout)
     assert "torch on Gaudi in bfloat16, with torch.compile, 2 workers" in done.stderr
     assert result["exports"]["onnx"]["status"] == "verified"
-    assert seen(host) == {"moved", "bfloat16", "compiled", "hccl on card 0", "hccl on card 1"}
+    cards = {"hccl on card 0", "hccl on card 1"}
+    assert seen(host) == {"moved", "bfloat16", "compiled", "FusedAdamW", *cards}
 
 
 @pytest.mark.parametrize("family", ["bert", "modernbert"])
@@ -45,7 +46,7 @@ def test_lazy_mode_gives_the_processors_curve(small_model, store, host, tmp_path
     on_card = values | {"compute": {"devices": 1, "gaudi_mode": "lazy", "pass_tokens": 400}}
     with running(on_card, tmp_path / "log", **host) as run:
         assert "on Gaudi in float32, in lazy mode, 1 worker" in run.ending(0)
-    assert seen(host) == {"moved", "mark_step"}
+    assert seen(host) == {"moved", "mark_step", "FusedAdamW"}
     card = trained(values)
     assert card.cached
     forget_training(store)

@@ -18,5 +18,7 @@ report_nothing()  # here, so that it comes before any library of ours is loaded
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that a worker or `--help` does not pay for ONNX Runtime.
     if name in ("Predictor", "Recipe"):
+        if name == "Predictor":
+            import_module("bertsmith.startup").refuse_windows()
         return getattr(import_module(f"bertsmith.{name.lower()}"), name)
     raise AttributeError(f"module 'bertsmith' has no attribute {name!r}")

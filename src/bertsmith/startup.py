@@ -1,7 +1,26 @@
 """Start a process of ours quickly."""
 
 import gc
+import os
 import sys
+
+from bertsmith import machine
+from bertsmith.errors import InputError
+
+# For PyTorch, BLAS and Arrow; for TensorFlow; for the tokenizers.
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "RAYON_NUM_THREADS")
+
+
+def refuse_windows() -> None:
+    if sys.platform == "win32":
+        raise InputError("Windows is not supported. Run bertsmith in WSL 2: `wsl --install`.")
+
+
+def follow_cpu_limit() -> None:
+    """Libraries start a thread for each of the host's cores, and a container then throttles all."""
+    if (cores := machine.cores()) < machine.visible_cores():
+        for name in THREAD_VARIABLES:
+            os.environ.setdefault(name, str(cores))
 
 
 def collect_seldom() -> None:

@@ -100,7 +100,7 @@ class Kubelet(threading.Thread):
 
 def container_environment(home, image):
     """Nothing of the test's Prefect or store settings, but all that keeps it off the network."""
-    kept = ("NO_GCE", "GCE_", "GCSFS_", "OMP_", "DO_NOT_TRACK")
+    kept = ("NO_GCE", "GCE_", "OMP_", "DO_NOT_TRACK")
     env = {name: value for name, value in os.environ.items() if name.startswith(kept)}
     path = [*filter(None, [image.get("PATH")]), str(Path(sys.executable).parent), os.defpath]
     return env | image | {"HOME": str(home), "PATH": os.pathsep.join(path)}

@@ -12,7 +12,7 @@ from cyclopts import App, CycloptsError
 
 from bertsmith.cli import commands, models, store, terminal
 from bertsmith.errors import BertsmithError, InputError, full_disk_explained
-from bertsmith.startup import collect_seldom
+from bertsmith.startup import collect_seldom, follow_cpu_limit, refuse_windows
 
 
 class _ToStandardError(logging.Handler):
@@ -34,6 +34,7 @@ def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
 def main() -> None:
     sys.unraisablehook = _repeat_lost_interrupt
     collect_seldom()
+    follow_cpu_limit()
     terminal.escape_unencodable()
     status = run(sys.argv[1:])
     gc.freeze()  # or the last collection takes half a second
@@ -49,7 +50,7 @@ def run(arguments: list[str]) -> int:
         suppress_keyboard_interrupt=False,
     )
     runs = ("train", "retrain", "sweep", "inspect", "evaluate", "export", "predict")
-    for name in (*runs, "up", "deploy"):
+    for name in (*runs, "up", "deploy", "doctor"):
         app.command(getattr(commands, name))
     registry = App(name="models", help="The registry: versions, champions and their history.")
     registry.command(models.list_models, name="list")
@@ -71,6 +72,7 @@ def run(arguments: list[str]) -> int:
     logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # it logs a traceback for what it raises
 
     try:
+        refuse_windows()
         with full_disk_explained():
             app(arguments, exit_on_error=False, print_error=False)
     except (CycloptsError, InputError) as error:

@@ -1,13 +1,13 @@
 """Settle what the recipe leaves open: engine, devices, precision, epochs and learning rate."""
 
 import math
-from ctypes.util import find_library
 
 from bertsmith import machine
 from bertsmith.checkpoint.architecture import Config, Sizes, why_not_built_in
 from bertsmith.engines.crew.cluster import find_cluster
 from bertsmith.engines.interface import Precision
 from bertsmith.engines.jobs import Device, EngineName, Hyperparameters, Runtime
+from bertsmith.engines.probe import why_no_gpu
 from bertsmith.errors import InputError
 from bertsmith.recipe import Recipe
 
@@ -29,14 +29,7 @@ def choose_runtime(
     """How this machine will train, and any warning about that. `config` is the model's."""
     compute = recipe.compute
     foreign = why_not_built_in(config) if config else None
-    cards = [] if compute.devices == 0 else machine.gaudi_cards()
-    engine = _engine(recipe.train.engine, foreign, bool(cards))
-    gpus = [] if cards or compute.devices == 0 else machine.gpus()
-    warnings = []
-    if (cards or gpus) and (missing := _missing_libraries(engine, bool(cards))):
-        warnings.append(f"This machine's {cards[0] if cards else gpus[0].name} {missing}")
-        cards, gpus = [], []
-
+    engine, cards, gpus, warnings = _engine_and_devices(recipe, foreign)
     device: Device = "hpu" if cards else "cuda" if gpus else "cpu"
     precisions: list[Precision]  # the one for `auto` first
     if cards:
@@ -57,7 +50,7 @@ def choose_runtime(
         engine=engine,
         device=device,
         precision=precision,
-        processes=_processes(recipe, len(cards or gpus)),
+        processes=_processes(recipe, len(cards or gpus), warnings),
         compiled=pays if recipe.train.compile is None else recipe.train.compile,
         lazy=lazy,
         pass_tokens=compute.pass_tokens,
@@ -96,28 +89,48 @@ def need_for_torch(asked: str, foreign: str | None, gaudi: bool) -> str | None:
     return need
 
 
-def _engine(asked: str, foreign: str | None, gaudi: bool) -> EngineName:
+def device_warnings(recipe: Recipe, config: Config | None = None) -> list[str]:
+    """Why this machine's accelerator will stay idle, if it will."""
+    try:
+        return _engine_and_devices(recipe, why_not_built_in(config) if config else None)[-1]
+    except InputError:  # the step that needs an engine says so
+        return []
+
+
+def _engine_and_devices(
+    recipe: Recipe, foreign: str | None
+) -> tuple[EngineName, list[str], list[machine.Gpu], list[str]]:
+    """The engine, the Gaudi cards and the GPUs that it can use, and a warning of any it cannot."""
+    wanted = recipe.compute.devices != 0
+    cards = machine.gaudi_cards() if wanted else []
+    engines = _engines(recipe.train.engine, foreign, bool(cards))
+    if cards and not machine.installed("habana_frameworks"):
+        reason = "habana_frameworks is missing. Run in Intel's Gaudi image."
+        return engines[0], [], [], [f"This machine's {cards[0]} is not used, because {reason}"]
+    if cards or not (wanted and (gpus := machine.gpus())):
+        return engines[0], cards, [], []
+    reasons = []
+    for engine in engines:
+        if (problem := why_no_gpu(engine)) is None:
+            return engine, [], gpus, []
+        reasons.append(problem)
+    if recipe.train.engine != "auto" and not foreign:
+        reasons.append("`bertsmith doctor` shows whether the other engine can use it.")
+    causes = " ".join(dict.fromkeys(reasons))
+    return engines[0], [], [], [f"This machine's {gpus[0].name} is not used, only its CPU. {causes}"]
+
+
+def _engines(asked: str, foreign: str | None, gaudi: bool) -> list[EngineName]:
+    """Those that are installed and may run the recipe, the preferred one first."""
     need = need_for_torch(asked, foreign, gaudi)
-    if asked != "torch" and not need and machine.installed("tensorflow"):
-        return "tensorflow"
+    allowed: list[EngineName] = ["torch"] if need else ["tensorflow", "torch"]
+    if found := [name for name in allowed if asked in ("auto", name) and machine.installed(name)]:
+        return found
     if asked == "tensorflow":
         raise InputError("train.engine: TensorFlow is not installed. Install it, or use auto.")
-    if not machine.installed("torch"):
-        raise InputError(
-            f"{need or 'This recipe needs PyTorch'}. Install it with bertsmith's `torch` extra."
-        )
-    return "torch"
-
-
-def _missing_libraries(engine: EngineName, gaudi: bool) -> str | None:
-    if gaudi:
-        if machine.installed("habana_frameworks"):
-            return None
-        return "is not used, because habana_frameworks is missing. Run in Intel's Gaudi image."
-    if machine.installed("nvidia.cudnn") or find_library("cudnn"):
-        return None
-    fix = "bertsmith's `cuda` extra" if engine == "tensorflow" else "a CUDA build of PyTorch"
-    return f"is not used, because the GPU libraries are missing. Install {fix}."
+    raise InputError(
+        f"{need or 'This recipe needs PyTorch'}. Install it with bertsmith's `torch` extra."
+    )
 
 
 def gpu_precisions(capability: float) -> list[Precision]:
@@ -126,7 +139,7 @@ def gpu_precisions(capability: float) -> list[Precision]:
     return ["float16", "float32"] if capability >= 7 else ["float32", "float16"]
 
 
-def _processes(recipe: Recipe, accelerators: int) -> int:
+def _processes(recipe: Recipe, accelerators: int, warnings: list[str]) -> int:
     """One for each accelerator; with none, one for each worker that is on this machine."""
     compute = recipe.compute
     here = 1 if find_cluster(compute.workers) else compute.workers
@@ -136,7 +149,7 @@ def _processes(recipe: Recipe, accelerators: int) -> int:
     if wanted > accelerators:
         raise InputError(
             f"compute.workers and compute.devices ask for {wanted} accelerators on this machine, "
-            f"but it can use {accelerators}. Lower them, or leave them out."
+            f"but it can use {accelerators}. {' '.join(warnings) or 'Lower them, or leave them out.'}"
         )
     return wanted if compute.devices else accelerators
 

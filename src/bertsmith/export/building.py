@@ -90,19 +90,22 @@ class Exporter:
             written.profiles = len(profiles)
             return written
 
+        def from_weights(path: Path, reference: Reference, precision: str) -> _Written:
+            """A stored ONNX file may be older, with an operator that TensorRT lacks."""
+            with tempfile.TemporaryDirectory() as scratch:
+                graph = Path(scratch, "model.onnx")
+                self._write_graph(graph, reference.settings, half=precision == "float16")
+                return build(graph, path, reference, precision)
+
         def write(path: Path, reference: Reference) -> _Written:
-            warnings = []
-            if not why_not_built_in(read_config(self.store.local(self.checkpoint))):
-                with tempfile.TemporaryDirectory() as scratch:
-                    self._write_graph(Path(scratch, "half.onnx"), reference.settings, half=True)
-                    half = build(Path(scratch, "half.onnx"), path, reference, "float16")
-                if half.check.status != "rejected":
-                    return half
-                warnings = [
-                    f"The float16 engine failed, so float32 was tried: {half.check.reason}."
-                ]
-            full = build(self.store.local(onnx) / MODEL_FILES["onnx"], path, reference, "float32")
-            full.warnings = warnings
+            if why_not_built_in(read_config(self.store.local(self.checkpoint))):
+                graph = self.store.local(onnx) / MODEL_FILES["onnx"]
+                return build(graph, path, reference, "float32")
+            half = from_weights(path, reference, "float16")
+            if half.check.status != "rejected":
+                return half
+            full = from_weights(path, reference, "float32")
+            full.warnings = [f"The float16 engine failed, so float32 was tried: {half.check.reason}."]
             return full
 
         return self._export("tensorrt", _made_from(onnx), write, platform)

@@ -87,8 +87,9 @@ class _Writer:
             positions = self._node("Range", self._ints(0), length, self._ints(1))
         else:
             real = self._node("Not", self._node("Equal", tokens, self._ints(pad_id)))
-            real = self._node("Cast", real, to=TensorProto.INT64)
+            real = self._node("Cast", real, to=TensorProto.INT32)  # TensorRT 10.1 sums no int64
             counted = self._node("Mul", self._node("CumSum", real, self._ints(1)), real)
+            counted = self._node("Cast", counted, to=TensorProto.INT64)
             positions = self._node("Add", counted, self._ints(pad_id))
         states = self._sum(self._rows("words", tokens), self._rows("positions", positions))
         if self.architecture.segments:

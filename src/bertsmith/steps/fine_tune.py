@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bertsmith import machine
 from bertsmith.checkpoint.architecture import read_config, sizes_of
-from bertsmith.engines.choices import choose_hyperparameters, choose_runtime
+from bertsmith.engines.choices import choose_hyperparameters, choose_runtime, device_warnings
 from bertsmith.engines.crew.cluster import find_cluster
 from bertsmith.engines.crew.launch import dismiss, lead
 from bertsmith.engines.jobs import Hyperparameters, Runtime, TrainJob
@@ -92,7 +92,8 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
         )
         log.info("%s", _plan(chosen, runtime, cluster.machines if cluster else 1))
         log.info("Watch it with: tensorboard --logdir %s", job.tensorboard)
-        for warning in damage:
+        # The flow has given the others, before it knew that this model needs PyTorch.
+        for warning in [*damage, *(set(machine_warnings) - set(device_warnings(recipe)))]:
             log.warning("%s", warning)
         history = lead(job, cluster, timeout)
         warnings = history.pop("warnings")

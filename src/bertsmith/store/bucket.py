@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
-import fsspec
-
 from bertsmith import environment
 from bertsmith.errors import BertsmithError, InterruptionError, is_out_of_space
 
 
 def bucket_filesystem() -> Any:
+    # Not fsspec's `gs`, a subclass that first asks Google over gRPC what kind of bucket this is.
+    from gcsfs.core import GCSFileSystem
+
     # Listings are never cached: other machines write to the same bucket.
     options: dict[str, Any] = {"use_listings_cache": False}
     if key_file := environment.secret("GOOGLE_APPLICATION_CREDENTIALS"):
         options["token"] = key_file
     if emulator := environment.get("STORAGE_EMULATOR_HOST"):
         options |= {"token": "anon", "endpoint_url": emulator}
-    return fsspec.filesystem("gs", **options)
+    return GCSFileSystem(**options)
 
 
 class Bucket:

@@ -4,12 +4,15 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 
 from bertsmith import machine
 from bertsmith.children import Child
 from bertsmith.engines.jobs import OnnxJob, Runtime, ScoreJob, Seat, TrainJob
+from bertsmith.startup import THREAD_VARIABLES
 
 _MODULE = "bertsmith.engines.worker"
+_GAUDI_OPS_VARIABLE = "PT_HPU_AUTOCAST_LOWER_PRECISION_OPS_LIST"
 
 _spares: ContextVar[dict[str, Child]] = ContextVar("spares")
 
@@ -67,10 +70,16 @@ def _environment(runtime: Runtime | None) -> dict[str, str]:
     if "GLIBC_TUNABLES" not in os.environ:
         # Huge pages for large tensors: a step takes 9% less time, or 20% on PyTorch.
         environment["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
-    if runtime and runtime.processes > 1 and "OMP_NUM_THREADS" not in os.environ:
-        threads = str(max(1, machine.cores() // runtime.processes))
-        environment |= {"OMP_NUM_THREADS": threads, "TF_NUM_INTRAOP_THREADS": threads}
+    cores = machine.cores()
+    threads = max(1, cores // (runtime.processes if runtime else 1))
+    # A user's own number stands. All of the cores is what `follow_cpu_limit` sets.
+    if threads < machine.visible_cores() and os.getenv("OMP_NUM_THREADS") in (None, str(cores)):
+        environment |= dict.fromkeys(THREAD_VARIABLES, str(threads))
     if runtime and runtime.device == "hpu":
         # Always set: Gaudi's driver takes its absence for 0, and transformers for 1.
         environment["PT_HPU_LAZY_MODE"] = str(int(runtime.lazy))
+        # Intel's own list also has LayerNorm, softmax and sums, which need float32.
+        if _GAUDI_OPS_VARIABLE not in os.environ:
+            operators = Path(__file__).parents[1] / "torch/gaudi_bfloat16_ops.txt"
+            environment[_GAUDI_OPS_VARIABLE] = str(operators)
     return environment

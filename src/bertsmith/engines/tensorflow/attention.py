@@ -26,13 +26,14 @@ class Attention:
         self.size, self.rate = self.hidden // self.heads, architecture.dropout.attention
         self.width = width = tf.shape(batch.slot_row)[1]
         # These serve every layer. One gather both fills the lanes and moves the head axis forward.
-        head = tf.range(self.heads)
-        self.to_lanes = batch.slot_token[:, None, :] * self.heads + head[None, :, None]
-        lane, place = batch.token_slot[:, None] // width, batch.token_slot[:, None] % width
-        self.to_tokens = (lane * self.heads + head[None, :]) * width + place
-        same_row = tf.equal(batch.slot_row[:, None, :, None], batch.slot_row[:, None, None, :])
+        head, wide = tf.range(self.heads, dtype=tf.int64), ops.wide(width)
+        token_slot, self.slot_row = ops.wide(batch.token_slot)[:, None], ops.wide(batch.slot_row)
+        self.to_lanes = ops.wide(batch.slot_token)[:, None, :] * self.heads + head[None, :, None]
+        lane, place = token_slot // wide, token_slot % wide
+        self.to_tokens = (lane * self.heads + head[None, :]) * wide + place
+        same_row = tf.equal(self.slot_row[:, None, :, None], self.slot_row[:, None, None, :])
         self.apart = tf.cast(tf.where(same_row, 0.0, _FAR), dtype)
-        self.filled = tf.cast(batch.slot_row[:, None, :, None] >= 0, dtype)
+        self.filled = tf.cast(self.slot_row[:, None, :, None] >= 0, dtype)
 
     def in_lanes(self, *parts: tf.Tensor) -> tf.Tensor:
         """All rows at once, kept apart by a block mask."""
@@ -125,8 +126,8 @@ class Attention:
         """
         batch, by_head = self.batch, [self.heads, self.size, self.hidden]
         slots = tf.gather(batch.token_slot, batch.starts)
-        lanes, owners = slots // self.width, tf.gather(tf.reshape(batch.slot_row, [-1]), slots)
-        own = tf.equal(tf.gather(batch.slot_row, lanes), owners[:, None])
+        lanes, owners = slots // self.width, tf.gather(tf.reshape(self.slot_row, [-1]), slots)
+        own = tf.equal(tf.gather(self.slot_row, lanes), owners[:, None])
         around = ops.rows(states, tf.gather(batch.slot_token, lanes))
 
         query = tf.transpose(tf.reshape(query, [-1, self.heads, self.size]), [1, 0, 2])

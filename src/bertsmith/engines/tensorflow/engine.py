@@ -19,6 +19,7 @@ from bertsmith.engines.lesson import Targets
 from bertsmith.engines.tape import Tapes
 from bertsmith.engines.tensorflow.dropout import Masks
 from bertsmith.engines.tensorflow.encoder import Encoder
+from bertsmith.engines.tensorflow.operations import wide
 from bertsmith.engines.tensorflow.updates import Tensors, Updater
 from bertsmith.objectives.interface import Loss
 
@@ -174,8 +175,8 @@ def _losses(kind: Loss, logits: tf.Tensor, targets: tf.Tensor, batch: Batch) -> 
         return tf.nn.sigmoid_cross_entropy_with_logits(targets, logits)
     if kind == "squared":
         return tf.square(logits - targets)
-    places = tf.range(tf.shape(batch.slot_row)[1])[None, :]
-    real = places < batch.lengths[:, None]
-    by_row = tf.gather(logits, tf.where(real, batch.starts[:, None] + places, 0))
+    places = wide(tf.range(tf.shape(batch.slot_row)[1]))[None, :]
+    real = places < wide(batch.lengths)[:, None]
+    by_row = tf.gather(logits, tf.where(real, wide(batch.starts)[:, None] + places, 0))
     by_row = tf.where(real[:, :, None], by_row, -1e9)
     return tf.reduce_mean(cross_entropy(targets, tf.transpose(by_row, [0, 2, 1])), axis=1)

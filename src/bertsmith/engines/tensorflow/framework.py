@@ -85,8 +85,8 @@ def _choose_device(device: str, seat: Seat) -> None:
     gpus = tf.config.list_physical_devices("GPU")
     if len(gpus) <= seat.local_rank:
         raise InputError(
-            "TensorFlow cannot use this machine's GPU. Install bertsmith's `cuda` extra, "
-            "or set compute.devices to 0 to use the processor."
+            "TensorFlow cannot use this machine's GPU. `bertsmith doctor` says why. "
+            "Set compute.devices to 0 to use the CPU."
         )
     tf.config.set_visible_devices(gpus[seat.local_rank], "GPU")
     tf.config.experimental.set_memory_growth(gpus[seat.local_rank], True)

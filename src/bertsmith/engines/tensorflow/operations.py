@@ -18,6 +18,11 @@ def _single(values: Tensor) -> Tensor:
     return tf.cast(values, tf.float32)
 
 
+def wide(indices: Tensor) -> Tensor:
+    """Beside a GPU, TensorFlow does int32 arithmetic on the host, and then copies the result."""
+    return tf.cast(indices, tf.int64)
+
+
 def dense(states: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     """`kernel` is [outputs, inputs] in the states' type; `bias` is float32."""
 

@@ -21,8 +21,8 @@ class Device:
         if runtime.device == "cuda":
             if torch.cuda.device_count() <= seat.local_rank:
                 raise InputError(
-                    "PyTorch cannot use this machine's GPU. Install a CUDA build of it, or set "
-                    "compute.devices to 0 to use the processor."
+                    "PyTorch cannot use this machine's GPU. `bertsmith doctor` says why. Set "
+                    "compute.devices to 0 to use the CPU."
                 )
             torch.cuda.set_device(seat.local_rank)
             # On an H100 masked attention prefers cuDNN, which builds a plan for each new shape.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any, SupportsFloat
 
 import torch
@@ -104,12 +105,17 @@ class TorchEngine:
             group["lr"] = learning_rate
         for state in self.updater.state.values():
             state["step"].fill_(step - 1)
-        if self.updater.defaults.get("fused", True):
+        if not self._intels_adamw:
             # It clips and skips by itself, with no pass of its own and no wait for the norm.
             vars(self.updater).update(grad_scale=divisor, found_inf=(~norm.isfinite()).float())
             self.updater.step()
         elif math.isfinite(norm):
             torch._foreach_div_(gradients, divisor.item())
+            for group in self.updater.param_groups:
+                # It counts steps by group, and adds epsilon before Adam's bias correction.
+                correction = math.sqrt(1 - group["betas"][1] ** step)
+                group.update(step=step - 1, eps=self.updater.defaults["eps"] * correction)
+            self.device.mark_step()
             self.updater.step()
         self.device.mark_step()
         self.discard()
@@ -153,12 +159,16 @@ class TorchEngine:
             for on in (True, False)
         ]
         betas, epsilon = (optimizer.beta1, optimizer.beta2), optimizer.epsilon
-        fused = optimizer.rule == "adamw" and self.device.runtime.device != "hpu"
-        updater = (
-            Lamb(groups, betas, epsilon)
-            if optimizer.rule == "lamb"
-            else torch.optim.AdamW(groups, betas=betas, eps=epsilon, fused=fused)
-        )
+        self._intels_adamw = optimizer.rule == "adamw" and self.device.runtime.device == "hpu"
+        fused = optimizer.rule == "adamw" and not self._intels_adamw
+        updater: torch.optim.Optimizer
+        if fused:
+            updater = torch.optim.AdamW(groups, betas=betas, eps=epsilon, fused=True)
+        elif self._intels_adamw:
+            intel = import_module("habana_frameworks.torch.hpex.optimizers")
+            updater = intel.FusedAdamW(groups, betas=betas, eps=epsilon)
+        else:
+            updater = Lamb(groups, betas, epsilon)
         # Made now rather than at the first step, so that a checkpoint can be read into it.
         for weight in self.weights.values():
             moments = {key: torch.zeros_like(weight) for key in _STATE_KEYS.values()}

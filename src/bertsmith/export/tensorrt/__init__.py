@@ -17,7 +17,18 @@ def why_unavailable() -> str | None:
     if gpus[0].capability < OLDEST_GPU:
         return f"TensorRT needs a Turing GPU or later, and this machine has a {gpus[0].name}"
     if not (machine.installed("tensorrt") and machine.installed("cuda.bindings")):
-        return "TensorRT is not installed (it comes with bertsmith's `cuda` extra)"
+        return (
+            "TensorRT is not installed (bertsmith's extra is `tensorrt-cu13` beside PyTorch, and "
+            "`tensorrt-cu12` otherwise)"
+        )
+    found = machine.versions("cuda-bindings", "tensorrt-cu13")
+    cuda = 13 if "tensorrt-cu13" in found else int(found.get("cuda-bindings", "12").split(".")[0])
+    if problem := machine.why_driver_too_old(cuda):
+        return f"the installed TensorRT or cuda-bindings {problem} (upgrade the driver)"
+    try:
+        import_module("tensorrt")
+    except (ImportError, OSError) as error:
+        return f"TensorRT cannot be loaded: {error} (install `tensorrt-cu{cuda}` again)"
     return None
 
 

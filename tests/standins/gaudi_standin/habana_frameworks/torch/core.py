@@ -4,6 +4,7 @@ Until this is imported PyTorch has no `hpu`, as on a real host. What it sees goe
 """
 
 import os
+from pathlib import Path
 
 import torch
 from torch.optim import optimizer
@@ -12,6 +13,9 @@ if os.environ.get("PT_HPU_LAZY_MODE") not in ("0", "1"):
     raise RuntimeError("PT_HPU_LAZY_MODE must be set before habana_frameworks is imported")
 LAZY = os.environ["PT_HPU_LAZY_MODE"] == "1"
 PROMISED_SHAPES = 4
+_LOWERED = {"layer_norm", "softmax", "linear"}  # among those of Intel's own list
+if _list := os.environ.get("PT_HPU_AUTOCAST_LOWER_PRECISION_OPS_LIST"):
+    _LOWERED = set(Path(_list).read_text().splitlines())
 
 _unmarked = []
 _seen = set()
@@ -71,9 +75,11 @@ def _backward_checked(tensor, *arguments, **options):
 
 def _autocast_on_card(kind, dtype=None, enabled=True):
     if kind == "hpu" and enabled:
-        if dtype != torch.bfloat16:
+        if dtype != torch.bfloat16 or "linear" not in _LOWERED:
             raise RuntimeError(f"no autocast to {dtype} on hpu")
         record("bfloat16")
+        for operator in sorted({"layer_norm", "softmax"} & _LOWERED):
+            record(f"{operator} in bfloat16")
     return _autocast("cpu", dtype, enabled)
 
 

@@ -1,0 +1,145 @@
+"""Ask an engine whether it can use the NVIDIA GPU, by running an operation in its own process.
+
+Nothing less is proof: both frameworks install `nvidia/cudnn`, for different versions of CUDA, and
+NVML counts cards that a framework cannot use.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from platformdirs import user_cache_path
+from pydantic import BaseModel
+
+from bertsmith import machine
+from bertsmith.children import Child, Send, serve
+from bertsmith.engines.jobs import EngineName
+from bertsmith.errors import BertsmithError
+from bertsmith.startup import collect_seldom, do_without
+from bertsmith.store.digests import digest_of_values
+from bertsmith.store.folder import Folder
+
+FORMAT_VERSION = 1
+TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
+_LIMIT_SECONDS = 180
+_USE_TENSORFLOW = "install bertsmith's `tensorflow-cuda` extra"
+_USE_TORCH = "install bertsmith's `torch` extra"
+
+_answers: dict[str, str | None] = {}
+_asking = threading.Lock()
+
+
+class Probe(BaseModel):
+    """What the engine's process found."""
+
+    # None for a CPU build.
+    cuda: str | None
+    # The compute capabilities that the build has machine code for.
+    capabilities: list[float]
+    has_driver: bool
+    error: str | None = None
+
+
+def why_no_gpu(engine: EngineName, refresh: bool = False) -> str | None:
+    """The cause and its fix, or None if it can. Remembered until the machine or a package changes."""
+    cache, key = Folder(str(user_cache_path("bertsmith") / "gpu")), _key(engine)
+    with _asking:
+        if key in _answers and not refresh:
+            return _answers[key]
+        record = None if refresh else cache.read_json(f"{key}.json", FORMAT_VERSION)
+        reason, lasting = (record.get("reason"), False) if record else _ask(engine)
+        with suppress(OSError):  # a container's home may be read-only
+            if lasting:
+                cache.write_json(f"{key}.json", {"format_version": FORMAT_VERSION, "reason": reason})
+            elif refresh:
+                cache.remove(f"{key}.json")
+        _answers[key] = reason
+        return reason
+
+
+def diagnose(engine: EngineName, probe: Probe) -> str | None:
+    """A cause that will not go away by itself, as a busy card would."""
+    title, tensorflow = TITLES[engine], engine == "tensorflow"
+    other = _USE_TORCH if tensorflow else _USE_TENSORFLOW
+    if not probe.has_driver:
+        return (
+            "NVIDIA's driver library, libcuda.so.1, cannot be loaded. Install the driver; in a "
+            "container, start it with `--gpus all`."
+        )
+    if not probe.cuda:
+        fix = _USE_TENSORFLOW if tensorflow else "pip install --force-reinstall torch"
+        return f"{title} is a CPU build. To get the CUDA one: {fix}."
+    if problem := machine.why_driver_too_old(int(probe.cuda.partition(".")[0])):
+        return f"{title} {problem}. Upgrade the driver{'' if tensorflow else f', or {other}'}."
+    for gpu in machine.gpus():
+        if not _has_code(probe.capabilities, gpu.capability):
+            return (
+                f"{title} has no code for the {gpu.name} (compute capability {gpu.capability}). "
+                f"Use the other engine: {other}."
+            )
+    if tensorflow and not machine.versions("nvidia-cudnn-cu12"):
+        return f"{title} lacks its CUDA 12 libraries. To get them, {_USE_TENSORFLOW}."
+    return None
+
+
+def _ask(engine: EngineName) -> tuple[str | None, bool]:
+    """Also whether the answer is worth keeping."""
+    request = {"engine": engine, "capabilities": [gpu.capability for gpu in machine.gpus()]}
+    title = f"{TITLES[engine]}'s GPU check"
+    try:
+        with Child(title, __name__, request, {"TF_CPP_MIN_LOG_LEVEL": "2"}) as child:
+            [event] = child.events()
+    except BertsmithError as error:  # such as a library that will not load
+        lines = str(error).splitlines()
+        cause = " ".join(dict.fromkeys([lines[0].partition(" Its last")[0], lines[-1].strip()]))
+        return f"{cause if len(lines) > 1 else error} Install {TITLES[engine]} again.", False
+    probe = Probe(**event)
+    if probe.error is None:
+        return None, True
+    if reason := diagnose(engine, probe):
+        return reason, True
+    return f"{title} failed: {probe.error}. Check with nvidia-smi that the card is free.", False
+
+
+def _key(engine: EngineName) -> str:
+    spec = find_spec(engine)
+    # A folder's time changes when a package is installed into it.
+    watched = [os.path.dirname(os.path.dirname(str(spec and spec.origin))), "/etc/ld.so.cache"]
+    times = [os.stat(path).st_mtime_ns for path in watched if os.path.exists(path)]
+    variables = [os.environ.get(name) for name in ("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")]
+    hardware = [repr(machine.gpus()), machine.driver_version()]
+    return digest_of_values([engine, sys.executable, watched, times, variables, hardware])
+
+
+def _has_code(built: list[float], capability: float) -> bool:
+    """Machine code also runs on later cards of the same generation."""
+    return any(int(each) == int(capability) and each <= capability for each in built)
+
+
+def _work(request: Any, send: Send) -> None:
+    collect_seldom()
+    signal.alarm(_LIMIT_SECONDS)  # a driver in a bad state can hang
+    do_without("keras", "googleapiclient", "h5py", "pandas")
+    gpu = import_module(f"bertsmith.engines.{request['engine']}.gpu")
+    cuda, capabilities = gpu.build()
+    probe = Probe(cuda=cuda, capabilities=capabilities, has_driver=False)
+    try:
+        ctypes.CDLL("libcuda.so.1")
+        probe.has_driver = True
+        # TensorFlow would compile all of its kernels for the card, for up to half an hour.
+        if not all(_has_code(capabilities, each) for each in request["capabilities"]):
+            raise RuntimeError("no machine code for this card")
+        gpu.compute()
+    except Exception as error:
+        probe.error = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    send({"kind": "probe", **probe.model_dump()})
+
+
+if __name__ == "__main__":
+    serve(_work)
