@@ -1,4 +1,4 @@
-"""One job on a pool: fine-tune and score, or build a TensorRT engine. A parent flow starts it."""
+"""One job on a pool: fine-tune, score, build a TensorRT engine, predict, or run the doctor."""
 
 from bertsmith.engines.progress import listener
 from bertsmith.pools.orders import Order, Pulse, check_version

@@ -1,4 +1,4 @@
-"""download -> predict"""
+"""download -> predict, here or in shards on a pool"""
 
 from bertsmith import tasks
 from bertsmith.recipe import Recipe
@@ -7,6 +7,7 @@ from bertsmith.steps.checks import check_predicting
 from bertsmith.steps.predict import deliver
 from bertsmith.store import Store
 from bertsmith.tasks.definitions import flow, with_secrets
+from bertsmith.tasks.pools import check_prediction_pool
 from bertsmith.tasks.reporting import announce_predictions, forewarned, reported
 
 
@@ -15,6 +16,7 @@ def predict(recipe: Recipe) -> PredictResult:
     """Answer each row of the recipe's test file, else its validation file, else data.train."""
     with reported(), with_secrets(recipe) as recipe:
         check_predicting(Store(), recipe)
+        check_prediction_pool(Store().root.uri, recipe)
         warnings = forewarned(recipe, "predict")
         inputs = tasks.download_inputs(recipe)
         answers = tasks.predict(recipe, inputs)

@@ -19,4 +19,4 @@ export_saved_model = cached_task("export_saved_model", exporting.export_saved_mo
 export_tensorrt = cached_task("export_tensorrt", placing.export_tensorrt)
 gate = cached_task("gate", placing.gate)
 download_inputs = cached_task("download", predicting.download_inputs)
-predict = cached_task("predict", predicting.predict)
+predict = cached_task("predict", placing.predict)

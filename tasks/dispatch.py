@@ -2,6 +2,9 @@
 
 import logging
 import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from statistics import fmean
 from typing import Any, cast
 
 from prefect import get_client
@@ -13,6 +16,7 @@ from prefect.deployments import run_deployment
 from prefect.exceptions import TerminationSignal
 from prefect.runtime import flow_run as own_run
 
+from bertsmith.engines.progress import listener
 from bertsmith.errors import BertsmithError, InputError, InterruptionError
 from bertsmith.pools.jobs import job_variables
 from bertsmith.pools.orders import Order, Pulse
@@ -20,6 +24,9 @@ from bertsmith.pools.placement import Placement
 from bertsmith.store import Store
 from bertsmith.tasks.following import Follower, cancel, is_cancelled, state_of
 from bertsmith.tasks.pools import server
+from bertsmith.threads import in_turns
+
+_CANCEL_SECONDS = 30
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +48,24 @@ def dispatch(store: Store, placement: Placement, order: Order) -> None:
                         "compute.max_restarts. Run the recipe again to go on from its checkpoint."
                     ) from None
                 log.warning("%s\nRestart %d of at most %d.", error, restart + 1, restarts)
+
+
+def run_with_joint_progress(jobs: Sequence[Callable[[], None]]) -> None:
+    """Dispatch several at once. Ctrl-C, or one's failure, cancels the others."""
+    shares, show = [0.0] * len(jobs), listener.get()
+
+    def run(number: int) -> None:
+        def note(text: str, share: float) -> None:
+            shares[number] = share
+            if show:
+                show(text, fmean(shares))
+
+        listener.set(note)
+        jobs[number]()
+        note("Done", 1)
+
+    numbered = {f"Job {number + 1}": partial(run, number) for number in range(len(jobs))}
+    in_turns(numbered, len(jobs), _CANCEL_SECONDS)
 
 
 def _attach_or_start(

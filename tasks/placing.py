@@ -1,6 +1,8 @@
 """The steps that a pool can take. Each runs here, or is found in the store, or becomes a job."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from prefect.runtime import deployment
@@ -9,7 +11,7 @@ from bertsmith import machine
 from bertsmith.checkpoint.architecture import read_config, why_not_built_in
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.export.package import MODEL_FILES
-from bertsmith.pools.orders import Order
+from bertsmith.pools.orders import ModelOrder, Order, PredictOrder
 from bertsmith.pools.placement import Placement
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import without_tokens
@@ -19,14 +21,16 @@ from bertsmith.steps import evaluate as evaluating
 from bertsmith.steps import export as exporting
 from bertsmith.steps import fine_tune as fine_tuning
 from bertsmith.steps import gate as gating
+from bertsmith.steps import predict as predicting
 from bertsmith.steps.export import Exports
 from bertsmith.steps.outcome import Stored
 from bertsmith.steps.publish import Run
+from bertsmith.steps.sharding import Shards
 from bertsmith.steps.tokenizing import Splits
 from bertsmith.store import Artifact, Step, Store
 from bertsmith.store.artifact import small_files
 from bertsmith.store.digests import digest_of_values
-from bertsmith.tasks.dispatch import dispatch
+from bertsmith.tasks.dispatch import dispatch, run_with_joint_progress
 from bertsmith.tasks.following import RunCancelledError
 from bertsmith.tasks.pools import export_placement, placement_on
 
@@ -122,8 +126,28 @@ def export_tensorrt(
     return exports
 
 
+def predict(store: Store, recipe: Recipe, inputs: predicting.Inputs) -> Stored:
+    if recipe.compute.pool == "local":
+        return predicting.predict(store, recipe, inputs)
+    placement = placement_on(recipe.compute.pool, recipe).for_prediction()
+
+    def send(shards: Shards) -> None:
+        there, checkpoint = placement, shards.model.checkpoint
+        if checkpoint and why_not_built_in(read_config(small_files(checkpoint))):
+            there = placement.with_changes({"train.engine": "torch"})
+        key = digest_of_values([shards.step(recipe, name).key for name in shards.inputs.files])
+        stored = without_tokens(there.recipe)
+        order = PredictOrder(key=key, device=there.device, recipe=stored, shards=shards)
+        dispatch(store, there, order)
+
+    def run_jobs(_: Store, __: Recipe, shares: Sequence[Shards]) -> None:
+        run_with_joint_progress([partial(send, shards) for shards in shares])
+
+    return predicting.predict_on_pool(store, recipe, inputs, placement.device == "cuda", run_jobs)
+
+
 def _order(work: Any, key: str, placement: Placement, recipe: Recipe, **inputs: Any) -> Order:
-    return Order(
+    return ModelOrder(
         work=work, key=key, device=placement.device, recipe=without_tokens(recipe), **inputs
     )
 

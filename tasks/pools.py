@@ -144,3 +144,11 @@ def check_pools(
             job_variables(there, store, planned or server(), "")
     elif not planned:  # a deployed run has its worker's machine, not this one
         check_tensorrt(recipe, tensorrt.why_unavailable)
+
+
+def check_prediction_pool(
+    store: str, recipe: Recipe, place: Place = placement_on, planned: Server | None = None
+) -> None:
+    if recipe.compute.pool != "local":
+        placement = place(recipe.compute.pool, recipe).for_prediction()
+        job_variables(placement, store, planned or server(), "")

@@ -29,7 +29,7 @@ from bertsmith.evaluation.scores import defined
 from bertsmith.recipe import Recipe
 from bertsmith.redaction import redacted
 from bertsmith.report.markdown import cell, plain
-from bertsmith.results import PredictResult, Result, scores_in_words
+from bertsmith.results import PredictResult, Result, runtime_in_words, scores_in_words
 from bertsmith.steps.ignored import ignored_by_objective, ignored_keys
 from bertsmith.steps.projects import champion_replaced
 from bertsmith.steps.publish import Run
@@ -163,7 +163,7 @@ def announce_predictions(
     recipe: Recipe, result: PredictResult, warnings: list[str]
 ) -> PredictResult:
     result.warnings += warnings
-    log.info("Answered %s rows with the %s export.", f"{result.rows:,}", result.format)
+    log.info("Answered %s rows with %s.", f"{result.rows:,}", runtime_in_words(result.format))
     _show_outputs(recipe, {"predictions": result.output or result.predictions}, result.warnings)
     return result
 

@@ -59,14 +59,36 @@ class Api(httpx.Client):
         return self.patch(path, content=json.dumps(patch), headers=headers)
 
     def items(self, kind):
-        group = {"jobs": "apis/batch/v1", "deployments": "apis/apps/v1"}.get(kind, "api/v1")
+        group = "apis/apps/v1" if kind in ("deployments", "statefulsets") else "api/v1"
+        group = "apis/batch/v1" if kind == "jobs" else group
         return self.get(f"/{group}/namespaces/{NAMESPACE}/{kind}").json()["items"]
 
-    def add_node(self, name, labels, resources, taint):
-        spec = {"taints": [{"key": taint, "effect": "NoSchedule"}]}
+    def pod_spec(self, kind, name):
+        [found] = [each for each in self.items(kind) if each["metadata"]["name"] == name]
+        return found["spec"]["template"]["spec"]
+
+    def bind_the_store(self, path):
+        claim = {"namespace": NAMESPACE, "name": "bertsmith-store"}
+        spec = {"capacity": {"storage": "200Gi"}, "accessModes": ["ReadWriteMany"]}
+        spec |= {"claimRef": claim, "hostPath": {"path": str(path)}}
+        volume = {"metadata": {"name": "shared"}, "spec": spec}
+        self.post("/api/v1/persistentvolumes", json=volume).raise_for_status()
+        bound = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+        address = f"/api/v1/namespaces/{NAMESPACE}/persistentvolumeclaims/bertsmith-store"
+        self.merge(
+            address, {"metadata": bound, "spec": {"volumeName": "shared"}}
+        ).raise_for_status()
+
+    def add_node(self, name, labels, resources, taint=None):
+        spec = {"taints": [{"key": taint, "effect": "NoSchedule"}] if taint else []}
         node = {"metadata": {"name": name, "labels": labels}, "spec": spec}
         self.post("/api/v1/nodes", json=node).raise_for_status()
-        offered = {"cpu": "96", "memory": "900Gi", "pods": "50", **resources}
+        offered = {
+            "cpu": "96",
+            "memory": "900Gi",
+            "ephemeral-storage": "900Gi",
+            "pods": "50",
+        } | resources
         ready = [{"type": "Ready", "status": "True"}]
         status = {"capacity": offered, "allocatable": offered, "conditions": ready}
         self.merge(f"/api/v1/nodes/{name}/status", {"status": status}).raise_for_status()
@@ -79,7 +101,7 @@ class Api(httpx.Client):
 
 
 @contextmanager
-def control_plane(folder):
+def control_plane(folder, controllers=()):
     token, (port, data, peer) = secrets.token_hex(), (free_port() for _ in range(3))
     (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
     key = rsa.generate_private_key(65537, 2048).private_bytes(
@@ -129,6 +151,6 @@ def control_plane(folder):
         start(
             "kube-controller-manager",
             *alone,
-            "--controllers=job,garbagecollector,ttl-after-finished",
+            f"--controllers={','.join(['job', 'garbagecollector', 'ttl-after-finished', *controllers])}",
         )
         yield api

@@ -29,7 +29,7 @@ def cluster(server, tmp_path_factory):
         values += ["pools.vertex=true", "pools.gaudi-kubernetes=true"]
         flags = ["--create-namespace", f"--namespace={NAMESPACE}", f"--set={','.join(values)}"]
         api.helm("install", "bertsmith", ROOT / "infra/chart", *flags)
-        bind_the_volume(api)
+        api.bind_the_store("/shared")
         api.add_node("gpu", {"kind": "gpu"}, {"nvidia.com/gpu": "4"}, "nvidia.com/gpu")
         cards = {"habana.ai/gaudi": "8", "hugepages-2Mi": "35202Mi"}
         api.add_node("gaudi", {}, cards, "habana.ai/gaudi")
@@ -55,23 +55,9 @@ def cluster(server, tmp_path_factory):
             kubelet.stop()
 
 
-def bind_the_volume(api):
-    claim = {"namespace": NAMESPACE, "name": "bertsmith-store"}
-    spec = {"capacity": {"storage": "200Gi"}, "accessModes": ["ReadWriteMany"], "claimRef": claim}
-    volume = {"metadata": {"name": "shared"}, "spec": spec | {"hostPath": {"path": "/shared"}}}
-    api.post("/api/v1/persistentvolumes", json=volume).raise_for_status()
-    bound = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
-    path = f"/api/v1/namespaces/{NAMESPACE}/persistentvolumeclaims/bertsmith-store"
-    api.merge(path, {"metadata": bound, "spec": {"volumeName": "shared"}}).raise_for_status()
-
-
 def charts_worker(api, pool, folder):
     """The command, environment and account that the chart's Deployment gives it."""
-    [pod] = [
-        each["spec"]["template"]["spec"]
-        for each in api.items("deployments")
-        if each["metadata"]["name"] == f"bertsmith-{pool}"
-    ]
+    pod = api.pod_spec("deployments", f"bertsmith-{pool}")
     [container], account = pod["containers"], pod["serviceAccountName"]
     env = {each["name"]: each["value"] for each in container["env"]}
     env |= {"KUBECONFIG": api.config(account, api.token_of(account)), "PREFECT_API_KEY": TOKEN}

@@ -2,8 +2,22 @@
 image: ""
 imagePullSecrets: []
 
-# The Prefect server's API, as pods reach it. Required.
+# Set one of the two: your Prefect server's API, as pods reach it, or a server from this chart.
 apiUrl: ""
+server:
+  enabled: false
+  # For the UI and the API, as the user `admin`. By default a random one, which upgrades keep.
+  password: ""
+  resources:
+    requests: {cpu: "1", memory: 1Gi}
+    limits: {memory: 2Gi}
+  postgres:
+    image: docker.io/library/postgres:17
+    size: 20Gi
+    storageClass: ""
+  # Settings that the chart gives each pool, as `bertsmith deploy --var` would. For example,
+  # kubernetes: {image: TENSORFLOW_IMAGE, torch_image: TORCH_IMAGE, accelerator: L4}
+  pools: {}
 
 # A Secret of yours whose keys become environment variables, such as PREFECT_API_KEY and HF_TOKEN.
 # It need not exist. Jobs read the one that their pool's `secret` names.
@@ -29,7 +43,7 @@ annotations:
 parent:
   runsAtOnce: 4
   resources:
-    requests: {cpu: "1", memory: 4Gi}
+    requests: {cpu: "1", memory: 4Gi, ephemeral-storage: 10Gi}
     limits: {memory: 12Gi}
 
 # A worker for each pool that is true.

@@ -9,6 +9,9 @@ settings:
   shared_folder:
     type: string
     description: The only folder that deployed recipes may use, when the worker is elsewhere.
+  remote_worker:
+    type: boolean
+    description: The worker is elsewhere though the server is on loopback, as through a port-forward.
 job_configuration:
   working_dir: "{{ working_dir }}"
   command: "{{ command }}"

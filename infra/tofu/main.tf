@@ -14,9 +14,14 @@ provider "google" {
 }
 
 locals {
+  # A project has this pool only once it has a cluster. Reading it from ours makes the bindings wait.
+  workload_pool = coalesce(
+    one(google_container_cluster.autopilot[*].workload_identity_config[0].workload_pool),
+    "${var.project}.svc.id.goog",
+  )
   on_gke = var.gke_namespace == null ? {} : {
     for account in ["parent", "job"] :
-    account => "serviceAccount:${var.project}.svc.id.goog[${var.gke_namespace}/bertsmith-${account}]"
+    account => "serviceAccount:${local.workload_pool}[${var.gke_namespace}/bertsmith-${account}]"
   }
   submitters = merge(
     { for member in var.submitters : member => member },
@@ -25,9 +30,17 @@ locals {
 }
 
 resource "google_project_service" "needed" {
-  for_each           = toset(["aiplatform", "artifactregistry", "iam", "secretmanager", "storage"])
+  for_each           = toset(concat(["aiplatform", "artifactregistry", "iam", "secretmanager", "storage"], var.gke_cluster == null ? [] : ["container"]))
   service            = "${each.key}.googleapis.com"
   disable_on_destroy = false
+}
+
+resource "google_container_cluster" "autopilot" {
+  count            = var.gke_cluster == null ? 0 : 1
+  name             = var.gke_cluster
+  location         = var.region
+  enable_autopilot = true
+  depends_on       = [google_project_service.needed]
 }
 
 resource "google_storage_bucket" "store" {

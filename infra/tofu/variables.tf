@@ -16,7 +16,13 @@ variable "submitters" {
 }
 
 variable "gke_namespace" {
-  description = "The chart's namespace on GKE. Its parent and job accounts then get access."
+  description = "The chart's namespace on GKE. Its parent and job accounts then get access. The project must have a cluster with Workload Identity already, or get one from gke_cluster."
+  type        = string
+  default     = null
+}
+
+variable "gke_cluster" {
+  description = "The name of an Autopilot cluster to create, before anything is bound to its identities."
   type        = string
   default     = null
 }

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 from bertsmith.data.cells import encodable
 from bertsmith.data.examples import Example
 from bertsmith.errors import InputError, listed
-from bertsmith.export.choosing import Device, choose_export
+from bertsmith.export.choosing import Device, Export, choose_export
 from bertsmith.export.loading import Loaded, load, load_again
 from bertsmith.export.running import run_windows
 from bertsmith.objectives import objective_named
@@ -37,6 +37,13 @@ class Predictor:
             self._held: Loaded | None = load(choose_export(model, format, device), model)
         self._reference, self._settings = self._held.reference, self._held.settings
 
+    @classmethod
+    def _of(cls, export: Export, model: str, runtime: bool = True) -> Self:
+        self = cls.__new__(cls)
+        self._held = load(export, model, runtime)
+        self._reference, self._settings = self._held.reference, self._held.settings
+        return self
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_held": None}
 
@@ -46,7 +53,7 @@ class Predictor:
 
     @property
     def format(self) -> str:
-        """The export that answers."""
+        """The export that answers, or `checkpoint` on a GPU with no TensorRT engine."""
         return self._reference.format
 
     @property

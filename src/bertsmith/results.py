@@ -246,3 +246,7 @@ class PredictResult(_Sparse):
     predictions: str
     output: str | None = None
     warnings: list[str]
+
+
+def runtime_in_words(format: str) -> str:
+    return "the checkpoint, on the GPU" if format == "checkpoint" else f"the {format} export"

@@ -24,7 +24,7 @@ class Kubelet(threading.Thread):
         super().__init__(daemon=True)
         self.api, self.folder, self.images = api, folder, images
         self.processes, self.seen, self.stopping = {}, [], threading.Event()
-        self._addresses, self._numbers, self._told = {}, count(2), {}
+        self._addresses, self._numbers, self._told, self._waiting = {}, count(2), {}, {}
 
     def run(self):
         while not self.stopping.wait(0.3):
@@ -38,55 +38,55 @@ class Kubelet(threading.Thread):
         for process in self.processes.values():
             kill(process)
 
+    def address(self, name):
+        return self._addresses.setdefault(name, f"127.0.0.{next(self._numbers)}")
+
+    def log_of(self, name):
+        return (self.folder / name / "log").read_text()
+
     def _tend(self, pod):
-        meta = pod["metadata"]
-        path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}"
-        process, phase = self.processes.get(meta["name"]), pod["status"]["phase"]
+        meta, spec = pod["metadata"], pod["spec"]
+        name, path = meta["name"], f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}"
+        process, phase = self.processes.get(name), pod["status"]["phase"]
         if phase in ("Succeeded", "Failed"):
             if meta.get("deletionTimestamp"):
                 self.api.delete(path, params={"gracePeriodSeconds": 0})
         elif process is None:
-            self.processes[meta["name"]] = self._start(pod)
+            [container] = spec["containers"]
+            self._waiting[name] = [*spec.get("initContainers", ()), container]
+            self._start(pod, self._waiting[name].pop(0))
             self.seen.append(pod)
             self.api.merge(f"{path}/status", {"status": {"phase": "Running"}})
+        elif process.poll() == 0 and self._waiting[name]:
+            self._start(pod, self._waiting[name].pop(0))
         elif process.poll() is not None:
+            if spec["restartPolicy"] == "Always" and not meta.get("deletionTimestamp"):
+                self._start(pod, spec["containers"][0])
+                return
             phase = "Failed" if process.returncode else "Succeeded"
             self.api.merge(f"{path}/status", {"status": {"phase": phase}})
         elif meta.get("deletionTimestamp"):
-            if meta["name"] not in self._told:
-                self._told[meta["name"]] = time.monotonic()
+            if name not in self._told:
+                self._told[name] = time.monotonic()
                 process.terminate()
-            elif time.monotonic() - self._told[meta["name"]] > meta["deletionGracePeriodSeconds"]:
+            elif time.monotonic() - self._told[name] > meta["deletionGracePeriodSeconds"]:
                 kill(process)
 
-    def _start(self, pod):
-        meta, [container] = pod["metadata"], pod["spec"]["containers"]
-        home = self.folder / meta["name"]
-        home.mkdir(parents=True)
-        own = self._variables(meta, container)
+    def _start(self, pod, container):
+        home = self.folder / pod["metadata"]["name"]
+        home.mkdir(parents=True, exist_ok=True)
+        own = variables(self.api, pod["metadata"], container)
         for name, value in own.items():
             if re.fullmatch(r"[\w-]+\.[\w-]+", value) and self._has_dns(pod, value.split(".")[1]):
-                own[name] = self._addresses.setdefault(value, f"127.0.0.{next(self._numbers)}")
-        env = container_environment(home, self.images[container["image"]]) | own
-        command = container.get("command", []) + container.get("args", [])
-        with (home / "log").open("wb") as log:
-            return psutil.Popen(command, env=env, cwd=home, stdout=log, stderr=subprocess.STDOUT)
+                own[name] = self.address(value)
+        command, env = self._launcher(pod, container, own, home)
+        with (home / "log").open("ab") as log:
+            process = psutil.Popen(command, env=env, cwd=home, stdout=log, stderr=subprocess.STDOUT)
+        self.processes[pod["metadata"]["name"]] = process
 
-    def _variables(self, meta, container):
-        found = {}
-        for source in container.get("envFrom", ()):
-            path = f"/api/v1/namespaces/{meta['namespace']}/secrets/{source['secretRef']['name']}"
-            for name, value in self.api.get(path).json().get("data", {}).items():
-                found[name] = base64.b64decode(value).decode()
-        for entry in container.get("env", ()):
-            if source := entry.get("valueFrom"):
-                field = source["fieldRef"]["fieldPath"]
-                part, key = re.fullmatch(r"metadata\.(\w+)\['(.+)'\]", field).groups()
-                found[entry["name"]] = meta[part][key]
-            else:
-                text = entry.get("value", "")
-                found[entry["name"]] = re.sub(r"\$\((\w+)\)", lambda m: found.get(m[1], m[0]), text)
-        return found
+    def _launcher(self, pod, container, own, home):
+        env = container_environment(home, self.images[container["image"]]) | own
+        return container.get("command", []) + container.get("args", []), env
 
     def _has_dns(self, pod, domain):
         meta = pod["metadata"]
@@ -96,6 +96,28 @@ class Kubelet(threading.Thread):
             and service.get("spec", {}).get("clusterIP") == "None"
             and service["spec"]["selector"].items() <= meta["labels"].items()
         )
+
+
+def variables(api, meta, container):
+    def secret(name):
+        found = api.get(f"/api/v1/namespaces/{meta['namespace']}/secrets/{name}").json()
+        return {key: base64.b64decode(x).decode() for key, x in found.get("data", {}).items()}
+
+    found = {}
+    for source in container.get("envFrom", ()):
+        found |= secret(source["secretRef"]["name"])
+    for entry in container.get("env", ()):
+        source = entry.get("valueFrom", {})
+        if reference := source.get("secretKeyRef"):
+            found[entry["name"]] = secret(reference["name"])[reference["key"]]
+        elif source:
+            field = source["fieldRef"]["fieldPath"]
+            part, key = re.fullmatch(r"metadata\.(\w+)\['(.+)'\]", field).groups()
+            found[entry["name"]] = meta[part][key]
+        else:
+            text = entry.get("value", "")
+            found[entry["name"]] = re.sub(r"\$\((\w+)\)", lambda m: found.get(m[1], m[0]), text)
+    return found
 
 
 def container_environment(home, image):

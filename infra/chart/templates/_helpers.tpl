@@ -33,14 +33,42 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{- define "bertsmith.sharedMount" -}}
-{{- if .Values.store.volume.enabled -}}
-volumeMounts: [{name: shared, mountPath: /shared}]
+{{- /* For a container of the CPU image. Its argument says whether the store is mounted too. */}}
+{{- define "bertsmith.confined" -}}
+{{ include "bertsmith.containerSecurity" . }}
+  readOnlyRootFilesystem: true
+volumeMounts:
+  - {name: tmp, mountPath: /tmp}
+  - {name: home, mountPath: /home/bertsmith}
+  {{- if . }}
+  - {name: shared, mountPath: /shared}
+  {{- end }}
+{{- end }}
+
+{{- define "bertsmith.volumes" -}}
+volumes:
+  - {name: tmp, emptyDir: {}}
+  - {name: home, emptyDir: {}}
+  {{- if . }}
+  - {name: shared, persistentVolumeClaim: {claimName: bertsmith-store}}
+  {{- end }}
+{{- end }}
+
+{{- /* Newer values are read in parentheses: `helm upgrade --reuse-values` gives them no default. */}}
+{{- define "bertsmith.apiUrl" -}}
+{{- if and .Values.apiUrl (.Values.server).enabled -}}
+{{- fail "Set either apiUrl or server.enabled, not both." -}}
+{{- else if (.Values.server).enabled -}}
+http://bertsmith-server:4200/api
+{{- else -}}
+{{ required "Set apiUrl to your Prefect server's API, or server.enabled=true." .Values.apiUrl }}
 {{- end -}}
 {{- end }}
 
-{{- define "bertsmith.sharedVolume" -}}
-{{- if .Values.store.volume.enabled -}}
-volumes: [{name: shared, persistentVolumeClaim: {claimName: bertsmith-store}}]
-{{- end -}}
+{{- define "bertsmith.secrets" -}}
+envFrom:
+  {{- if (.Values.server).enabled }}
+  - secretRef: {name: bertsmith-login}
+  {{- end }}
+  - secretRef: {name: {{ .Values.secret | quote }}, optional: true}
 {{- end }}

@@ -17,9 +17,8 @@ spec:
           image: {{ include "bertsmith.image" . }}
           args: [tensorboard, --bind_all, "--logdir={{ include "bertsmith.store" . }}/tensorboard"]
           ports: [{containerPort: 6006}]
-          {{- include "bertsmith.containerSecurity" . | nindent 10 }}
-          {{- include "bertsmith.sharedMount" . | nindent 10 }}
-      {{- include "bertsmith.sharedVolume" . | nindent 6 }}
+          {{- include "bertsmith.confined" .Values.store.volume.enabled | nindent 10 }}
+      {{- include "bertsmith.volumes" .Values.store.volume.enabled | nindent 6 }}
 ---
 apiVersion: v1
 kind: Service

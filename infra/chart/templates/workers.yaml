@@ -1,6 +1,7 @@
 {{- $types := dict "cpu" "process" "kubernetes" "kubernetes" "gaudi-kubernetes" "kubernetes" "vertex" "vertex-ai" }}
 {{- range $pool, $type := $types }}
 {{- if or (eq $pool "cpu") (index $.Values.pools $pool) }}
+{{- $shared := and (eq $pool "cpu") $.Values.store.volume.enabled }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -28,12 +29,10 @@ spec:
             {{- if eq $pool "cpu" }}
             - --limit={{ $.Values.parent.runsAtOnce }}
             {{- end }}
-          {{- include "bertsmith.containerSecurity" $ | nindent 10 }}
-          envFrom:
-            - secretRef: {name: {{ $.Values.secret | quote }}, optional: true}
+          {{- include "bertsmith.confined" $shared | nindent 10 }}
+          {{- include "bertsmith.secrets" $ | nindent 10 }}
           env:
-            - name: PREFECT_API_URL
-              value: {{ required "Set apiUrl to the Prefect server's API." $.Values.apiUrl | quote }}
+            - {name: PREFECT_API_URL, value: {{ include "bertsmith.apiUrl" $ | quote }}}
             - {name: PREFECT_WORKER_QUERY_SECONDS, value: "2"}
             {{- if eq $type "kubernetes" }}
             - name: PREFECT_INTEGRATIONS_KUBERNETES_OBSERVER_NAMESPACES
@@ -54,8 +53,7 @@ spec:
             - {name: MLFLOW_TRACKING_URI, value: "http://bertsmith-mlflow:5000"}
             {{- end }}
           resources: {{ toJson $.Values.parent.resources }}
-          {{- include "bertsmith.sharedMount" $ | nindent 10 }}
-      {{- include "bertsmith.sharedVolume" $ | nindent 6 }}
             {{- end }}
+      {{- include "bertsmith.volumes" $shared | nindent 6 }}
 {{- end }}
 {{- end }}

@@ -267,6 +267,8 @@ def predict(
     min_score: float | None = None,
     format: str | None = None,
     device: str | None = None,
+    pool: str | None = None,
+    workers: int | None = None,
     settings: Settings = None,
     json: Flag = False,
 ) -> None:
@@ -283,6 +285,8 @@ def predict(
         min_score: Abstain when the best answer's score is below this.
         format: The export to use: onnx, onnx_int8, tensorrt or saved_model.
         device: auto, cpu or cuda.
+        pool: Score --input as jobs on vertex, kubernetes, gaudi or gaudi-kubernetes.
+        workers: The most jobs at once; on this machine, processes.
         settings: How --input is read, such as --set data.encoding=cp1252. May be repeated.
         json: Print one JSON document.
     """
@@ -298,6 +302,8 @@ def predict(
         "predict.min_score": min_score,
         "predict.format": format,
         "predict.device": device,
+        "compute.pool": pool,
+        "compute.workers": workers,
     }
     recipe = recipe_from("-", flags, settings)
     for name in filter(os.path.isfile, texts):
@@ -374,6 +380,19 @@ def deploy(
         build_arg or [],
     )
     run(wishes, dry_run, json)
+
+
+def doctor(*, pool: str | None = None, settings: Settings = None, json: Flag = False) -> None:
+    """Check what this machine can really do: devices, training, exports, the store and the server.
+
+    Args:
+        pool: Check that pool's machines, with a job for each of its images.
+        settings: A key under compute, such as --set compute.accelerator=L4. May be repeated.
+        json: Print one JSON document.
+    """
+    from bertsmith.cli.doctor import doctor as run
+
+    run(pool, settings or [], json)
 
 
 def job() -> None:

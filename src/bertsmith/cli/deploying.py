@@ -5,7 +5,7 @@ import json
 import os
 import shlex
 import tempfile
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +32,9 @@ _UNKNOWN_STORE = "gs://BUCKET/store"
 
 def deploy(wishes: Wishes, dry_run: bool, as_json: bool) -> None:
     wishes.check()
-    with collect_refusals() if dry_run else nullcontext([]) as refusals:
-        if wishes.recipe:
+    with ExitStack() as stack:
+        refusals = stack.enter_context(collect_refusals()) if dry_run else []
+        if wishes.recipe and wishes.flow != "predict":
             check_without_a_server(_pinned_store() or _UNKNOWN_STORE, wishes.recipe)
         import bertsmith.flows  # noqa: F401  (sets Prefect's defaults before it is loaded)
         from bertsmith.tasks.server import endings_explained
@@ -83,7 +84,11 @@ def _deploy(wishes: Wishes, dry_run: bool) -> dict[str, Any]:
             here = parent_is_here(place("local", recipe), server.url if online else None)
             store = pinned or (Store().root.uri if here and online else _UNKNOWN_STORE)
             flow = wishes.flow or deployments.usual_flow(recipe, wishes.cron, online)
-            pools.check_pools(store, recipe, flow in ("train", "retrain", "export"), place, server)
+            if flow == "predict":
+                pools.check_prediction_pool(store, recipe, place, server)
+            else:
+                exporting = flow in ("train", "retrain", "export")
+                pools.check_pools(store, recipe, exporting, place, server)
             if here:
                 _check_files(recipe, flow, dry_run)
             else:
@@ -93,6 +98,8 @@ def _deploy(wishes: Wishes, dry_run: bool) -> dict[str, Any]:
             plans.append(plan)
         if dry_run and wishes.kind and (word := wishes.kind.word) != "local":
             placement = place(word, wishes.recipe or Recipe(data=Data(train="DATA")))
+            if wishes.flow == "predict":
+                placement = placement.for_prediction()
             report["job"] = preview.job(placement, templates[word], store, server)
         if wishes.build and not dry_run:
             image.run_commands(report["build"]["commands"])

@@ -22,6 +22,7 @@ from bertsmith.objectives.interface import Prediction
 from bertsmith.predictor import Predictor
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
+from bertsmith.results import runtime_in_words
 from bertsmith.steps.ignored import ignored_keys
 from bertsmith.store import Store
 from bertsmith.store.folder import Folder
@@ -38,6 +39,13 @@ def predict(
         raise InputError(
             "An export keeps the lengths that it was verified with. Leave tokenize out."
         )
+    if recipe.compute.pool != "local" or recipe.compute.workers > 1:
+        if source and source != "-" and output:
+            _predict_in_shards(recipe, source, output, as_json)
+            return
+        log.warning(
+            "Ignoring compute.pool and compute.workers: they need --input FILE and --output."
+        )
     for warning in ignored_keys(recipe, "predict"):
         log.warning("%s", warning)
     files = files_here(Store(), source, "test") if source and source != "-" else {}
@@ -45,7 +53,8 @@ def predict(
         _check_output(output, files)
     asked = recipe.predict
     with opened_inputs(files, recipe.data) as sources:
-        predictor = Predictor(recipe.model, format=asked.format, device=asked.device)
+        device = "cpu" if asked.device == "auto" and recipe.compute.devices == 0 else asked.device
+        predictor = Predictor(recipe.model, format=asked.format, device=device)
         batch = Batch(predictor, recipe)
         if texts:
             wishes: dict[str, Any] = {"top_k": asked.top_k, "min_score": asked.min_score}
@@ -59,10 +68,22 @@ def predict(
                 folder, name = _split(output)
                 folder.put(Path(scratch, "answers"), name)
             note_output(Store(), str(source), folder, name)
-            _summarize(batch, output, as_json)
+            counts = {"rows": batch.rows, "errors": batch.errors, "abstained": batch.abstained}
+            _summarize({"format": predictor.format, **counts}, output, as_json)
         else:
             _show(batch.of_files(sources), as_json)
     for warning in batch.warnings:
+        log.warning("%s", warning)
+
+
+def _predict_in_shards(recipe: Recipe, source: str, output: str, as_json: bool) -> None:
+    from bertsmith.cli import running
+
+    format_of(output)
+    result = running.predict(recipe._with({"data.train": source, "name": None}))
+    counts = result.model_dump(include={"format", "rows", "errors", "abstained"})
+    _summarize(counts, output, as_json)
+    for warning in result.warnings:
         log.warning("%s", warning)
 
 
@@ -103,11 +124,9 @@ def _show(parts: Iterable[list[Prediction]], as_json: bool, lines_of_json: bool 
         print("[]" if opening == "[" else "\n]")
 
 
-def _summarize(batch: Batch, output: str, as_json: bool) -> None:
-    counts = {"rows": batch.rows, "errors": batch.errors, "abstained": batch.abstained}
-    summary = {"format": batch.predictor.format, **counts, "output": output}
-    text = f"Rows answered by the {batch.predictor.format} export: {batch.rows:,}, in {output}"
-    terminal.out(json.dumps(summary, indent=2) if as_json else text)
+def _summarize(counts: dict[str, Any], output: str, as_json: bool) -> None:
+    text = f"Rows answered by {runtime_in_words(counts['format'])}: {counts['rows']:,}, in {output}"
+    terminal.out(json.dumps(counts | {"output": output}, indent=2) if as_json else text)
 
 
 def _line(prediction: Prediction) -> str:

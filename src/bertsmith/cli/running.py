@@ -15,6 +15,7 @@ from bertsmith.errors import BertsmithError, InputError
 from bertsmith.pools.jobs import check_without_a_server
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import filled_in
+from bertsmith.results import PredictResult
 from bertsmith.steps import checks
 from bertsmith.steps.sweeping import candidates
 from bertsmith.store import Store
@@ -58,6 +59,12 @@ def export(recipe: Recipe, as_json: bool) -> None:
     show(result, as_json)
     if not any(each.uri for each in (result.exports or {}).values()):
         raise BertsmithError("No export passed its check, so none is published.")
+
+
+def predict(recipe: Recipe) -> PredictResult:
+    checks.check_predicting(Store(), filled_in(recipe))
+    result: PredictResult = _run(recipe, lambda flows: flows.predict(recipe))
+    return result
 
 
 def _check_early(recipe: Recipe, *tests: Callable[[Store, Recipe], None]) -> None:

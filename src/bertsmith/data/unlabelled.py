@@ -40,16 +40,19 @@ def opened_inputs(files: Mapping[str, Path], data: Data) -> Iterator[list[Source
         ]
 
 
-def input_parts(source: Source, data: Data, reads: Reads) -> Iterator[tuple[Table, list[Any]]]:
+def input_parts(
+    source: Source, data: Data, reads: Reads, quiet: bool = False
+) -> Iterator[tuple[Table, list[Any]]]:
     """Each part, with an input or an InputError for each row."""
     fields = None
     for table in source.parts(PART_ROWS):
         if not fields:
             fields = _fields(table, data, reads)
             roles = (f"{key} in {listed(names)}" for key, names in fields.items())
-            log.info("Read as %s; %s.", ", ".join(source.manner), ", ".join(roles))
-            for warning in source.warnings:
-                log.warning("%s", warning)
+            if not quiet:
+                log.info("Read as %s; %s.", ", ".join(source.manner), ", ".join(roles))
+                for warning in source.warnings:
+                    log.warning("%s", warning)
         yield table, [_input(table, fields, place) for place in range(len(table.numbers))]
 
 

@@ -59,6 +59,17 @@ def choose_runtime(
     return runtime, warnings
 
 
+def promised_runtime(recipe: Recipe, config: Config | None, device: Device | None) -> Runtime:
+    """In a pool's job, which must not fall back on another device than the pool declares."""
+    runtime, warnings = choose_runtime(recipe, config)
+    if device not in (None, runtime.device):
+        raise InputError(
+            f"The pool promises the device {device}, but this machine would use "
+            f"{runtime.device}. {' '.join(warnings) or 'Check the machine, or compute.devices.'}"
+        )
+    return runtime
+
+
 def choose_precision(recipe: Recipe, precisions: list[Precision], device: str) -> Precision:
     """`precisions` are those that the device has, with the one for `auto` first."""
     asked = recipe.train.precision
@@ -117,7 +128,12 @@ def _engine_and_devices(
     if recipe.train.engine != "auto" and not foreign:
         reasons.append("`bertsmith doctor` shows whether the other engine can use it.")
     causes = " ".join(dict.fromkeys(reasons))
-    return engines[0], [], [], [f"This machine's {gpus[0].name} is not used, only its CPU. {causes}"]
+    return (
+        engines[0],
+        [],
+        [],
+        [f"This machine's {gpus[0].name} is not used, only its CPU. {causes}"],
+    )
 
 
 def _engines(asked: str, foreign: str | None, gaudi: bool) -> list[EngineName]:
@@ -147,9 +163,10 @@ def _processes(recipe: Recipe, accelerators: int, warnings: list[str]) -> int:
         return here
     wanted = here * (compute.devices or 1)
     if wanted > accelerators:
+        advice = " ".join(warnings) or "Lower them, or leave them out."
         raise InputError(
             f"compute.workers and compute.devices ask for {wanted} accelerators on this machine, "
-            f"but it can use {accelerators}. {' '.join(warnings) or 'Lower them, or leave them out.'}"
+            f"but it can use {accelerators}. {advice}"
         )
     return wanted if compute.devices else accelerators
 

@@ -47,7 +47,7 @@ class Probe(BaseModel):
 
 
 def why_no_gpu(engine: EngineName, refresh: bool = False) -> str | None:
-    """The cause and its fix, or None if it can. Remembered until the machine or a package changes."""
+    """The cause and its fix, or None if it can. Kept until the machine or a package changes."""
     cache, key = Folder(str(user_cache_path("bertsmith") / "gpu")), _key(engine)
     with _asking:
         if key in _answers and not refresh:
@@ -56,7 +56,9 @@ def why_no_gpu(engine: EngineName, refresh: bool = False) -> str | None:
         reason, lasting = (record.get("reason"), False) if record else _ask(engine)
         with suppress(OSError):  # a container's home may be read-only
             if lasting:
-                cache.write_json(f"{key}.json", {"format_version": FORMAT_VERSION, "reason": reason})
+                cache.write_json(
+                    f"{key}.json", {"format_version": FORMAT_VERSION, "reason": reason}
+                )
             elif refresh:
                 cache.remove(f"{key}.json")
         _answers[key] = reason

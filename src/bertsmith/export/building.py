@@ -105,7 +105,9 @@ class Exporter:
             if half.check.status != "rejected":
                 return half
             full = from_weights(path, reference, "float32")
-            full.warnings = [f"The float16 engine failed, so float32 was tried: {half.check.reason}."]
+            full.warnings = [
+                f"The float16 engine failed, so float32 was tried: {half.check.reason}."
+            ]
             return full
 
         return self._export("tensorrt", _made_from(onnx), write, platform)

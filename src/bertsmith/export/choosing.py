@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from bertsmith import machine
 from bertsmith.checkpoint.architecture import read_config
 from bertsmith.checkpoint.conventions import read_conventions
-from bertsmith.checkpoint.settings import SETTINGS_FILE, read_settings
+from bertsmith.checkpoint.settings import SETTINGS_FILE, Settings, read_settings
 from bertsmith.errors import InputError, did_you_mean
 from bertsmith.export import tensorrt
-from bertsmith.export.finding import find_export, is_export_of
+from bertsmith.export.finding import checkpoint_behind, find_export, is_export_of
 from bertsmith.export.mapping import MAPPED_FILE
 from bertsmith.export.package import MODEL_FILES, Record, folder_named, read_export_record
 from bertsmith.export.running import OnnxRunner, Runner
@@ -24,6 +26,9 @@ from bertsmith.store.folder import Folder
 from bertsmith.store.output import check_complete
 
 Device = Literal["auto", "cpu", "cuda"]
+GPU_FORMATS = (None, "tensorrt", "saved_model")
+# What `Predictor.format` says when a training engine answers.
+CHECKPOINT = "checkpoint"
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +37,69 @@ log = logging.getLogger(__name__)
 class Export:
     folder: Folder
     record: Record
+    device: Device = "auto"
+    # Runs in the export's place, with its tokenizer and settings.
+    checkpoint: Artifact | None = None
+
+    @property
+    def format(self) -> str:
+        return CHECKPOINT if self.checkpoint else self.record.format
+
+    def on_gpu(self, checkpoint: Artifact) -> "Export":
+        from bertsmith.export.checkpoint_runner import gpu_runtime
+
+        gpu_runtime(read_config(small_files(checkpoint)))  # refuses a GPU that no engine can use
+        return replace(self, device="cuda", checkpoint=checkpoint)
 
 
-def choose_export(model: str, kind: str | None, device: Device) -> Export:
-    kind = _wanted(kind, device)
+def choose_export(model: str, kind: str | None, device: Device, bulk: bool = False) -> Export:
+    """On a GPU with no TensorRT engine, the checkpoint runs on TensorFlow or PyTorch.
+
+    Those take seconds to load, so `auto` goes that far only for `bulk` work.
+    """
+    _check_request(kind, device)
+    if kind or not (device == "cuda" or (bulk and device == "auto" and machine.gpus())):
+        return replace(_choose(model, kind, device), device=device)
+    if record := own_record(model):
+        _check_request(record.format, device)
+        return replace(_choose(model, None, device), device=device)
+    if not machine.gpus():
+        raise InputError("The device cuda cannot be used: this machine has no NVIDIA GPU.")
+    export = _choose(model, None, "auto")
+    if export.format == "tensorrt":
+        return export
+    if device == "cuda":
+        with suppress(InputError):  # asking for the device accepts an engine that was not scored
+            return _choose(model, "tensorrt", device)
+    try:
+        return export.on_gpu(checkpoint_of(model, export))
+    except InputError as error:
+        if device == "cuda":
+            raise
+        log.warning("Predicting on the CPU. %s", error)
+        return export
+
+
+def own_record(model: str) -> Record | None:
+    """If `model` names an export, and not a checkpoint."""
+    folder = folder_named(located(model))
+    return read_export_record(folder) if folder else None
+
+
+def checkpoint_of(model: str, export: Export) -> Artifact:
+    from bertsmith.download.model import download_model
+
+    store = Store()
+    checkpoint = download_model(store, checkpoint_behind(store, model), f"{model}: download")
+    if checkpoint.digest != export.record.checkpoint:
+        raise InputError(
+            f"The checkpoint of {model} is not the one that its export was made from. Make a new "
+            f"one with `bertsmith export {model}`."
+        )
+    return checkpoint
+
+
+def _choose(model: str, kind: str | None, device: Device) -> Export:
     if folder := folder_named(located(model)):
         check_complete(folder)
         if record := read_export_record(folder):
@@ -56,8 +120,13 @@ def choose_export(model: str, kind: str | None, device: Device) -> Export:
     return _from_store(model, kind, device)
 
 
-def runner_for(record: Record, folder: Path) -> Runner:
-    kind = record.format
+def runner_for(export: Export, folder: Path, settings: Settings) -> Runner:
+    record, kind = export.record, export.format
+    if export.checkpoint:
+        from bertsmith.export.checkpoint_runner import CheckpointRunner, gpu_runtime
+
+        weights = Store().local(export.checkpoint)
+        return CheckpointRunner(weights, settings, gpu_runtime(read_config(weights)))
     if kind == "tensorrt":
         from bertsmith.export.tensorrt.runner import TensorRtRunner
 
@@ -65,19 +134,18 @@ def runner_for(record: Record, folder: Path) -> Runner:
     if kind == "saved_model":
         from bertsmith.export.saved_model import SavedModelRunner
 
-        return SavedModelRunner(folder)
+        return SavedModelRunner(folder, export.device)
     return OnnxRunner(folder / (MAPPED_FILE if MAPPED_FILE in record.files else MODEL_FILES[kind]))
 
 
-def _wanted(kind: str | None, device: str) -> str | None:
+def _check_request(kind: str | None, device: str) -> None:
     if device not in ("auto", "cpu", "cuda"):
         raise InputError(f"There is no device {device!r}. Use auto, cpu or cuda.")
     if kind is not None and kind not in MODEL_FILES:
         advice = did_you_mean(kind, MODEL_FILES) or f" Use {', '.join(MODEL_FILES)}."
         raise InputError(f"There is no export format {kind!r}.{advice}")
-    if device == "cuda" and kind not in (None, "tensorrt"):
-        raise InputError(f"Only tensorrt runs on the device cuda. Leave out that, or {kind}.")
-    return "tensorrt" if device == "cuda" else kind
+    if device == "cuda" and kind not in GPU_FORMATS:
+        raise InputError(f"{kind} does not run on the device cuda. Leave one of the two out.")
 
 
 def _from_store(model: str, kind: str | None, device: Device) -> Export:

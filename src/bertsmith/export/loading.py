@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from bertsmith.checkpoint.settings import Settings, read_settings
 from bertsmith.checkpoint.tokenizer import load_tokenizer
 from bertsmith.errors import BertsmithError
-from bertsmith.export.choosing import Export, choose_export, runner_for
+from bertsmith.export.choosing import CHECKPOINT, Device, Export, choose_export, runner_for
 from bertsmith.export.finding import find_export
 from bertsmith.export.package import MODEL_FILES, checked_copy, read_export_record
 from bertsmith.export.running import Runner
@@ -34,6 +34,7 @@ class ExportRef:
     # Digests: of the checkpoint, and of the export's settings.
     checkpoint: str
     settings: str
+    device: Device = "auto"
 
 
 @dataclass
@@ -49,20 +50,21 @@ class Loaded:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.runner))
 
 
-def load(export: Export, model: str) -> Loaded:
+def load(export: Export, model: str, runtime: bool = True) -> Loaded:
+    """Without the `runtime`, it can only read inputs and describe its predictions."""
     record = export.record
     with checked_copy(export.folder, record) as folder:
         settings, tokenizer = read_settings(folder), load_tokenizer(folder)
-        runner = runner_for(record, folder)
-    assert settings is not None
+        assert settings is not None
+        runner = runner_for(export, folder, settings) if runtime else Runner()
     digests = record.checkpoint, digest_of_values(settings.model_dump())
-    reference = ExportRef(model, export.folder.uri, record.format, *digests)
+    reference = ExportRef(model, export.folder.uri, export.format, *digests, export.device)
     return Loaded(reference, settings, tokenizer, runner, os.getpid())
 
 
 def load_again(reference: ExportRef, forked: bool) -> Loaded:
     """After a fork or a pickle. A pool unpickles for each task, so the last model is kept."""
-    if forked and MODEL_FILES[reference.format] != "model.onnx":
+    if forked and MODEL_FILES.get(reference.format) != "model.onnx":
         raise BertsmithError(
             f"The {reference.format} runtime does not survive a fork. Start the processes with "
             'multiprocessing.get_context("spawn"), or use the onnx format.'
@@ -77,21 +79,23 @@ def _find(reference: ExportRef, process: int) -> Loaded:
 
     def at(uri: str | None) -> Export | None:
         record = read_export_record(Folder(uri)) if uri else None
-        return Export(Folder(uri), record) if uri and record else None
+        return Export(Folder(uri), record, reference.device) if uri and record else None
 
     def in_store() -> Export | None:
         found = find_export(Store(), reference.checkpoint, reference.format)
         return at(found.uri if found else None)
 
+    on_engine = reference.format == CHECKPOINT
+    device: Device = "cuda" if on_engine else reference.device
     places: tuple[Callable[[], Export | None], ...] = (
         lambda: at(reference.uri),
         in_store,
-        lambda: choose_export(reference.model, reference.format, "auto"),
+        lambda: choose_export(reference.model, None if on_engine else reference.format, device),
     )
     with steady(reference.uri):
         for place in places:
             export = place()
-            made_of = export and (export.record.checkpoint, export.record.format)
+            made_of = export and (export.record.checkpoint, export.format)
             if export and made_of == (reference.checkpoint, reference.format):
                 loaded = load(export, reference.model)
                 if loaded.reference.settings == reference.settings:

@@ -10,6 +10,7 @@ from bertsmith.checkpoint.architecture import Config, architecture_of, read_conf
 from bertsmith.checkpoint.families import Head
 from bertsmith.checkpoint.weights import read_weights
 from bertsmith.children import Child, Send, serve
+from bertsmith.errors import InputError
 from bertsmith.export.running import Feed, Outputs, Runner
 from bertsmith.export.trial import Trial, try_out
 from bertsmith.objectives.windows import StoredWindows, Window, write_windows
@@ -18,10 +19,16 @@ from bertsmith.objectives.windows import StoredWindows, Window, write_windows
 class SavedModelRunner(Runner):
     most_slots = 2048
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, device: str = "auto") -> None:
+        from bertsmith.engines.probe import why_no_gpu
         from bertsmith.engines.tensorflow.serving import Served
 
-        self._served = Served(folder)
+        problem: str | None = "This machine has no NVIDIA GPU."
+        if device != "cpu" and machine.gpus():
+            problem = why_no_gpu("tensorflow")
+        if problem and device == "cuda":
+            raise InputError(f"The SavedModel cannot run on the device cuda. {problem}")
+        self._served = Served(folder, "CPU:0" if problem else "GPU:0")
         self.inputs = self._served.inputs
 
     def run(self, feed: Feed) -> Outputs:

@@ -8,10 +8,11 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
-from bertsmith.engines.jobs import Device
+from bertsmith.engines.jobs import Device, EngineName
 from bertsmith.errors import InputError
 from bertsmith.recipe import Recipe
 from bertsmith.steps.export import Exports
+from bertsmith.steps.sharding import Shards
 from bertsmith.steps.tokenizing import Splits
 from bertsmith.store import Artifact, Store
 from bertsmith.store.digests import digest_of_values
@@ -25,15 +26,11 @@ log = logging.getLogger(__name__)
 class Order(BaseModel):
     format_version: int = FORMAT_VERSION
     bertsmith: str = version("bertsmith")
-    work: Literal["train", "score", "tensorrt"]
+    work: str
     # Where the parent will look for the result.
     key: str
     device: Device
     recipe: Recipe
-    model: Artifact
-    splits: Splits
-    scores: Artifact | None = None
-    onnx: Exports | None = None
 
     def name_in(self, store: Store) -> str:
         """The same for every parent that wants this work, so that they share one job."""
@@ -42,8 +39,8 @@ class Order(BaseModel):
     def write(self, store: Store) -> None:
         store.root.write_json(f"jobs/{self.name_in(store)}.json", self.model_dump(mode="json"))
 
-    @classmethod
-    def read(cls, store: Store, name: str) -> Self:
+    @staticmethod
+    def read(store: Store, name: str) -> "Order":
         record = store.root.read_json(f"jobs/{name}.json", FORMAT_VERSION)
         if record is None:
             raise InputError(
@@ -51,7 +48,27 @@ class Order(BaseModel):
                 "access to that bucket, or mount that folder at the same path."
             )
         check_version(record["bertsmith"])
-        return cls(**record)
+        kinds: dict[str, type[Order]] = {"predict": PredictOrder, "doctor": DoctorOrder}
+        return kinds.get(record["work"], ModelOrder)(**record)
+
+
+class ModelOrder(Order):
+    work: Literal["train", "score", "tensorrt"]
+    model: Artifact
+    splits: Splits
+    scores: Artifact | None = None
+    onnx: Exports | None = None
+
+
+class PredictOrder(Order):
+    work: Literal["predict"] = "predict"
+    shards: Shards
+
+
+class DoctorOrder(Order):
+    work: Literal["doctor"] = "doctor"
+    # Those that this image must have.
+    engines: list[EngineName]
 
 
 def check_version(parents: str) -> None:

@@ -9,6 +9,7 @@ from bertsmith.engines.choices import choose_precision, gpu_precisions, need_for
 from bertsmith.engines.interface import Precision
 from bertsmith.engines.jobs import Device
 from bertsmith.errors import InputError
+from bertsmith.export.choosing import GPU_FORMATS, own_record
 from bertsmith.export.tensorrt import OLDEST_GPU
 from bertsmith.pools.image import built_from
 from bertsmith.pools.kinds import Kind
@@ -123,6 +124,24 @@ class Placement:
         if self.device != "cpu" and not self.value("machine_type"):
             changes["compute.devices"] = 1
         return self.with_changes(changes)
+
+    def for_prediction(self) -> "Placement":
+        """One machine a job, with a GPU only if it will be used."""
+        asked = self.recipe.predict
+        record = own_record(self.recipe.model)
+        kind = asked.format or (record.format if record else None)
+        on_gpu = self.device == "cuda" and asked.device != "cpu" and kind in GPU_FORMATS
+        if not on_gpu and (asked.device == "cuda" or kind == "tensorrt"):
+            raise InputError(
+                f"predict asks for a GPU, but {kind or 'it'} would run on the CPU in the "
+                f"{self.kind.word} pool's jobs. Leave predict.device and predict.format out."
+            )
+        changes: dict[str, Any] = {} if on_gpu else {"compute.devices": 0}
+        if self.device != "cpu" and not on_gpu:
+            changes["compute.machine_type"] = None
+        if kind == "saved_model":
+            changes["train.engine"] = "tensorflow"
+        return self.with_changes(changes).on_one_machine()
 
     def for_export(self) -> "Placement":
         """On another pool than training's, the recipe's image and machine do not apply."""

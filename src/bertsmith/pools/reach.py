@@ -41,7 +41,8 @@ def anchored(recipe: Recipe) -> Recipe:
 
 def parent_is_here(parents: Placement, server: str | None) -> bool:
     """A worker of a server on loopback is on this machine. Any other may not be."""
-    return not parents.value("shared_folder") and (not server or on_loopback(server))
+    elsewhere = parents.value("shared_folder") or parents.value("remote_worker")
+    return not elsewhere and (not server or on_loopback(server))
 
 
 def check_for_parent(parents: Placement, store: str | None) -> None:

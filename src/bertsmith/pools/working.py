@@ -1,10 +1,13 @@
 """The job's side: check that this machine is what the parent took it for, and do the work."""
 
+from bertsmith import machine
 from bertsmith.checkpoint.architecture import read_config
-from bertsmith.engines.choices import choose_runtime
+from bertsmith.doctor import check_machine
+from bertsmith.engines.choices import promised_runtime
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.export import tensorrt
-from bertsmith.pools.orders import Order
+from bertsmith.pools.orders import DoctorOrder, ModelOrder, Order, PredictOrder
+from bertsmith.steps import sharding
 from bertsmith.steps.evaluate import evaluate, scoring_step
 from bertsmith.steps.export import export_tensorrt
 from bertsmith.steps.fine_tune import fine_tune, training_step
@@ -14,16 +17,24 @@ from bertsmith.store.artifact import small_files
 
 def carry_out(store: Store, order: Order) -> None:
     store.check_writable()
-    if order.work == "tensorrt":
-        _build_engine(store, order)
-        return
+    if isinstance(order, DoctorOrder):
+        checks = check_machine(store, order.recipe, order.engines, order.device)
+        store.write_note("doctor", order.key, {"checks": [each.model_dump() for each in checks]})
+    elif isinstance(order, PredictOrder):
+        sharding.score(store, order.recipe, order.shards)
+    elif isinstance(order, ModelOrder):
+        (_build_engine if order.work == "tensorrt" else _train_or_score)(store, order)
+
+
+def _train_or_score(store: Store, order: ModelOrder) -> None:
     recipe, model, splits = order.recipe, order.model, order.splits
-    runtime, warnings = choose_runtime(recipe, read_config(small_files(model)))
-    if runtime.device != order.device:
+    if not machine.installed(engine := recipe.train.engine):
         raise InputError(
-            f"The pool promises the device {order.device}, but this machine would use "
-            f"{runtime.device}. {' '.join(warnings) or 'Check the machine, or compute.devices.'}"
+            f"The pool's image has no {engine}, which this run needs. Build an image for each "
+            f"engine with `bertsmith deploy --pool {recipe.compute.pool} --build`, or set "
+            "train.engine to the one that it has."
         )
+    runtime = promised_runtime(recipe, read_config(small_files(model)), order.device)
     if order.work == "train":
         step = training_step(recipe, model, splits, runtime.engine, runtime.precision)
     else:
@@ -40,7 +51,7 @@ def carry_out(store: Store, order: Order) -> None:
     evaluate(store, recipe, model, splits)
 
 
-def _build_engine(store: Store, order: Order) -> None:
+def _build_engine(store: Store, order: ModelOrder) -> None:
     """The engine's key holds this machine's GPU, so a note tells the parent where to look."""
     assert order.scores
     assert order.onnx

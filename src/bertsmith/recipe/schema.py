@@ -231,9 +231,9 @@ class Compute(_Section):
     """Where the work runs."""
 
     pool: Pool = "local"
-    """Where training runs."""
+    """Where training, scoring and the predict flow run."""
     workers: int = Field(1, ge=1)
-    """Machines; on the local pool, processes."""
+    """Machines, or the predict flow's jobs; on the local pool, processes."""
     devices: int | None = Field(None, ge=0)
     """Accelerators on each machine. By default all, or the pool's number. 0 uses the processor."""
     pass_tokens: int | None = Field(None, ge=1)
@@ -243,11 +243,11 @@ class Compute(_Section):
     gaudi_mode: Literal["eager", "lazy"] = "eager"
     """How a Gaudi card is driven."""
     image: str | None = None
-    """The container image. By default the pool's."""
+    """The container image. By default the pool's one for the engine."""
     export_pool: Pool | None = None
     """Where TensorRT engines are built. By default the training pool, if it has an NVIDIA GPU."""
     accelerator: GpuName | None = None
-    """The kind of GPU. Vertex AI attaches it; on Kubernetes it states what the nodes have."""
+    """The kind of GPU. Vertex AI and GKE provide it; elsewhere it states what the nodes have."""
     max_hours: int = Field(24, ge=1, le=168)
     """A job that has run for this long is ended. Running the recipe again resumes it."""
     max_restarts: int = Field(3, ge=0)

@@ -38,7 +38,10 @@ _ACTING = {
     "sweep": (*_FIT, *_EXPORT, "sweep."),
     "evaluate": (*_SCORE, "predict.min_score"),
     "export": (*_SCORE, *_EXPORT),
-    "predict": (*_PREDICT, "predict."),
+    "predict": (
+        *(*_PREDICT, "predict.", *_POOL, *_VERTEX, *_KUBERNETES),
+        *_keys("compute", "pool workers devices timeout_seconds"),
+    ),
 }
 _DEFAULTS = Recipe(data=Data(train="-"))
 

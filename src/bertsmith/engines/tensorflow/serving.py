@@ -1,6 +1,7 @@
 """The encoder as a SavedModel, with the inputs and outputs that the ONNX graph has."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +43,19 @@ def write_saved_model(
 
 
 class Served:
-    def __init__(self, folder: Path) -> None:
-        self._model = tf.saved_model.load(str(folder))  # its signature does not keep it alive
+    def __init__(self, folder: Path, device: str) -> None:
+        self.device = device
+        for gpu in tf.config.list_physical_devices("GPU"):
+            with suppress(RuntimeError):  # the caller's own TensorFlow has started already
+                tf.config.experimental.set_memory_growth(gpu, True)
+        with tf.device(device):
+            self._model = tf.saved_model.load(str(folder))  # its signature does not keep it alive
         self._signature = self._model.signatures[SIGNATURE]
         self.inputs = list(self._signature.structured_input_signature[1])
 
     def __call__(self, feed: Mapping[str, Any]) -> dict[str, Floats]:
-        outputs = self._signature(**{name: tf.constant(feed[name]) for name in self.inputs})
+        with tf.device(self.device):
+            outputs = self._signature(**{name: tf.constant(feed[name]) for name in self.inputs})
         return {name: values.numpy() for name, values in outputs.items()}
 
 

@@ -1,0 +1,42 @@
+"""A real PostgreSQL server on loopback, set up as the official image does from its variables."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from cluster import program
+from servers import wait_for
+
+
+@contextmanager
+def postgres(variables, host, port):
+    user, database = variables["POSTGRES_USER"], variables["POSTGRES_DB"]
+    # It refuses to run as root, and no other user can enter pytest's folders.
+    account = "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        if account:
+            shutil.chown(folder, account)
+        Path(folder, "password").write_text(variables["POSTGRES_PASSWORD"])
+        env = {"PGPASSWORD": variables["POSTGRES_PASSWORD"], "PGUSER": user, "LC_ALL": "C"}
+        env |= {"PGHOST": host, "PGPORT": str(port), "PGDATA": f"{folder}/data"}
+        options = {"env": env, "user": account, "cwd": folder}
+
+        def run(name, *arguments):
+            return subprocess.run([program(name), *arguments], capture_output=True, **options)
+
+        made = run("initdb", f"-U{user}", "--pwfile=password", "-Ascram-sha-256", "-EUTF8", "-N")
+        assert made.returncode == 0, made.stderr
+        log = Path(folder, "log")
+        with log.open("w") as output:
+            command = [program("postgres"), "-h", host, "-k", folder]
+            server = subprocess.Popen(command, stdout=output, stderr=output, **options)
+        try:
+            wait_for(lambda: server.poll() is not None or run("pg_isready").returncode == 0)
+            assert run("createdb", database).returncode == 0, log.read_text()
+            yield lambda query: run("psql", "-At", database, "-c", query).stdout.decode().strip()
+        finally:
+            server.send_signal(2)  # a fast shutdown
+            server.wait()

@@ -1,0 +1,172 @@
+"""The real images: each is built, and the chart is installed and trains in them."""
+
+import json
+import os
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from packaging.utils import canonicalize_name
+
+from bertsmith.examples import TICKETS
+from cluster import NAMESPACE, ROOT, control_plane
+from containers import Containers, run
+from image_pins import FOLDER
+from pooling import STANDINS
+from postgres import postgres
+from servers import wait_for
+from standins.container_kubelet import ContainerKubelet
+from standins.kubelet import variables
+
+pytestmark = pytest.mark.images
+
+PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
+
+
+@pytest.fixture(scope="module")
+def containers(tmp_path_factory):
+    kept = os.environ.get("BERTSMITH_TEST_IMAGES")
+    folder = Path(kept) if kept else tmp_path_factory.mktemp("images")
+    folder.mkdir(exist_ok=True)
+    made = Containers(folder)
+    made.make_base()
+    yield made
+    if not kept:
+        run(*made.buildah, "rmi", "--all", "--force")
+
+
+@pytest.fixture(scope="module")
+def images(containers):
+    nvidia = containers.build("kubernetes")
+    cpu = containers.build("local")["image"]
+    return {"cpu": cpu, "tensorflow": nvidia["image"], "torch": nvidia["torch_image"]}
+
+
+@pytest.fixture
+def inside(containers, images):
+    def execute(image, *command, options=()):
+        return run(*containers.command("--network=none", *options, images[image], *command))
+
+    return execute
+
+
+@pytest.mark.parametrize("image", ["cpu", "tensorflow", "torch"])
+def test_every_package_has_its_locked_version(inside, image):
+    lines = re.findall(r"^(\S+)==(\S+)", (FOLDER / f"{image}.txt").read_text(), re.MULTILINE)
+    listed = json.loads(
+        inside(image, "pip", "list", "--format=json", "--disable-pip-version-check")
+    )
+    installed = {(canonicalize_name(each["name"]), each["version"]) for each in listed}
+    assert {name for name, _ in installed - set(lines)} == {"pip", "bertsmith"}
+    assert {"prefect", "onnxruntime"} <= dict(installed).keys()
+
+
+@pytest.mark.parametrize(("image", "cuda"), [("tensorflow", "12"), ("torch", "13")])
+def test_a_gpu_image_loads_its_framework_and_has_one_version_of_cuda(inside, image, cuda):
+    script = f"from bertsmith.engines.{image}.gpu import build; print(*build())"
+    version, _, capabilities = inside(image, "python", "-c", script).partition(" ")
+    assert version.partition(".")[0] == cuda
+    assert {8.0, 9.0} <= set(json.loads(capabilities))
+    files = inside(image, "find", "/opt/venv", "-name", "lib*.so.*")
+    assert set(re.findall(r"lib(?:cudart|cublas|nvrtc|nvJitLink)\.so\.(\d+)", files)) == {cuda}
+    packages = inside(image, "pip", "freeze")
+    assert set(re.findall(r"-cu(\d+)==|cuda-bindings==(\d+)", packages)) == {(cuda, ""), ("", cuda)}
+    assert ("\ntorch==" in packages, "\ntensorflow==" in packages) == (cuda == "13", cuda == "12")
+
+
+@pytest.mark.parametrize("image", ["tensorflow", "torch"])
+def test_a_gpu_image_with_no_driver_says_so(containers, images, image):
+    smi = f"--volume={STANDINS}/tensorrt_standin/nvidia-smi:/usr/local/nvidia/bin/nvidia-smi:ro"
+    script = f"from bertsmith.engines.probe import why_no_gpu; print(why_no_gpu('{image}'))"
+    line = containers.command("--network=none", smi, images[image], "python", "-c", script)
+    assert "libcuda.so.1, cannot be loaded" in run(*line)
+
+
+@pytest.fixture(scope="module")
+def cluster(containers, images, tmp_path_factory):
+    """One `helm install` on an empty cluster. Only PostgreSQL's image cannot be had."""
+    folder = tmp_path_factory.mktemp("cluster")
+    pool = {"image": images["tensorflow"], "torch_image": images["torch"], "devices": 0}
+    server = {"enabled": True, "pools": {"kubernetes": pool}}
+    values = {"image": images["cpu"], "server": server, "store": {"volume": {"enabled": True}}}
+    (folder / "values.json").write_text(json.dumps(values))
+    (shared := folder / "shared").mkdir()
+    with ExitStack() as stack:
+        api = stack.enter_context(control_plane(folder, ["deployment", "replicaset"]))
+        api.add_node("node", {}, {})
+        kubelet = ContainerKubelet(api, folder / "pods", containers)
+        kubelet.start()
+        flags = ["--create-namespace", f"--namespace={NAMESPACE}", f"-f{folder}/values.json"]
+        helm = stack.enter_context(ThreadPoolExecutor(1))
+        installed = helm.submit(api.helm, "install", "bertsmith", ROOT / "infra/chart", *flags)
+        try:
+            wait_for(lambda: api.items("statefulsets") or (installed.done() and installed.result()))
+            api.bind_the_store(shared)
+            [container] = api.pod_spec("statefulsets", "bertsmith-postgres")["containers"]
+            settings = variables(api, {"namespace": NAMESPACE}, container)
+            stack.enter_context(postgres(settings, kubelet.address("bertsmith-postgres"), 5432))
+            installed.result()
+            yield SimpleNamespace(api=api, kubelet=kubelet, shared=shared, numbers=count())
+        finally:
+            kubelet.stop()
+
+
+def as_parent(cluster, *command):
+    """Run a command in a pod like that of the chart's worker for parent flows."""
+    spec = cluster.api.pod_spec("deployments", "bertsmith-cpu") | {"restartPolicy": "Never"}
+    spec["containers"][0]["args"], name = command, f"command-{next(cluster.numbers)}"
+    cluster.api.post(PODS, json={"metadata": {"name": name}, "spec": spec}).raise_for_status()
+
+    def phase():
+        return cluster.api.get(f"{PODS}/{name}").json()["status"]["phase"]
+
+    wait_for(lambda: phase() in ("Succeeded", "Failed"), 900)
+    assert phase() == "Succeeded", cluster.kubelet.log_of(name)
+    return cluster.kubelet.log_of(name)
+
+
+def document(log):
+    return json.JSONDecoder().raw_decode(log[log.index('{\n  "') :])[0]
+
+
+def test_a_pod_is_confined_as_its_spec_asks(cluster):
+    script = "id -u; for d in /var/tmp /opt /tmp ~ /shared; do touch $d/x 2>&1 && echo ok; done"
+    lines = as_parent(cluster, "sh", "-c", script).splitlines()
+    assert lines[0] == "1000"
+    assert all("Read-only file system" in line for line in lines[1:3])
+    assert lines[3:] == ["ok"] * 3
+
+
+def test_a_two_worker_job_trains_in_the_cpu_image(cluster, images, small_model):
+    shutil.copytree(small_model(), cluster.shared / "base")
+    shutil.copyfile(TICKETS, cluster.shared / "tickets.csv")
+    run("chmod", "-R", "a+rX", cluster.shared / "base")
+    cluster.kubelet.seen.clear()
+    flags = ["--model=/shared/base", "--epochs=1", "--pool=kubernetes", "--json"]
+    flags += ["--set=compute.workers=2", f"--set=compute.image={images['cpu']}"]
+    result = document(as_parent(cluster, "bertsmith", "train", "/shared/tickets.csv", *flags))
+    assert (result["training"]["engine"], result["training"]["workers"]) == ("tensorflow", 2)
+    assert result["exports"]["onnx"]["status"] == "verified"
+    jobs = [pod["spec"] for pod in cluster.kubelet.seen if "subdomain" in pod["spec"]]
+    assert [x["containers"][0]["securityContext"]["readOnlyRootFilesystem"] for x in jobs] == [
+        True
+    ] * 2
+
+
+def test_the_doctor_trains_in_each_engines_image(cluster):
+    log = as_parent(cluster, "bertsmith", "doctor", "--pool=kubernetes", "--json")
+    found = {each["name"]: each["status"] for each in document(log)["checks"]}
+    for own, other in [("tensorflow", "torch"), ("torch", "tensorflow")]:
+        assert found[f"{own} image: train on {own}"] == "ok"
+        assert found[f"{own} image: export from {own}"] == "ok"
+        assert found[f"{own} image: train on {other}"] == "unavailable"
+
+
+def test_the_servers_ui_loads_from_a_read_only_image(cluster):
+    script = "import httpx; print(httpx.get('http://bertsmith-server:4200/', follow_redirects=True).text)"
+    assert "<script" in as_parent(cluster, "python", "-c", script)
