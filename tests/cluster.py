@@ -148,9 +148,6 @@ def control_plane(folder, controllers=()):
         wait_for(ready)
         alone = [f"--kubeconfig={api.admin}", "--leader-elect=false", "--secure-port=0"]
         start("kube-scheduler", *alone)
-        start(
-            "kube-controller-manager",
-            *alone,
-            f"--controllers={','.join(['job', 'garbagecollector', 'ttl-after-finished', *controllers])}",
-        )
+        wanted = ",".join(["job", "garbagecollector", "ttl-after-finished", *controllers])
+        start("kube-controller-manager", *alone, f"--controllers={wanted}")
         yield api

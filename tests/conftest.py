@@ -63,6 +63,8 @@ _INTEGRATION = [
     "pipeline",
     "up",
     "resuming",
+    "chart_server",
+    "doctor",
     "deploy",
 ]
 _INTEGRATION += ["same_model", "vertex", "without_a_server", "other_encoders", "sweep", "dispatch"]

@@ -3,6 +3,7 @@
 import pytest
 
 from bertsmith import InputError, Recipe, machine
+from bertsmith.engines import choices
 from bertsmith.engines.choices import choose_runtime
 
 A100, T4 = machine.Gpu("A100", 8.0), machine.Gpu("T4", 7.5)
@@ -11,15 +12,19 @@ RELU = {"model_type": "bert", "hidden_act": "relu"}
 
 @pytest.fixture
 def choose(monkeypatch):
-    def on(gpus=(), cards=0, lacks=(), config=None, steps=0, train=None, **compute):
+    def on(gpus=(), cards=0, lacks=(), config=None, steps=0, train=None, blind=(), **compute):
+        why = {engine: f"{engine} is blind." for engine in blind}
+        monkeypatch.setattr(choices, "why_no_gpu", why.get)
         monkeypatch.setattr(machine, "gpus", lambda: list(gpus))
         monkeypatch.setattr(machine, "gaudi_cards", lambda: ["HL-225"] * cards)
         monkeypatch.setattr(machine, "processor_has_bfloat16", lambda: False)
         monkeypatch.setattr(machine, "installed", lambda module: module not in lacks)
         recipe = Recipe(data={"train": "a.csv"}, train=train, compute=compute)
-        runtime, _ = choose_runtime(recipe, config, steps)
+        runtime, warnings = choose_runtime(recipe, config, steps)
         chosen = runtime.engine, runtime.device, runtime.precision, runtime.processes
-        return " ".join(map(str, chosen)) + " compiled" * runtime.compiled
+        return (
+            " ".join(map(str, chosen)) + " compiled" * runtime.compiled + " warned" * len(warnings)
+        )
 
     return on
 
@@ -36,6 +41,17 @@ def choose(monkeypatch):
         ({"gpus": [A100], "steps": 1e6}, "tensorflow cuda bfloat16 1 compiled"),
         ({"gpus": [A100], "devices": 0}, "tensorflow cpu float32 1"),
         ({"gpus": [A100, T4]}, "tensorflow cuda float16 2"),
+        ({"gpus": [A100], "blind": ["tensorflow"]}, "torch cuda bfloat16 1"),
+        ({"gpus": [A100], "blind": ["tensorflow", "torch"]}, "tensorflow cpu float32 1 warned"),
+        (
+            {"gpus": [A100], "blind": ["tensorflow"], "lacks": ["torch"]},
+            "tensorflow cpu float32 1 warned",
+        ),
+        ({"gpus": [A100], "blind": ["torch"], "config": RELU}, "torch cpu float32 1 warned"),
+        (
+            {"gpus": [A100], "blind": ["torch"], "train": {"engine": "torch"}},
+            "torch cpu float32 1 warned",
+        ),
         ({"cards": 8}, "torch hpu bfloat16 8 compiled"),
         ({"cards": 8, "gaudi_mode": "lazy"}, "torch hpu bfloat16 8"),
     ],
@@ -56,6 +72,7 @@ def test_auto(choose, case, expected):
         ({"config": RELU, "lacks": ["torch"]}, "`torch` extra"),
         ({"lacks": ["tensorflow"], "train": {"engine": "tensorflow"}}, "not installed"),
         ({"devices": 1}, "it can use 0"),
+        ({"gpus": [T4], "devices": 1, "blind": ["tensorflow", "torch"]}, "torch is blind"),
         ({"gpus": [T4], "workers": 2}, "ask for 2 accelerators"),
     ],
 )

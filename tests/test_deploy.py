@@ -1,6 +1,7 @@
 """`bertsmith deploy` and `prefect deploy --all`, against a real server."""
 
 import os
+import re
 import subprocess
 import sys
 from functools import partialmethod
@@ -94,6 +95,12 @@ def test_a_pool_that_does_not_exist_is_refused(server, store):
     assert "bertsmith deploy --pool gaudi" in done.stderr
 
 
+def test_deploying_one_pool_creates_only_what_it_needs(server):
+    server.deploy("--pool", "vertex")
+    assert set(deployments(server)) == {"job/vertex", "train/imdb-vertex"}
+    assert {x["name"] for x in server.find("work_pools")} == {"bertsmith-vertex", "bertsmith-cpu"}
+
+
 def test_prefect_deploy_all_and_bertsmith_deploy_give_the_same(server):
     done = subprocess.run(
         [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--all"],
@@ -166,8 +173,9 @@ def test_build_packages_this_installation_and_a_failed_one_changes_nothing(serve
     assert (tmp_path / "calls").read_text().splitlines()[-1] == f"push {pools_image()}"
     assert pools_image().startswith("host:5000/ml:0.1.0-gaudi-")
 
+    assert (tmp_path / "context/added.txt").read_text() == "jieba>=0.42\n"
     wanted = (tmp_path / "context/requirements.txt").read_text().split()
-    assert "jieba>=0.42" in wanted
+    assert any(line.startswith("anyio==") for line in wanted)  # a dependency's dependency
     assert not [line for line in wanted if line.startswith(("torch", "tensorflow", "pytest"))]
     [wheel], site = (tmp_path / "context").glob("*.whl"), tmp_path / "site"
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--target"]
@@ -179,12 +187,16 @@ def test_build_packages_this_installation_and_a_failed_one_changes_nothing(serve
     command("deploy", PYTHONPATH=site, PREFECT_API_URL=server.url, cwd=tmp_path)
 
 
-def test_a_dry_run_needs_no_server_and_prints_the_job():
-    pool = ["--var=region=us-east1"]
-    flags = ["imdb-vertex", "--dry-run", "--set=compute.workers=3", *pool]
-    spec = yaml.safe_load(command("deploy", *flags, BERTSMITH_STORE="").stdout)["job_spec"]
+def test_a_dry_run_needs_no_server_prints_the_job_and_lists_what_would_be_refused(store):
+    flags = ["imdb-vertex", "--dry-run", "--set=compute.workers=3", "--var=region=us-east1"]
+    printed = command("deploy", *flags).stdout
+    spec = yaml.safe_load(printed)["job_spec"]
     assert [each["replica_count"] for each in spec["worker_pool_specs"]] == [1, 2]
     assert spec["worker_pool_specs"][1]["machine_spec"]["accelerator_type"] == "NVIDIA_TESLA_T4"
+    place, image, account = re.findall("Would be refused: (.*)", printed)
+    assert f"is {store.root.uri}, on this machine" in place
+    assert "has no image" in image
+    assert "has no service_account" in account
 
 
 @pytest.mark.parametrize("name", ready_files())

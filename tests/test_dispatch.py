@@ -2,16 +2,20 @@
 
 import json
 import os
+import re
 import signal
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from bertsmith.examples import TICKETS
-from fine_tuning import all_gone, runs_module, saved_steps, with_path
+from fine_tuning import all_gone, running, runs_module, saved_steps, with_path
 from pooling import LONG, STANDINS, parents, result_of
-from runs import computed
+from runs import COMMAND, command, computed, write_csv
 from servers import wait_for
+from small_models import tickets
 
 GAUDI = STANDINS / "gaudi_standin"
 
@@ -122,6 +126,50 @@ def test_a_job_that_no_worker_takes_says_why_and_ctrl_c_withdraws_it(train, serv
         assert server.runs("job")[-1]["state_type"] == "CANCELLED"
     finally:
         server.patch("/work_pools/bertsmith-gaudi", json={"is_paused": False})
+
+
+def test_three_jobs_predict_what_one_machine_does_though_one_is_killed(
+    host, server, store, small_model, tmp_path
+):
+    model, before = small_model("bert", "sequence"), len(server.runs("job"))
+    texts = [text for text, _ in tickets()]
+    rows = [(n, f"{texts[n % 300]} {n}" if n % 5000 else "") for n in range(1, 30_001)]
+    data = write_csv(tmp_path / "rows.csv", rows, ("id", "text"))
+    command("predict", model, "--input", data, "--output", tmp_path / "alone.csv")
+    line = [COMMAND, "predict", model, "--input", data, "--output", tmp_path / "shared.csv"]
+    line += ["--pool=gaudi", "--workers=3"]
+
+    def holders():
+        """The processes that are scoring a shard, once some shard is finished."""
+        if not list(Path(store.root.uri).glob("steps/predict_shard/*.json")):
+            return []
+        found = []
+        for path in Path(store.root.uri).glob("claims/predict_shard-*/*.json"):
+            with suppress(OSError, ValueError):
+                found.append(json.loads(path.read_text())["process"])
+        return [each for each in host.children(recursive=True) if each.pid in found]
+
+    with running(line, tmp_path / "log", PREFECT_API_URL=server.url) as parent:
+        wait_for(holders)[0].kill()
+        log = parent.ending(0)
+    assert "Restart 1 of at most 3" in log
+    assert "6 of 30,000 rows have an error" in log
+    assert len(server.runs("job")) == before + 4
+    assert (tmp_path / "shared.csv").read_bytes() == (tmp_path / "alone.csv").read_bytes()
+    # Only the shard that was cut short is begun twice.
+    begun = Counter(re.findall(r"rows: shard (\d+): running", log))
+    assert len(begun) == 15
+    assert sum(begun.values()) <= 16
+
+
+def test_the_doctor_checks_the_pool_with_a_job(host, server, store):
+    flags = ["--set=compute.devices=1", "--set=compute.gaudi_mode=lazy", "--json"]
+    done = command("doctor", "--pool=gaudi", *flags, PREFECT_API_URL=server.url)
+    checks = {each["name"]: each for each in json.loads(done.stdout)["checks"]}
+    assert checks["workers of gaudi"]["detail"] == "1 online"
+    assert "in bfloat16 on 1 x hpu" in checks["on the pool: train on torch"]["detail"]
+    assert checks["on the pool: train on tensorflow"]["status"] == "unavailable"
+    assert checks["on the pool: store"]["status"] == "ok"
 
 
 def test_an_image_of_another_version_is_refused(train, tmp_path):

@@ -158,7 +158,7 @@ def test_the_float16_graph_holds_values_whose_squares_overflow(checked, tmp_path
     assert (tmp_path / "half").stat().st_size < 0.6 * (tmp_path / "full").stat().st_size
 
 
-def test_the_saved_model_answers_in_a_process_without_bertsmith(exporter, checked):
+def test_the_saved_model_answers_in_a_process_without_bertsmith(exporter, checked, monkeypatch):
     result = result_of(exporter.saved_model())
     assert (result.status, result.agreement, result.triton) == ("verified", 1, None)
     script = """
@@ -177,6 +177,13 @@ print(json.dumps(outputs["logits"].numpy().tolist()))
     )
     assert done.returncode == 0, done.stderr
     np.testing.assert_allclose(json.loads(done.stdout)[0], checked[1].logits[0], atol=1e-4)
+
+    with pytest.raises(InputError, match="cannot run on the device cuda"):
+        Predictor(result.uri, device="cuda")
+    monkeypatch.setattr("bertsmith.machine.gpus", lambda: ["a card"])
+    monkeypatch.setattr("bertsmith.engines.probe.why_no_gpu", lambda _: None)
+    for device, expected in [("cpu", "CPU:0"), ("auto", "GPU:0"), ("cuda", "GPU:0")]:
+        assert Predictor(result.uri, device=device)._loaded.runner._served.device == expected
 
 
 def test_tritons_own_schema_accepts_each_repository(exporter, vendors):

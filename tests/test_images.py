@@ -168,5 +168,6 @@ def test_the_doctor_trains_in_each_engines_image(cluster):
 
 
 def test_the_servers_ui_loads_from_a_read_only_image(cluster):
-    script = "import httpx; print(httpx.get('http://bertsmith-server:4200/', follow_redirects=True).text)"
+    page = "http://bertsmith-server:4200/"
+    script = f"import httpx; print(httpx.get('{page}', follow_redirects=True).text)"
     assert "<script" in as_parent(cluster, "python", "-c", script)

@@ -9,6 +9,7 @@ import pytest
 
 from cluster import ROOT, program
 from conftest import require
+from image_pins import FOLDER, pins
 
 INFRA = ROOT / "infra"
 
@@ -25,6 +26,23 @@ def test_the_chart(store):
     run(program("helm"), "lint", "--strict", INFRA / "chart", values)
 
 
+def test_the_chart_with_its_own_server():
+    values = "--set=image=cpu,server.enabled=true,store.bucket=models,pools.vertex=true"
+    run(program("helm"), "lint", "--strict", INFRA / "chart", values)
+    both = run(program("helm"), "template", INFRA / "chart", values, "--set=apiUrl=x", status=1)
+    assert "not both" in both
+
+
+def test_an_upgrade_that_reuses_values_from_before_the_server_renders():
+    values = "--set=image=cpu,apiUrl=http://prefect/api,store.bucket=models,server=null"
+    assert "bertsmith-server" not in run(program("helm"), "template", INFRA / "chart", values)
+
+
+@pytest.mark.parametrize("image", ["cpu", "tensorflow", "torch", "gaudi"])
+def test_an_images_pins_are_the_lock_files(image):
+    assert (FOLDER / f"{image}.txt").read_text() == pins(image), "run `make pins`"
+
+
 def test_the_chart_needs_a_store():
     values = "--set=image=cpu,apiUrl=http://prefect/api"
     assert "store.bucket" in run(program("helm"), "template", INFRA / "chart", values, status=1)
@@ -38,13 +56,21 @@ def test_opentofu(tmp_path):
     run(tofu, "init", "-backend=false", f"-plugin-dir={plugins}", cwd=folder)
     run(tofu, "validate", cwd=folder)
     run(program("tflint"), cwd=folder)
+    edges = run(tofu, "graph", cwd=folder)
+    for waiting, first in [
+        ("google_storage_bucket_iam_member.users", "local.submitters"),
+        ("local.submitters", "local.on_gke"),
+        ("local.on_gke", "local.workload_pool"),
+        ("local.workload_pool", "google_container_cluster.autopilot"),
+    ]:
+        assert f'{waiting} (expand)" -> "[root] {first} (expand)' in edges
 
 
 def test_the_dockerfiles():
     hadolint = Path(sys.executable).with_name("hadolint")
     require(hadolint.exists(), "hadolint is installed on Linux only")
     files = sorted(INFRA.glob("docker/*.Dockerfile"))
-    assert len(files) == 3
+    assert len(files) == 4
     run(hadolint, *files)
 
 

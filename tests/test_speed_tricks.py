@@ -124,6 +124,14 @@ def test_tensorflow_on_a_gpu_has_no_branch_in_a_step(small_model):
     kinds = {node.op.removeprefix("Stateless") for node in nodes}
     assert "MatMul" in kinds
     assert not kinds & {"If", "While", "Switch", "Where", "Unique", "EagerPyFunc"}
+    # int32 arithmetic would run on the host, which suits only shapes and short vectors.
+    assert not [
+        op.name
+        for op in traced[0].graph.get_operations()
+        if op.type in ("Equal", "Less", "GreaterEqual", "Mul", "AddV2")
+        and op.inputs[0].dtype == tf.int32
+        and op.outputs[0].shape.rank > 1
+    ]
     # The loss checks its inputs' shapes, which the host knows.
     assert all("CrossEntropy" in node.name for node in nodes if node.op == "Assert")
 

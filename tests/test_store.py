@@ -222,3 +222,11 @@ def test_a_copy_that_fails_leaves_the_old_output_or_one_that_is_refused(
         assert (output.read("a"), len(output.sizes())) == (b"old", 2)
     copy_out(output, {"a": artifact.place("a")})
     check_complete(output)
+
+
+def test_a_bucket_is_reached_by_its_json_api_alone(bucket):
+    from gcsfs.core import GCSFileSystem
+
+    from bertsmith.store.bucket import bucket_filesystem
+
+    assert type(bucket_filesystem()) is GCSFileSystem

@@ -13,10 +13,12 @@ import numpy as np
 import onnx
 import pytest
 
-from bertsmith import BertsmithError, InputError, Predictor
+from bertsmith import BertsmithError, InputError, Predictor, Recipe
+from bertsmith.examples import TICKETS
 from bertsmith.export import onnx_graph, tensorrt
 from bertsmith.export.building import result_of
 from bertsmith.export.tensorrt.engine import build_engine, profiles_for
+from bertsmith.steps import predict, sharding
 from exporting import TEXTS, classifier, exporter_of, tensorrt_standin
 
 
@@ -63,6 +65,23 @@ def test_an_engine_is_float16_and_tied_to_its_gpu_and_version(exporter, standin,
     with pytest.raises(InputError, match=r"TensorRT 11\.0\.0, .* TensorRT 11\.1\.0"):
         Predictor(result.uri)
     assert not engine_of(exporter).cached
+
+
+def test_robertas_positions_need_no_int64_cumsum(small_model, standin, store, tmp_path):
+    roberta = classifier(small_model("roberta", "sequence"), tmp_path / "models")
+    assert result_of(engine_of(exporter_of(store, roberta))).status == "verified"
+
+
+def test_a_gpu_job_predicts_with_the_engine_that_fits_it(exporter, standin, store):
+    engine_of(exporter)
+    recipe = Recipe(model=exporter.checkpoint.uri, data={"train": str(TICKETS)})
+
+    def run_jobs(store, recipe, shares):
+        sharding.score(store, recipe, *shares)
+
+    inputs = predict.download_inputs(store, recipe)
+    facts = predict.predict_on_pool(store, recipe, inputs, True, run_jobs).artifact.facts
+    assert (facts["format"], facts["rows"]) == ("tensorrt", 300)
 
 
 def test_the_runner_picks_profiles_reuses_buffers_and_serves_threads(exporter, standin):

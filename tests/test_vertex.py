@@ -68,9 +68,11 @@ def test_two_replicas_train_with_tensorflow(train, service):
 
 def test_a_machine_without_its_gpu_is_refused_and_not_tried_again(train, service):
     before = len(service.jobs)
-    assert "was refused" in train({"compute.devices": 2, "compute.accelerator": "L4"}).ending(2)
+    assert "was refused" in train({"compute.devices": 2, "compute.accelerator": "H100"}).ending(2)
     *_, made = service.jobs.values()
-    assert made.job_spec.worker_pool_specs[0].machine_spec.machine_type == "g2-standard-24"
+    assert made.job_spec.worker_pool_specs[0].machine_spec.machine_type == "a3-highgpu-2g"
+    scheduling = made.job_spec.scheduling
+    assert (scheduling.strategy.name, scheduling.max_wait_duration.seconds) == ("FLEX_START", 1800)
     assert len(service.jobs) == before + 1
 
 

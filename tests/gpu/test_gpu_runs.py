@@ -72,3 +72,7 @@ def test_the_defaults_train_score_and_export(fifty_steps, store, family, train, 
     answers = Predictor(run.exports[0].artifact.uri).predict(list(texts))
     right = sum(answer["label"] == label for answer, label in zip(answers, labels, strict=True))
     assert run.scores.artifact.facts["metrics"]["accuracy"] == pytest.approx(right / len(texts))
+    on_gpu = Predictor(run.trained.artifact.uri, device="cuda")
+    assert on_gpu.format == "checkpoint"
+    scores = [answer["score"] for answer in on_gpu.predict(list(texts))]
+    assert scores == pytest.approx([answer["score"] for answer in answers], abs=1e-3)

@@ -95,6 +95,14 @@ class OnnxParser(_Part):
         graph = self._network._model = onnx.load(model)
         self._network._parser = weakref.ref(self)
         self._errors = [f"No importer for {n.op_type}" for n in graph.graph.node if n.domain]
+        typed = onnx.shape_inference.infer_shapes(graph).graph
+        wide = {
+            x.name
+            for x in typed.value_info
+            if x.type.tensor_type.elem_type == onnx.TensorProto.INT64
+        }
+        if any(n.op_type == "CumSum" and n.input[0] in wide for n in typed.node):
+            self._errors.append("CumSum takes no int64")  # as in 10.1
         if not self._errors:
             onnx.checker.check_model(graph, full_check=True)  # strong types must all match
         return not self._errors

@@ -1,0 +1,123 @@
+"""Prediction in shards, and on a GPU that has no TensorRT engine."""
+
+import json
+import logging
+import pickle
+from pathlib import Path
+
+import pytest
+
+from bertsmith import BertsmithError, InputError, Predictor, Recipe, machine
+from bertsmith.engines.jobs import Runtime
+from bertsmith.export import checkpoint_runner
+from bertsmith.steps import predict, sharding
+from runs import write_json_lines
+from small_models import tickets
+
+TEXTS = [text for text, _ in tickets()]
+
+
+@pytest.fixture
+def rows(small_model, store, in_process, tmp_path, monkeypatch):
+    """Gives a function from a number of rows and settings to a recipe and its inputs."""
+    monkeypatch.setattr("bertsmith.data.unlabelled.PART_ROWS", 20)
+
+    def make(count, settings=(), head="sequence"):
+        lines = [{"id": n, "text": TEXTS[n] if n % 37 else None} for n in range(1, count + 1)]
+        data = write_json_lines(tmp_path / "rows.jsonl", lines)
+        recipe = Recipe(model=str(small_model("bert", head)), data={"train": str(data)})
+        recipe = recipe._with(dict(settings))
+        return recipe, predict.download_inputs(store, recipe)
+
+    return make
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """The CPU stands in for the card."""
+    monkeypatch.setattr(machine, "gpus", lambda: [machine.Gpu("L4", 8.9)])
+    monkeypatch.setattr("bertsmith.engines.choices.why_no_gpu", lambda _: "No driver.")
+    runtime = Runtime(engine="torch", device="cpu", precision="float32")
+    monkeypatch.setattr(checkpoint_runner, "gpu_runtime", lambda _: runtime)
+
+
+def in_turn(store, recipe, shares):
+    for shards in reversed(shares):
+        sharding.score(store, recipe, shards)
+
+
+def content(outcome):
+    [name] = outcome.artifact.files
+    return Path(outcome.artifact.uri, name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("head", "file_type"), [("sequence", "csv"), ("sequence", "parquet"), ("token", "jsonl")]
+)
+def test_shards_give_the_file_that_one_machine_does(rows, store, head, file_type):
+    recipe, inputs = rows(130, {"predict.file_type": file_type}, head)
+    alone = predict.predict(store, recipe, inputs)
+    expected = content(alone)
+    (store.root / "steps/predict").remove_all()
+    shared = predict.predict_on_pool(
+        store, recipe._with({"compute.workers": 3}), inputs, False, in_turn
+    )
+    assert not shared.cached
+    assert content(shared) == expected
+    assert (shared.artifact.facts, shared.warnings) == (alone.artifact.facts, alone.warnings)
+    assert shared.artifact.facts["errors"] == 3
+
+
+def test_processes_score_only_the_shards_that_have_changed(rows, store, caplog):
+    caplog.set_level(logging.INFO, "bertsmith")
+    predict.predict(store, *rows(60, {"compute.workers": 2}))
+    lines = content(predict.predict(store, *rows(70, {"compute.workers": 3}))).splitlines()
+    assert "Shards: 4. Workers with shards left: 1." in caplog.text
+    assert len(list(store.finished("predict_shard"))) == 4
+    assert [json.loads(line)["id"] for line in lines] == list(range(1, 71))
+
+
+def test_a_damaged_shard_is_never_merged(rows, store):
+    def spoil(store, recipe, shares):
+        in_turn(store, recipe, shares)
+        path = Path(next(store.finished("predict_shard")).uri, sharding.SHARD_FILE)
+        path.write_text(path.read_text().replace("0.", "1.", 1))
+
+    with pytest.raises(BertsmithError, match="does not match its checksum"):
+        predict.predict_on_pool(store, *rows(30), False, spoil)
+
+
+def test_a_gpu_job_without_tensorrt_runs_the_checkpoint(rows, store, gpu):
+    recipe, inputs = rows(30, head="token")
+    on_cpu = predict.predict(store, recipe._with({"predict.device": "cpu"}), inputs)
+    on_gpu = predict.predict_on_pool(store, recipe, inputs, True, in_turn)
+    assert [x.artifact.facts["format"] for x in (on_cpu, on_gpu)] == ["onnx", "checkpoint"]
+
+    def rounded(outcome):
+        return [
+            json.loads(line, parse_float=lambda x: pytest.approx(float(x), abs=1e-4))
+            for line in content(outcome).splitlines()
+        ]
+
+    assert [json.loads(line) for line in content(on_gpu).splitlines()] == rounded(on_cpu)
+    with pytest.raises(InputError, match="No TensorRT engine can be used"):
+        predict.predict_on_pool(
+            store, recipe._with({"predict.format": "tensorrt"}), inputs, True, in_turn
+        )
+
+
+def test_only_bulk_work_or_the_named_device_loads_an_engine(rows, store, gpu):
+    recipe, inputs = rows(5)
+    assert Predictor(recipe.model).format == "onnx"
+    assert predict.predict(store, recipe, inputs).artifact.facts["format"] == "checkpoint"
+    copy = pickle.loads(pickle.dumps(Predictor(recipe.model, device="cuda")))
+    assert copy._loaded.reference.format == "checkpoint"
+
+
+def test_a_gpu_that_no_engine_can_use(rows, store, monkeypatch):
+    recipe, inputs = rows(5)
+    monkeypatch.setattr(machine, "gpus", lambda: [machine.Gpu("L4", 8.9)])
+    monkeypatch.setattr("bertsmith.engines.choices.why_no_gpu", lambda _: "Upgrade the driver.")
+    assert predict.predict(store, recipe, inputs).artifact.facts["format"] == "onnx"
+    with pytest.raises(InputError, match="Upgrade the driver"):
+        Predictor(recipe.model, device="cuda")
