@@ -78,6 +78,8 @@ def chart(tmp_path_factory):
         stack.callback(tap.shutdown)
         client = {"PREFECT_API_URL": f"http://127.0.0.1:{tap.server_address[1]}/api"}
         client["PREFECT_API_AUTH_STRING"] = worker["PREFECT_API_AUTH_STRING"]
+        # Or each client asks whether the server wants a CSRF token, and 422 is the answer no.
+        client["PREFECT_CLIENT_CSRF_SUPPORT_ENABLED"] = "false"
         yield SimpleNamespace(url=url, client=client, tap=tap, query=query, folder=folder)
 
 
@@ -92,8 +94,7 @@ def test_it_takes_eight_parallel_trials_with_no_failed_request(chart, store, sma
     result = json.loads(command("sweep", source, *flags, **chart.client).stdout)
     assert [trial["status"] for trial in result["trials"]] == ["completed"] * 8
     statuses = Counter(chart.tap.statuses)
-    print(statuses)
-    assert statuses.total() > 50
+    assert statuses.total() > 30
     assert max(statuses) < 400, statuses
     finished = "select count(*) from task_run where name = 'fine_tune' and state_type = 'COMPLETED'"
     assert chart.query(finished) == "8"

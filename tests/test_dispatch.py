@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
 import signal
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -139,9 +137,13 @@ def test_three_jobs_predict_what_one_machine_does_though_one_is_killed(
     line = [COMMAND, "predict", model, "--input", data, "--output", tmp_path / "shared.csv"]
     line += ["--pool=gaudi", "--workers=3"]
 
+    def finished():
+        manifests = Path(store.root.uri).glob("steps/predict_shard/*.json")
+        return {path: path.read_text() for path in manifests}
+
     def holders():
         """The processes that are scoring a shard, once some shard is finished."""
-        if not list(Path(store.root.uri).glob("steps/predict_shard/*.json")):
+        if not finished():
             return []
         found = []
         for path in Path(store.root.uri).glob("claims/predict_shard-*/*.json"):
@@ -151,15 +153,15 @@ def test_three_jobs_predict_what_one_machine_does_though_one_is_killed(
 
     with running(line, tmp_path / "log", PREFECT_API_URL=server.url) as parent:
         wait_for(holders)[0].kill()
-        log = parent.ending(0)
+        kept, log = finished(), parent.ending(0)
     assert "Restart 1 of at most 3" in log
     assert "6 of 30,000 rows have an error" in log
     assert len(server.runs("job")) == before + 4
     assert (tmp_path / "shared.csv").read_bytes() == (tmp_path / "alone.csv").read_bytes()
+    assert len(finished()) == 15
+    assert kept.items() <= finished().items()
     # Only the shard that was cut short is begun twice.
-    begun = Counter(re.findall(r"rows: shard (\d+): running", log))
-    assert len(begun) == 15
-    assert sum(begun.values()) <= 16
+    assert len(list(Path(store.root.uri).glob("steps/predict_shard/*/*/"))) <= 16
 
 
 def test_the_doctor_checks_the_pool_with_a_job(host, server, store):
