@@ -58,7 +58,7 @@ class Containers:
 
     def command(self, *options):
         # Podman's own limits are above those that some machines allow.
-        limits = ["--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096", "--cgroups=disabled"]
+        limits = ["--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"]
         return [*self.podman, "run", "--rm", "--pull=never", *limits, *map(str, options)]
 
     def remove_containers(self):

@@ -97,7 +97,9 @@ def cluster(containers, images, tmp_path_factory):
     (folder / "values.json").write_text(json.dumps(values))
     (shared := folder / "shared").mkdir()
     with ExitStack() as stack:
-        api = stack.enter_context(control_plane(folder, ["deployment", "replicaset"]))
+        api = stack.enter_context(
+            control_plane(folder, ["deployment", "replicaset", "serviceaccount"])
+        )
         api.add_node("node", {}, {})
         kubelet = ContainerKubelet(api, folder / "pods", containers)
         kubelet.start()

@@ -47,6 +47,12 @@ def test_each_cause_is_named_with_its_fix(card, engine, found, smi, message):
     assert message in diagnose(engine, Probe(**found, error="failed"))
 
 
+def test_tensorflows_build_is_read_from_its_wheel():
+    from bertsmith.engines.tensorflow.gpu import build
+
+    assert build() == (TENSORFLOW["cuda"], TENSORFLOW["capabilities"])
+
+
 def test_a_card_that_is_only_busy_has_no_lasting_cause(card):
     assert diagnose("torch", Probe(**TORCH, error="out of memory")) is None
 

@@ -12,7 +12,6 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
 import psutil
@@ -24,7 +23,7 @@ class Kubelet(threading.Thread):
         super().__init__(daemon=True)
         self.api, self.folder, self.images = api, folder, images
         self.processes, self.seen, self.stopping = {}, [], threading.Event()
-        self._addresses, self._numbers, self._told, self._waiting = {}, count(2), {}, {}
+        self._addresses, self._told, self._waiting = {}, {}, {}
 
     def run(self):
         while not self.stopping.wait(0.3):
@@ -39,7 +38,7 @@ class Kubelet(threading.Thread):
             kill(process)
 
     def address(self, name):
-        return self._addresses.setdefault(name, f"127.0.0.{next(self._numbers)}")
+        return self._addresses.setdefault(name, f"127.0.0.{len(self._addresses) + 2}")
 
     def log_of(self, name):
         return (self.folder / name / "log").read_text()

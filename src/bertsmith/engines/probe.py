@@ -120,8 +120,8 @@ def _key(engine: EngineName) -> str:
 
 
 def _has_code(built: list[float], capability: float) -> bool:
-    """Machine code also runs on later cards of the same generation."""
-    return any(int(each) == int(capability) and each <= capability for each in built)
+    """Machine code runs on later cards of its generation. An empty list rules out none."""
+    return not built or any(int(each) == int(capability) and each <= capability for each in built)
 
 
 def _work(request: Any, send: Send) -> None:

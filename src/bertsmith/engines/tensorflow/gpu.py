@@ -1,15 +1,24 @@
 """TensorFlow's side of the GPU probe."""
 
 import re
+from contextlib import suppress
+from pathlib import Path
 
 import tensorflow as tf
+
+_HEADER = "third_party/gpus/cuda/cuda_config.h"
 
 
 def build() -> tuple[str | None, list[float]]:
     """Its version of CUDA, and the compute capabilities that it has code for."""
-    about = tf.sysconfig.get_build_info()
-    names = " ".join(about.get("cuda_compute_capabilities", ()))
-    return about.get("cuda_version"), [int(number) / 10 for number in re.findall(r"\d+", names)]
+    if not tf.test.is_built_with_cuda():
+        return None, []
+    header = ""
+    with suppress(OSError):  # get_build_info has neither in 2.22
+        header = Path(tf.sysconfig.get_include(), _HEADER).read_text()
+    defined = dict(re.findall(r'#define TF_CUDA_(\w+) "?([^"\n]*)', header))
+    numbers = re.findall(r"\d+", defined.get("COMPUTE_CAPABILITIES", ""))
+    return defined.get("VERSION", "12"), [int(number) / 10 for number in numbers]
 
 
 def compute() -> None:
