@@ -79,6 +79,20 @@ def test_a_gpu_image_loads_its_framework_and_has_one_version_of_cuda(inside, ima
     assert ("\ntorch==" in packages, "\ntensorflow==" in packages) == (cuda == "13", cuda == "12")
 
 
+def test_tensorflows_own_loader_finds_every_cuda_library(inside):
+    """It runs this only once it has found a card."""
+    script = """
+import ctypes, tensorflow as tf
+library = ctypes.CDLL(f"{tf.sysconfig.get_lib()}/libtensorflow_framework.so.2")
+library._ZN3tsl8internal9DsoLoader22TryDlopenCUDALibrariesEv(ctypes.create_string_buffer(64))
+"""
+    logging = ["--env=TF_CPP_MIN_LOG_LEVEL=0", "--env=TF_CPP_MAX_VLOG_LEVEL=2"]
+    log = inside("tensorflow", "sh", "-c", 'python -c "$0" 2>&1', script, options=logging)
+    opened = set(re.findall(r"Successfully opened dynamic library lib(\w+)", log))
+    assert {"cudart", "cublas", "cusolver", "cudnn"} <= opened
+    assert not re.findall(r"Could not load dynamic library '(?!libcuda\.)(.+?)'", log)
+
+
 @pytest.mark.parametrize("image", ["tensorflow", "torch"])
 def test_a_gpu_image_with_no_driver_says_so(containers, images, image):
     smi = f"--volume={STANDINS}/tensorrt_standin/nvidia-smi:/usr/local/nvidia/bin/nvidia-smi:ro"
@@ -88,7 +102,7 @@ def test_a_gpu_image_with_no_driver_says_so(containers, images, image):
 
 
 @pytest.fixture(scope="module")
-def cluster(containers, images, tmp_path_factory):
+def cluster(containers, images, small_model, tmp_path_factory):
     """One `helm install` on an empty cluster. Only PostgreSQL's image cannot be had."""
     folder = tmp_path_factory.mktemp("cluster")
     pool = {"image": images["tensorflow"], "torch_image": images["torch"], "devices": 0}
@@ -96,6 +110,9 @@ def cluster(containers, images, tmp_path_factory):
     values = {"image": images["cpu"], "server": server, "store": {"volume": {"enabled": True}}}
     (folder / "values.json").write_text(json.dumps(values))
     (shared := folder / "shared").mkdir()
+    shutil.copytree(small_model(), shared / "base")
+    shutil.copyfile(TICKETS, shared / "tickets.csv")
+    run("chmod", "-R", "a+rX", shared)
     with ExitStack() as stack:
         api = stack.enter_context(
             control_plane(folder, ["deployment", "replicaset", "serviceaccount"])
@@ -109,6 +126,8 @@ def cluster(containers, images, tmp_path_factory):
         try:
             wait_for(lambda: api.items("statefulsets") or (installed.done() and installed.result()))
             api.bind_the_store(shared)
+            # With no volume controller here, nothing tells the scheduler to try this pod again.
+            api.delete(PODS, params={"labelSelector": "app.kubernetes.io/component=cpu"})
             [container] = api.pod_spec("statefulsets", "bertsmith-postgres")["containers"]
             settings = variables(api, {"namespace": NAMESPACE}, container)
             stack.enter_context(postgres(settings, kubelet.address("bertsmith-postgres"), 5432))
@@ -144,10 +163,7 @@ def test_a_pod_is_confined_as_its_spec_asks(cluster):
     assert lines[3:] == ["ok"] * 3
 
 
-def test_a_two_worker_job_trains_in_the_cpu_image(cluster, images, small_model):
-    shutil.copytree(small_model(), cluster.shared / "base")
-    shutil.copyfile(TICKETS, cluster.shared / "tickets.csv")
-    run("chmod", "-R", "a+rX", cluster.shared / "base")
+def test_a_two_worker_job_trains_in_the_cpu_image(cluster, images):
     cluster.kubelet.seen.clear()
     flags = ["--model=/shared/base", "--epochs=1", "--pool=kubernetes", "--json"]
     flags += ["--set=compute.workers=2", f"--set=compute.image={images['cpu']}"]
@@ -158,6 +174,14 @@ def test_a_two_worker_job_trains_in_the_cpu_image(cluster, images, small_model):
     assert [x["containers"][0]["securityContext"]["readOnlyRootFilesystem"] for x in jobs] == [
         True
     ] * 2
+
+
+def test_the_charts_own_worker_runs_a_deployment(cluster):
+    recipe = {"model": "/shared/base", "data": {"train": "/shared/tickets.csv"}}
+    recipe |= {"train": {"epochs": 1}, "output": "/shared/model"}
+    flags = ["--watch", "--watch-timeout=600", f"--param=recipe={json.dumps(recipe)}"]
+    as_parent(cluster, "prefect", "deployment", "run", "train/default", *flags)
+    assert (cluster.shared / "model/exports/onnx/model.onnx").exists()
 
 
 def test_the_doctor_trains_in_each_engines_image(cluster):
