@@ -9,6 +9,7 @@ from prefect.client.schemas.objects import WorkerStatus
 from bertsmith.doctor import ENGINES, Check, attempt
 from bertsmith.engines.jobs import EngineName
 from bertsmith.errors import BertsmithError
+from bertsmith.pools.jobs import refusals_on
 from bertsmith.pools.kinds import KINDS
 from bertsmith.pools.orders import DoctorOrder
 from bertsmith.pools.placement import Placement
@@ -37,6 +38,17 @@ def check_server(pool: str) -> list[Check]:
             check.status = "unavailable"
         checks.append(check)
     return checks
+
+
+def check_settings(store: Store, recipe: Recipe) -> Check:
+    def work() -> str:
+        with endings_explained():
+            placement = placement_on(recipe.compute.pool, recipe)
+        if refusals := refusals_on(placement, store.root.uri, server()):
+            raise BertsmithError(" ".join(refusals))
+        return "the pool has what a job needs"
+
+    return attempt("settings", work)
 
 
 def check_pool(store: Store, recipe: Recipe) -> list[Check]:

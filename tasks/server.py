@@ -44,8 +44,8 @@ def connect() -> None:
             raise _refused(error.response)
         url = get_current_settings().api.url
         raise BertsmithError(
-            f"Cannot reach the Prefect server at {shown(url)}: {error}. Start it, or correct "
-            "PREFECT_API_URL, which usually ends in /api. A local run needs none."
+            f"Cannot reach the Prefect server at {shown(url)}: {str(error).rstrip('.')}. Start "
+            "it, or correct PREFECT_API_URL, which usually ends in /api. A local run needs none."
             if url
             else f"Prefect's temporary server did not start: {error}"
         )

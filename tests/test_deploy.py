@@ -96,7 +96,12 @@ def test_a_pool_that_does_not_exist_is_refused(server, store):
 
 
 def test_deploying_one_pool_creates_only_what_it_needs(server):
-    server.deploy("--pool", "vertex")
+    assert (
+        "A run would be refused: The vertex pool has no" in server.deploy("--pool", "vertex").stdout
+    )
+    done = command("doctor", "--pool=vertex", status=1, PREFECT_API_URL=server.url)
+    assert re.search("failed +settings .* cannot reach.* has no region", done.stdout)
+    assert re.search("failed +workers of vertex .*prefect worker start", done.stdout)
     assert set(deployments(server)) == {"job/vertex", "train/imdb-vertex"}
     assert {x["name"] for x in server.find("work_pools")} == {"bertsmith-vertex", "bertsmith-cpu"}
 
@@ -193,7 +198,7 @@ def test_a_dry_run_needs_no_server_prints_the_job_and_lists_what_would_be_refuse
     spec = yaml.safe_load(printed)["job_spec"]
     assert [each["replica_count"] for each in spec["worker_pool_specs"]] == [1, 2]
     assert spec["worker_pool_specs"][1]["machine_spec"]["accelerator_type"] == "NVIDIA_TESLA_T4"
-    place, image, account = re.findall("Would be refused: (.*)", printed)
+    place, image, account = re.findall("would be refused: (.*)", printed)
     assert f"is {store.root.uri}, on this machine" in place
     assert "has no image" in image
     assert "has no service_account" in account
@@ -275,6 +280,7 @@ def test_vertex_gets_the_servers_key_by_reference_only():
         ({"pool": "vertex", "variables": ["env={HF_TOKEN: hf_x}"]}, "no token"),
         ({"source": "https://me:hunter2@host/a.csv"}, "stored as plain text"),
         ({"settings": ["secrets.HF_TOKEN=hf_hunter2"]}, "never the token"),
+        ({"build": True, "build_args": ["TENSORRT=false"]}, "TENSORRT=0"),
         ({"settings": ["name=default"]}, "cannot be called"),
     ],
 )

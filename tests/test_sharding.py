@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 from bertsmith import BertsmithError, InputError, Predictor, Recipe, machine
+from bertsmith.data.unlabelled import Reads, input_parts, opened_inputs
 from bertsmith.engines.jobs import Runtime
 from bertsmith.export import checkpoint_runner
+from bertsmith.recipe import Data
 from bertsmith.steps import predict, sharding
-from runs import write_json_lines
+from runs import write_csv, write_json_lines
 from small_models import tickets
 
 TEXTS = [text for text, _ in tickets()]
@@ -75,6 +77,21 @@ def test_processes_score_only_the_shards_that_have_changed(rows, store, caplog):
     assert "Shards: 4. Workers with shards left: 1." in caplog.text
     assert len(list(store.finished("predict_shard"))) == 4
     assert [json.loads(line)["id"] for line in lines] == list(range(1, 71))
+
+
+def test_a_file_with_only_a_header_has_no_shard(rows, store, tmp_path):
+    empty = write_csv(tmp_path / "empty.csv", [], ("id", "text"))
+    recipe, inputs = rows(1, {"data.train": str(empty), "compute.workers": 2})
+    facts = predict.predict(store, recipe, inputs).artifact.facts
+    assert (facts["rows"], facts["format"]) == (0, "onnx")
+
+
+def test_a_pair_models_columns_may_repeat_their_texts(tmp_path):
+    pairs = [(TEXTS[n % 3], TEXTS[n % 5]) for n in range(500)]
+    path, data = write_csv(tmp_path / "a.csv", pairs, ("sentence1", "sentence2")), Data(train="-")
+    with opened_inputs({"a.csv": path}, data) as [source]:
+        [(_, inputs)] = input_parts(source, data, Reads(questions=False, pairs=True))
+    assert inputs[1] == {"text": TEXTS[1], "text_pair": TEXTS[1]}
 
 
 def test_a_damaged_shard_is_never_merged(rows, store):

@@ -10,6 +10,11 @@
 {{- $_ := set $pools $pool (ternary dict (merge dict $cluster $shared) (eq $pool "vertex")) }}
 {{- end }}
 {{- end }}
+{{- range $pool, $_ := .Values.server.pools }}
+{{- if not (hasKey $pools $pool) }}
+{{- fail (printf "server.pools.%s: there is no such pool, or pools.%s is not true." $pool $pool) }}
+{{- end }}
+{{- end }}
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -387,7 +387,7 @@ def doctor(*, pool: str | None = None, settings: Settings = None, json: Flag = F
 
     Args:
         pool: Check that pool's machines, with a job for each of its images.
-        settings: A key under compute, such as --set compute.accelerator=L4. May be repeated.
+        settings: train.engine or a compute key, such as --set compute.devices=2. May be repeated.
         json: Print one JSON document.
     """
     from bertsmith.cli.doctor import doctor as run

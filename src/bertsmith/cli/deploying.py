@@ -16,7 +16,7 @@ from bertsmith.cli.wishes import Wishes
 from bertsmith.download.sources import local_paths
 from bertsmith.errors import InputError
 from bertsmith.pools import image
-from bertsmith.pools.jobs import Server, check_without_a_server
+from bertsmith.pools.jobs import Server, check_without_a_server, refusals_on
 from bertsmith.pools.kinds import KINDS, Kind, Template, settings_in
 from bertsmith.pools.placement import Placement
 from bertsmith.pools.reach import anchored, check_for_parent, parent_is_here
@@ -41,8 +41,7 @@ def deploy(wishes: Wishes, dry_run: bool, as_json: bool) -> None:
 
         with endings_explained():
             report = _deploy(wishes, dry_run)
-    if dry_run:
-        report["refusals"] = refusals
+    report.setdefault("refusals", refusals)
     terminal.out(
         json.dumps(report, indent=2) if as_json else _for_people(report, wishes.kind, dry_run)
     )
@@ -101,6 +100,11 @@ def _deploy(wishes: Wishes, dry_run: bool) -> dict[str, Any]:
             if wishes.flow == "predict":
                 placement = placement.for_prediction()
             report["job"] = preview.job(placement, templates[word], store, server)
+        elif online and not wishes.recipe and wishes.kind and wishes.kind.word != "local":
+            # A pool may be set up in several steps, so what it still lacks is only listed.
+            report["refusals"] = refusals_on(
+                place(wishes.kind.word, Recipe(data=Data(train="DATA"))), store, server
+            )
         if wishes.build and not dry_run:
             image.run_commands(report["build"]["commands"])
 
@@ -181,7 +185,7 @@ def _for_people(report: dict[str, Any], kind: Kind | None, dry_run: bool) -> str
                 when += ", because its runs cost money" if each["costs_money"] else ""
                 when += ". Start it in the UI, or deploy that recipe with --activate."
             lines.append(when)
-    lines += (f"Would be refused: {each}" for each in report.get("refusals", ()))
+    lines += (f"A run would be refused: {each}" for each in report.get("refusals", ()))
     if "job" in report:
         # As comments, so that the whole output is the job's YAML.
         job = yaml.safe_dump(report["job"], sort_keys=False).rstrip()

@@ -18,16 +18,21 @@ def doctor(pool: str | None, settings: Sequence[str], as_json: bool) -> None:
     if other := [text for text in settings if not text.startswith(("compute.", "train.engine="))]:
         raise InputError(f"--set takes train.engine and keys under compute here, not {other[0]!r}.")
     flags = {"compute.pool": pool and kind_named(pool).word}
-    recipe, store = recipe_from(NO_DATA, flags, settings), Store()
+    recipe = recipe_from(NO_DATA, flags, settings)
+    try:
+        store = Store()
+    except InputError as error:
+        raise InputError(f"BERTSMITH_STORE: {error}") from None
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    from bertsmith.tasks.doctor import check_pool, check_server
+    from bertsmith.tasks.doctor import check_pool, check_server, check_settings
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if recipe.compute.pool == "local":
         checks = [*check_machine(store, recipe), *check_server("local")]
     else:
         checks = [attempt("versions", versions), check_store(store)]
-        checks += check_server(recipe.compute.pool)
+        server, *workers = check_server(recipe.compute.pool)
+        checks += [server, check_settings(store, recipe), *workers] if workers else [server]
         if all(check.status == "ok" for check in checks):
             checks += check_pool(store, recipe)
 

@@ -52,6 +52,7 @@ def predict(
     if output:
         _check_output(output, files)
     asked = recipe.predict
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # for a SavedModel
     with opened_inputs(files, recipe.data) as sources:
         device = "cpu" if asked.device == "auto" and recipe.compute.devices == 0 else asked.device
         predictor = Predictor(recipe.model, format=asked.format, device=device)

@@ -1,5 +1,6 @@
 """`deploy`'s flags, checked as far as they can be without a server."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -19,6 +20,7 @@ from bertsmith.recipe.tokens import holds_token
 from bertsmith.steps.sweeping import candidates
 
 FLOWS = ("train", "retrain", "sweep", "evaluate", "export", "predict")
+_BUILD_ARG = re.compile(r"BASE_IMAGE=\S+|TENSORRT=[01]")
 
 
 @dataclass
@@ -77,8 +79,8 @@ class Wishes:
         self._needs(self.kind, "--pool", {"--var": self.variables, "--build": self.build})
         for_a_build = {"--requirement": self.requirements, "--build-arg": self.build_args}
         self._needs(self.build, "--build", for_a_build)
-        if bad := [text for text in self.build_args if "=" not in text]:
-            raise InputError(f"--build-arg takes NAME=VALUE, such as TENSORRT=0, not {bad[0]!r}.")
+        if bad := [text for text in self.build_args if not _BUILD_ARG.fullmatch(text)]:
+            raise InputError(f"--build-arg takes BASE_IMAGE=NAME or TENSORRT=0, not {bad[0]!r}.")
         self._needs(self.cron, "--cron", {"--timezone": self.timezone})
         if self.kind:
             self.kind.template(None, self.changes)

@@ -57,7 +57,10 @@ def check_machine(
             if not machine.installed(engine):
                 checks.append(_missing(engine, engine in required))
                 continue
-            if engine == "tensorflow" and recipe.compute.devices != 0 and machine.gaudi_cards():
+            if not required and recipe.train.engine not in ("auto", engine):
+                continue
+            on_gaudi = device == "hpu" or (recipe.compute.devices != 0 and machine.gaudi_cards())
+            if engine == "tensorflow" and on_gaudi:
                 continue  # it cannot run on a Gaudi card, and is never chosen beside one
             log.info("Training and exporting a tiny model on %s.", TITLES[engine])
             run, promised = test(engine, recipe), device if engine in required else None
@@ -108,6 +111,14 @@ def _accelerators(promised: Device | None) -> Iterator[Check]:
         yield Check(
             name="gaudi", status="ok" if usable else "failed", detail=", ".join(cards) + fix
         )
+    elif promised == "hpu":
+        detail = (
+            "hl-smi is absent or lists no card. Install Intel's driver, and start the container "
+            "with `--runtime=habana -e HABANA_VISIBLE_DEVICES=all`."
+        )
+        yield Check(name="gaudi", status="failed", detail=detail)
+    if not gpus and (cards or promised == "hpu"):
+        return
     if not gpus:
         detail = "nvidia-smi is absent or lists no GPU. If there is one, install NVIDIA's driver."
         yield Check(

@@ -40,7 +40,7 @@ class SmokeTest:
                 "model": str(folder / "model"),
                 "data": {"train": str(TICKETS)},
                 "train": {"engine": engine, "epochs": 1, "compile": False},
-                "compute": like.compute.model_dump(include={"devices", "gaudi_mode"}),
+                "compute": like.compute.model_dump(include={"devices", "workers", "gaudi_mode"}),
             }
         )
 

@@ -132,7 +132,7 @@ def _engine_and_devices(
         engines[0],
         [],
         [],
-        [f"This machine's {gpus[0].name} is not used, only its CPU. {causes}"],
+        [f"This machine's {gpus[0].name} is not used. {causes}"],
     )
 
 
@@ -165,8 +165,8 @@ def _processes(recipe: Recipe, accelerators: int, warnings: list[str]) -> int:
     if wanted > accelerators:
         advice = " ".join(warnings) or "Lower them, or leave them out."
         raise InputError(
-            f"compute.workers and compute.devices ask for {wanted} accelerators on this machine, "
-            f"but it can use {accelerators}. {advice}"
+            f"compute.workers and compute.devices ask for {wanted} accelerator{'s' * (wanted > 1)} "
+            f"on this machine, but it can use {accelerators}. {advice}"
         )
     return wanted if compute.devices else accelerators
 

@@ -8,6 +8,7 @@ from bertsmith.pools import ORDER_VARIABLE, SECRET_VARIABLE, WORKERS_VARIABLE, k
 from bertsmith.pools.kinds import KINDS
 from bertsmith.pools.placement import Placement
 from bertsmith.pools.reach import check_location, server_for
+from bertsmith.pools.refusals import collect_refusals
 from bertsmith.recipe import Recipe
 
 
@@ -35,6 +36,16 @@ def job_variables(placement: Placement, store: str, server: Server, order: str) 
     if server.login:
         env[SECRET_VARIABLE] = f"{server.login}={placement.required('api_secret')}"
     return {"env": env, **vertex.variables(placement, env, f"{store}/vertex/{order}")}
+
+
+def refusals_on(placement: Placement, store: str, server: Server) -> list[str]:
+    """All that keeps a job from being sent."""
+    with collect_refusals() as found:
+        try:
+            job_variables(placement, store, server, "")
+        except InputError as error:
+            found.append(str(error))
+    return found
 
 
 def check_without_a_server(store: str, recipe: Recipe) -> None:

@@ -127,7 +127,8 @@ def _predict(
         stored, formats = None, {batch.predictor.format}
         if model and run_jobs:
             results = _sharded(store, batch, inputs, reading, model, run_jobs)
-            stored, formats = sharding.predictions(results), {x.facts["format"] for x in results}
+            stored = sharding.predictions(results)
+            formats = {each.facts["format"] for each in results} or formats
         with opened_inputs(inputs.files.open(store), recipe.data) as sources:
             batch.write(sources, folder / name, name.rpartition(".")[2], stored)
         facts = {"objective": batch.predictor.objective, "format": " and ".join(sorted(formats))}

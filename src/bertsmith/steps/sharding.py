@@ -20,7 +20,7 @@ from bertsmith import machine
 from bertsmith.batch import Batch
 from bertsmith.children import Child, Send, serve
 from bertsmith.engines.progress import listener
-from bertsmith.errors import BertsmithError, InputError
+from bertsmith.errors import BertsmithError, InputError, InterruptionError
 from bertsmith.export import tensorrt, triton
 from bertsmith.export.choosing import Device, Export
 from bertsmith.export.finding import find_export
@@ -157,7 +157,12 @@ def score_in_processes(store: Store, recipe: Recipe, shares: Sequence[Shards]) -
             request = [store.root.uri, values, share.model_dump(mode="json"), number, len(shares)]
             own = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)].uuid} if gpus else {}
             children.append(stack.enter_context(Child(f"Worker {number}", __name__, request, own)))
-        side_by_side({child.title: partial(list, child.events()) for child in children})
+        try:
+            side_by_side({child.title: partial(list, child.events()) for child in children})
+        except InterruptionError as error:
+            raise InterruptionError(
+                f"{error}\nRun again, perhaps with fewer workers. Finished shards are kept."
+            ) from None
 
 
 def _export_here(store: Store, recipe: Recipe, model: ShardedModel) -> Export:

@@ -226,6 +226,8 @@ class Folder:
                 self.remove(probe)
                 raise full_disk(f"{title} {self.uri}") from error
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            if isinstance(error, FileExistsError):
+                cause = "it is not a folder"
             if self.remote and isinstance(error, FileNotFoundError):
                 cause = "there is no such bucket"
             raise InputError(f"Cannot write to {title} {self.uri}: {cause}. {fix}") from error
