@@ -117,7 +117,12 @@ def _infer_text(
     twins = [each for each in permutations(free, 2) if names.are_a_pair(*each)]
     for first, second in twins if pairs is not False else ():
         both = all(name in prose or _has_words(free[name]) for name in (first, second))
-        if both and (prose or pairs) and set(prose) <= {first, second}:
+        if both and prose and set(prose) <= {first, second}:
+            return [first], [second]
+    # One query against many candidates repeats its texts.
+    texts = {name for name, values in free.items() if pairs and _is_prose(list(set(values)))}
+    for first, second in twins:
+        if texts == {first, second}:
             return [first], [second]
     if pairs and len(prose) == 2:
         return prose[:1], prose[1:]
