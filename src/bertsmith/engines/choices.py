@@ -128,12 +128,7 @@ def _engine_and_devices(
     if recipe.train.engine != "auto" and not foreign:
         reasons.append("`bertsmith doctor` shows whether the other engine can use it.")
     causes = " ".join(dict.fromkeys(reasons))
-    return (
-        engines[0],
-        [],
-        [],
-        [f"This machine's {gpus[0].name} is not used. {causes}"],
-    )
+    return engines[0], [], [], [f"This machine's {gpus[0].name} is not used. {causes}"]
 
 
 def _engines(asked: str, foreign: str | None, gaudi: bool) -> list[EngineName]:
