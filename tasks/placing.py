@@ -48,7 +48,7 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
     engine, precision = settled.train.engine, settled.train.precision
     step = fine_tuning.training_step(settled, base, splits, engine, precision)
     order = _order("train", step.key, placement, settled, model=base, splits=splits)
-    return _found_or_ordered(store, step, replace(placement, recipe=settled), order)
+    return _found_or_ordered(store, step, placement, order)
 
 
 def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits) -> Stored:
@@ -58,7 +58,7 @@ def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits)
     settled = placement.settled(read_config(small_files(checkpoint)))
     step = evaluating.scoring_step(settled, checkpoint, splits, settled.train.engine)
     order = _order("score", step.key, placement, settled, model=checkpoint, splits=splits)
-    scores = _found_or_ordered(store, step, replace(placement, recipe=settled), order)
+    scores = _found_or_ordered(store, step, placement, order)
     if checkpoint.step == "fine_tune" and not checkpoint.cached:
         scores.artifact.cached = False  # this run's training job did the scoring too
     return scores
@@ -155,7 +155,7 @@ def _order(work: Any, key: str, placement: Placement, recipe: Recipe, **inputs: 
 def _found_or_ordered(store: Store, step: Step, placement: Placement, order: Order) -> Stored:
     if artifact := store.find(step.name, step.key):
         return Stored(artifact=artifact)
-    dispatch(store, placement, order)
+    dispatch(store, replace(placement, recipe=order.recipe), order)  # its engine picks the image
     if not (artifact := store.find(step.name, step.key)):
         raise BertsmithError(_missing(store))
     return Stored(artifact=artifact.model_copy(update={"cached": False}))

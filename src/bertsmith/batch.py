@@ -9,6 +9,7 @@ from bertsmith.data.table import Source, Table
 from bertsmith.data.unlabelled import Reads, input_parts
 from bertsmith.data.writing import column_types, writer
 from bertsmith.errors import BertsmithError, InputError
+from bertsmith.export.choosing import Device
 from bertsmith.objectives.interface import Prediction, Wishes
 from bertsmith.predictor import Predictor
 from bertsmith.recipe import Recipe
@@ -110,6 +111,11 @@ class Batch:
             except InputError as error:
                 first = first or error
         raise InputError(f"No input can be used: {first}")
+
+
+def device_for(recipe: Recipe) -> Device:
+    asked = recipe.predict.device
+    return "cpu" if asked == "auto" and recipe.compute.devices == 0 else asked
 
 
 def _free_name(key: str, taken: dict[str, Any]) -> str:

@@ -9,6 +9,8 @@ from bertsmith.errors import InputError
 
 # For PyTorch, BLAS and Arrow; for TensorFlow; for the tokenizers.
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "RAYON_NUM_THREADS")
+# TensorFlow loads these if it can, which costs 2 s and 250 MB.
+TENSORFLOW_EXTRAS = ("keras", "googleapiclient", "h5py", "pandas")
 
 
 def refuse_windows() -> None:

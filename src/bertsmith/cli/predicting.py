@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from bertsmith.batch import Batch
+from bertsmith.batch import Batch, device_for
 from bertsmith.cli import terminal
 from bertsmith.data.unlabelled import opened_inputs
 from bertsmith.data.writing import format_of
@@ -54,8 +54,7 @@ def predict(
     asked = recipe.predict
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # for a SavedModel
     with opened_inputs(files, recipe.data) as sources:
-        device = "cpu" if asked.device == "auto" and recipe.compute.devices == 0 else asked.device
-        predictor = Predictor(recipe.model, format=asked.format, device=device)
+        predictor = Predictor(recipe.model, format=asked.format, device=device_for(recipe))
         batch = Batch(predictor, recipe)
         if texts:
             wishes: dict[str, Any] = {"top_k": asked.top_k, "min_score": asked.min_score}

@@ -21,7 +21,7 @@ from bertsmith import machine
 from bertsmith.children import Child, Send, serve
 from bertsmith.engines.jobs import EngineName
 from bertsmith.errors import BertsmithError
-from bertsmith.startup import collect_seldom, do_without
+from bertsmith.startup import TENSORFLOW_EXTRAS, collect_seldom, do_without
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.folder import Folder
 
@@ -127,7 +127,7 @@ def _has_code(built: list[float], capability: float) -> bool:
 def _work(request: Any, send: Send) -> None:
     collect_seldom()
     signal.alarm(_LIMIT_SECONDS)  # a driver in a bad state can hang
-    do_without("keras", "googleapiclient", "h5py", "pandas")
+    do_without(*TENSORFLOW_EXTRAS)
     gpu = import_module(f"bertsmith.engines.{request['engine']}.gpu")
     cuda, capabilities = gpu.build()
     probe = Probe(cuda=cuda, capabilities=capabilities, has_driver=False)

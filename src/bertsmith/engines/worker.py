@@ -12,7 +12,7 @@ from bertsmith.engines.interface import Framework, PeerLostError
 from bertsmith.engines.jobs import EngineName, OnnxJob, Runtime, ScoreJob, Seat, TrainJob
 from bertsmith.engines.learner import scorer_for
 from bertsmith.objectives.windows import StoredWindows
-from bertsmith.startup import collect_seldom, do_without
+from bertsmith.startup import TENSORFLOW_EXTRAS, collect_seldom, do_without
 
 # Long enough for the worker that really failed to be reported first.
 _BYSTANDER_SECONDS = 20
@@ -24,7 +24,7 @@ def framework_class(engine: EngineName) -> Any:
         from bertsmith.engines.torch.framework import TorchFramework
 
         return TorchFramework
-    do_without("keras", "googleapiclient", "h5py", "pandas")  # 2 s and 250 MB
+    do_without(*TENSORFLOW_EXTRAS)
     from bertsmith.engines.tensorflow.framework import TensorFlowFramework
 
     return TensorFlowFramework

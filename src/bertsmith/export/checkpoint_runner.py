@@ -39,10 +39,10 @@ def gpu_runtime(config: Config) -> Runtime:
 
 class CheckpointRunner(Runner):
     def __init__(self, checkpoint: Path, settings: Settings, runtime: Runtime) -> None:
-        self._job = ScoreJob(
+        job = ScoreJob(
             runtime=runtime, settings=settings, checkpoint=checkpoint, windows=Path(), target=Path()
         )
-        request = self._job.model_dump(mode="json")
+        request = job.model_dump(mode="json")
         self._child = Child("The GPU's worker", __name__, request, {"TF_CPP_MIN_LOG_LEVEL": "2"})
         weakref.finalize(self, self._child.__exit__)
         self._lock = threading.Lock()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from bertsmith.batch import Batch
+from bertsmith.batch import Batch, device_for
 from bertsmith.data.unlabelled import opened_inputs
 from bertsmith.data.writing import format_named
 from bertsmith.download.data import DataFiles, download_data
@@ -64,11 +64,9 @@ def output_name(recipe: Recipe) -> str:
 
 def predict(store: Store, recipe: Recipe, inputs: Inputs) -> Stored:
     """On this machine."""
-    asked, workers = recipe.predict, recipe.compute.workers
-    device = "cpu" if asked.device == "auto" and recipe.compute.devices == 0 else asked.device
     with steady(recipe.model):  # so that the key is of the model that answers
-        export = choose_export(recipe.model, asked.format, device, bulk=True)
-        if workers == 1:
+        export = choose_export(recipe.model, recipe.predict.format, device_for(recipe), bulk=True)
+        if recipe.compute.workers == 1:
             return _predict(store, recipe, inputs, export)
         stored = sharding.in_store(store, export, str(recipe.name))
     model = ShardedModel(export=stored, device=export.device, checkpoint=export.checkpoint)

@@ -6,7 +6,6 @@ batch, and the merged file is the one that a single machine writes.
 
 import hashlib
 import json
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -39,8 +38,6 @@ SHARD_FILE = "predictions.jsonl"
 _SHARDS_OF_A_SIZE = 16
 _MOST_PARTS = 50
 _MOST_BYTES = 64 * 2**20
-
-log = logging.getLogger(__name__)
 
 
 class ShardedModel(BaseModel):
