@@ -58,8 +58,8 @@ bench: install
 
 # make stress STRESS_SEED=1
 stress: install
-	$(PYTEST) -m stress --ignore tests/test_stress.py
-	FUZZ_ROUNDS=1000 $(BIN)/pytest --numprocesses 3 -m "" tests/test_stress.py tests/test_fuzzing.py
+	$(PYTEST) -m stress --ignore tests/stress/test_stress.py
+	FUZZ_ROUNDS=1000 $(BIN)/pytest --numprocesses 3 -m "" tests/stress/test_stress.py tests/stress/test_fuzzing.py
 
 docs: install
 	$(BIN)/python tests/recipe_reference.py
@@ -82,4 +82,4 @@ test-integration: install
 
 # As root, with Debian's buildah, podman, runc and debootstrap, and 40 GB of disk.
 test-images: install
-	$(BIN)/pytest -m images tests/test_images.py
+	$(BIN)/pytest -m images tests/integration/test_images.py

@@ -12,9 +12,9 @@ from measuring import BERTSMITH, measure, own_home
 from workloads import Workload
 
 from bertsmith import Recipe
-from bertsmith.download.model import download_model
-from bertsmith.engines.choices import choose_runtime
+from bertsmith.models.download import download_model
 from bertsmith.store.cache import Store
+from bertsmith.training.resolve import choose_runtime
 
 PEER = "Trainer"
 OURS = {

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bertsmith.evaluation.comparison import difference
-from bertsmith.evaluation.intervals import groups_of
-from bertsmith.evaluation.verdict import decide
-from bertsmith.objectives.tallies import Floats, means
+from bertsmith.metrics.intervals import groups_of
+from bertsmith.metrics.jackknife import Floats, means
 from bertsmith.recipe.schema import Gate
+from bertsmith.registry.comparison import difference
+from bertsmith.registry.rules import decide
 from bertsmith.results import Comparison
 
 WEEKS = 52

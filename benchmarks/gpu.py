@@ -23,13 +23,13 @@ import pyarrow
 import torch
 import transformers
 
-from bertsmith.checkpoint.settings import Settings
-from bertsmith.engines.jobs import Hyperparameters, Runtime, Seat, TrainJob
-from bertsmith.engines.loop import Training
 from bertsmith.engines.torch.framework import TorchFramework
+from bertsmith.models.inference_config import Settings
 from bertsmith.objectives.windows import Window, ints, write_windows
 from bertsmith.store.digests import describe_folder
-from bertsmith.store.place import Place
+from bertsmith.store.file_ref import Place
+from bertsmith.training.jobs import Hyperparameters, Runtime, Seat, TrainJob
+from bertsmith.training.trainer import Training
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Layers, width and heads.

@@ -6,7 +6,7 @@ Run by itself, it prints that rate, in operations a second, for a device and a p
 import sys
 import time
 
-from bertsmith.checkpoint.architecture import Architecture
+from bertsmith.models.config import Architecture
 
 
 def operations(model: Architecture, lengths: list[int]) -> float:

@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from bertsmith.engines.crew.links import free_ports
+from bertsmith.training.distributed.rendezvous import free_ports
 
 BERTSMITH = str(Path(sys.executable).with_name("bertsmith"))
 

@@ -11,7 +11,7 @@ from contenders import OURS, PEER, Contest, common_options
 from measuring import measure, prefect_server
 from workloads import WORKLOADS, fair_sample, read_rows, write_rows
 
-from bertsmith.checkpoint.architecture import architecture_of
+from bertsmith.models.config import architecture_of
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 import os
 
-from bertsmith.startup import follow_cpu_limit, refuse_windows
+from bertsmith.runtime.startup import follow_cpu_limit, refuse_windows
 
 refuse_windows()
 follow_cpu_limit()

@@ -6,7 +6,7 @@
 import os
 
 from bertsmith.flows.training import train
-from bertsmith.tasks.pools import save_all_pools
+from bertsmith.orchestration.work_pools import save_all_pools
 
 __all__ = ["train"]
 

@@ -1,15 +1,15 @@
 """download -> tokenize -> evaluate -> report"""
 
 from bertsmith import tasks
+from bertsmith.orchestration.flow_secrets import flow, with_secrets
+from bertsmith.orchestration.reporting import announce, forewarned, reported
+from bertsmith.orchestration.work_pools import check_pools
 from bertsmith.recipe import Recipe
 from bertsmith.results import Result
 from bertsmith.steps.checks import check_scoring
 from bertsmith.steps.download import scoring_sources
 from bertsmith.steps.publish import Run, publish
 from bertsmith.store import Store
-from bertsmith.tasks.definitions import flow, with_secrets
-from bertsmith.tasks.pools import check_pools
-from bertsmith.tasks.reporting import announce, forewarned, reported
 
 
 @flow

@@ -1,6 +1,9 @@
 """download -> tokenize -> evaluate -> export -> report"""
 
 from bertsmith import tasks
+from bertsmith.orchestration.flow_secrets import flow, with_secrets
+from bertsmith.orchestration.reporting import announce, forewarned, reported
+from bertsmith.orchestration.work_pools import check_pools
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import DataOptional
 from bertsmith.results import Result
@@ -9,9 +12,6 @@ from bertsmith.steps.download import scoring_sources
 from bertsmith.steps.export import Exports, is_due
 from bertsmith.steps.publish import Run, publish
 from bertsmith.store import Store
-from bertsmith.tasks.definitions import flow, with_secrets
-from bertsmith.tasks.pools import check_pools
-from bertsmith.tasks.reporting import announce, forewarned, reported
 
 
 @flow

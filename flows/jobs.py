@@ -1,11 +1,11 @@
 """One job on a pool: fine-tune, score, build a TensorRT engine, predict, or run the doctor."""
 
-from bertsmith.engines.progress import listener
-from bertsmith.pools.orders import Order, Pulse, check_version
-from bertsmith.pools.working import carry_out
+from bertsmith.orchestration.flow_secrets import flow
+from bertsmith.orchestration.reporting import reported
+from bertsmith.pools.job_spec import Order, Pulse, check_version
+from bertsmith.pools.run_job import carry_out
 from bertsmith.store import Store
-from bertsmith.tasks.definitions import flow
-from bertsmith.tasks.reporting import reported
+from bertsmith.training.progress import listener
 
 
 # Every version keeps these parameters, so that it can refuse another version's job in words.

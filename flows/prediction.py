@@ -1,14 +1,14 @@
 """download -> predict, here or in shards on a pool"""
 
 from bertsmith import tasks
+from bertsmith.orchestration.flow_secrets import flow, with_secrets
+from bertsmith.orchestration.reporting import announce_predictions, forewarned, reported
+from bertsmith.orchestration.work_pools import check_prediction_pool
 from bertsmith.recipe import Recipe
 from bertsmith.results import PredictResult
 from bertsmith.steps.checks import check_predicting
 from bertsmith.steps.predict import deliver
 from bertsmith.store import Store
-from bertsmith.tasks.definitions import flow, with_secrets
-from bertsmith.tasks.pools import check_prediction_pool
-from bertsmith.tasks.reporting import announce_predictions, forewarned, reported
 
 
 @flow

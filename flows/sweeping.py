@@ -2,16 +2,16 @@
 
 from bertsmith import tasks
 from bertsmith.flows.training import checked_downloads, delivered, trained_and_scored
+from bertsmith.orchestration.flow_secrets import flow, with_secrets
+from bertsmith.orchestration.reporting import forewarned, reported
+from bertsmith.orchestration.trials import run_trials
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import filled_in
 from bertsmith.results import SweepResult
 from bertsmith.steps.checks import check_output
 from bertsmith.steps.download import Downloads
-from bertsmith.steps.tokenizing import Splits
+from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Store
-from bertsmith.tasks.definitions import flow, with_secrets
-from bertsmith.tasks.reporting import forewarned, reported
-from bertsmith.tasks.trials import run_trials
 
 
 @flow

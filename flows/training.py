@@ -1,19 +1,19 @@
 """download -> tokenize -> fine-tune -> evaluate -> export -> (gate) -> report"""
 
 from bertsmith import tasks
-from bertsmith.engines.crew.processes import spare_workers
 from bertsmith.flows.exporting import each_format
+from bertsmith.orchestration.events import announce_decision
+from bertsmith.orchestration.flow_secrets import flow, with_secrets
+from bertsmith.orchestration.reporting import announce, forewarned, reported
+from bertsmith.orchestration.work_pools import check_pools
 from bertsmith.recipe import Recipe
 from bertsmith.results import Result
 from bertsmith.steps.checks import check_training
 from bertsmith.steps.download import Downloads, training_sources
 from bertsmith.steps.publish import Run, publish, summed
-from bertsmith.steps.tokenizing import Splits
+from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Store
-from bertsmith.tasks.decisions import announce_decision
-from bertsmith.tasks.definitions import flow, with_secrets
-from bertsmith.tasks.pools import check_pools
-from bertsmith.tasks.reporting import announce, forewarned, reported
+from bertsmith.training.distributed.processes import spare_workers
 
 
 @flow

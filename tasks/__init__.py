@@ -1,11 +1,11 @@
 """One thin Prefect task a step. The work itself is in bertsmith.steps."""
 
+from bertsmith.orchestration import placing
+from bertsmith.orchestration.caching import cached_task
 from bertsmith.steps import download as downloading
 from bertsmith.steps import export as exporting
 from bertsmith.steps import predict as predicting
-from bertsmith.steps import tokenizing
-from bertsmith.tasks import placing
-from bertsmith.tasks.caching import cached_task
+from bertsmith.steps import tokenize as tokenizing
 
 download = cached_task("download", downloading.download)
 tokenize = cached_task("tokenize", tokenizing.tokenize_for_training)

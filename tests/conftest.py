@@ -39,7 +39,7 @@ import hypothesis  # noqa: E402
 
 import servers  # noqa: E402
 import small_models  # noqa: E402
-from bertsmith.download import retry  # noqa: E402
+from bertsmith.sources import retry  # noqa: E402
 from bertsmith.store import Store  # noqa: E402
 from bertsmith.store.bucket import bucket_filesystem  # noqa: E402
 
@@ -54,31 +54,21 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-# The files for `make test-integration`, the slowest first.
-_INTEGRATION = [
-    "kubernetes",
-    "retraining",
-    "docs",
-    "stress",
-    "pipeline",
-    "up",
-    "resuming",
-    "chart_server",
-    "doctor",
-    "deploy",
-]
-_INTEGRATION += ["same_model", "vertex", "without_a_server", "other_encoders", "sweep", "dispatch"]
-_INTEGRATION += ["other_pipelines", "gaudi", "tensorboard", "clusters", "gpu_benchmark"]
-_INTEGRATION += ["promotion", "packaging", "worker_faults", "infra", "report"]
+# Of the files for `make test-integration`, the slowest first.
+_SLOWEST = ["kubernetes", "retraining", "docs", "stress", "pipeline", "up", "resuming"]
+_SLOWEST += ["chart_server", "doctor", "deploy", "same_model", "vertex", "without_a_server"]
+_SLOWEST += ["other_encoders", "sweep", "dispatch", "other_pipelines", "gaudi", "tensorboard"]
+_SLOWEST += ["clusters", "gpu_benchmark"]
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     """Long files first, so that no worker is left with one at the end."""
-    ranks = {f"test_{name}": rank for rank, name in enumerate(_INTEGRATION)}
+    ranks = {f"test_{name}": rank for rank, name in enumerate(_SLOWEST)}
     items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
     for item in items:
-        if item.path.stem in ranks or "prefect_server" in item.fixturenames:
+        slow = item.path.parent.name == "integration" or item.path.stem in ranks
+        if slow or "prefect_server" in item.fixturenames:
             item.add_marker(pytest.mark.integration)
 
 
@@ -199,11 +189,11 @@ def in_process(monkeypatch):
     """
     import torch
 
-    from bertsmith.children import stop_requested
-    from bertsmith.engines import worker
-    from bertsmith.engines.jobs import Seat
-    from bertsmith.engines.loop import Training
     from bertsmith.errors import InterruptionError
+    from bertsmith.runtime.child_process import stop_requested
+    from bertsmith.training import worker
+    from bertsmith.training.jobs import Seat
+    from bertsmith.training.trainer import Training
 
     stops = []
 

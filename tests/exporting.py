@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bertsmith.checkpoint.tokenizer import load_tokenizer
-from bertsmith.download.model import download_model
-from bertsmith.export.building import Exporter
-from bertsmith.export.gate import Reference
-from bertsmith.export.running import Runner
+from bertsmith.export.build import Exporter
+from bertsmith.export.verify import Reference
+from bertsmith.formats.runner import Runner
+from bertsmith.models.download import download_model
+from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives import OBJECTIVES
-from bertsmith.objectives.settling import checkpoint_settings
+from bertsmith.objectives.resolve_config import checkpoint_settings
 from bertsmith.store import Store
 from small_models import LABELS, auto_class, tickets
 

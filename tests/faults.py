@@ -18,7 +18,7 @@ import psutil
 from bertsmith.examples import TICKETS
 from bertsmith.store import Store
 from bertsmith.store.folder import Folder
-from bertsmith.upkeep.verifying import verify
+from bertsmith.store.verify import verify
 from fine_tuning import Running
 from runs import COMMAND
 from servers import wait_for

@@ -11,7 +11,6 @@ from pathlib import Path
 import psutil
 
 from bertsmith import BertsmithError, Recipe
-from bertsmith.engines.crew.processes import spare_workers
 from bertsmith.examples import TICKETS
 from bertsmith.recipe.text import assign
 from bertsmith.steps.download import download, training_sources
@@ -19,8 +18,9 @@ from bertsmith.steps.evaluate import evaluate
 from bertsmith.steps.export import export_onnx
 from bertsmith.steps.fine_tune import fine_tune
 from bertsmith.steps.publish import Run
-from bertsmith.steps.tokenizing import tokenize_for_retraining, tokenize_for_training
+from bertsmith.steps.tokenize import tokenize_for_retraining, tokenize_for_training
 from bertsmith.store import Store
+from bertsmith.training.distributed.processes import spare_workers
 from servers import wait_for
 
 
@@ -97,7 +97,7 @@ class Running(psutil.Popen):
 
     def workers(self):
         found = [
-            child for child in self.children() if runs_module(child, "bertsmith.engines.worker")
+            child for child in self.children() if runs_module(child, "bertsmith.training.worker")
         ]
         return sorted(found, key=lambda worker: worker.pid)
 

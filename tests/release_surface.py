@@ -16,7 +16,7 @@ from pathlib import Path
 import yaml
 
 from bertsmith import Recipe, cli, flows, results
-from bertsmith.pools.kinds import SCAFFOLD
+from bertsmith.pools.base import SCAFFOLD
 from bertsmith.steps.publish import publish
 from bertsmith.store import Store
 from fine_tuning import recipe, whole_run

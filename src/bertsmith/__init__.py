@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bertsmith.errors import BertsmithError, InputError
-from bertsmith.privacy import report_nothing
+from bertsmith.runtime.telemetry import report_nothing
 
 if TYPE_CHECKING:
-    from bertsmith.predictor import Predictor
+    from bertsmith.inference.predictor import Predictor
     from bertsmith.recipe import Recipe
 
 __all__ = ["BertsmithError", "InputError", "Predictor", "Recipe"]
@@ -17,8 +17,9 @@ report_nothing()  # here, so that it comes before any library of ours is loaded
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that a worker or `--help` does not pay for ONNX Runtime.
-    if name in ("Predictor", "Recipe"):
-        if name == "Predictor":
-            import_module("bertsmith.startup").refuse_windows()
-        return getattr(import_module(f"bertsmith.{name.lower()}"), name)
+    if name == "Predictor":
+        import_module("bertsmith.runtime.startup").refuse_windows()
+        return import_module("bertsmith.inference.predictor").Predictor
+    if name == "Recipe":
+        return import_module("bertsmith.recipe").Recipe
     raise AttributeError(f"module 'bertsmith' has no attribute {name!r}")

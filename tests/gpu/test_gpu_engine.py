@@ -5,13 +5,13 @@ import pytest
 import torch
 from on_device import DEVICE, HALF_PRECISIONS, NEEDS_GPU
 
-from bertsmith.checkpoint.architecture import architecture_of, read_config, with_dropout
-from bertsmith.checkpoint.weights import read_weights
-from bertsmith.engines.feeding import Feeder
-from bertsmith.engines.interface import Optimizer, OutOfMemoryError
-from bertsmith.engines.jobs import Runtime, Seat
+from bertsmith.engines.base import Optimizer, OutOfMemoryError
 from bertsmith.engines.torch.framework import TorchFramework
+from bertsmith.models.config import architecture_of, read_config, with_dropout
+from bertsmith.models.weights import read_weights
 from bertsmith.objectives.windows import Window, ints
+from bertsmith.training.batching import Feeder
+from bertsmith.training.jobs import Runtime, Seat
 from servers import free_port
 
 HEADS = ["sequence", "span", "token", "masked"]

@@ -8,7 +8,7 @@ import pytest
 from on_device import DEVICE, NEEDS_GPU
 
 from bertsmith.errors import InterruptionError
-from bertsmith.predictor import Predictor
+from bertsmith.inference.predictor import Predictor
 from fine_tuning import forget_training, losses, recipe, trained, whole_run
 from runs import write_csv
 from small_models import tickets
@@ -51,7 +51,7 @@ def test_a_resumed_run_repeats_an_unbroken_one(fifty_steps, in_process, store, p
 
 @NEEDS_GPU
 def test_float16_lowers_its_scale_and_skips_no_update(fifty_steps, in_process, monkeypatch):
-    monkeypatch.setattr("bertsmith.engines.loop.FIRST_LOSS_SCALE", 2.0**30)
+    monkeypatch.setattr("bertsmith.training.trainer.FIRST_LOSS_SCALE", 2.0**30)
     run = trained(fifty_steps(precision="float16"))
     assert losses(run) == pytest.approx(CURVE["adamw"], abs=1e-2)
 

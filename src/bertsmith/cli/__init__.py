@@ -12,7 +12,7 @@ from cyclopts import App, CycloptsError
 
 from bertsmith.cli import commands, models, store, terminal
 from bertsmith.errors import BertsmithError, InputError, full_disk_explained
-from bertsmith.startup import collect_seldom, follow_cpu_limit, refuse_windows
+from bertsmith.runtime.startup import collect_seldom, follow_cpu_limit, refuse_windows
 
 
 class _ToStandardError(logging.Handler):

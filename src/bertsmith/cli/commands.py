@@ -45,11 +45,11 @@ def train(
         settings: Any recipe key, such as --set train.learning_rate=5e-5. May be repeated.
         json: Print one JSON document.
     """
-    from bertsmith.cli import running
+    from bertsmith.cli import run_flow
     from bertsmith.cli.recipes import recipe_from
 
     flags = _training_flags(model, objective, validation, test, text, label, epochs, pool, output)
-    running.train(recipe_from(source, flags, settings, small), json)
+    run_flow.train(recipe_from(source, flags, settings, small), json)
 
 
 def retrain(
@@ -86,13 +86,13 @@ def retrain(
         settings: Any recipe key, such as --set gate.margin=0.02. May be repeated.
         json: Print one JSON document.
     """
-    from bertsmith.cli import running
+    from bertsmith.cli import run_flow
     from bertsmith.cli.recipes import recipe_from
     from bertsmith.recipe.small import named_apart
 
     flags = _training_flags(model, objective, validation, test, text, label, epochs, pool, output)
     recipe = recipe_from(source, flags, settings, small)
-    running.train(named_apart(recipe) if small else recipe, json, True)
+    run_flow.train(named_apart(recipe) if small else recipe, json, True)
 
 
 def sweep(
@@ -135,7 +135,7 @@ def sweep(
         settings: Any recipe key, such as --set sweep.seed=1. May be repeated.
         json: Print one JSON document.
     """
-    from bertsmith.cli import running
+    from bertsmith.cli import run_flow
     from bertsmith.cli.recipes import recipe_from
     from bertsmith.recipe.text import parse_variations
 
@@ -143,7 +143,7 @@ def sweep(
     flags |= {"sweep.trials": trials, "sweep.parallel": parallel}
     recipe = recipe_from(source, flags, settings, small)
     varied = recipe.sweep.vary | parse_variations(vary or [])
-    running.sweep(recipe._with({"sweep.vary": varied}), json)
+    run_flow.sweep(recipe._with({"sweep.vary": varied}), json)
 
 
 def inspect(
@@ -177,7 +177,7 @@ def inspect(
         settings: Any recipe key, such as --set data.header=false. May be repeated.
         json: Print one JSON document.
     """
-    from bertsmith.cli import inspecting
+    from bertsmith.cli import inspect as inspecting
     from bertsmith.cli.recipes import recipe_from
 
     flags = _training_flags(model, objective, validation, test, text, label, epochs, pool, output)
@@ -213,12 +213,12 @@ def evaluate(
         settings: Any recipe key, such as --set data.max_eval_rows=1000. May be repeated.
         json: Print one JSON document.
     """
-    from bertsmith.cli import running
+    from bertsmith.cli import run_flow
     from bertsmith.cli.recipes import recipe_from
 
     flags = {"model": model, "data.text": text, "data.label": label, "output": output}
     flags["objective"] = objective
-    running.evaluate(recipe_from(data, flags, settings, use_output=False), json)
+    run_flow.evaluate(recipe_from(data, flags, settings, use_output=False), json)
 
 
 def export(
@@ -245,14 +245,14 @@ def export(
         settings: Any recipe key, such as --set export.max_drop=0.02. May be repeated.
         json: Print one JSON document.
     """
-    from bertsmith.cli import running
+    from bertsmith.cli import run_flow
     from bertsmith.cli.recipes import recipe_from
     from bertsmith.recipe.schema import NO_DATA
 
     formats = format and [name.strip() for names in format for name in names.split(",")]
     flags = {"model": model, "data.text": text, "data.label": label, "output": output}
     values = {**flags, "export.formats": formats}
-    running.export(recipe_from(data or NO_DATA, values, settings, use_output=False), json)
+    run_flow.export(recipe_from(data or NO_DATA, values, settings, use_output=False), json)
 
 
 def predict(
@@ -290,7 +290,7 @@ def predict(
         settings: How --input is read, such as --set data.encoding=cp1252. May be repeated.
         json: Print one JSON document.
     """
-    from bertsmith.cli import predicting
+    from bertsmith.cli import predict as predicting
     from bertsmith.cli.recipes import recipe_from
 
     flags = {
@@ -321,7 +321,7 @@ def up(*, port: int = 4200, settings: Settings = None, json: Flag = False) -> No
         settings: A recipe key that the run form starts with, such as --set train.epochs=3.
         json: Print one JSON document once it is ready.
     """
-    from bertsmith.cli import serving
+    from bertsmith.cli import up as serving
 
     serving.up(port, settings or [], json)
 
@@ -362,8 +362,8 @@ def deploy(
         settings: Any recipe key, such as --set train.epochs=3. May be repeated.
         json: Print one JSON document.
     """
-    from bertsmith.cli.deploying import deploy as run
-    from bertsmith.cli.wishes import Wishes
+    from bertsmith.cli.deploy import deploy as run
+    from bertsmith.cli.deploy_options import Wishes
 
     wishes = Wishes(
         recipe,

@@ -9,7 +9,7 @@ from bertsmith.cli import terminal
 from bertsmith.cli.recipes import recipe_from
 from bertsmith.doctor import attempt, check_machine, check_store, versions
 from bertsmith.errors import BertsmithError, InputError
-from bertsmith.pools.kinds import kind_named
+from bertsmith.pools.base import kind_named
 from bertsmith.recipe.schema import NO_DATA
 from bertsmith.store import Store
 
@@ -24,7 +24,7 @@ def doctor(pool: str | None, settings: Sequence[str], as_json: bool) -> None:
     except InputError as error:
         raise InputError(f"BERTSMITH_STORE: {error}") from None
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    from bertsmith.tasks.doctor import check_pool, check_server, check_settings
+    from bertsmith.orchestration.doctor import check_pool, check_server, check_settings
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if recipe.compute.pool == "local":

@@ -10,9 +10,9 @@ from base64 import b64decode
 from contextlib import chdir
 from uuid import UUID
 
-from bertsmith.engines.crew.cluster import Cluster, find_cluster
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.pools import ORDER_VARIABLE, SECRET_VARIABLE, WORKERS_VARIABLE
+from bertsmith.training.distributed.cluster import Cluster, find_cluster
 
 SECRET_MANAGER = "https://secretmanager.googleapis.com/v1"
 
@@ -61,10 +61,10 @@ def _execute() -> None:
 
 
 def _join(cluster: Cluster) -> None:
-    from bertsmith.engines.choices import choose_runtime
-    from bertsmith.engines.crew.launch import join
-    from bertsmith.pools.orders import Order
+    from bertsmith.pools.job_spec import Order
     from bertsmith.store import Store
+    from bertsmith.training.distributed.launch import join
+    from bertsmith.training.resolve import choose_runtime
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

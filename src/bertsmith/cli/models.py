@@ -130,8 +130,8 @@ def _named(name: str, version: str | None) -> "tuple[Ledger, int | None]":
 
 def _tell(before: "Ledger", entry: "Entry", as_json: bool) -> None:
     import bertsmith.flows  # noqa: F401  (sets Prefect's defaults before it is loaded)
-    from bertsmith.tasks.decisions import announce_change
-    from bertsmith.tasks.pools import has_server
+    from bertsmith.orchestration.events import announce_change
+    from bertsmith.orchestration.work_pools import has_server
 
     if entry.action != "unchanged" and has_server():
         try:
@@ -157,7 +157,7 @@ def _facts(ledger: "Ledger", version: "Version") -> dict[str, Any]:
 
 def _data_files(ledger: "Ledger", version: "Version") -> dict[str, Any]:
     """Where the store keeps its copy of each file that the version read."""
-    from bertsmith.download.snapshot import Snapshot
+    from bertsmith.sources.snapshot import Snapshot
 
     files = {key: digest for key, digest in version.data.items() if key.endswith("_file")}
     kept = {key: Snapshot(ledger.store, "data", "").find(digest) for key, digest in files.items()}

@@ -20,7 +20,7 @@ def list_parts(*, settings: Settings = None, json: Flag = False) -> None:
         settings: Has no effect here.
         json: Print one JSON document.
     """
-    from bertsmith.upkeep.inventory import usage
+    from bertsmith.store.inventory import usage
 
     found = usage(_store())
     lines = [f"{found['store']} holds {_size(found['bytes'])}."]
@@ -37,7 +37,7 @@ def verify(*, repair: Flag = False, settings: Settings = None, json: Flag = Fals
         settings: Has no effect here.
         json: Print one JSON document.
     """
-    from bertsmith.upkeep import verifying
+    from bertsmith.store import verify as verifying
 
     store = _store()
     verified = verifying.verify(store)
@@ -79,11 +79,11 @@ def clean(
         settings: Has no effect here.
         json: Print one JSON document.
     """
-    from bertsmith.upkeep import cleaning
+    from bertsmith.store import gc
 
     store = _store()
-    planned = cleaning.removals(store, None if older_than is None else _seconds(older_than))
-    gone = planned if dry_run else cleaning.remove(store, planned)
+    planned = gc.removals(store, None if older_than is None else _seconds(older_than))
+    gone = planned if dry_run else gc.remove(store, planned)
     size = sum(each.thing.size for each in gone)
     lines = [f"{_size(x.thing.size):>10}  {x.thing.name}: {x.why}" for x in gone]
     lines.append(f"{'Would remove' if dry_run else 'Removed'} {_size(size)}.")

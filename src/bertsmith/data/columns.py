@@ -7,7 +7,7 @@ from statistics import fmean
 
 from pydantic import BaseModel
 
-from bertsmith.data import names
+from bertsmith.data import column_names
 from bertsmith.data.cells import number, truth
 from bertsmith.data.dates import is_date
 from bertsmith.data.table import Table, cell_text
@@ -39,7 +39,9 @@ def find_column(table: Table, wanted: str | int, key: str) -> str:
     known = list(table.columns)
     if isinstance(wanted, str) and wanted in known:
         return wanted
-    loosely = [name for name in known if names.plain(name) == names.plain(str(wanted))]
+    loosely = [
+        name for name in known if column_names.plain(name) == column_names.plain(str(wanted))
+    ]
     if isinstance(wanted, str) and len(loosely) == 1:
         return loosely[0]
     if str(wanted).isdecimal() and int(wanted) < len(known):
@@ -108,13 +110,14 @@ def _infer_text(
     free = {
         name: values
         for name, values in samples.items()
-        if names.plain(name) not in names.LABEL_NAMES and not _is_bookkeeping(name, values)
+        if column_names.plain(name) not in column_names.LABEL_NAMES
+        and not _is_bookkeeping(name, values)
     }
     prose = [name for name, values in free.items() if _is_prose(values)]
     # Names, places and short titles rival no text.
     words = {name: fmean(len(value.split()) for value in free[name]) for name in prose}
     prose = [name for name in prose if words[name] > 3 or 3 * words[name] > max(words.values())]
-    twins = [each for each in permutations(free, 2) if names.are_a_pair(*each)]
+    twins = [each for each in permutations(free, 2) if column_names.are_a_pair(*each)]
     for first, second in twins if pairs is not False else ():
         both = all(name in prose or _has_words(free[name]) for name in (first, second))
         if both and prose and set(prose) <= {first, second}:
@@ -126,11 +129,11 @@ def _infer_text(
             return [first], [second]
     if pairs and len(prose) == 2:
         return prose[:1], prose[1:]
-    if named := _best_named(samples, names.TEXT_GROUPS[:1]):
+    if named := _best_named(samples, column_names.TEXT_GROUPS[:1]):
         return [_the_one(named, table, role)], []
     varied = [name for name, values in free.items() if _is_varied(values) and _has_words(values)]
     only = list(samples) if len(table.columns) == 1 else []
-    found = prose or _best_named(free, names.TEXT_GROUPS) or varied or only
+    found = prose or _best_named(free, column_names.TEXT_GROUPS) or varied or only
     return [_the_one(found, table, role)], []
 
 
@@ -141,7 +144,7 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
             "name the character before it with --set data.separator=C, "
             "or pass --objective masked_lm to pre-train on plain text."
         )
-    if named := _best_named(samples, names.LABEL_GROUPS):
+    if named := _best_named(samples, column_names.LABEL_GROUPS):
         return [_the_one(named, table, "label")]
     free = {name: x for name, x in samples.items() if not _is_bookkeeping(name, x)}
     flags = [name for name, values in free.items() if all(truth(x) is not None for x in values)]
@@ -151,7 +154,7 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
     fullest = max(map(len, free.values()), default=0)
     free = {name: x for name, x in free.items() if len(set(x)) > 1 and 4 * len(x) > fullest}
     repeating = [name for name, x in free.items() if len(set(x)) <= max(2, len(x) / 2)]
-    scores = [name for name in free if names.plain(name) in names.SCORE_NAMES]
+    scores = [name for name in free if column_names.plain(name) in column_names.SCORE_NAMES]
     if pair and len(scores) == 1:
         # One other candidate is a rival. Several are notes on where the pairs came from.
         rivals = [name for name in repeating if name not in scores]
@@ -165,7 +168,7 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
 def _is_bookkeeping(name: str, values: list[str]) -> bool:
     """Ids, dates and row numbers."""
     some = values[:200]
-    if names.is_id(name) or sum(map(is_date, some)) >= 0.9 * len(some):
+    if column_names.is_id(name) or sum(map(is_date, some)) >= 0.9 * len(some):
         return True
     if len(values) < 3 or len(set(values)) < len(values):
         return False
@@ -201,7 +204,9 @@ def _is_prose(values: list[str]) -> bool:
 
 
 def _best_named(candidates: Collection[str], groups: tuple[set[str], ...]) -> list[str]:
-    matches = ([name for name in candidates if names.plain(name) in group] for group in groups)
+    matches = (
+        [name for name in candidates if column_names.plain(name) in group] for group in groups
+    )
     return next(filter(None, matches), [])
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
-from bertsmith.data import names
+from bertsmith.data import column_names
 from bertsmith.data.cells import nested, number
 from bertsmith.data.columns import Columns, choose_columns, named_columns
 from bertsmith.data.table import Table, UnusableError, cell_text
@@ -36,7 +36,7 @@ def by_sentence(table: Table, data: Data) -> Table:
     tag = next(iter(named_columns(table, data, "label")), tags[-1])
     word = next(iter(named_columns(table, data, "text")), words[0])
     key = next(
-        (name for name in table.columns if _SENTENCE.search(name) or names.is_id(name)), None
+        (name for name in table.columns if _SENTENCE.search(name) or column_names.is_id(name)), None
     )
     marks = [cell_text(cell) for cell in table.columns[key]] if key else [""] * len(table.numbers)
     gaps = accumulate((b - a > 1 for a, b in pairwise(table.numbers)), initial=0)

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from bertsmith.data import labels
-from bertsmith.data.annotations import flattened
 from bertsmith.data.cells import encodable
 from bertsmith.data.columns import Columns, choose_columns, find_column
 from bertsmith.data.dates import moments
 from bertsmith.data.entities import by_sentence, entity_columns, entity_examples
-from bertsmith.data.files import read_table
 from bertsmith.data.limits import FIELD_CHARACTERS
 from bertsmith.data.questions import question_columns, question_examples
+from bertsmith.data.readers import read_table
+from bertsmith.data.readers.annotations import flattened
 from bertsmith.data.table import Table, UnusableError, cell_text
 from bertsmith.data.targets import class_names, infer_objective, targets_of
 from bertsmith.errors import InputError, listed

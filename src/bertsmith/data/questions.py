@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from bertsmith.data import names
+from bertsmith.data import column_names
 from bertsmith.data.cells import nested, number, truth
 from bertsmith.data.columns import Columns, named_columns
 from bertsmith.data.entities import spans_of
@@ -25,7 +25,7 @@ def question_columns(table: Table, data: Data, stated: bool) -> Columns | None:
         return None
     passage, question = asking_columns(table, data)
     answer = next(iter(named_columns(table, data, "label")), None) or _named(
-        table, names.ANSWER_NAMES
+        table, column_names.ANSWER_NAMES
     )
     found = passage, question, answer
     if not (passage and question and answer):
@@ -47,8 +47,8 @@ def asking_columns(table: Table, data: Data) -> tuple[str | None, str | None]:
     """Those of the passage and the question, by their names."""
     passage, question = (named_columns(table, data, key)[:1] for key in ("text", "text_pair"))
     return (
-        next(iter(passage), None) or _named(table, names.PASSAGE_NAMES),
-        next(iter(question), None) or _named(table, names.QUESTION_NAMES),
+        next(iter(passage), None) or _named(table, column_names.PASSAGE_NAMES),
+        next(iter(question), None) or _named(table, column_names.QUESTION_NAMES),
     )
 
 
@@ -60,7 +60,7 @@ def question_examples(table: Table, columns: Columns, data: Data, for_training: 
 
     contexts = list(map(cell_text, column(columns.text[0])))
     impossible = column(_named(table, ("is_impossible", "impossible", "unanswerable")))
-    starts = column(_named(table, names.START_NAMES))
+    starts = column(_named(table, column_names.START_NAMES))
     answers = [
         [] if truth(none) else _answers(cell, start, context, f"{table.title}, row {row}")
         for row, context, cell, start, none in zip(
@@ -87,7 +87,7 @@ def question_examples(table: Table, columns: Columns, data: Data, for_training: 
 
 
 def _named(table: Table, usual: Sequence[str]) -> str | None:
-    present = {names.plain(name).replace(" ", "_"): name for name in table.columns}
+    present = {column_names.plain(name).replace(" ", "_"): name for name in table.columns}
     return next((present[name] for name in usual if name in present), None)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from bertsmith.data import names
+from bertsmith.data import column_names
 from bertsmith.data.cells import SPREADSHEET_ERRORS, decimal_marks, nested, number, truth
 from bertsmith.data.columns import Columns
 from bertsmith.data.table import Table, UnusableError, cell_text
@@ -42,7 +42,7 @@ def infer_objective(table: Table, columns: Columns, data: Data) -> str:
         return "classification"
     fractions, many = any(value % 1 for value in distinct), len(distinct) > _FEW
     scattered = many and max(distinct) - min(distinct) > 2 * len(distinct)
-    scorelike = names.plain(str(columns.label)) in names.SCORE_NAMES
+    scorelike = column_names.plain(str(columns.label)) in column_names.SCORE_NAMES
     unique = len(distinct) > 2 and 2 * len(distinct) > counts.total()
     if (fractions and (many or unique)) or (many and (scorelike or (scattered and unique))):
         return "regression"

@@ -9,15 +9,15 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from bertsmith import machine
 from bertsmith.doctor.smoke_test import SmokeTest, smoke_test
-from bertsmith.engines.jobs import Device, EngineName
 from bertsmith.engines.probe import TITLES, why_no_gpu
 from bertsmith.errors import BertsmithError
-from bertsmith.export import tensorrt
+from bertsmith.formats import tensorrt
 from bertsmith.recipe import Recipe
 from bertsmith.redaction import redacted
+from bertsmith.runtime import hardware as machine
 from bertsmith.store import Store
+from bertsmith.training.jobs import Device, EngineName
 
 ENGINES: tuple[EngineName, ...] = ("tensorflow", "torch")
 _PACKAGES = ("bertsmith", "prefect", "tensorflow", "torch", "transformers", "tokenizers", "numpy")

@@ -11,20 +11,20 @@ from pathlib import Path
 import numpy as np
 from tokenizers import normalizers, pre_tokenizers
 
-from bertsmith.checkpoint.architecture import architecture_of
-from bertsmith.checkpoint.weights import stored_names, write_tensors
-from bertsmith.engines.choices import promised_runtime
-from bertsmith.engines.crew.processes import spare_workers
-from bertsmith.engines.jobs import Device, EngineName
 from bertsmith.errors import BertsmithError
 from bertsmith.examples import TICKETS
+from bertsmith.models.config import architecture_of
+from bertsmith.models.weights import stored_names, write_tensors
 from bertsmith.recipe import Recipe
 from bertsmith.steps.download import download, training_sources
 from bertsmith.steps.evaluate import evaluate
 from bertsmith.steps.export import Exports, export_onnx, export_tensorrt
 from bertsmith.steps.fine_tune import fine_tune
-from bertsmith.steps.tokenizing import tokenize_for_training
+from bertsmith.steps.tokenize import tokenize_for_training
 from bertsmith.store import Store
+from bertsmith.training.distributed.processes import spare_workers
+from bertsmith.training.jobs import Device, EngineName
+from bertsmith.training.resolve import promised_runtime
 
 _WIDTH = 64
 _POSITIONS = 128

@@ -17,13 +17,13 @@ from typing import Any
 from platformdirs import user_cache_path
 from pydantic import BaseModel
 
-from bertsmith import machine
-from bertsmith.children import Child, Send, serve
-from bertsmith.engines.jobs import EngineName
 from bertsmith.errors import BertsmithError
-from bertsmith.startup import TENSORFLOW_EXTRAS, collect_seldom, do_without
+from bertsmith.runtime import hardware as machine
+from bertsmith.runtime.child_process import Child, Send, serve
+from bertsmith.runtime.startup import TENSORFLOW_EXTRAS, collect_seldom, do_without
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.folder import Folder
+from bertsmith.training.jobs import EngineName
 
 FORMAT_VERSION = 1
 TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from bertsmith.engines.layout import Batch, Ints, fill_lanes
+from bertsmith.engines.packing import Batch, Ints, fill_lanes
 
 MOST_SHAPES = 4
 

@@ -6,24 +6,24 @@ from pathlib import Path
 
 import numpy as np
 
-from bertsmith.checkpoint.architecture import read_config
-from bertsmith.checkpoint.settings import SETTINGS_FILE, Settings
-from bertsmith.checkpoint.tokenizer import load_tokenizer
-from bertsmith.engines.choices import scoring_runtime
-from bertsmith.engines.crew.launch import run_job
-from bertsmith.engines.jobs import ScoreJob
 from bertsmith.errors import BertsmithError
 from bertsmith.examples import TICKETS
-from bertsmith.export.building import Exporter
-from bertsmith.export.gate import Reference
-from bertsmith.export.probe import probe_examples
+from bertsmith.export.build import Exporter
+from bertsmith.export.sample_rows import probe_examples
+from bertsmith.export.verify import Reference
+from bertsmith.models.config import read_config
+from bertsmith.models.inference_config import SETTINGS_FILE, Settings
+from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.decoding import by_window
-from bertsmith.objectives.settling import checkpoint_settings, foreign_settings
+from bertsmith.objectives.resolve_config import checkpoint_settings, foreign_settings
 from bertsmith.objectives.windows import write_windows
 from bertsmith.recipe import Data, Recipe
 from bertsmith.recipe.schema import Tokenize
 from bertsmith.store import Artifact, Store
+from bertsmith.training.distributed.launch import run_job
+from bertsmith.training.jobs import ScoreJob
+from bertsmith.training.resolve import scoring_runtime
 
 log = logging.getLogger(__name__)
 

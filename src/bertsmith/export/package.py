@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from bertsmith.checkpoint.settings import SETTINGS_FILE, Settings
 from bertsmith.errors import InputError
 from bertsmith.export import triton
+from bertsmith.models.inference_config import SETTINGS_FILE, Settings
 from bertsmith.results import ExportResult
 from bertsmith.store.digests import File, describe, describe_folder
 from bertsmith.store.folder import Folder

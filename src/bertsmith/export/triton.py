@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bertsmith.export.running import MOST_ROWS
+from bertsmith.formats.runner import MOST_ROWS
 
 FOLDER = "triton"
 

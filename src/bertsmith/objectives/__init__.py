@@ -3,8 +3,8 @@
 import math
 
 from bertsmith.errors import InputError
+from bertsmith.objectives.base import Objective
 from bertsmith.objectives.classification import Classification
-from bertsmith.objectives.interface import Objective
 from bertsmith.objectives.masked_lm import MaskedLanguage
 from bertsmith.objectives.multi_label import MultiLabel
 from bertsmith.objectives.ner import NamedEntities

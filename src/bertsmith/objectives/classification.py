@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
-from bertsmith.objectives.interface import (
+from bertsmith.metrics.jackknife import Floats, Groups, Mark, tally
+from bertsmith.models.inference_config import Settings
+from bertsmith.objectives.base import (
     NO_WISHES,
     Logits,
     Prediction,
@@ -19,7 +20,6 @@ from bertsmith.objectives.interface import (
     wished_fields,
 )
 from bertsmith.objectives.sequence import WholeText, texts_of
-from bertsmith.objectives.tallies import Floats, Groups, Mark, tally
 from bertsmith.objectives.windows import IGNORED, Ints, Window, ints
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from tokenizers import Tokenizer
 
-from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
+from bertsmith.models.inference_config import Settings
 from bertsmith.results import TokenLengths
 
 SAMPLE_ROWS = 2000

@@ -6,11 +6,11 @@ from itertools import groupby
 
 import numpy as np
 
-from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
 from bertsmith.errors import BertsmithError
+from bertsmith.models.inference_config import Settings
 from bertsmith.objectives import objective_named
-from bertsmith.objectives.interface import NO_WISHES, Logits, Prediction, Wishes
+from bertsmith.objectives.base import NO_WISHES, Logits, Prediction, Wishes
 from bertsmith.objectives.windows import Window, lengths_of
 
 # Enough to rank checkpoints. The final scores use every row.

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from bertsmith.checkpoint.families import Head
-from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
 from bertsmith.errors import InputError
-from bertsmith.objectives.cutting import character_spans, owners_of, sliding
-from bertsmith.objectives.interface import (
+from bertsmith.metrics.jackknife import Floats, Groups, ratio, sums
+from bertsmith.models.families import Head
+from bertsmith.models.inference_config import Settings
+from bertsmith.objectives.base import (
     LONGEST_DEFAULT,
     NO_WISHES,
     Logits,
@@ -26,7 +26,7 @@ from bertsmith.objectives.interface import (
     softmax,
     wished_fields,
 )
-from bertsmith.objectives.tallies import Floats, Groups, ratio, sums
+from bertsmith.objectives.truncation import character_spans, owners_of, sliding
 from bertsmith.objectives.windows import IGNORED, Window, ints
 from bertsmith.recipe.schema import Tokenize
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
-from bertsmith.objectives.interface import NO_WISHES, Logits, Loss, Prediction, Row, Wishes
+from bertsmith.metrics.jackknife import Floats, Groups, Mark, tally
+from bertsmith.models.inference_config import Settings
+from bertsmith.objectives.base import NO_WISHES, Logits, Loss, Prediction, Row, Wishes
 from bertsmith.objectives.sequence import WholeText, texts_of
-from bertsmith.objectives.tallies import Floats, Groups, Mark, tally
 from bertsmith.objectives.windows import Ints, Window, ints
 
 # With fewer rows of a label, a threshold of its own would fit only those rows.

@@ -8,12 +8,12 @@ from unicodedata import category
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
-from bertsmith.checkpoint.families import Head
-from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
 from bertsmith.data.tags import entities_in, parts_of
-from bertsmith.objectives.cutting import character_spans, fitted_stride, owners_of, sliding
-from bertsmith.objectives.interface import (
+from bertsmith.metrics.jackknife import Floats, Groups, Mark, ratio, tally
+from bertsmith.models.families import Head
+from bertsmith.models.inference_config import Settings
+from bertsmith.objectives.base import (
     LONGEST_DEFAULT,
     NO_WISHES,
     Logits,
@@ -24,7 +24,7 @@ from bertsmith.objectives.interface import (
     refuse_wishes,
     softmax,
 )
-from bertsmith.objectives.tallies import Floats, Groups, Mark, ratio, tally
+from bertsmith.objectives.truncation import character_spans, fitted_stride, owners_of, sliding
 from bertsmith.objectives.windows import IGNORED, Ints, Window, ints
 from bertsmith.recipe.schema import Tokenize
 

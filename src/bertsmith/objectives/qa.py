@@ -6,18 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
-from bertsmith.checkpoint.families import Head
-from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
-from bertsmith.objectives.cutting import (
-    MOST_SPECIAL_TOKENS,
-    character_spans,
-    checked_stride,
-    owners_of,
-    segments_of,
-    sliding,
-)
-from bertsmith.objectives.interface import (
+from bertsmith.metrics.jackknife import Floats, Groups, means
+from bertsmith.metrics.squad import score_answer
+from bertsmith.models.families import Head
+from bertsmith.models.inference_config import Settings
+from bertsmith.objectives.base import (
     NO_WISHES,
     Logits,
     Loss,
@@ -29,8 +23,14 @@ from bertsmith.objectives.interface import (
     softmax,
     wished_fields,
 )
-from bertsmith.objectives.squad import score_answer
-from bertsmith.objectives.tallies import Floats, Groups, means
+from bertsmith.objectives.truncation import (
+    MOST_SPECIAL_TOKENS,
+    character_spans,
+    checked_stride,
+    owners_of,
+    segments_of,
+    sliding,
+)
 from bertsmith.objectives.windows import Ints, Window, ints
 from bertsmith.recipe.schema import Tokenize
 

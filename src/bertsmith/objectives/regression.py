@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
-from bertsmith.objectives.interface import (
+from bertsmith.metrics.jackknife import Floats, Groups
+from bertsmith.models.inference_config import Settings
+from bertsmith.objectives.base import (
     NO_WISHES,
     Logits,
     Loss,
@@ -18,7 +19,6 @@ from bertsmith.objectives.interface import (
     refuse_wishes,
 )
 from bertsmith.objectives.sequence import WholeText, texts_of
-from bertsmith.objectives.tallies import Floats, Groups
 from bertsmith.objectives.windows import Ints, Window
 
 # Two values agree when they are within this share of the training values' spread.

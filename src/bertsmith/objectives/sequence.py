@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from bertsmith.checkpoint.families import Head
-from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.examples import Example
-from bertsmith.objectives.cutting import Places, fitted_stride, owners_of, segments_of, sliding
-from bertsmith.objectives.interface import LONGEST_DEFAULT, Objective
+from bertsmith.models.families import Head
+from bertsmith.models.inference_config import Settings
+from bertsmith.objectives.base import LONGEST_DEFAULT, Objective
+from bertsmith.objectives.truncation import Places, fitted_stride, owners_of, segments_of, sliding
 from bertsmith.objectives.windows import Ints, Window, ints
 from bertsmith.recipe.schema import Tokenize
 

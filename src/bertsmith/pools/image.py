@@ -15,7 +15,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from bertsmith.errors import BertsmithError, InputError
-from bertsmith.pools.kinds import SCAFFOLD
+from bertsmith.pools.base import SCAFFOLD
 from bertsmith.store.digests import describe_folder, digest_of_files, digest_of_values
 
 _WHEEL = "Wheel-Version: 1.0\nGenerator: bertsmith\nRoot-Is-Purelib: true\nTag: py3-none-any\n"

@@ -5,9 +5,9 @@ from typing import Any
 
 from bertsmith.errors import InputError
 from bertsmith.pools import ORDER_VARIABLE, SECRET_VARIABLE, WORKERS_VARIABLE, kubernetes, vertex
-from bertsmith.pools.kinds import KINDS
+from bertsmith.pools.base import KINDS
 from bertsmith.pools.placement import Placement
-from bertsmith.pools.reach import check_location, server_for
+from bertsmith.pools.reachability import check_location, server_for
 from bertsmith.pools.refusals import collect_refusals
 from bertsmith.recipe import Recipe
 

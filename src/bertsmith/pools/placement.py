@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bertsmith.checkpoint.architecture import Config, why_not_built_in
-from bertsmith.engines.choices import choose_precision, gpu_precisions, need_for_torch
-from bertsmith.engines.interface import Precision
-from bertsmith.engines.jobs import Device
+from bertsmith.engines.base import Precision
 from bertsmith.errors import InputError
-from bertsmith.export.choosing import GPU_FORMATS, own_record
-from bertsmith.export.tensorrt import OLDEST_GPU
+from bertsmith.formats.tensorrt import OLDEST_GPU
+from bertsmith.inference.selection import GPU_FORMATS, own_record
+from bertsmith.models.config import Config, why_not_built_in
+from bertsmith.pools.base import Kind
 from bertsmith.pools.image import built_from
-from bertsmith.pools.kinds import Kind
 from bertsmith.pools.refusals import refuse
 from bertsmith.recipe import Recipe
+from bertsmith.training.jobs import Device
+from bertsmith.training.resolve import choose_precision, gpu_precisions, need_for_torch
 
 CAPABILITIES = {
     "V100": 7.0,

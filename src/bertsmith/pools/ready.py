@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from bertsmith.pools.kinds import SCAFFOLD
+from bertsmith.pools.base import SCAFFOLD
 from bertsmith.recipe import Recipe
 
 

@@ -1,10 +1,10 @@
 """A recipe's addresses: ${NAME} filled in for a run, and tokens taken out for storing."""
 
-from bertsmith import environment
 from bertsmith.errors import InputError
 from bertsmith.recipe.schema import Recipe
-from bertsmith.recipe.tokens import REFERENCE
+from bertsmith.recipe.secrets import REFERENCE
 from bertsmith.redaction import has_secret, shown
+from bertsmith.runtime import environment
 
 
 def filled_in(recipe: Recipe) -> Recipe:

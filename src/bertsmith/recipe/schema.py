@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -16,9 +16,10 @@ from pydantic import (
     model_validator,
 )
 
+from bertsmith.components import FORMATS, OBJECTIVES, POOLS
 from bertsmith.errors import InputError, did_you_mean
+from bertsmith.recipe.secrets import is_block_name
 from bertsmith.recipe.text import DefaultName, assign, read_values
-from bertsmith.recipe.tokens import is_block_name
 from bertsmith.redaction import shown
 
 DEFAULT_STRIDE = 128
@@ -33,10 +34,13 @@ Location = Annotated[
     Field(min_length=1),
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
 ]
-ObjectiveName = Literal["classification", "multi_label", "regression", "ner", "qa", "masked_lm"]
-Format = Literal["onnx", "onnx_int8", "tensorrt", "saved_model"]
+if TYPE_CHECKING:
+    ObjectiveName = str
+    FormatName = str
+    PoolName = str
+else:
+    ObjectiveName, FormatName, PoolName = (Literal[*x] for x in (OBJECTIVES, FORMATS, POOLS))
 Keep = Literal["head", "tail", "head_tail", "windows"]
-Pool = Literal["local", "vertex", "kubernetes", "gaudi", "gaudi-kubernetes"]
 GpuName = Literal["T4", "V100", "L4", "A10", "L40S", "A100", "A100-80GB", "H100"]
 Quantity = Annotated[str, Field(pattern=r"^\d+(\.\d+)?[MGT]i?$")]
 
@@ -176,7 +180,7 @@ class Train(_Section):
 class Export(_Section):
     """What is built for serving."""
 
-    formats: list[Format] | None = None
+    formats: list[FormatName] | None = None
     """By default onnx, and tensorrt where it can be built. [] exports nothing."""
     max_drop: float = Field(0.01, ge=0, le=1)
     """The largest relative loss of the main metric that an export may have."""
@@ -213,7 +217,7 @@ class Sweep(_Section):
 class Predict(_Section):
     """How the predict flow and command answer."""
 
-    format: Format | None = None
+    format: FormatName | None = None
     """The export to use. By default the fastest verified one."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where it runs."""
@@ -230,7 +234,7 @@ class Predict(_Section):
 class Compute(_Section):
     """Where the work runs."""
 
-    pool: Pool = "local"
+    pool: PoolName = "local"
     """Where training, scoring and the predict flow run."""
     workers: int = Field(1, ge=1)
     """Machines, or the predict flow's jobs; on the local pool, processes."""
@@ -244,7 +248,7 @@ class Compute(_Section):
     """How a Gaudi card is driven."""
     image: str | None = None
     """The container image. By default the pool's one for the engine."""
-    export_pool: Pool | None = None
+    export_pool: PoolName | None = None
     """Where TensorRT engines are built. By default the training pool, if it has an NVIDIA GPU."""
     accelerator: GpuName | None = None
     """The kind of GPU. Vertex AI and GKE provide it; elsewhere it states what the nodes have."""

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from bertsmith.store.claims import user
 from bertsmith.store.digests import File
+from bertsmith.store.lease import user
 
 FORMAT_VERSION = 1
 

@@ -5,13 +5,14 @@ from typing import Any
 
 from bertsmith.data.arrow import load_examples
 from bertsmith.data.splits import sample, units_of
-from bertsmith.evaluation import PREDICTIONS_FILE, baselines, intervals, read_predictions
-from bertsmith.evaluation.analysis import FEWEST_ROWS, FEWEST_UNITS, analyse
-from bertsmith.evaluation.scores import WITH_MIN_SCORE, answered, marked
-from bertsmith.objectives import metric_range, objective_named
+from bertsmith.metrics import intervals
+from bertsmith.objectives import baselines, metric_range, objective_named
+from bertsmith.objectives.analysis import FEWEST_ROWS, FEWEST_UNITS, analyse
+from bertsmith.objectives.predictions import PREDICTIONS_FILE, read_predictions
+from bertsmith.objectives.scores import WITH_MIN_SCORE, answered, marked
 from bertsmith.recipe import Recipe
 from bertsmith.results import Result
-from bertsmith.steps.tokenizing import Splits
+from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Built, Step, Store
 
 

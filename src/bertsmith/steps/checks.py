@@ -7,36 +7,36 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from bertsmith.checkpoint.architecture import Config
-from bertsmith.checkpoint.settings import FORMAT_VERSION, SETTINGS_FILE, Settings
-from bertsmith.checkpoint.support import check_supported
 from bertsmith.data.splitting import Schema, scoring_split, training_splits
-from bertsmith.download.data import FIX, remote_files
-from bertsmith.download.model import peek_at_config
-from bertsmith.download.own_outputs import OwnOutputs, names_several, real
-from bertsmith.download.retry import UnreachableError, with_retries
-from bertsmith.download.sources import bucket_files, local_paths
-from bertsmith.engines.choices import choose_runtime, scoring_runtime
-from bertsmith.engines.crew.cluster import find_cluster
 from bertsmith.errors import InputError
-from bertsmith.evaluation import PREDICTIONS_FILE, SQUAD_FILE
-from bertsmith.export import tensorrt
-from bertsmith.export.finding import checkpoint_behind
+from bertsmith.export.lookup import checkpoint_behind
 from bertsmith.export.package import MODEL_FILES, folder_named
-from bertsmith.export.saved_model import why_no_saved_model
+from bertsmith.formats import tensorrt
+from bertsmith.formats.saved_model import why_no_saved_model
+from bertsmith.models.config import Config
+from bertsmith.models.download import peek_at_config
+from bertsmith.models.inference_config import FORMAT_VERSION, SETTINGS_FILE, Settings
+from bertsmith.models.support import check_supported
 from bertsmith.objectives import main_metric, objective_named
-from bertsmith.objectives.settling import foreign_settings, settings_for_training
+from bertsmith.objectives.predictions import PREDICTIONS_FILE, SQUAD_FILE
+from bertsmith.objectives.resolve_config import foreign_settings, settings_for_training
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
 from bertsmith.redaction import shown
+from bertsmith.sources.base import bucket_files, local_paths
+from bertsmith.sources.download import FIX, remote_files
+from bertsmith.sources.own_outputs import OwnOutputs, names_several, real
+from bertsmith.sources.retry import UnreachableError, with_retries
 from bertsmith.steps.download import scoring_sources, training_sources
 from bertsmith.steps.predict import file_name, output_folder, output_name
 from bertsmith.steps.publish import REPORT_FILE
-from bertsmith.steps.tokenizing import schema_for_scoring
+from bertsmith.steps.tokenize import schema_for_scoring
 from bertsmith.store import Store
 from bertsmith.store.cache import PARTS
 from bertsmith.store.folder import Folder, is_remote
 from bertsmith.store.output import read_record, refuse_foreign_files
+from bertsmith.training.distributed.cluster import find_cluster
+from bertsmith.training.resolve import choose_runtime, scoring_runtime
 
 _SCORE_FILES = (REPORT_FILE, PREDICTIONS_FILE, SQUAD_FILE)
 _MODEL_FILES = (

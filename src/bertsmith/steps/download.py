@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from bertsmith.download.data import DataFiles, download_data
-from bertsmith.download.model import download_model
-from bertsmith.export.finding import checkpoint_behind
+from bertsmith.export.lookup import checkpoint_behind
+from bertsmith.models.download import download_model
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import NO_DATA
 from bertsmith.registry.ledger import PREFIX, pinned
+from bertsmith.runtime.threads import side_by_side
+from bertsmith.sources.download import DataFiles, download_data
 from bertsmith.steps.outcome import Outcome
 from bertsmith.store import Artifact, Store
-from bertsmith.threads import side_by_side
 
 
 class Downloads(Outcome):

@@ -4,22 +4,22 @@ from pathlib import Path
 
 import numpy as np
 
-from bertsmith.checkpoint.architecture import read_config
-from bertsmith.checkpoint.settings import TUNED
 from bertsmith.data.arrow import load_examples
-from bertsmith.engines.choices import scoring_runtime
-from bertsmith.engines.crew.launch import run_job
-from bertsmith.engines.jobs import ScoreJob
-from bertsmith.evaluation import write_evaluation
-from bertsmith.export.gate import Reference
+from bertsmith.export.verify import Reference
+from bertsmith.models.config import read_config
+from bertsmith.models.inference_config import TUNED
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.decoding import by_window
+from bertsmith.objectives.predictions import write_evaluation
 from bertsmith.objectives.windows import StoredWindows
 from bertsmith.recipe import Recipe
 from bertsmith.steps.outcome import Stored
-from bertsmith.steps.tokenizing import Splits
+from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Built, Step, Store
 from bertsmith.store.artifact import small_files
+from bertsmith.training.distributed.launch import run_job
+from bertsmith.training.jobs import ScoreJob
+from bertsmith.training.resolve import scoring_runtime
 
 LOGITS_FILE = "logits.npy"
 

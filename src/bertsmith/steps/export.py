@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator
 
 from pydantic import Field
 
-from bertsmith.checkpoint.architecture import read_config
 from bertsmith.errors import BertsmithError, InputError
-from bertsmith.export import tensorrt
-from bertsmith.export.building import Exporter, result_of
-from bertsmith.export.saved_model import why_no_saved_model
+from bertsmith.export.build import Exporter, result_of
+from bertsmith.formats import tensorrt
+from bertsmith.formats.saved_model import why_no_saved_model
+from bertsmith.models.config import read_config
 from bertsmith.recipe import Recipe
 from bertsmith.results import ExportResult
 from bertsmith.steps.evaluate import LOGITS_FILE, load_reference
 from bertsmith.steps.outcome import Outcome
-from bertsmith.steps.tokenizing import Splits
+from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Store
 from bertsmith.store.artifact import small_files
 

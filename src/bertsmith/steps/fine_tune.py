@@ -5,22 +5,22 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from bertsmith import machine
-from bertsmith.checkpoint.architecture import read_config, sizes_of
-from bertsmith.engines.choices import choose_hyperparameters, choose_runtime, device_warnings
-from bertsmith.engines.crew.cluster import find_cluster
-from bertsmith.engines.crew.launch import dismiss, lead
-from bertsmith.engines.jobs import Hyperparameters, Runtime, TrainJob
-from bertsmith.engines.start import keeps_one_logit
-from bertsmith.evaluation.analysis import FEWEST_ROWS
+from bertsmith.models.config import read_config, sizes_of
+from bertsmith.objectives.analysis import FEWEST_ROWS
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import without_tokens
 from bertsmith.results import TrainingResult
+from bertsmith.runtime import hardware
 from bertsmith.steps.outcome import Stored
-from bertsmith.steps.tokenizing import WINDOWS_FILE, Splits
+from bertsmith.steps.tokenize import WINDOWS_FILE, Splits
 from bertsmith.store import Artifact, Built, Step, Store
 from bertsmith.store.artifact import small_files
 from bertsmith.store.checkpoints import Checkpoints
+from bertsmith.training.distributed.cluster import find_cluster
+from bertsmith.training.distributed.launch import dismiss, lead
+from bertsmith.training.initialization import keeps_one_logit
+from bertsmith.training.jobs import Hyperparameters, Runtime, TrainJob
+from bertsmith.training.resolve import choose_hyperparameters, choose_runtime, device_warnings
 
 # Raised with the step's version only when the updates themselves change.
 _UPDATES_VERSION = 2
@@ -103,7 +103,7 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
                 f"checkpoint, and that takes {FEWEST_ROWS}. So the last checkpoint is kept, and "
                 "its scores are not calibrated."
             )
-        libraries = machine.versions("bertsmith", runtime.engine, *_LIBRARIES)
+        libraries = hardware.versions("bertsmith", runtime.engine, *_LIBRARIES)
         return Built(history | method | {"tensorboard": board, "libraries": libraries}, warnings)
 
     artifact = store.cached(step, build)

@@ -4,19 +4,19 @@ import logging
 import uuid
 from collections.abc import Iterator
 
-from bertsmith import machine
-from bertsmith.evaluation.scores import defined
-from bertsmith.evaluation.verdict import Verdict
 from bertsmith.objectives import merit
+from bertsmith.objectives.scores import defined
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import without_tokens
 from bertsmith.registry import Ledger, Version
 from bertsmith.registry.changes import deliver
 from bertsmith.registry.entries import State
 from bertsmith.registry.ledger import PREFIX
+from bertsmith.registry.rules import Verdict
 from bertsmith.results import ChampionScore, Promotion, Result
+from bertsmith.runtime import hardware
+from bertsmith.steps.compare import Evaluate, Judge
 from bertsmith.steps.evaluate import evaluate as evaluate_here
-from bertsmith.steps.judging import Evaluate, Judge
 from bertsmith.steps.outcome import Outcome
 from bertsmith.steps.projects import Project, delivering_to, replacement_warning
 from bertsmith.steps.publish import Run, files_of, result_of
@@ -203,7 +203,8 @@ def _version(judge: Judge, ledger: Ledger, result: Result, project: Project) -> 
         recipe=without_tokens(judge.recipe).model_dump(mode="json"),
         data=files | {f"{name}_rows": x.examples.digest for name, x in run.splits.encoded.items()},
         base_model=run.downloads.origin(judge.recipe) | {"digest": run.downloads.model.digest},
-        libraries=machine.versions("prefect", "onnx", "onnxruntime") | run.model.facts["libraries"],
+        libraries=hardware.versions("prefect", "onnx", "onnxruntime")
+        | run.model.facts["libraries"],
         scores={name: defined(x) for name, x in scores.items()},
         rows={name: len(x) for name, x in judge.rows.items()}
         | {result.split: result.data[result.split].rows},

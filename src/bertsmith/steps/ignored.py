@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from bertsmith.checkpoint.settings import Settings
-from bertsmith.data.writing import format_named
-from bertsmith.evaluation.scores import WITH_MIN_SCORE
+from bertsmith.data.writers import format_named
+from bertsmith.models.inference_config import Settings
+from bertsmith.objectives.scores import WITH_MIN_SCORE
 from bertsmith.recipe import Data, Recipe
 from bertsmith.recipe.schema import dotted_keys
 from bertsmith.recipe.small import value_of

@@ -10,7 +10,7 @@ from bertsmith.data.splits import content_of
 from bertsmith.recipe import Recipe
 from bertsmith.registry import Ledger
 from bertsmith.registry.ledger import PREFIX
-from bertsmith.registry.seen import Prints, Seen, prints_of
+from bertsmith.registry.row_hashes import Prints, Seen, prints_of
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.reading import Examples
 from bertsmith.store import Artifact, Built, Step, Store

@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from bertsmith.batch import Batch, device_for
-from bertsmith.data.unlabelled import opened_inputs
-from bertsmith.data.writing import format_named
-from bertsmith.download.data import DataFiles, download_data
-from bertsmith.download.own_outputs import note_output
-from bertsmith.export.choosing import Device, Export, checkpoint_of, choose_export, own_record
-from bertsmith.export.finding import checkpoint_behind
+from bertsmith.data.readers.unlabelled import opened_inputs
+from bertsmith.data.writers import format_named
+from bertsmith.export.lookup import checkpoint_behind
 from bertsmith.export.package import folder_named, read_export_record
-from bertsmith.predictor import Predictor
+from bertsmith.inference.batch import Batch, device_for
+from bertsmith.inference.predictor import Predictor
+from bertsmith.inference.selection import Device, Export, checkpoint_of, choose_export, own_record
 from bertsmith.recipe import Recipe
 from bertsmith.registry import located
 from bertsmith.results import PredictResult, StepResult
+from bertsmith.sources.download import DataFiles, download_data
+from bertsmith.sources.own_outputs import note_output
 from bertsmith.steps import sharding
 from bertsmith.steps.download import scoring_sources
 from bertsmith.steps.outcome import Outcome, Stored

@@ -10,18 +10,18 @@ from itertools import chain
 import numpy as np
 
 from bertsmith.data import labels
-from bertsmith.download.own_outputs import real
 from bertsmith.errors import BertsmithError
-from bertsmith.export.finding import checkpoint_behind
+from bertsmith.export.lookup import checkpoint_behind
 from bertsmith.objectives import objective_named
 from bertsmith.recipe import Recipe
 from bertsmith.redaction import shown
 from bertsmith.registry import Ledger, Version, model_names
 from bertsmith.registry.ledger import PREFIX
-from bertsmith.registry.seen import Prints, Seen
-from bertsmith.steps.judging import settings_of
+from bertsmith.registry.row_hashes import Prints, Seen
+from bertsmith.sources.own_outputs import real
+from bertsmith.steps.compare import settings_of
 from bertsmith.steps.leakage import prints
-from bertsmith.steps.tokenizing import Splits
+from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Store
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.folder import Folder, is_remote

@@ -8,11 +8,16 @@ from typing import Any
 from pydantic import BaseModel
 
 from bertsmith import report
-from bertsmith.evaluation import MISTAKES_FILE, PREDICTIONS_FILE, SQUAD_FILE, read_predictions
 from bertsmith.export.package import FORMAT_VERSION as EXPORT_VERSION
 from bertsmith.export.package import RECORD_FILE
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.decoding import VALIDATION_TOKENS
+from bertsmith.objectives.predictions import (
+    MISTAKES_FILE,
+    PREDICTIONS_FILE,
+    SQUAD_FILE,
+    read_predictions,
+)
 from bertsmith.recipe import Recipe
 from bertsmith.registry.ledger import PREFIX
 from bertsmith.results import Result, StepResult
@@ -22,12 +27,12 @@ from bertsmith.steps.export import Exports
 from bertsmith.steps.fine_tune import training_result
 from bertsmith.steps.leakage import note_training_rows, rows_trained_on
 from bertsmith.steps.outcome import Outcome, Stored
-from bertsmith.steps.tokenizing import Splits
+from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Built, Step, Store
 from bertsmith.store.digests import describe_folder, digest_of_files, digest_of_values
+from bertsmith.store.file_ref import Place
 from bertsmith.store.folder import Folder, is_remote
 from bertsmith.store.output import CARD_FILE, copy_out, read_record
-from bertsmith.store.place import Place
 
 REPORT_FILE = "report.html"
 

@@ -6,18 +6,18 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from bertsmith.checkpoint.settings import Settings
 from bertsmith.data.arrow import example_chunks, load_examples, write_examples
 from bertsmith.data.examples import Example
 from bertsmith.data.splits import content_of, cut_picking
 from bertsmith.data.splitting import Schema, Split, count_shared, scoring_split, training_splits
-from bertsmith.download.data import DataFiles
-from bertsmith.export.probe import probe_examples
+from bertsmith.export.sample_rows import probe_examples
+from bertsmith.models.inference_config import Settings
 from bertsmith.recipe import Recipe
 from bertsmith.results import SplitResult
+from bertsmith.sources.download import DataFiles
 from bertsmith.store import Artifact, Built, Step, Store
 from bertsmith.store.digests import digest_of_values
-from bertsmith.store.place import Place
+from bertsmith.store.file_ref import Place
 
 _NOT_READ = {"train", "validation", "test", "allow_stale"}
 _ONLY_TRAINING = {"group", "time", "day_first", "max_train_rows"}

@@ -15,23 +15,24 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from bertsmith import machine
-from bertsmith.batch import Batch
-from bertsmith.children import Child, Send, serve
-from bertsmith.engines.progress import listener
 from bertsmith.errors import BertsmithError, InputError, InterruptionError
-from bertsmith.export import tensorrt, triton
-from bertsmith.export.choosing import Device, Export
-from bertsmith.export.finding import find_export
+from bertsmith.export import triton
+from bertsmith.export.lookup import find_export
 from bertsmith.export.package import RECORD_FILE, checked_copy, read_export_record
-from bertsmith.objectives.interface import Prediction
-from bertsmith.predictor import Predictor
+from bertsmith.formats import tensorrt
+from bertsmith.inference.batch import Batch
+from bertsmith.inference.predictor import Predictor
+from bertsmith.inference.selection import Device, Export
+from bertsmith.objectives.base import Prediction
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import without_tokens
+from bertsmith.runtime import hardware
+from bertsmith.runtime.child_process import Child, Send, serve
+from bertsmith.runtime.threads import side_by_side
 from bertsmith.store import Artifact, Built, Step, Store
 from bertsmith.store.digests import digest_of_files
 from bertsmith.store.folder import Folder
-from bertsmith.threads import side_by_side
+from bertsmith.training.progress import listener
 
 SHARD_FILE = "predictions.jsonl"
 # Shards start small, so that a short file can be shared out, and grow, so that a long one has few.
@@ -147,7 +148,7 @@ def predictions(results: Sequence[Artifact]) -> Iterator[list[Prediction]]:
 
 def score_in_processes(store: Store, recipe: Recipe, shares: Sequence[Shards]) -> None:
     """On the local pool. Each process gets its share of the cores, and one of the GPUs."""
-    gpus, values = machine.gpus(), without_tokens(recipe).model_dump(mode="json")
+    gpus, values = hardware.gpus(), without_tokens(recipe).model_dump(mode="json")
     with ExitStack() as stack:
         children = []
         for number, share in enumerate(shares):

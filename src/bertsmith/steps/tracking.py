@@ -6,16 +6,16 @@ It goes through a child process, whose short time-outs then touch nobody else's 
 import time
 from typing import Any
 
-from bertsmith import environment, machine
-from bertsmith.children import Child, Send, serve
 from bertsmith.errors import BertsmithError
-from bertsmith.evaluation.scores import defined
+from bertsmith.objectives.scores import defined
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import without_tokens
 from bertsmith.recipe.schema import dotted_keys
 from bertsmith.recipe.small import value_of
 from bertsmith.redaction import shown
 from bertsmith.results import Result
+from bertsmith.runtime import environment, hardware
+from bertsmith.runtime.child_process import Child, Send, serve
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.folder import Folder
 
@@ -32,7 +32,7 @@ def track(recipe: Recipe, result: Result, history: dict[str, Any], experiment: s
     address = environment.get("MLFLOW_TRACKING_URI")
     if not address or not result.metrics:
         return result
-    if not machine.installed("mlflow"):
+    if not hardware.installed("mlflow"):
         result.warnings.append("MLFLOW_TRACKING_URI is set, but bertsmith's `mlflow` extra is not.")
         return result
     request = _request(recipe, result, history)

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from bertsmith.store.digests import File, digest_of_files, digest_of_values
+from bertsmith.store.file_ref import Place
 from bertsmith.store.folder import Folder
-from bertsmith.store.place import Place
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from bertsmith import environment
 from bertsmith.errors import BertsmithError, InterruptionError, is_out_of_space
+from bertsmith.runtime import environment
 
 
 def bucket_filesystem() -> Any:

@@ -18,12 +18,12 @@ from typing import Any
 from platformdirs import user_data_path
 from pydantic import ValidationError
 
-from bertsmith import environment
 from bertsmith.errors import BertsmithError
+from bertsmith.runtime import environment
 from bertsmith.store.artifact import Artifact, Built, Step
-from bertsmith.store.claims import Claim
 from bertsmith.store.digests import describe_folder, digest_of_values
 from bertsmith.store.folder import Folder, keep_in_mirror, workplace
+from bertsmith.store.lease import Claim
 
 FORMAT_VERSION = 1
 # How exactly a step's last use is known.

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from bertsmith.errors import BertsmithError, InputError, InterruptionError
 from bertsmith.store.digests import describe_folder
+from bertsmith.store.file_ref import Place
 from bertsmith.store.folder import Folder, workplace
-from bertsmith.store.place import Place
 
 FORMAT_VERSION = 1
 _KEPT = 2

@@ -16,8 +16,8 @@ from pydantic import BaseModel, ValidationError
 
 from bertsmith.errors import BertsmithError, InputError, listed
 from bertsmith.store.digests import File
+from bertsmith.store.file_ref import Place
 from bertsmith.store.folder import Folder, Listed
-from bertsmith.store.place import Place
 
 RECORD_FILE = "bertsmith-output.json"
 CARD_FILE = "README.md"

@@ -9,10 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from bertsmith.checkpoint.architecture import Architecture
-from bertsmith.engines.layout import Batch
+from bertsmith.engines.packing import Batch
 from bertsmith.engines.tensorflow import operations as ops
 from bertsmith.engines.tensorflow.dropout import Masks
+from bertsmith.models.config import Architecture
 
 _FAR = -3e4  # in range for float16
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from bertsmith.engines.tape import STARTS, STRIDE
+from bertsmith.engines.dropout_masks import STARTS, STRIDE
 
 
 class Masks:

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from bertsmith.checkpoint.architecture import Architecture
-from bertsmith.checkpoint.families import Head
-from bertsmith.engines.layout import Batch
+from bertsmith.engines.packing import Batch
 from bertsmith.engines.tensorflow import operations as ops
 from bertsmith.engines.tensorflow.attention import Attention
 from bertsmith.engines.tensorflow.dropout import Masks
+from bertsmith.models.config import Architecture
+from bertsmith.models.families import Head
 
 
 class Encoder:

@@ -9,19 +9,19 @@ from typing import SupportsFloat
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.checkpoint.architecture import Architecture
-from bertsmith.checkpoint.families import Head
-from bertsmith.checkpoint.weights import Weights, is_matrix
-from bertsmith.engines.interface import Floats, Optimizer, OutOfMemoryError, Part
-from bertsmith.engines.jobs import Runtime
-from bertsmith.engines.layout import Batch
-from bertsmith.engines.lesson import Targets
-from bertsmith.engines.tape import Tapes
+from bertsmith.engines.base import Floats, Optimizer, OutOfMemoryError, Part
+from bertsmith.engines.dropout_masks import Tapes
+from bertsmith.engines.packing import Batch
 from bertsmith.engines.tensorflow.dropout import Masks
 from bertsmith.engines.tensorflow.encoder import Encoder
 from bertsmith.engines.tensorflow.operations import wide
-from bertsmith.engines.tensorflow.updates import Tensors, Updater
-from bertsmith.objectives.interface import Loss
+from bertsmith.engines.tensorflow.optimizers import Tensors, Updater
+from bertsmith.models.config import Architecture
+from bertsmith.models.families import Head
+from bertsmith.models.weights import Weights, is_matrix
+from bertsmith.objectives.base import Loss
+from bertsmith.training.jobs import Runtime
+from bertsmith.training.targets import Targets
 
 _VECTOR, _MATRIX = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, None], tf.int32)
 _BATCH = Batch(*(_MATRIX if name.startswith("slot_") else _VECTOR for name in Batch._fields))

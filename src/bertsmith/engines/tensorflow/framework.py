@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.checkpoint.architecture import Architecture
-from bertsmith.checkpoint.families import Head
-from bertsmith.checkpoint.weights import Weights
-from bertsmith.engines.interface import COLLECTIVE_SECONDS, Floats, Optimizer, PeerLostError
-from bertsmith.engines.jobs import Runtime, Seat
+from bertsmith.engines.base import COLLECTIVE_SECONDS, Floats, Optimizer, PeerLostError
 from bertsmith.engines.tensorflow.engine import TensorFlowEngine
 from bertsmith.engines.tensorflow.loopback import kept_on_loopback
 from bertsmith.errors import InputError
+from bertsmith.models.config import Architecture
+from bertsmith.models.families import Head
+from bertsmith.models.weights import Weights
+from bertsmith.training.jobs import Runtime, Seat
 
 _PACK_BYTES = 32 * 2**20
 

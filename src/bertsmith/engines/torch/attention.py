@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bertsmith.checkpoint.architecture import Architecture
 from bertsmith.engines.torch.dropout import Masks
 from bertsmith.engines.torch.network import Tensors
+from bertsmith.models.config import Architecture
 
 
 class Attention:

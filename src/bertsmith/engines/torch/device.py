@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from bertsmith.engines.jobs import Runtime, Seat
 from bertsmith.engines.shapes import MOST_SHAPES
 from bertsmith.errors import InputError
+from bertsmith.training.jobs import Runtime, Seat
 
 
 class Device:

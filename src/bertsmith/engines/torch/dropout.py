@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bertsmith.engines.tape import STARTS, STRIDE
+from bertsmith.engines.dropout_masks import STARTS, STRIDE
 
 
 class Masks:

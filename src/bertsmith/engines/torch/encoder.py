@@ -4,12 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bertsmith.checkpoint.architecture import Architecture
-from bertsmith.checkpoint.families import Head
-from bertsmith.checkpoint.weights import Weights, is_matrix
 from bertsmith.engines.torch.attention import Attention
 from bertsmith.engines.torch.dropout import Masks
 from bertsmith.engines.torch.network import Tensors
+from bertsmith.models.config import Architecture
+from bertsmith.models.families import Head
+from bertsmith.models.weights import Weights, is_matrix
 
 
 class Encoder:

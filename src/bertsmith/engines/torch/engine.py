@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from bertsmith.checkpoint.weights import Weights
-from bertsmith.engines.interface import Floats, Optimizer, OutOfMemoryError, Part
-from bertsmith.engines.layout import Batch
-from bertsmith.engines.lesson import Targets
-from bertsmith.engines.tape import Tapes
+from bertsmith.engines.base import Floats, Optimizer, OutOfMemoryError, Part
+from bertsmith.engines.dropout_masks import Tapes
+from bertsmith.engines.packing import Batch
 from bertsmith.engines.torch.device import Device
 from bertsmith.engines.torch.dropout import Masks
 from bertsmith.engines.torch.encoder import Encoder
 from bertsmith.engines.torch.lamb import Lamb
 from bertsmith.engines.torch.network import Network, Tensors
-from bertsmith.objectives.interface import Loss
+from bertsmith.models.weights import Weights
+from bertsmith.objectives.base import Loss
+from bertsmith.training.targets import Targets
 
 _STATE_KEYS = {"first_moments": "exp_avg", "second_moments": "exp_avg_sq"}
 # Only CUDA has an error class for it. These are the processor's words, and Gaudi's.

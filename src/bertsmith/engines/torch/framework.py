@@ -10,16 +10,16 @@ from pathlib import Path
 import torch
 from torch import Tensor, distributed, profiler
 
-from bertsmith.checkpoint.architecture import Architecture
-from bertsmith.checkpoint.families import Head
-from bertsmith.checkpoint.weights import Weights
-from bertsmith.engines.interface import COLLECTIVE_SECONDS, Floats, Optimizer, PeerLostError
-from bertsmith.engines.jobs import Runtime, Seat
+from bertsmith.engines.base import COLLECTIVE_SECONDS, Floats, Optimizer, PeerLostError
 from bertsmith.engines.torch.device import Device
 from bertsmith.engines.torch.encoder import Encoder
 from bertsmith.engines.torch.engine import TorchEngine
 from bertsmith.engines.torch.network import Network
 from bertsmith.engines.xplane import Span, write_xplane
+from bertsmith.models.config import Architecture
+from bertsmith.models.families import Head
+from bertsmith.models.weights import Weights
+from bertsmith.training.jobs import Runtime, Seat
 
 TRACE_FILE = "plugins/profile/torch/worker.xplane.pb"
 

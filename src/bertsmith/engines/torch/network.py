@@ -4,8 +4,8 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor, device, nn
 
-from bertsmith.checkpoint.families import Head
 from bertsmith.engines.torch.dropout import Masks
+from bertsmith.models.families import Head
 
 
 class Tensors(NamedTuple):

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from bertsmith.engines.jobs import OnnxJob
-from bertsmith.engines.torch.foreign import Foreign, load_finished
+from bertsmith.engines.torch.transformers_model import Foreign, load_finished
 from bertsmith.errors import BertsmithError
+from bertsmith.training.jobs import OnnxJob
 
 _OPSET = 20
 

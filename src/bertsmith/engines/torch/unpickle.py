@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
-from bertsmith.children import Send, serve
 from bertsmith.errors import InputError
+from bertsmith.runtime.child_process import Send, serve
 
 
 def _convert(paths: Any, _: Send) -> None:

@@ -1,0 +1,190 @@
+"""`bertsmith up`: a Prefect server, its UI and a worker on this machine, until Ctrl-C."""
+
+import json
+import logging
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+import psutil
+from platformdirs import user_cache_path
+
+from bertsmith.cli import terminal
+from bertsmith.errors import BertsmithError, InputError
+from bertsmith.pools.base import KINDS
+from bertsmith.recipe import Recipe
+from bertsmith.recipe.secrets import masked
+from bertsmith.recipe.text import assign, parse_setting
+from bertsmith.runtime.proxies import bypass_proxy
+from bertsmith.store import Store
+
+_WORKER = "bertsmith-up"
+_START_SECONDS = 300
+# Long enough for a run to save its checkpoint.
+_STOP_SECONDS = 60
+
+log = logging.getLogger(__name__)
+
+
+def up(port: int, settings: Sequence[str], as_json: bool) -> None:
+    _check_port(port)
+    defaults = _form_defaults(settings)
+    Store().check_writable()
+    ui, folder = f"http://127.0.0.1:{port}", user_cache_path("bertsmith") / f"up-{port}"
+    folder.mkdir(parents=True, exist_ok=True)
+    os.environ.update(_environment(ui, folder))
+    bypass_proxy(ui)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        log.info("Starting. The server's and the worker's logs are in %s.", folder)
+        serve = ["server", "start", "--host", "127.0.0.1", "--port", str(port)]
+        server = stack.enter_context(_started(serve, folder))
+        _wait_until_it_answers(server, f"{ui}/api/health", folder)
+        _deploy(defaults)
+        _close_runs()  # left by a start that was killed
+        stack.callback(_close_runs)
+        work = ["worker", "start", "--pool", KINDS["local"].work_pool, "--install-policy", "never"]
+        worker = stack.enter_context(_started([*work, "--name", _WORKER], folder))
+        stack.callback(log.info, "Stopping.")
+        _announce(ui, as_json)
+        while True:
+            _check_running(server, "server", folder)
+            _check_running(worker, "worker", folder)
+            time.sleep(0.5)
+
+
+def _environment(ui: str, folder: Path) -> dict[str, str]:
+    chosen = {"PREFECT_WORKER_QUERY_SECONDS": "1", "PREFECT_WORKER_PREFETCH_SECONDS": "1"}
+    chosen |= {"PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false"}
+    return {name: os.environ.get(name, value) for name, value in chosen.items()} | {
+        # Whatever server the user's profile names, these runs stay here.
+        "PREFECT_API_URL": f"{ui}/api",
+        "PREFECT_API_KEY": "",
+        "PREFECT_UI_API_URL": "/api",
+        # By default Prefect writes its UI into its own package, which may be read-only.
+        "PREFECT_UI_STATIC_DIRECTORY": str(folder / "ui"),
+        "BERTSMITH_STORE": Store().root.uri,
+    }
+
+
+def _check_port(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port or -1)).close()
+    except (OSError, OverflowError) as error:
+        cause = os.strerror(error.errno or 0) if isinstance(error, OSError) else "no such port"
+        raise InputError(
+            f"Cannot listen on port {port}: {cause}. Name another with --port."
+        ) from None
+
+
+def _form_defaults(settings: Sequence[str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    trial: dict[str, Any] = {"data": {"train": "DATA"}}
+    for key, value in map(parse_setting, settings):
+        assign(values, key, value)
+        assign(trial, key, value)
+    Recipe._from_values(trial)
+    return dict(masked(values))
+
+
+def _deploy(defaults: dict[str, Any]) -> None:
+    from bertsmith.orchestration import deployments, work_pools
+
+    command = shlex.join([sys.executable, "-P", "-m", "prefect.engine"])
+    work_pools.save_all_pools(local={"working_dir": os.getcwd(), "command": command})
+    plans = deployments.standard(ready=False)
+    for plan in plans:
+        plan.recipe = defaults if plan.name == "default" else None
+    deployments.apply(plans)
+
+
+def _announce(ui: str, as_json: bool) -> None:
+    places = {"ui": ui, "api": f"{ui}/api", "store": Store().root.uri}
+    text = (
+        f"Ready at {ui}/deployments. To train, open train/default and choose Run, Custom run.\n"
+        f"For other terminals: export PREFECT_API_URL={places['api']}\nCtrl-C stops it."
+    )
+    terminal.out(json.dumps(places) if as_json else text)
+
+
+def _close_runs() -> None:
+    """A run that stayed Running would hold its deployment's only slot at the next start."""
+    from bertsmith.orchestration.work_pools import crash_runs_of
+
+    with suppress(httpx.HTTPError):
+        crash_runs_of(_WORKER, "`bertsmith up` was stopped. Run it again to go on.")
+
+
+@contextmanager
+def _started(arguments: list[str], folder: Path) -> Iterator[psutil.Popen]:
+    # In a session of its own, so that Ctrl-C leaves the server up until the runs have ended.
+    with (folder / f"{arguments[0]}.log").open("wb") as output:
+        process = psutil.Popen(
+            [sys.executable, "-P", "-m", "prefect", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        _stop(process)
+
+
+def _stop(process: psutil.Popen) -> None:
+    """The runs first, then what started them. A second Ctrl-C kills them all."""
+    family: list[psutil.Process] = []
+    try:
+        with suppress(psutil.NoSuchProcess):
+            family = [process, *process.children(recursive=True)]
+        for members in (family[1:], family[:1]):
+            for member in members:
+                with suppress(psutil.NoSuchProcess):
+                    member.terminate()
+            deadline = time.monotonic() + _STOP_SECONDS
+            while any(map(_alive, members)) and time.monotonic() < deadline:
+                time.sleep(0.1)
+            with suppress(psutil.NoSuchProcess):
+                family += process.children(recursive=True)  # a run that began meanwhile
+    finally:
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        process.wait()
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _wait_until_it_answers(server: psutil.Popen, url: str, folder: Path) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    with httpx.Client(trust_env=False) as client:
+        while time.monotonic() < deadline:
+            _check_running(server, "server", folder)
+            with suppress(httpx.TransportError):
+                if client.get(url).is_success:
+                    return
+            time.sleep(0.2)
+    raise BertsmithError(f"Prefect's server did not start. See {folder}/server.log.")
+
+
+def _check_running(process: psutil.Popen, name: str, folder: Path) -> None:
+    if process.poll() is not None:
+        lines = (folder / f"{name}.log").read_text(errors="replace").strip().splitlines()[-5:]
+        raise BertsmithError("\n  ".join([f"Prefect's {name} ended. Its last lines:", *lines]))

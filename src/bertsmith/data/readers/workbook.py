@@ -1,0 +1,94 @@
+"""Read a sheet of an Excel or OpenDocument workbook."""
+
+import re
+from collections.abc import Iterator
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from bertsmith.data.limits import WORKBOOK_CELLS
+from bertsmith.data.readers.archives import Members
+from bertsmith.data.readers.grid import grid_source
+from bertsmith.data.table import Row, Source, cell_text
+from bertsmith.errors import InputError, listed
+from bertsmith.recipe import Data
+
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]{1,3})(\d+)"[^>]*(?<!/)>')
+
+
+def is_workbook(members: Members) -> bool:
+    return any(name.startswith("xl/workbook.") or name == "content.xml" for name in members)
+
+
+def check_extent(members: Members, title: str) -> None:
+    """The reader makes room for a sheet's whole rectangle, however few cells are filled."""
+    for name in (name for name in members if name.startswith("xl/worksheets/")):
+        rows, columns = 0, set()
+        with members[name]() as file:
+            while block := file.read(2**22):
+                if found := _FILLED_CELL.findall(block):
+                    columns |= {column for column, _ in found}
+                    rows = max(rows, *(int(row) for _, row in found))
+        widest = max((reduce(lambda n, x: 26 * n + x - 64, each, 0) for each in columns), default=0)
+        if rows * widest > WORKBOOK_CELLS:
+            raise InputError(
+                f"A sheet of {title} spans more than {WORKBOOK_CELLS:,} cells, which is the limit. "
+                "Delete the stray cells far from the table, or save it as CSV."
+            )
+
+
+def open_workbook(path: Path, title: str, data: Data) -> Source:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        shown = [x.name for x in book.sheets_metadata if x.visible == SheetVisibleEnum.Visible]
+        wanted = shown if data.sheet is None else [_named(book.sheet_names, data.sheet, title)]
+        sheets = {x: book.get_sheet_by_name(x).to_python(skip_empty_area=False) for x in wanted}
+    except CalamineError as error:
+        raise InputError(
+            f"{title} is not a workbook that can be read ({error}). Save it again, without a "
+            "password, or as CSV."
+        ) from None
+    name = _the_table(sheets, title)
+
+    def grid() -> Iterator[Row]:
+        return (Row(n, list(map(_text, row))) for n, row in enumerate(sheets[name], start=1))
+
+    return grid_source(title, [f"the sheet {name!r} of a workbook"], grid, "", data)
+
+
+def _named(names: list[str], wanted: str | int, title: str) -> str:
+    if str(wanted) in names:
+        return str(wanted)
+    if isinstance(wanted, int) and 0 <= wanted < len(names):
+        return names[wanted]
+    raise InputError(f"data.sheet: {title} has no sheet {wanted!r}, only {listed(names)}.")
+
+
+def _the_table(sheets: dict[str, list[Any]], title: str) -> str:
+    """A sheet of notes or a short legend does not rival the data."""
+
+    def size(rows: list[Any]) -> int:
+        return sum(len(str(cell)) for row in rows for cell in row)
+
+    def is_table(rows: list[Any]) -> bool:
+        return sum(sum(cell != "" for cell in row) > 1 for row in rows) > 1
+
+    sizes = {name: size(rows) for name, rows in sheets.items() if is_table(rows)}
+    sizes = sizes or {name: size(rows) for name, rows in sheets.items()}
+    rivals = [name for name, own in sizes.items() if 20 * own > max(sizes.values())]
+    if len(rivals) > 1:
+        raise InputError(
+            f"In {title}, the data could be on any of the sheets {listed(rivals)}. Name one with "
+            "--set data.sheet=NAME."
+        )
+    if not rivals:
+        raise InputError(f"{title} is empty. It needs rows of text.")
+    return rivals[0]
+
+
+def _text(value: Any) -> str:
+    whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
+    return str(int(value)) if whole else cell_text(value).replace("_x000D_", "\r")

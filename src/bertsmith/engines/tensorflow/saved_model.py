@@ -1,0 +1,85 @@
+"""The encoder as a SavedModel, with the inputs and outputs that the ONNX graph has."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from bertsmith.engines.base import Floats
+from bertsmith.engines.packing import Batch
+from bertsmith.engines.tensorflow.encoder import Encoder
+from bertsmith.models.config import Architecture
+from bertsmith.models.families import Head
+from bertsmith.models.weights import Weights
+
+# The only name that Vertex AI's containers call.
+SIGNATURE = "serving_default"
+
+
+def write_saved_model(
+    folder: Path, architecture: Architecture, head: Head, weights: Weights
+) -> None:
+    module = tf.Module()
+    module.weights = {name: tf.Variable(value, trainable=False) for name, value in weights.items()}
+    names = ["input_ids", "attention_mask", *["token_type_ids"] * (architecture.segments > 1)]
+
+    def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        values = {name: variable.value() for name, variable in module.weights.items()}
+        batch = _one_lane_a_row(architecture, *(tf.cast(each, tf.int32) for each in inputs))
+        logits = Encoder(architecture, values, tf.float32).logits(batch, head)
+        if head == "sequence":
+            return {"logits": logits}
+        logits = tf.reshape(logits, [*tf.unstack(tf.shape(inputs[0])), -1])
+        if head != "span":
+            return {"logits": logits}
+        return {"start_logits": logits[:, :, 0], "end_logits": logits[:, :, 1]}
+
+    specs = [tf.TensorSpec([None, None], tf.int64, name) for name in names]
+    signature = tf.function(serve, autograph=False).get_concrete_function(*specs)
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder), {SIGNATURE: signature}, options)
+
+
+class Served:
+    def __init__(self, folder: Path, device: str) -> None:
+        self.device = device
+        for gpu in tf.config.list_physical_devices("GPU"):
+            with suppress(RuntimeError):  # the caller's own TensorFlow has started already
+                tf.config.experimental.set_memory_growth(gpu, True)
+        with tf.device(device):
+            self._model = tf.saved_model.load(str(folder))  # its signature does not keep it alive
+        self._signature = self._model.signatures[SIGNATURE]
+        self.inputs = list(self._signature.structured_input_signature[1])
+
+    def __call__(self, feed: Mapping[str, Any]) -> dict[str, Floats]:
+        with tf.device(self.device):
+            outputs = self._signature(**{name: tf.constant(feed[name]) for name in self.inputs})
+        return {name: values.numpy() for name, values in outputs.items()}
+
+
+def _one_lane_a_row(
+    architecture: Architecture,
+    tokens: tf.Tensor,
+    mask: tf.Tensor,
+    segments: tf.Tensor | None = None,
+) -> Batch:
+    rows, width = tf.unstack(tf.shape(tokens))
+    if (pad_id := architecture.position_pad_id) is None:
+        positions = tf.broadcast_to(tf.range(width), [rows, width])
+    else:
+        real = tf.cast(tf.not_equal(tokens, pad_id), tf.int32)
+        positions = tf.cumsum(real, axis=1) * real + pad_id
+    slots = tf.range(rows * width)
+    return Batch(
+        tokens=tf.reshape(tokens, [-1]),
+        positions=tf.reshape(positions, [-1]),
+        segments=tf.zeros_like(slots) if segments is None else tf.reshape(segments, [-1]),
+        starts=tf.range(rows) * width,
+        lengths=tf.reduce_sum(mask, axis=1),
+        slot_token=tf.reshape(slots, [rows, width]),
+        slot_row=tf.where(mask > 0, tf.range(rows)[:, None], -1),
+        token_slot=slots,
+        picks=slots,
+    )

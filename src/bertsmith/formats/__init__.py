@@ -1,0 +1,1 @@
+"""The export formats: how each is built, loaded and run."""

@@ -1,0 +1,180 @@
+"""Write the four families' ONNX graph straight from the weights.
+
+It takes seconds, needs no framework, and uses only standard operators with explicit types, which
+TensorRT's parser requires.
+"""
+
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from bertsmith.models.config import Architecture
+from bertsmith.models.families import Head
+from bertsmith.models.weights import Weights
+
+OPSET = 20  # the first with Gelu
+IR_VERSION = 9
+# Protobuf cannot hold 2 GiB. Larger models keep their weights in a file beside the graph.
+LARGEST_SINGLE_FILE = 1_900_000_000
+
+
+def write_onnx(
+    path: Path, architecture: Architecture, head: Head, weights: Weights, half: bool = False
+) -> None:
+    """With `half`, the layers compute in float16. Sums, LayerNorm and the head stay in float32."""
+    model = helper.make_model(
+        helper.make_graph([], "encoder", [], []),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="bertsmith",
+    )
+    _Writer(model.graph, architecture, weights, half).write(head)
+    twice = weights["words.weight"].nbytes if head == "masked" else 0
+    external = sum(value.nbytes for value in weights.values()) + twice > LARGEST_SINGLE_FILE
+    onnx.save_model(model, path, save_as_external_data=external, location=f"{path.name}.data")
+
+
+class _Writer:
+    def __init__(
+        self, graph: Any, architecture: Architecture, weights: Weights, half: bool
+    ) -> None:
+        self.graph = graph
+        self.architecture = architecture
+        self.weights = weights
+        self.half = half
+        self.names = (f"v{number}" for number in count())
+
+    def write(self, head: Head) -> None:
+        states = self._embed()
+        hidden_keys = self._node("Equal", self._input("attention_mask"), self._ints(0))
+        # Far enough down for any softmax, and far enough from float16's end to add a score to.
+        mask = self._node("Where", hidden_keys, self._float(-3e4), self._float(0))
+        mask = self._node("Unsqueeze", mask, self._ints([1, 2]))
+        for layer in range(self.architecture.layers):
+            first_only = head == "sequence" and layer == self.architecture.layers - 1
+            states = self._layer(states, mask, layer, first_only)
+
+        if head == "sequence":
+            pooled = self._dense(self._node("Squeeze", states, self._ints([1])), "pooler")
+            pooled = self._node(self.architecture.family.pooler_activation.title(), pooled)
+            classes = len(self.weights["head.bias"])
+            self._output("logits", self._head(pooled), ["batch", classes])
+            return
+        if head == "masked":
+            states = self._node("Gelu", self._dense(states, "transform"))
+            states = self._widened(self._norm(self._widened(states), "transform_norm"))
+            words = self._constant(self.weights["words.weight"].T)
+            logits = self._node("MatMul", states, words)
+            logits = self._node("Add", logits, self._weight("vocabulary.bias"))
+            self._output("logits", logits, ["batch", "length", len(self.weights["words.weight"])])
+            return
+        logits = self._head(states)
+        if head == "token":
+            self._output("logits", logits, ["batch", "length", len(self.weights["head.bias"])])
+            return
+        for side, name in enumerate(("start_logits", "end_logits")):
+            values = self._node("Gather", logits, self._ints(side), axis=2)
+            self._output(name, values, ["batch", "length"])
+
+    def _embed(self) -> str:
+        tokens, pad_id = self._input("input_ids"), self.architecture.position_pad_id
+        if pad_id is None:
+            length = self._node("Gather", self._node("Shape", tokens), self._ints(1))
+            positions = self._node("Range", self._ints(0), length, self._ints(1))
+        else:
+            real = self._node("Not", self._node("Equal", tokens, self._ints(pad_id)))
+            real = self._node("Cast", real, to=TensorProto.INT32)  # TensorRT 10.1 sums no int64
+            counted = self._node("Mul", self._node("CumSum", real, self._ints(1)), real)
+            counted = self._node("Cast", counted, to=TensorProto.INT64)
+            positions = self._node("Add", counted, self._ints(pad_id))
+        states = self._sum(self._rows("words", tokens), self._rows("positions", positions))
+        if self.architecture.segments:
+            several = self.architecture.segments > 1
+            segments = self._input("token_type_ids") if several else self._ints(0)
+            states = self._node("Add", states, self._widened(self._rows("segments", segments)))
+        return self._norm(states, "embedding_norm")
+
+    def _layer(self, states: str, mask: str, layer: int, first_only: bool) -> str:
+        heads, hidden = self.architecture.heads, self.architecture.hidden
+
+        def by_head(source: str, part: str, order: list[int]) -> str:
+            shape = self._ints([0, 0, heads, hidden // heads])
+            split = self._node("Reshape", self._dense(source, f"{layer}.{part}"), shape)
+            return self._node("Transpose", split, perm=order)
+
+        key, value = by_head(states, "key", [0, 2, 3, 1]), by_head(states, "value", [0, 2, 1, 3])
+        if first_only:  # only the first token reaches a sequence head
+            states = self._node("Slice", states, self._ints([0]), self._ints([1]), self._ints([1]))
+        # Scaled before the product, which could otherwise leave float16's range.
+        query = by_head(states, "query", [0, 2, 1, 3])
+        query = self._node("Mul", query, self._float((hidden // heads) ** -0.5))
+        scores = self._node("MatMul", query, key)
+        shares = self._node("Softmax", self._node("Add", scores, mask), axis=-1)
+        context = self._node("Transpose", self._node("MatMul", shares, value), perm=[0, 2, 1, 3])
+        context = self._node("Reshape", context, self._ints([0, 0, hidden]))
+        states = self._sum(self._dense(context, f"{layer}.attention_out"), states)
+        states = self._norm(states, f"{layer}.attention_norm")
+        inner = self._node("Gelu", self._dense(states, f"{layer}.up"))
+        states = self._sum(self._dense(inner, f"{layer}.down"), states)
+        return self._norm(states, f"{layer}.output_norm")
+
+    def _dense(self, states: str, name: str) -> str:
+        product = self._node("MatMul", states, self._working(f"{name}.weight", turned=True))
+        return self._node("Add", product, self._working(f"{name}.bias"))
+
+    def _head(self, states: str) -> str:
+        kernel = self._constant(self.weights["head.weight"].T, "head.weight")
+        product = self._node("MatMul", self._widened(states), kernel)
+        return self._node("Add", product, self._weight("head.bias"))
+
+    def _sum(self, first: str, second: str) -> str:
+        """In float32, for LayerNorm: the square of anything above 256 overflows float16."""
+        return self._node("Add", self._widened(first), self._widened(second))
+
+    def _norm(self, states: str, name: str) -> str:
+        scale, shift = self._weight(f"{name}.weight"), self._weight(f"{name}.bias")
+        epsilon = self.architecture.norm_epsilon
+        states = self._node("LayerNormalization", states, scale, shift, axis=-1, epsilon=epsilon)
+        return self._node("Cast", states, to=TensorProto.FLOAT16) if self.half else states
+
+    def _widened(self, states: str) -> str:
+        return self._node("Cast", states, to=TensorProto.FLOAT) if self.half else states
+
+    def _working(self, name: str, turned: bool = False) -> str:
+        values = self.weights[name].astype(np.float16) if self.half else self.weights[name]
+        return self._constant(values.T if turned else values, name)
+
+    def _rows(self, table: str, indices: str) -> str:
+        return self._node("Gather", self._working(f"{table}.weight"), indices)
+
+    def _node(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        name = next(self.names)
+        self.graph.node.append(helper.make_node(operator, inputs, [name], name, **attributes))
+        return name
+
+    def _constant(self, value: Any, name: str | None = None) -> str:
+        name = name or next(self.names)
+        self.graph.initializer.append(numpy_helper.from_array(value, name))
+        return name
+
+    def _weight(self, name: str) -> str:
+        return self._constant(self.weights[name], name)
+
+    def _ints(self, value: int | list[int]) -> str:
+        return self._constant(np.array(value, np.int64))
+
+    def _float(self, value: float) -> str:
+        return self._constant(np.array(value, np.float16 if self.half else np.float32))
+
+    def _input(self, name: str) -> str:
+        info = helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"])
+        self.graph.input.append(info)
+        return name
+
+    def _output(self, name: str, source: str, shape: list[str | int]) -> None:
+        self.graph.node.append(helper.make_node("Identity", [source], [name]))
+        self.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))

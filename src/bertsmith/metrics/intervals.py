@@ -1,0 +1,55 @@
+"""95% intervals for a score, and for the difference of two scores on the same rows.
+
+They come from a jackknife over groups of rows. That serves every metric alike, keeps rows that
+share a text or a passage together, and draws no random numbers.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bertsmith.metrics.jackknife import Floats, Groups
+
+LEVEL = 0.95
+# More would not change the interval's second digit.
+_MOST_GROUPS = 200
+
+
+def groups_of(units: Sequence[str] | Groups) -> Groups:
+    """A group for each row. Rows of one unit share it."""
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(x, len(numbers)) % _MOST_GROUPS for x in units], np.intp)
+
+
+def of_share(scores: Floats, rows: int) -> tuple[float, float]:
+    """For a score from 0 to 1: Wilson's interval, which keeps a width when every row is right."""
+    score, variance, reach = scores[-1], _variance(scores), _quantile(scores)
+    size = score * (1 - score) / variance if variance > 0 and 0 < score < 1 else rows
+    middle = score + reach**2 / (2 * size)
+    half = reach * np.sqrt(score * (1 - score) / size + (reach / (2 * size)) ** 2)
+    low, high = np.clip(np.array([middle - half, middle + half]) / (1 + reach**2 / size), 0, 1)
+    return float(low), float(high)
+
+
+def around(scores: Floats, one_row: float = 0) -> tuple[float, float]:
+    """`one_row` is what a single row can move the score by.
+
+    That much doubt is always added. Otherwise two models that agree on twenty rows would count as
+    proven equal.
+    """
+    half = _quantile(scores) * np.sqrt(_variance(scores) + one_row**2)
+    return float(scores[-1] - half), float(scores[-1] + half)
+
+
+def within(interval: Sequence[float], least: float, most: float) -> tuple[float, float]:
+    return max(interval[0], least), min(interval[1], most)
+
+
+def _variance(scores: Floats) -> float:
+    return float((len(scores) - 2) * scores[:-1].var())
+
+
+def _quantile(scores: Floats) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(max(len(scores) - 2, 1), (1 + LEVEL) / 2))

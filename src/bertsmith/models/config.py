@@ -1,0 +1,172 @@
+"""An encoder's sizes and dropout rates, read from its config.json."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bertsmith.errors import InputError
+from bertsmith.models.families import FAMILIES, Family, Head
+
+Config = dict[str, Any]
+
+# Settings that change the arithmetic, with the only value that our own encoder implements.
+_IMPLEMENTED = {
+    "hidden_act": "gelu",
+    "activation": "gelu",
+    "position_embedding_type": "absolute",
+    "sinusoidal_pos_embds": False,
+    "is_decoder": False,
+    "add_cross_attention": False,
+    "pruned_heads": {},
+    "quantization_config": None,
+    "auto_map": None,
+}
+_DROPOUT_KEYS = (
+    "hidden_dropout_prob",
+    "attention_probs_dropout_prob",
+    "classifier_dropout",
+    "dropout",
+    "attention_dropout",
+    "seq_classif_dropout",
+    "qa_dropout",
+)
+
+
+@dataclass(frozen=True)
+class Dropout:
+    hidden: float
+    attention: float
+    attention_out: float
+    before_pooler: float
+    sequence_head: float
+    span_head: float
+    token_head: float
+
+    def before(self, head: Head) -> float:
+        rates = {"sequence": self.sequence_head, "span": self.span_head, "token": self.token_head}
+        return rates.get(head, 0.0)
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What is known of any encoder."""
+
+    layers: int
+    hidden: int
+    vocabulary: int
+    positions: int
+    segments: int
+    # RoBERTa counts positions from just above its padding token's id; the others from 0.
+    position_pad_id: int | None
+
+    @property
+    def length_limit(self) -> int:
+        return self.positions - (0 if self.position_pad_id is None else self.position_pad_id + 1)
+
+
+@dataclass(frozen=True)
+class Architecture(Sizes):
+    """All that our own encoder needs."""
+
+    family: Family
+    heads: int
+    intermediate: int
+    norm_epsilon: float
+    dropout: Dropout
+    initializer_range: float
+
+
+def read_config(folder: Path) -> Config:
+    try:
+        config = json.loads((folder / "config.json").read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"The model's config.json is damaged ({error}). Copy it again.") from error
+    if not isinstance(config, dict):
+        raise InputError("The model's config.json is not a JSON object. Copy it again.")
+    return config
+
+
+def model_type(config: Mapping[str, Any]) -> str:
+    return str(config.get("model_type", "unknown"))
+
+
+def why_not_built_in(config: Mapping[str, Any]) -> str | None:
+    """What keeps our own encoder from running this model; None when nothing does."""
+    if model_type(config) not in FAMILIES:
+        return f"its type is {model_type(config)!r}"
+    for key, implemented in _IMPLEMENTED.items():
+        if config.get(key) not in (None, implemented):
+            return f"its config sets {key} to {config[key]!r}"
+    return None
+
+
+def sizes_of(config: Mapping[str, Any]) -> Sizes:
+    if not why_not_built_in(config):
+        return architecture_of(config)
+
+    def first(*keys: str, default: int) -> int:
+        return next((int(config[key]) for key in keys if config.get(key)), default)
+
+    positions = first("max_position_embeddings", default=512)
+    return Sizes(
+        layers=first("num_hidden_layers", "n_layers", default=12),
+        hidden=first("hidden_size", "dim", "emb_dim", "d_model", default=768),
+        vocabulary=first("vocab_size", default=2**31),
+        positions=positions,
+        segments=first("type_vocab_size", default=1),
+        # RoBERTa's relatives show themselves by two spare positions, as in 514.
+        position_pad_id=1 if positions % 8 == 2 else None,
+    )
+
+
+def with_dropout(config: Config, rate: float | None) -> Config:
+    return config if rate is None else config | dict.fromkeys(_DROPOUT_KEYS, rate)
+
+
+def architecture_of(config: Mapping[str, Any]) -> Architecture:
+    """Read a config. A key that it leaves out has transformers' default."""
+    assert not why_not_built_in(config)
+    family = FAMILIES[model_type(config)]
+    get = config.get
+    distil, roberta = family.prefix == "distilbert", family.prefix == "roberta"
+    return Architecture(
+        family=family,
+        layers=get("n_layers", 6) if distil else get("num_hidden_layers", 12),
+        hidden=get("dim" if distil else "hidden_size", 768),
+        heads=get("n_heads" if distil else "num_attention_heads", 12),
+        intermediate=get("hidden_dim" if distil else "intermediate_size", 3072),
+        vocabulary=get("vocab_size", 50265 if model_type(config) == "roberta" else 30522),
+        positions=get("max_position_embeddings", 512),
+        segments=0 if distil else get("type_vocab_size", 2),
+        norm_epsilon=1e-12 if distil else get("layer_norm_eps", 1e-12),
+        dropout=_dropout(config, family),
+        initializer_range=get("initializer_range", 0.02),
+        position_pad_id=get("pad_token_id", 1) if roberta else None,
+    )
+
+
+def _dropout(config: Mapping[str, Any], family: Family) -> Dropout:
+    get = config.get
+    if family.prefix == "distilbert":
+        return Dropout(
+            hidden=get("dropout", 0.1),
+            attention=get("attention_dropout", 0.1),
+            attention_out=0.0,
+            before_pooler=0.0,
+            sequence_head=get("seq_classif_dropout", 0.2),
+            span_head=get("qa_dropout", 0.1),
+            token_head=get("dropout", 0.1),
+        )
+    hidden = get("hidden_dropout_prob", 0.1)
+    head = hidden if get("classifier_dropout") is None else config["classifier_dropout"]
+    return Dropout(
+        hidden=hidden,
+        attention=get("attention_probs_dropout_prob", 0.1),
+        attention_out=hidden,
+        before_pooler=head if family.prefix == "roberta" else 0.0,
+        sequence_head=head,
+        span_head=0.0,
+        token_head=head,
+    )

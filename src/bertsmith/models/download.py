@@ -1,0 +1,198 @@
+"""Download a model from the hub, a folder or a bucket, as a checkpoint that we can read."""
+
+import os
+import re
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+from bertsmith.errors import InputError
+from bertsmith.models.config import Config, architecture_of, read_config, sizes_of, why_not_built_in
+from bertsmith.models.inference_config import SETTINGS_FILE
+from bertsmith.models.pickled import PICKLED_FILE, convert_pickled
+from bertsmith.models.support import check_supported
+from bertsmith.models.tokenizer import TOKENIZER_FILES, VOCABULARY_FILES, standardize_tokenizer
+from bertsmith.models.weights import locate, stored_shapes
+from bertsmith.redaction import shown
+from bertsmith.registry import located
+from bertsmith.sources.base import SPECIAL_REVISION, SourceFile, bucket_files, hub_files
+from bertsmith.sources.retry import UnreachableError, with_retries
+from bertsmith.sources.snapshot import Snapshot
+from bertsmith.store import Artifact, Store
+from bertsmith.store.digests import describe_folder
+from bertsmith.store.folder import Folder, is_remote
+from bertsmith.store.output import CARD_FILE, check_complete, steady
+
+_FIX = "Check the name. For a private or gated model, set HF_TOKEN."
+# These leave folders that can be used where they are.
+_CHECKPOINT_STEPS = ("model", "fine_tune")
+
+
+def download_model(
+    store: Store, model: str, subject: str = "download (model)", pickled: bool = False
+) -> Artifact:
+    """`pickled` allows such weights, where there are no others."""
+    with steady(model):
+        return _download(store, model, subject, pickled)
+
+
+def _download(store: Store, model: str, subject: str, pickled: bool) -> Artifact:
+    snapshot = Snapshot(store, "model", subject, _finish)
+    if model.startswith("gs://") or _local_folder(model):
+        check_complete(Folder(model))
+    if folder := _local_folder(model):
+        own = store.artifact_at(model)
+        if own and own.step in _CHECKPOINT_STEPS:
+            found = describe_folder(folder)
+            found.pop(CARD_FILE, None)  # it is written later, once there are scores
+            if found == own.files:
+                return own
+        return snapshot.of_local(_local_files(folder, model, pickled))
+    if is_remote(model) and (own := store.artifact_at(model)) and own.step in _CHECKPOINT_STEPS:
+        return own
+
+    def checked_files() -> dict[str, SourceFile]:
+        files = _remote_files(model, pickled)
+        if not store.read_note("sources", ["model", model]):
+            check_supported(_config_of(files))  # before hundreds of megabytes are fetched
+        return files
+
+    try:
+        return snapshot.of_remote(model, checked_files, f"the model {model}", _FIX, True)
+    except UnreachableError:
+        if not (folder := _in_hub_cache(model)):
+            raise
+    return snapshot.of_local(_local_files(folder, model)).with_warning(
+        f"Cannot reach the model {model}. Using the copy in this machine's Hugging Face cache, "
+        "which may be out of date."
+    )
+
+
+def tokenizer_folder(store: Store, model: str, pickled: bool = False) -> Path:
+    """The model's config and tokenizer, without its weights. From the store, if it has them."""
+    model = located(model, store)
+    if folder := _local_folder(model):
+        paths = {
+            n: path for n, path in _local_files(folder, model, pickled).items() if _is_small(n)
+        }
+        if SETTINGS_FILE in paths:
+            return folder
+        return store.local(Snapshot(store, "tokenizer", model, _convert).of_local(paths))
+    for step in ("model", "tokenizer"):
+        note = store.read_note("sources", [step, model])
+        if "key" in note and (found := store.find(step, note["key"])):
+            return Folder(found.uri).local({n: x for n, x in found.files.items() if _is_small(n)})
+
+    def files() -> dict[str, SourceFile]:
+        return {
+            name: file for name, file in _remote_files(model, pickled).items() if _is_small(name)
+        }
+
+    snapshot = Snapshot(store, "tokenizer", f"{model}: download its tokenizer", _convert)
+    return store.local(snapshot.of_remote(model, files, f"the model {model}", _FIX, True))
+
+
+def _is_small(name: str) -> bool:
+    return not name.endswith((".safetensors", PICKLED_FILE))
+
+
+def _convert(folder: Path) -> None:
+    if not (folder / "tokenizer.json").exists():
+        standardize_tokenizer(folder, sizes_of(read_config(folder)).vocabulary)
+
+
+def peek_at_config(model: str, pickled: bool = False) -> Config | None:
+    """The model's config, without its weights. None when its source does not answer at once."""
+    if folder := _local_folder(model):
+        _local_files(folder, model, pickled)
+        return read_config(folder)
+    try:
+        return with_retries(
+            lambda: _config_of(_remote_files(model, pickled)),
+            f"the model {model}",
+            _FIX,
+            attempts=1,
+        )
+    except UnreachableError:
+        return None
+
+
+def _local_folder(model: str) -> Path | None:
+    if is_remote(model):
+        return None
+    path = Path(model).expanduser()
+    if path.is_dir():
+        return path
+    slashes = SPECIAL_REVISION.sub("", model).count("/")
+    if path.exists() or model.startswith((".", "/", "~")) or slashes > 1:
+        raise InputError(
+            f"There is no model folder at {model}. Name the folder that holds config.json."
+        )
+    return None
+
+
+def _local_files(folder: Path, model: str, pickled: bool = False) -> dict[str, Path]:
+    return {name: folder / name for name in _needed(os.listdir(folder), model, pickled)}
+
+
+def _remote_files(model: str, pickled: bool) -> dict[str, SourceFile]:
+    if model.startswith("gs://"):
+        listing = bucket_files(f"{model.rstrip('/')}/*")
+        files = {file.name.rpartition("/")[2]: file for file in listing}
+    elif is_remote(model):
+        raise InputError(
+            f"Cannot get a model from {shown(model)}. Name a hub id, a folder or gs://."
+        )
+    else:
+        files = {file.name: file for file in hub_files(model, "model")}
+    return {name: files[name] for name in _needed(files, model, pickled)}
+
+
+def _needed(names: Collection[str], model: str, pickled: bool) -> list[str]:
+    if "config.json" not in names:
+        raise InputError(f"{model} has no config.json. Name a Hugging Face model or checkpoint.")
+    shards = [name for name in names if re.fullmatch(r"model-\d+-of-\d+\.safetensors", name)]
+    weights = ["model.safetensors"] if "model.safetensors" in names else shards
+    if not weights and pickled and PICKLED_FILE in names:
+        weights = [PICKLED_FILE]
+    if not weights:
+        raise InputError(
+            f"{model} has no model.safetensors, and pickled weights are not read because they can "
+            f"run code. If you trust its {PICKLED_FILE}, set allow_pickled_weights to true. Or "
+            "load it with transformers and call save_pretrained() to convert it."
+        )
+    if not any(name in names for name in VOCABULARY_FILES):
+        raise InputError(
+            f"{model} has no tokenizer. Save the model's tokenizer there with save_pretrained()."
+        )
+    small = ("config.json", SETTINGS_FILE, *TOKENIZER_FILES)
+    return [name for name in small if name in names] + sorted(weights)
+
+
+def _config_of(files: dict[str, SourceFile]) -> Config:
+    with tempfile.TemporaryDirectory() as scratch:
+        files["config.json"].save(Path(scratch, "config.json"))
+        return read_config(Path(scratch))
+
+
+def _finish(folder: Path) -> None:
+    config = read_config(folder)
+    check_supported(config)
+    if (folder / PICKLED_FILE).exists():
+        convert_pickled(folder)
+    if why_not_built_in(config):
+        stored_shapes(folder)  # refuses a damaged file
+    else:
+        locate(folder, architecture_of(config), "sequence")
+    if not (folder / SETTINGS_FILE).exists():
+        standardize_tokenizer(folder, sizes_of(config).vocabulary)
+
+
+def _in_hub_cache(model: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    name, _, revision = model.partition("@")
+    if is_remote(model):
+        return None
+    weights = try_to_load_from_cache(name, "model.safetensors", revision=revision or None)
+    return Path(weights).parent if isinstance(weights, str) else None

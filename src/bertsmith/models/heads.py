@@ -1,0 +1,96 @@
+"""What task head a checkpoint has, and how one is described to transformers."""
+
+import json
+import shutil
+from pathlib import Path
+
+from bertsmith.errors import InputError, listed
+from bertsmith.models.config import Config, read_config
+from bertsmith.models.families import TASKS, Head
+from bertsmith.models.inference_config import Settings
+from bertsmith.models.tokenizer import TOKENIZER_FILES
+
+_PROBLEM_TYPES = {
+    "classification": "single_label_classification",
+    "multi_label": "multi_label_classification",
+    "regression": "regression",
+}
+_HEAD_KEYS = (
+    "id2label",
+    "label2id",
+    "num_labels",
+    "_num_labels",
+    "problem_type",
+    "finetuning_task",
+    "torch_dtype",
+)
+
+
+def head_of(config: Config) -> Head | None:
+    name = (config.get("architectures") or [""])[0]
+    return next((head for head, task in TASKS.items() if name.endswith(f"For{task}")), None)
+
+
+def labels_of(config: Config) -> tuple[str, ...]:
+    """A sequence head's classes, in the order of its outputs."""
+    if names := config.get("id2label"):
+        by_id = {str(number): str(name) for number, name in names.items()}
+        if by_id.keys() != set(map(str, range(len(names)))):
+            raise InputError(
+                f"id2label in the model's config.json has the ids {listed(by_id)}. Number them "
+                "from 0, in the order of the head's outputs."
+            )
+        return tuple(by_id[str(number)] for number in range(len(names)))
+    count = config.get("num_labels") or config.get("_num_labels") or 2
+    return tuple(f"LABEL_{number}" for number in range(count))
+
+
+def objective_of(config: Config, model: str) -> str:
+    """The objective of a checkpoint that was fine-tuned, by us or elsewhere."""
+    head, name = head_of(config), (config.get("architectures") or ["bare encoder"])[0]
+    if head in (None, "masked"):
+        raise InputError(
+            f"{model} is a {name}, with no head for a task. "
+            "Name a fine-tuned model, or fine-tune this one with `bertsmith train DATA --model`."
+        )
+    if head != "sequence":
+        return "qa" if head == "span" else "ner"
+    if config.get("problem_type") == "multi_label_classification":
+        return "multi_label"
+    outputs = len(labels_of(config))
+    if config.get("problem_type") == "regression" and outputs > 1:
+        raise InputError(
+            f"{model} is a regression with {outputs} outputs, and bertsmith gives one value a row. "
+            "If they are classes, correct problem_type in its config.json."
+        )
+    return "regression" if outputs == 1 else "classification"
+
+
+def has_one_logit(config: Config) -> bool:
+    """As a cross-encoder has, or a regression."""
+    return head_of(config) == "sequence" and len(labels_of(config)) == 1
+
+
+def write_description(base: Path, folder: Path, settings: Settings, class_name: str) -> None:
+    """Everything in a checkpoint but its weights: config, tokenizer and settings."""
+    config = {key: value for key, value in read_config(base).items() if key not in _HEAD_KEYS}
+    config["architectures"] = [class_name]
+    config["dtype"] = "float32"
+    if head_of(config) in ("sequence", "token"):
+        config["id2label"] = {str(number): name for number, name in enumerate(settings.labels)}
+        config["label2id"] = {name: number for number, name in enumerate(settings.labels)}
+    if settings.objective in _PROBLEM_TYPES:
+        config["problem_type"] = _PROBLEM_TYPES[settings.objective]
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+
+    for name in TOKENIZER_FILES:
+        if (base / name).exists():
+            shutil.copyfile(base / name, folder / name)
+    # With this, `truncation=True` in transformers cuts text where we do.
+    path = folder / "tokenizer_config.json"
+    options = json.loads(path.read_text(encoding="utf-8"))
+    side = "left" if settings.keep == "tail" else "right"
+    if options.get("truncation_side", "right") != side:
+        options["truncation_side"] = side
+    path.write_text(json.dumps(options | {"model_max_length": settings.max_length}, indent=2))
+    settings.write(folder)

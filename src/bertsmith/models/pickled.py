@@ -1,0 +1,21 @@
+"""Turn PyTorch's pickled weights into safetensors, for a recipe that allows them."""
+
+from pathlib import Path
+
+from bertsmith.errors import InputError
+from bertsmith.models.weights import open_to_readers
+from bertsmith.runtime import hardware
+from bertsmith.runtime.child_process import Child
+
+PICKLED_FILE = "pytorch_model.bin"
+
+
+def convert_pickled(folder: Path) -> None:
+    if not hardware.installed("torch"):
+        raise InputError(f"Reading {PICKLED_FILE} needs bertsmith's `torch` extra. Install it.")
+    source, target = folder / PICKLED_FILE, folder / "model.safetensors"
+    request = [str(source), str(target)]
+    with Child("The weights' conversion", "bertsmith.engines.torch.unpickle", request) as child:
+        list(child.events())
+    open_to_readers(target)
+    source.unlink()

@@ -1,0 +1,51 @@
+"""Which models can be run at all: by our own encoder, or else by transformers."""
+
+from functools import cache
+from typing import Any
+
+from bertsmith.errors import InputError
+from bertsmith.models.config import Config, model_type
+from bertsmith.models.families import FAMILIES
+from bertsmith.runtime.child_process import Child, Send, serve
+from bertsmith.runtime.startup import do_without
+
+_REFUSED_KEYS = {
+    "auto_map": "it comes with code of its own, which is never run",
+    "quantization_config": "it is quantized",
+    "is_decoder": "it is a decoder",
+    "is_encoder_decoder": "it has a decoder",
+    "add_cross_attention": "it is a decoder",
+    "pruned_heads": "it has pruned heads, which transformers 5 no longer implements",
+}
+
+
+def check_supported(config: Config) -> None:
+    reason = next((reason for key, reason in _REFUSED_KEYS.items() if config.get(key)), None)
+    if str(config.get("position_embedding_type")).startswith("relative_key"):
+        # transformers 5 would load it, drop those weights and answer wrongly.
+        reason = "it has BERT's relative positions, which transformers 5 no longer implements"
+    if not reason and model_type(config) not in FAMILIES and model_type(config) not in _encoders():
+        reason = f"its type is {model_type(config)!r}, which transformers knows as no text encoder"
+    if reason:
+        raise InputError(
+            f"The model is not supported: {reason}. Choose an encoder such as BERT, RoBERTa, "
+            "DeBERTa or ModernBERT."
+        )
+
+
+@cache
+def _encoders() -> list[str]:
+    with Child("The look at transformers' models", __name__, None) as child:
+        [event] = child.events()
+    return list(event["types"])
+
+
+def _list_encoders(_: Any, send: Send) -> None:
+    do_without("torch")
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+    send({"kind": "types", "types": list(MODEL_FOR_MASKED_LM_MAPPING_NAMES)})
+
+
+if __name__ == "__main__":
+    serve(_list_encoders)

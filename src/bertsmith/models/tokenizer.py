@@ -1,0 +1,76 @@
+"""A checkpoint's tokenizer, as one tokenizer.json that the `tokenizers` library runs."""
+
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from bertsmith.errors import InputError
+from bertsmith.runtime.child_process import Child, Send, serve
+from bertsmith.runtime.startup import collect_seldom, do_without
+
+VOCABULARY_FILES = (
+    "tokenizer.json",
+    "vocab.txt",
+    "vocab.json",
+    "sentencepiece.bpe.model",
+    "spm.model",
+    "spiece.model",
+)
+TOKENIZER_FILES = (
+    *VOCABULARY_FILES,
+    "merges.txt",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+)
+
+
+def load_tokenizer(folder: Path) -> Tokenizer:
+    try:
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    except Exception as error:  # the library raises nothing narrower
+        raise InputError(f"The tokenizer in {folder} cannot be read: {error}.") from error
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def standardize_tokenizer(folder: Path, vocabulary: int) -> None:
+    """Have transformers write tokenizer.json, so that we split text exactly as it does.
+
+    Many models ship only a vocabulary, and tokenizer_config.json can override a tokenizer.json.
+    """
+    with Child("The tokenizer's conversion", __name__, str(folder)) as child:
+        list(child.events())
+    size = max(load_tokenizer(folder).get_vocab().values()) + 1
+    if size > vocabulary:
+        raise InputError(
+            f"The model's tokenizer has {size:,} tokens but its weights only {vocabulary:,}. "
+            "Check that both come from the same model."
+        )
+
+
+def _convert(folder: Any, _: Send) -> None:
+    collect_seldom()
+    do_without("torch", "sklearn", "pandas")
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(
+            folder, local_files_only=True, trust_remote_code=False
+        )
+    except Exception as error:
+        raise InputError(f"transformers cannot load the model's tokenizer: {error}") from error
+    if not getattr(tokenizer, "is_fast", False):
+        raise InputError(
+            f"The model's {type(tokenizer).__name__} has no tokenizer.json form, so it cannot be "
+            "exported. Choose a model with a fast tokenizer."
+        )
+    for name in TOKENIZER_FILES:
+        Path(folder, name).unlink(missing_ok=True)
+    tokenizer.save_pretrained(folder)
+
+
+if __name__ == "__main__":
+    serve(_convert)

@@ -1,0 +1,117 @@
+"""Read and write a checkpoint's weights as float32 arrays, under our short names."""
+
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from bertsmith.errors import InputError, listed
+from bertsmith.models.config import Architecture
+from bertsmith.models.families import Head
+
+Weights = dict[str, NDArray[np.float32]]
+
+_TABLES = ("words", "positions", "segments")
+# The masked head's matrix is the table of words.
+_PARTS = dict.fromkeys(_TABLES, ("weight",)) | {"vocabulary": ("bias",)}
+
+
+def stored_names(architecture: Architecture, head: Head) -> dict[str, str]:
+    """Our name of every weight that this head needs, and its name in a checkpoint."""
+    family = architecture.family
+    modules = {ours: f"{family.prefix}.{theirs}" for ours, theirs in family.embeddings.items()}
+    for index in range(architecture.layers):
+        for ours, theirs in family.layer.items():
+            modules[f"{index}.{ours}"] = f"{family.prefix}.{family.layer_prefix}.{index}.{theirs}"
+    modules.update(family.heads[head])
+    return {
+        f"{ours}.{part}": f"{theirs}.{part}"
+        for ours, theirs in modules.items()
+        for part in _PARTS.get(ours, ("weight", "bias"))
+    }
+
+
+def is_head(name: str) -> bool:
+    return name.startswith(("pooler.", "head.", "transform", "vocabulary."))
+
+
+def is_matrix(name: str) -> bool:
+    """Whether this is a dense layer's matrix, not a bias, LayerNorm or embedding table."""
+    module, _, part = name.rpartition(".")
+    return part == "weight" and not module.endswith("norm") and module not in _TABLES
+
+
+def stored_shapes(folder: Path) -> dict[str, tuple[int, ...]]:
+    """The shape of every stored weight, from the files' headers alone."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for path in sorted(folder.glob("*.safetensors")):
+        try:
+            with safe_open(path, framework="numpy") as file:
+                shapes |= {key: tuple(file.get_slice(key).get_shape()) for key in file.keys()}  # noqa: SIM118
+        except SafetensorError as error:
+            raise InputError(
+                f"The model's {path.name} is damaged ({error}). Copy or download it again."
+            ) from error
+    return shapes
+
+
+def locate(folder: Path, architecture: Architecture, head: Head) -> dict[str, str]:
+    """The stored name of each weight that is there. Only the head's may be absent."""
+    prefix = f"{architecture.family.prefix}."
+    # A bare encoder has no prefix, and older files call LayerNorm's weights gamma and beta.
+    present = {
+        key.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias"): key
+        for key in stored_shapes(folder)
+    }
+    wanted = stored_names(architecture, head)
+    found = {ours: present.get(theirs.removeprefix(prefix)) for ours, theirs in wanted.items()}
+    if missing := [wanted[name] for name, key in found.items() if not key and not is_head(name)]:
+        raise InputError(
+            f"The model's files lack weights that its config needs: {listed(missing, 2)}. "
+            "Check that config.json and the weights come from the same model."
+        )
+    return {name: key for name, key in found.items() if key}
+
+
+def read_weights(folder: Path, architecture: Architecture, head: Head, only: str = "") -> Weights:
+    names = locate(folder, architecture, head)
+    names = {only: names[only]} if only else names
+    weights = {}
+    for path in folder.glob("*.safetensors"):
+        with safe_open(path, framework="numpy", backend="pread") as file:
+            keys = set(file.keys())
+            for name, key in names.items():
+                if key in keys:
+                    if file.get_slice(key).get_dtype() == "BF16":
+                        import_module("ml_dtypes")  # teaches NumPy the type
+                    weights[name] = file.get_tensor(key).astype(np.float32, copy=False)
+    return {name: weights[name] for name in names}
+
+
+def write_weights(folder: Path, architecture: Architecture, head: Head, weights: Weights) -> None:
+    names = stored_names(architecture, head)
+    write_tensors(folder / "model.safetensors", {key: weights[name] for name, key in names.items()})
+
+
+def write_tensors(path: Path, weights: Weights) -> None:
+    tensors = {name: np.ascontiguousarray(value) for name, value in weights.items()}
+    save_file(tensors, path, metadata={"format": "pt"})
+    open_to_readers(path)
+
+
+def open_to_readers(path: Path) -> None:
+    """safetensors makes its files private, but others who share the store must read them."""
+    path.chmod(path.parent.stat().st_mode & 0o666)
+
+
+def new_dense(
+    name: str, outputs: int, architecture: Architecture, random: np.random.Generator
+) -> Weights:
+    kernel = random.normal(0, architecture.initializer_range, (outputs, architecture.hidden))
+    return {
+        f"{name}.weight": kernel.astype(np.float32),
+        f"{name}.bias": np.zeros(outputs, np.float32),
+    }

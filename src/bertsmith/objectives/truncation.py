@@ -1,0 +1,70 @@
+"""Fit a tokenized text into windows, and find its tokens in the text."""
+
+from collections.abc import Iterator
+from unicodedata import combining
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Encoding
+
+from bertsmith.errors import InputError
+from bertsmith.models.inference_config import Settings
+from bertsmith.objectives.windows import Ints, ints
+from bertsmith.recipe.schema import DEFAULT_STRIDE, Tokenize
+
+Places = NDArray[np.intp]
+
+# RoBERTa's <s> A </s></s> B </s>; BERT has one fewer.
+MOST_SPECIAL_TOKENS = 4
+_SMALLEST_ADVANCE = 8
+
+
+def checked_stride(length: int, room: int, stride: int) -> int:
+    """`room` is what a window of `length` tokens leaves for the text that slides."""
+    if room < _SMALLEST_ADVANCE:
+        raise InputError(f"tokenize.max_length: {length} leaves no room for a passage. Raise it.")
+    if stride > room - _SMALLEST_ADVANCE:
+        raise InputError(
+            f"tokenize.stride: windows of {length} tokens leave {room} for the passage, so they "
+            f"cannot overlap by {stride}. Set it to at most {room - _SMALLEST_ADVANCE} "
+            f"({length // 3} is usual), or raise tokenize.max_length."
+        )
+    return stride
+
+
+def fitted_stride(length: int, tokenize: Tokenize) -> int:
+    """For one text. The default shrinks with the window."""
+    chosen = tokenize._chosen_stride
+    stride = min(DEFAULT_STRIDE, length // 4) if chosen is None else chosen
+    return checked_stride(length, length - MOST_SPECIAL_TOKENS, stride)
+
+
+def owners_of(encoding: Encoding) -> Ints:
+    """For each token, its text: 0 or 1, or -1 for a special token."""
+    return ints([-1 if owner is None else owner for owner in encoding.sequence_ids])
+
+
+def segments_of(encoding: Encoding, settings: Settings) -> Ints:
+    return ints(encoding.type_ids) * settings.token_type_ids
+
+
+def sliding(frame: Places, passage: Places, max_length: int, stride: int) -> Iterator[Places]:
+    """Each window's tokens: all of `frame`, and the next part of `passage`."""
+    room = max_length - len(frame)
+    stride = min(stride, room - 1)
+    for first in range(0, max(len(passage) - stride, 1), room - stride):
+        yield np.union1d(frame, passage[first : first + room])
+
+
+def character_spans(text: str, encoding: Encoding, places: Places) -> tuple[Ints, Ints]:
+    """Those tokens' characters, without a space before and with the accents after. Others: -1."""
+    offsets, plain = encoding.offsets, text.isascii()
+    starts, ends = [-1] * len(offsets), [-1] * len(offsets)
+    for token in places.tolist():
+        start, end = offsets[token]
+        while start < end and text[start].isspace():
+            start += 1
+        while not plain and start < end < len(text) and combining(text[end]):
+            end += 1  # an uncased tokenizer strips them, and its offsets stop short
+        starts[token], ends[token] = start, end
+    return ints(starts), ints(ends)

@@ -1,0 +1,1 @@
+"""Prefect plumbing: dispatching and monitoring jobs, deployments, artifacts and events."""

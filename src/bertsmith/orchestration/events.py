@@ -1,0 +1,54 @@
+"""Each decision on a model as a Prefect event and an artifact, for automations to act on."""
+
+import logging
+
+from prefect import get_client
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.events import emit_event
+from prefect.events.worker import EventsWorker
+from prefect.runtime import flow_run
+
+from bertsmith.orchestration.reporting import artifact_key
+from bertsmith.orchestration.server import connect
+from bertsmith.registry import Entry, Ledger
+from bertsmith.registry.ledger import PREFIX
+from bertsmith.report.markdown import plain
+from bertsmith.results import Promotion
+from bertsmith.store import Store
+
+
+def announce_decision(name: str, promotion: Promotion) -> None:
+    facts = promotion.model_dump(include={"challenger", "previous"})
+    _announce(name, promotion.decision, promotion.version, promotion.reason, facts)
+
+
+def announce_change(entry: Entry, previous: int | None) -> None:
+    """One made by hand, outside any flow."""
+    connect()
+    action = entry.action.replace("_", "-")
+    _announce(entry.name, action, entry.version, entry.reason, {"previous": previous})
+    logging.getLogger("EventsWorker").setLevel(logging.ERROR)  # it warns of every wait
+    EventsWorker.drain_all()
+
+
+def _announce(
+    name: str, decision: str, version: int | None, reason: str, facts: dict[str, int | None]
+) -> None:
+    payload: dict[str, object] = {"name": name, "decision": decision, "version": version}
+    payload |= {"reason": reason, **facts}
+    if version:
+        ledger = Ledger(Store(), name)
+        folder = ledger.files_of(ledger.version(version)).uri
+        payload |= {"model": f"{PREFIX}{name}/{version}", "folder": folder}
+    resource = {"prefect.resource.id": f"bertsmith.model.{name}", "prefect.resource.name": name}
+    emit_event(f"bertsmith.model.{decision}", resource, payload=payload)
+    standing = f"The champion is version {version}." if version else "There is no champion."
+    artifact = ArtifactCreate(
+        type="markdown",
+        key=artifact_key(name, "decision"),
+        description=f"{decision.capitalize()}. {standing}",
+        data=f"## {plain(name)}: {decision}\n\n{standing}\n\n{plain(reason)}",
+        flow_run_id=flow_run.id,
+    )
+    with get_client(sync_client=True) as client:
+        client.create_artifact(artifact)

@@ -1,0 +1,196 @@
+"""Tell Prefect what a run did: its log lines, its scores, and the last word on each task."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+from uuid import UUID
+
+import httpx
+from prefect import get_client, get_run_logger
+from prefect.artifacts import (
+    create_link_artifact,
+    create_progress_artifact,
+    create_table_artifact,
+    update_progress_artifact,
+)
+from prefect.client.schemas.filters import TaskRunFilter, TaskRunFilterId
+from prefect.context import FlowRunContext, TaskRunContext
+from prefect.exceptions import MissingContextError
+from prefect.settings import get_current_settings
+
+from bertsmith.errors import full_disk_explained
+from bertsmith.objectives.scores import defined
+from bertsmith.recipe import Recipe
+from bertsmith.redaction import redacted
+from bertsmith.report.markdown import cell, plain
+from bertsmith.results import PredictResult, Result, runtime_in_words, scores_in_words
+from bertsmith.steps.ignored import ignored_by_objective, ignored_keys
+from bertsmith.steps.projects import champion_replaced
+from bertsmith.steps.publish import Run
+from bertsmith.steps.tracking import track
+from bertsmith.store import Store
+from bertsmith.training.progress import listener
+from bertsmith.training.resolve import device_warnings
+
+_SETTLE_SECONDS = 15
+_PROGRESS_SECONDS = 5
+
+_task_runs: ContextVar[list[UUID]] = ContextVar("task_runs")
+
+log = logging.getLogger("bertsmith")
+
+
+class _ToRun(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            get_run_logger().log(record.levelno, "%s", redacted(record.getMessage()))
+        except MissingContextError:
+            if log.handlers == [self]:  # such as a Predictor, after the flow
+                logging.getLogger().handle(record)
+
+
+_TO_RUN = _ToRun()
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """Around a flow's body."""
+    log.addHandler(_TO_RUN)
+    log.propagate = False  # Prefect prints the run's copy
+    if log.level == logging.NOTSET:
+        log.setLevel(logging.INFO)
+    token = _task_runs.set([])
+    try:
+        with full_disk_explained():
+            yield
+    finally:
+        _wait_for_task_states(_task_runs.get())
+        _task_runs.reset(token)
+
+
+def expect_task_run() -> None:
+    if context := TaskRunContext.get():
+        _task_runs.get([]).append(context.task_run.id)
+
+
+@contextmanager
+def progress_shown(step: str) -> Iterator[None]:
+    """A bar on the run's page, for a step that reports its progress."""
+    bar: Any = None
+    due = 0.0
+
+    def show(_: str, share: float) -> None:
+        nonlocal bar, due
+        if share < 1 and time.monotonic() < due:
+            return
+        due = time.monotonic() + _PROGRESS_SECONDS
+        with suppress(httpx.HTTPError):  # never worth failing a step for
+            if bar is None:
+                bar = create_progress_artifact(100 * share, description=step)
+            else:
+                update_progress_artifact(bar, 100 * share)
+
+    token = listener.set(show if get_current_settings().api.url else None)
+    try:
+        yield
+        if bar:
+            show("", 1)
+    finally:
+        listener.reset(token)
+
+
+def announce(recipe: Recipe, run: Run, result: Result, warnings: list[str]) -> Result:
+    """Put the scores and the places of the outputs on the run's page, and in MLflow."""
+    more = [*warnings, *ignored_by_objective(recipe, run.splits.settings)]
+    result.warnings = list(dict.fromkeys(result.warnings + more))
+    track(recipe, result, run.model.facts if run.trained else {}, str(recipe.name))
+    if result.mlflow and result.mlflow.startswith("http"):
+        key = artifact_key(str(recipe.name), "mlflow")
+        create_link_artifact(result.mlflow, "This run in MLflow", key, "MLflow")
+    if result.metrics:
+        _show_scores(recipe, result)
+    promotion = result.promotion
+    role = "model" if promotion is None or promotion.challenger_serves else "challenger"
+    places = {role: result.model, "report": result.report, "predictions": result.predictions}
+    places["champion"] = promotion.in_service.model if promotion and promotion.in_service else ""
+    places["output"] = result.output or ""
+    for kind, export in (result.exports or {}).items():
+        places[kind] = export.uri or f"{export.status}: {export.reason}"
+    _show_outputs(recipe, places, result.warnings)
+    return result
+
+
+def _show_scores(recipe: Recipe, result: Result) -> None:
+    whose, rows, known = (
+        result._scored_in_words,
+        result.data[result.split].rows,
+        defined(result.metrics),
+    )
+    scores = [
+        {
+            "split": result.split,
+            "metric": name,
+            "score": round(known[name], 6) if name in known else None,
+            "rows": rows,
+            "model": cell(whose),
+        }
+        for name in result.metrics
+    ]
+    summary = f"{whose}: {scores_in_words(result.metrics)} on {rows:,} {result.split} rows."
+    if result.answered:
+        summary += f" With abstention, {result.answered}."
+    if result.promotion and result.promotion.in_service:
+        summary += f" In service is {result.promotion.in_service}."
+    key = artifact_key(str(recipe.name), "scores")
+    create_table_artifact(scores, key=key, description=plain(summary))
+
+
+def forewarned(recipe: Recipe, flow: str) -> list[str]:
+    """Say before any work what the run will leave unused or replace. Its result repeats that."""
+    warnings = [*ignored_keys(recipe, flow), *champion_replaced(Store(), recipe, flow)]
+    if recipe.compute.pool == "local" and flow != "predict":
+        warnings += device_warnings(recipe)
+    for warning in warnings:
+        log.warning("%s", warning)
+    return warnings
+
+
+def announce_predictions(
+    recipe: Recipe, result: PredictResult, warnings: list[str]
+) -> PredictResult:
+    result.warnings += warnings
+    log.info("Answered %s rows with %s.", f"{result.rows:,}", runtime_in_words(result.format))
+    _show_outputs(recipe, {"predictions": result.output or result.predictions}, result.warnings)
+    return result
+
+
+def _show_outputs(recipe: Recipe, places: dict[str, str], warnings: list[str]) -> None:
+    for warning in warnings:
+        get_run_logger().warning("%s", redacted(warning))
+    outputs = [{"output": name, "where": cell(place)} for name, place in places.items() if place]
+    key = artifact_key(str(recipe.name), "outputs")
+    create_table_artifact(outputs, key=key, description="Outputs")
+
+
+def artifact_key(name: str, kind: str) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") or "model"
+    return f"{slug}-{kind}"
+
+
+def _wait_for_task_states(ids: list[UUID]) -> None:
+    """Task states travel as events, and a temporary server is stopped without waiting for them."""
+    if not ids or get_current_settings().api.url or not FlowRunContext.get():
+        return
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    with get_client(sync_client=True) as client:
+        while time.monotonic() < deadline:
+            runs = client.read_task_runs(
+                task_run_filter=TaskRunFilter(id=TaskRunFilterId(any_=ids))
+            )
+            if sum(bool(run.state and run.state.is_final()) for run in runs) == len(ids):
+                return
+            time.sleep(0.1)

@@ -1,0 +1,76 @@
+"""Reach the configured Prefect server, or start a temporary one."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import httpx
+from prefect import get_client
+from prefect.exceptions import TerminationSignal
+from prefect.settings import get_current_settings
+
+from bertsmith.errors import BertsmithError
+from bertsmith.redaction import shown
+from bertsmith.runtime.proxies import bypass_proxy
+from bertsmith.runtime.threads import side_by_side
+
+
+def go_direct() -> None:
+    if url := get_current_settings().api.url:
+        with suppress(ValueError):  # a mistyped address, which connecting will name
+            bypass_proxy(url)
+
+
+def connect() -> None:
+    go_direct()
+
+    def start() -> Exception | None:
+        # The server inherits this thread's mask, so Ctrl-C leaves it up to record the run's end.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            settings = get_current_settings()
+            if not settings.api.url and settings.server.ephemeral.enabled:
+                from bertsmith.orchestration import temporary_server
+
+                temporary_server.start()
+            with get_client(sync_client=True) as client:
+                client.hello().raise_for_status()
+        except Exception as error:
+            return error
+        return None
+
+    if error := side_by_side({"server": start})["server"]:
+        if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403):
+            raise _refused(error.response)
+        url = get_current_settings().api.url
+        raise BertsmithError(
+            f"Cannot reach the Prefect server at {shown(url)}: {str(error).rstrip('.')}. Start "
+            "it, or correct PREFECT_API_URL, which usually ends in /api. A local run needs none."
+            if url
+            else f"Prefect's temporary server did not start: {error}"
+        )
+
+
+@contextmanager
+def endings_explained() -> Iterator[None]:
+    try:
+        yield
+    except TerminationSignal:
+        raise BertsmithError("Terminated. Finished steps are kept for the next run.") from None
+    except httpx.HTTPError as error:  # every other client's errors have been put into words
+        if isinstance(error, httpx.HTTPStatusError) and error.response.is_client_error:
+            raise _refused(error.response) from None
+        raise BertsmithError(
+            f"Lost the Prefect server: {str(error).partition(chr(10))[0] or type(error).__name__}. "
+            "Run again once it is back; finished steps and checkpoints are kept."
+        ) from None
+
+
+def _refused(response: httpx.Response) -> BertsmithError:
+    reason = response.reason_phrase
+    with suppress(ValueError, LookupError, TypeError):
+        reason = str(response.json()["detail"])[:300].rstrip(".")
+    return BertsmithError(
+        f"The Prefect server refused a request ({response.status_code}): {reason}. Check "
+        "PREFECT_API_AUTH_STRING, or on Prefect Cloud PREFECT_API_KEY and your plan's limits."
+    )

@@ -1,0 +1,1 @@
+"""Child processes, threads, environment variables and the machine's hardware."""

@@ -1,0 +1,97 @@
+"""Store a source's files under a key made of their content.
+
+Local files are hashed on every run. For a remote source a note remembers which content its
+versions stood for, so nothing is transferred while they stay the same.
+"""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from bertsmith.errors import BertsmithError
+from bertsmith.sources.base import SourceFile
+from bertsmith.sources.retry import ATTEMPTS, UnreachableError, with_retries
+from bertsmith.store import Artifact, Built, Step, Store
+from bertsmith.store.digests import describe, describe_folder, digest_of_files, digest_of_values
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    store: Store
+    step: str
+    subject: str
+    # Checks or converts the copied files, in place.
+    finish: Callable[[Path], None] = lambda _: None
+
+    def of_local(self, paths: Mapping[str, Path]) -> Artifact:
+        files = {name: describe(path) for name, path in paths.items()}
+
+        def build(folder: Path) -> Built:
+            for name, path in paths.items():
+                shutil.copyfile(path, folder / name)
+            if describe_folder(folder) != files:
+                raise BertsmithError(
+                    f"{self.subject}: a file changed while it was read. Run again once it is saved."
+                )
+            self.finish(folder)
+            return Built()
+
+        return self.store.cached(self._step(digest_of_files(files)), build)
+
+    def find(self, content: str) -> Artifact | None:
+        """By the digest of the files as they were copied."""
+        return self.store.find(self.step, self._step(content).key)
+
+    def _step(self, content: str) -> Step:
+        return Step(self.step, 1, {"the content": content}, self.subject)
+
+    def of_remote(
+        self,
+        source: str,
+        list_files: Callable[[], Mapping[str, SourceFile]],
+        title: str,
+        fix: str,
+        allow_stale: bool,
+    ) -> Artifact:
+        note = self.store.read_note("sources", [self.step, source])
+        earlier = self.store.find(self.step, note["key"]) if "key" in note else None
+        fallback = _at(earlier, note.get("revision")) if earlier and allow_stale else None
+        try:
+            files = with_retries(list_files, title, fix, attempts=2 if fallback else ATTEMPTS)
+            versions = {name: [file.name, file.version] for name, file in files.items()}
+            versioned = all(file.version for file in files.values())
+            if earlier and versioned and note.get("versions") == digest_of_values(versions):
+                return _at(earlier, note.get("revision"))
+            with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
+                paths = {name: Path(scratch, name) for name in files}
+                for name, file in files.items():
+                    with_retries(partial(file.save, paths[name]), title, fix)
+                artifact = self.of_local(paths)
+        except UnreachableError as error:
+            if fallback:
+                return fallback.with_warning(
+                    f"{error} Using the copy that was fetched before, which may be out of date."
+                )
+            advice = (
+                "It may have changed since it was last fetched. "
+                "Set data.allow_stale to true to use that copy."
+                if earlier
+                else "Check the network and the address, then run again."
+            )
+            raise UnreachableError(f"{error} {advice}") from None
+        commits = {file.version for file in files.values()}
+        revision = commits.pop() if self.step == "model" and len(commits) == 1 else None
+        if note.get("key") == artifact.key:
+            # Or a commit that changed none of these files would enter the cards of older models.
+            revision = note.get("revision", revision)
+        note = {"key": artifact.key, "versions": digest_of_values(versions), "revision": revision}
+        self.store.write_note("sources", [self.step, source], note)
+        return _at(artifact, revision)
+
+
+def _at(artifact: Artifact, revision: str | None) -> Artifact:
+    """Not in the manifest, because several commits may hold the same files."""
+    return artifact.model_copy(update={"facts": {"revision": revision}}) if revision else artifact

@@ -1,0 +1,1 @@
+"""One training loop above the engines, run in worker processes."""

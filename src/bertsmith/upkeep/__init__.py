@@ -1,1 +1,0 @@
-"""Look after a store: what it holds, whether that is whole, and what can go."""

@@ -1,0 +1,114 @@
+"""Prefect's real Vertex worker against a JobService on loopback, with the store on the emulator."""
+
+import base64
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from bertsmith import InputError
+from bertsmith.cli import job
+from bertsmith.pools.vertex import machine_spec
+from bertsmith.store.folder import Folder
+from fine_tuning import running, with_path
+from pooling import QUICK, parents, result_of
+from runs import computed
+from standins import job_service
+
+BOARD = "projects/1/locations/us-central1/tensorboards/2"
+TOKEN = "the-workers-own-key"
+
+
+@pytest.fixture(scope="module")
+def service(server, storage_emulator, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vertex")
+    account = "job@example.iam.gserviceaccount.com"
+    pool = {"project": "example", "region": "us-central1", "service_account": account}
+    server.deploy("--pool", "vertex", image="cuda", loopback_ok=True, **pool)
+    images = {"cuda": {"STORAGE_EMULATOR_HOST": storage_emulator}}
+    environment = QUICK | {
+        "PYTHONPATH": with_path(Path(__file__).parents[1]),
+        "PREFECT_API_KEY": TOKEN,
+    }
+    with job_service.JobService(folder, images) as service:
+        worker = [sys.executable, job_service.__file__, service.port]
+        with running(worker, folder / "worker.log", PREFECT_API_URL=server.url, **environment):
+            yield service
+
+
+@pytest.fixture
+def train(service, server, bucket, small_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("BERTSMITH_STORE", f"{bucket}/store")
+    common = {"compute.pool": "vertex", "compute.devices": 0}
+    with parents(server, tmp_path, small_model(), common) as start:
+        yield start
+
+
+def test_one_replica_trains_into_a_bucket(train, service, bucket):
+    machine = {"compute.spot": True, "compute.max_hours": 3, "compute.tensorboard": BOARD}
+    settings = machine | {"train.engine": "torch", "output": "gs://${BUCKET}/out"}
+    result = result_of(train(settings, BUCKET=bucket.removeprefix("gs://")))
+    assert len(computed(result)) == 5
+    assert result["exports"]["onnx"]["status"] == "verified"
+    assert Folder(f"{bucket}/out").size("model.safetensors")
+
+    *_, made = service.jobs.values()
+    spec = made.job_spec
+    assert made.name.startswith("projects/example/locations/us-central1/")
+    assert (spec.scheduling.strategy.name, spec.scheduling.timeout.seconds) == ("SPOT", 3 * 3600)
+    assert spec.tensorboard == BOARD
+    assert Folder(f"{spec.base_output_directory.output_uri_prefix}/logs").sizes()
+    assert TOKEN not in str(made)
+
+
+def test_two_replicas_train_with_tensorflow(train, service):
+    training = result_of(train({"compute.workers": 2}))["training"]
+    assert (training["engine"], training["workers"]) == ("tensorflow", 2)
+    *_, made = service.jobs.values()
+    assert [pool.replica_count for pool in made.job_spec.worker_pool_specs] == [1, 1]
+
+
+def test_a_machine_without_its_gpu_is_refused_and_not_tried_again(train, service):
+    before = len(service.jobs)
+    assert "was refused" in train({"compute.devices": 2, "compute.accelerator": "H100"}).ending(2)
+    *_, made = service.jobs.values()
+    assert made.job_spec.worker_pool_specs[0].machine_spec.machine_type == "a3-highgpu-2g"
+    scheduling = made.job_spec.scheduling
+    assert (scheduling.strategy.name, scheduling.max_wait_duration.seconds) == ("FLEX_START", 1800)
+    assert len(service.jobs) == before + 1
+
+
+def test_googles_refusal_reaches_the_parent(train, service, monkeypatch):
+    monkeypatch.setattr(service, "refusal", "quota exceeded: custom_model_training_cpus")
+    log = train().ending(1)
+    assert "quota exceeded" in log.partition("could not be submitted")[2], log
+
+
+@pytest.mark.parametrize(
+    ("gpu", "count", "machine", "message"),
+    [
+        ("A100", 1, "n1-standard-8", "Use 'a2-highgpu-1g'"),
+        ("T4", 3, None, "1, 2, 4"),
+        ("T4", 1, "n1-standard-96", "cannot take 1 T4"),
+        ("L4", 2, "g2-standard-8", "g2-standard-24"),
+        ("T4", 0, "a2-highgpu-1g", "comes with GPUs"),
+        ("A10", 1, None, "has no A10"),
+    ],
+)
+def test_a_machine_that_cannot_take_the_accelerator_is_refused(gpu, count, machine, message):
+    with pytest.raises(InputError, match=message):
+        machine_spec(gpu, count, machine)
+
+
+def test_a_job_reads_the_servers_key_from_secret_manager(web, monkeypatch):
+    import google.auth
+    from google.auth.credentials import AnonymousCredentials
+
+    monkeypatch.setattr(google.auth, "default", lambda *_: (AnonymousCredentials(), None))
+    monkeypatch.setattr(job, "SECRET_MANAGER", web.url)
+    payload = {"payload": {"data": base64.b64encode(b"key\n").decode()}}
+    web.files["/projects/p/secrets/s/versions/1:access"] = json.dumps(payload).encode()
+    assert job.read_secret("projects/p/secrets/s/versions/1") == "key"
+    with pytest.raises(InputError, match="secretAccessor"):
+        job.read_secret("projects/p/secrets/s/versions/2")

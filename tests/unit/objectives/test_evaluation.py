@@ -1,0 +1,27 @@
+import json
+
+import numpy as np
+
+from bertsmith.models.inference_config import Settings
+from bertsmith.objectives.predictions import write_evaluation
+from bertsmith.objectives.windows import NONE, Window
+
+SETTINGS = Settings(objective="classification", max_length=9, labels=("a", "b"))
+
+
+def evaluate(folder, labels, logits):
+    examples = [
+        {"file": 1, "row": n, "text": "t", "label": label} for n, label in enumerate(labels)
+    ]
+    windows = [Window(n, NONE, NONE, NONE) for n in range(len(labels))]
+    return write_evaluation(folder, examples, windows, np.float32(logits), SETTINGS)
+
+
+def test_the_most_confident_mistakes_come_first(tmp_path):
+    built = evaluate(tmp_path, ["a", "a", "a", "unseen"], [[0, 1], [9, 0], [0, 5], [2, 0]])
+    assert (built.facts["metrics"]["accuracy"], built.warnings) == (0.25, [])
+    assert [row["row"] for row in json.loads((tmp_path / "mistakes.json").read_text())] == [2, 3, 0]
+
+
+def test_one_class_for_everything_is_a_warning(tmp_path):
+    assert "same class, 'b'" in evaluate(tmp_path, "ab", [[0, 1], [0, 2]]).warnings[0]
