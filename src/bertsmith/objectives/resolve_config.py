@@ -7,10 +7,10 @@ from bertsmith.data.splitting import Schema
 from bertsmith.errors import InputError, did_you_mean, listed
 from bertsmith.models.config import Config, architecture_of, read_config, sizes_of, why_not_built_in
 from bertsmith.models.conventions import Conventions, read_conventions
-from bertsmith.models.heads import head_of, labels_of, objective_of
 from bertsmith.models.inference_config import SETTINGS_FILE, Settings, read_settings
 from bertsmith.models.weights import locate, stored_names, stored_shapes
 from bertsmith.objectives import objective_named
+from bertsmith.objectives.checkpoint_head import head_of, labels_of, objective_of
 from bertsmith.objectives.qa import USUAL_LENGTH
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import DEFAULT_STRIDE, Keep, Tokenize

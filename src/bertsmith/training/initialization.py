@@ -11,10 +11,10 @@ from bertsmith.data.labels import identity
 from bertsmith.engines.packing import Ints
 from bertsmith.metrics.calibration import Units
 from bertsmith.models.config import Config, architecture_of, read_config
-from bertsmith.models.heads import has_one_logit, head_of, labels_of
 from bertsmith.models.inference_config import Settings
 from bertsmith.models.weights import Weights, new_dense, read_weights
 from bertsmith.objectives import objective_named
+from bertsmith.objectives.checkpoint_head import has_one_logit, head_of, labels_of
 
 NEW_MASKED_HEAD = "The base model has no head for masked tokens, so a new one starts from nothing."
 

@@ -21,10 +21,10 @@ from bertsmith.models.config import (
     why_not_built_in,
     with_dropout,
 )
-from bertsmith.models.heads import write_description
 from bertsmith.models.inference_config import Settings
 from bertsmith.models.weights import read_weights, write_weights
 from bertsmith.objectives import objective_named
+from bertsmith.objectives.checkpoint_head import write_description
 from bertsmith.objectives.windows import StoredWindows
 from bertsmith.training.batching import Feeder, token_budget
 from bertsmith.training.initialization import UsedWords, fitted_units, in_units, starting_weights

@@ -22,10 +22,10 @@ from bertsmith.formats.onnx_int8 import write_int8
 from bertsmith.formats.runner import OnnxRunner, run_windows
 from bertsmith.formats.saved_model import SavedModelRunner
 from bertsmith.models.config import architecture_of, read_config
-from bertsmith.models.heads import write_description
 from bertsmith.models.inference_config import Settings
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.models.weights import is_matrix, read_weights, stored_names, write_weights
+from bertsmith.objectives.checkpoint_head import write_description
 from bertsmith.objectives.windows import Window, ints, lengths_of
 from bertsmith.training.batching import Feeder
 from bertsmith.training.initialization import UsedWords, starting_weights

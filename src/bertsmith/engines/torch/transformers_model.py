@@ -15,10 +15,10 @@ from bertsmith.errors import InputError, listed
 from bertsmith.metrics.calibration import Units
 from bertsmith.models.config import read_config, sizes_of
 from bertsmith.models.families import TASKS, Head
-from bertsmith.models.heads import write_description
 from bertsmith.models.inference_config import Settings
 from bertsmith.models.weights import open_to_readers
 from bertsmith.objectives import objective_named
+from bertsmith.objectives.checkpoint_head import write_description
 from bertsmith.training.initialization import (
     NEW_MASKED_HEAD,
     from_one_logit,
