@@ -1,4 +1,4 @@
-"""For each trial: download -> tokenize -> fine-tune -> evaluate. Then deliver the best."""
+"""For each trial: download -> tokenize -> fine-tune -> evaluate. Then export the best."""
 
 from bertsmith import tasks
 from bertsmith.flows.training import checked_downloads, delivered, trained_and_scored
@@ -17,10 +17,10 @@ from bertsmith.store import Store
 @flow
 def sweep(recipe: Recipe) -> SweepResult:
     """Train a model for each combination in sweep.vary, and rank them on validation."""
-    with reported(), with_secrets(recipe) as filled:
-        warnings = forewarned(filled, "sweep")
+    with reported(), with_secrets(recipe) as expanded:
+        warnings = forewarned(expanded, "sweep")
         if recipe.output:
-            check_output(Store(), filled)
+            check_output(Store(), expanded)
         result, best = run_trials(recipe, _prepare, trained_and_scored)
         result.warnings += warnings
         if recipe.output:  # the best trial is in the store, so this only scores and exports it

@@ -8,23 +8,23 @@ from pydantic import BaseModel
 from bertsmith import Recipe
 
 PAGE = Path(__file__).parents[1] / "docs/recipe.md"
-MARK = "<!-- `make docs` writes the rest from the Recipe model. -->\n"
+MARKER = "<!-- `make docs` writes the rest from the Recipe model. -->\n"
 
 
-def values(schema):
+def describe_type(schema):
     if "anyOf" in schema:
-        return ", ".join(filter(None, map(values, schema["anyOf"])))
+        return ", ".join(filter(None, map(describe_type, schema["anyOf"])))
     if choices := schema.get("enum") or ([schema["const"]] if "const" in schema else []):
         return ", ".join(f"`{choice}`" for choice in choices)
     if schema.get("type") == "array":
-        return f"a list ({values(schema['items'])})"
-    kinds = {"string": "text", "object": "a map", "boolean": "true or false", "null": ""}
+        return f"a list ({describe_type(schema['items'])})"
+    types = {"string": "text", "object": "a map", "boolean": "true or false", "null": ""}
     signs = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "maximum": "≤"}
     bounds = " and".join(f" {sign} {schema[key]:g}" for key, sign in signs.items() if key in schema)
-    return kinds.get(schema["type"], schema["type"]) + bounds
+    return types.get(schema["type"], schema["type"]) + bounds
 
 
-def table(model):
+def table_rows(model):
     schemas = model.model_json_schema()["properties"]
     yield "| Key | Takes | Default | Meaning |\n| --- | --- | --- | --- |"
     for name, field in model.model_fields.items():
@@ -32,7 +32,7 @@ def table(model):
             default = "" if field.default is None else "required"
             if not field.is_required() and field.default is not None:
                 default = "`" + json.dumps(field.default).strip('"') + "`"
-            yield f"| `{name}` | {values(schemas[name])} | {default} | {field.description} |"
+            yield f"| `{name}` | {describe_type(schemas[name])} | {default} | {field.description} |"
 
 
 def is_section(field):
@@ -40,10 +40,10 @@ def is_section(field):
 
 
 def regenerated(page):
-    lines = [page.partition(MARK)[0] + MARK, "## At the top\n", *table(Recipe)]
+    lines = [page.partition(MARKER)[0] + MARKER, "## At the top\n", *table_rows(Recipe)]
     for name, field in Recipe.model_fields.items():
         if is_section(field):
-            lines += [f"\n## {name}\n\n{field.annotation.__doc__}\n", *table(field.annotation)]
+            lines += [f"\n## {name}\n\n{field.annotation.__doc__}\n", *table_rows(field.annotation)]
     return "\n".join(lines) + "\n"
 
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["BertsmithError", "InputError", "Predictor", "Recipe"]
 
-report_nothing()  # here, so that it comes before any library of ours is loaded
+report_nothing()  # here, so that it runs before any of our dependencies is imported
 
 
 def __getattr__(name: str) -> Any:

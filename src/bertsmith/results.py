@@ -6,11 +6,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 
-class _Sparse(BaseModel):
-    """Prints only the parts that it has."""
+class _OmitEmpty(BaseModel):
+    """Leaves its empty fields out when serialized."""
 
     @model_serializer(mode="wrap")
-    def _without_nulls(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _omit_empty(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {key: x for key, x in serialize(self).items() if x not in (None, "", {})}
 
 
@@ -19,7 +19,7 @@ class StepResult(BaseModel):
     seconds: float
 
 
-class SplitResult(_Sparse):
+class SplitResult(_OmitEmpty):
     rows: int
     dropped: int
     also_in_train: int | None = None
@@ -31,18 +31,18 @@ class TokenLengths(BaseModel):
     p95: int
     longest: int
     max_length: int
-    # Shares: of the rows that are longer than that, and of all tokens that are never read.
+    # Fractions: of the rows over max_length, and of all tokens that truncation drops.
     rows_over: float
     tokens_cut: float
 
 
 class Findings(BaseModel):
-    """About a whole file."""
+    """Statistics of a whole data file."""
 
     read_as: str
     labels: dict[str, int]
-    repeats: int
-    conflicts: int
+    repeats: int  # duplicate rows
+    conflicts: int  # rows with conflicting labels
     tokens: TokenLengths | None = None
 
 
@@ -69,8 +69,8 @@ class TrainingResult(BaseModel):
     learning_rate: float
 
 
-class ExportResult(_Sparse):
-    # `compared`: there were no labelled rows, so only its outputs were checked.
+class ExportResult(_OmitEmpty):
+    # `compared`: there were no labelled rows, so it was verified on its outputs alone.
     status: Literal["verified", "compared", "rejected", "skipped", "failed"]
     uri: str | None = None
     reason: str | None = None
@@ -81,7 +81,7 @@ class ExportResult(_Sparse):
     largest_logit_difference: float | None = None
     precision: str | None = None
     size_bytes: int | None = None
-    # On the machine that checked it, without tokenizing: for one row alone, and in batches.
+    # On the machine that verified it, without tokenizing: for one row alone, and in batches.
     latency_ms: float | None = None
     rows_per_second: float | None = None
     triton: str | None = None
@@ -100,12 +100,12 @@ class Difference(BaseModel):
 class Comparison(BaseModel):
     metric: str
     overall: Difference
-    # Validation rows that either model had trained on or been picked on.
+    # Validation rows that either model was trained or selected on.
     left_out: int = 0
-    # Against the last version that proved itself, when that is not the champion.
+    # Against the benchmark (the last version with a significant gain), unless it is the champion.
     benchmark: Difference | None = None
     benchmark_version: int | None = None
-    # Each class whose F1 fell, the largest loss first.
+    # Each class whose F1 fell, the largest drop first.
     worse: dict[str, Difference] = {}
     # New classes with their F1, and the difference on the rows that have none of them.
     added: dict[str, float | None] = {}
@@ -113,8 +113,8 @@ class Comparison(BaseModel):
     removed: list[str] = []
 
 
-class ChampionScore(_Sparse):
-    """On its own validation rows, when it was trained."""
+class ChampionScore(_OmitEmpty):
+    """The champion's score on its own validation rows, from when it was trained."""
 
     model: str
     metric: str
@@ -128,10 +128,10 @@ class ChampionScore(_Sparse):
 
 
 class Answered(BaseModel):
-    """With `predict.min_score`. For multi_label and ner, `coverage` counts labels or entities."""
+    """Scores on the rows where the model did not abstain under `predict.min_score`."""
 
     min_score: float
-    coverage: float
+    coverage: float  # of rows; for multi_label and ner, of labels or entities
     rows: int
     metrics: dict[str, float]
 
@@ -148,18 +148,18 @@ def scores_in_words(metrics: dict[str, float]) -> str:
     return ", ".join(f"{name} {score_in_words(value)}" for name, value in metrics.items())
 
 
-class Promotion(_Sparse):
+class Promotion(_OmitEmpty):
     decision: Literal["promoted", "kept", "unchanged"]
     # The champion, after this decision. None if there is none yet.
     version: int | None = None
     reason: str
-    # The version that this run's model was registered as, and the one that it was held against.
+    # The version that this run's model was registered as, and the one that it was compared with.
     challenger: int | None = None
     previous: int | None = None
     comparison: Comparison | None = None
-    # In the registry. Not the recipe's, if that is a file's name which another project has taken.
+    # The registered name. Not the recipe's, if that is a default which another project has taken.
     name: str = ""
-    # The champion, when the scored model is not it.
+    # The champion, when that is not the scored model.
     in_service: ChampionScore | None = None
 
     @property
@@ -167,11 +167,11 @@ class Promotion(_Sparse):
         return self.version is not None and self.in_service is None
 
     @model_serializer(mode="wrap")
-    def _without_nulls(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _omit_empty(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {key: x for key, x in serialize(self).items() if x or key == "version"}
 
 
-class Result(_Sparse):
+class Result(_OmitEmpty):
     steps: dict[str, StepResult]
     objective: str
     # These, the predictions and the report are empty for an export without labelled rows.
@@ -179,7 +179,7 @@ class Result(_Sparse):
     split: str = ""
     # NaN, and null in JSON, where a metric is undefined on these rows.
     metrics: dict[str, float] = {}
-    # Whose scores they are: a registered version, a hub id at a commit, or a checkpoint's digest.
+    # The scored model: a registered version, a hub id at a commit, or a checkpoint's digest.
     scored_model: str = ""
     answered: Answered | None = None
     # The main metric, and its 95% interval.
@@ -204,7 +204,7 @@ class Result(_Sparse):
         return self.scored_model + ("" if serving else ", which is NOT in service")
 
 
-class Trial(_Sparse):
+class Trial(_OmitEmpty):
     number: int
     settings: dict[str, Any]
     status: Literal["completed", "failed"]
@@ -228,17 +228,17 @@ class SweepResult(BaseModel):
     # The best first.
     trials: list[Trial]
     best_recipe: dict[str, Any]
-    # With `output`: the best trial's run, which has been exported and delivered there.
+    # With `output`: the best trial's run, exported and copied there.
     best: Result | None = None
     output: str | None = None
     warnings: list[str]
 
 
-class PredictResult(_Sparse):
+class PredictResult(_OmitEmpty):
     steps: dict[str, StepResult]
     objective: str
     model: str
-    # The export that answered.
+    # The export that made the predictions.
     format: str
     rows: int
     errors: int

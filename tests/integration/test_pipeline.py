@@ -71,7 +71,7 @@ def project(tmp_path_factory, prefect_server):
     )
 
 
-def predictions_of(result):
+def read_predictions(result):
     return [json.loads(line) for line in Path(result["predictions"]).read_text().splitlines()]
 
 
@@ -170,10 +170,10 @@ def test_the_best_checkpoint_is_kept_even_when_it_is_not_the_last(project):
     names = sorted({label for _, label in tickets()})
     shifted = [(text, names[names.index(label) - 1]) for text, label in tickets()[:240]]
     write_csv(project.folder / "shifted.csv", shifted)
-    off = ["--set", "output=null", "--set", "data.test=null", "--set", "train.precision=float32"]
-    result = project.train("--validation", "shifted.csv", "--set", "export.formats=[]", *off)
+    flags = ["--set", "output=null", "--set", "data.test=null", "--set", "train.precision=float32"]
+    result = project.train("--validation", "shifted.csv", "--set", "export.formats=[]", *flags)
     history = json.loads(Path(result["model"]).parent.with_suffix(".json").read_text())["facts"]
-    scores = [look["accuracy"] for look in history["validations"]]
+    scores = [entry["accuracy"] for entry in history["validations"]]
     assert result["metrics"]["accuracy"] == max(scores) > scores[-1]
 
 
@@ -181,16 +181,17 @@ def test_a_diverging_run_fails_and_says_so(project):
     assert "turned NaN" in project.train("--set", "train.learning_rate=1e30", status=1)
 
 
-def test_transformers_and_the_export_give_the_kept_predictions(project):
+def test_transformers_and_the_export_give_the_saved_predictions(project):
     from transformers import pipeline
 
-    rows = predictions_of(project.first)
+    rows = read_predictions(project.first)
     assert [row["row"] for row in rows] == list(range(2, 64))
     texts = [row["text"] for row in rows]
-    theirs = pipeline("text-classification", str(project.folder / "out"), device="cpu")(texts)
-    for answers in (theirs, Predictor(project.folder / "out").predict(texts)):
-        assert [answer["label"] for answer in answers] == [row["label"] for row in rows]
-        assert [a["score"] for a in answers] == pytest.approx([r["score"] for r in rows], abs=1e-4)
+    reference = pipeline("text-classification", str(project.folder / "out"), device="cpu")(texts)
+    for predictions in (reference, Predictor(project.folder / "out").predict(texts)):
+        assert [x["label"] for x in predictions] == [row["label"] for row in rows]
+        scores = [x["score"] for x in predictions]
+        assert scores == pytest.approx([row["score"] for row in rows], abs=1e-4)
 
 
 def test_the_report_shows_scores_curve_and_mistakes_as_text(project):
@@ -234,7 +235,7 @@ def test_predict_takes_every_kind_of_model_name(project, tmp_path):
 
 def test_predict_keeps_order_and_puts_errors_in_their_place(project):
     texts = ["Where is my parcel, please?", "I cannot log in"]
-    expected = [answer["label"] for answer in project.run("predict", "out", *texts)]
+    expected = [x["label"] for x in project.run("predict", "out", *texts)]
     write_csv(project.folder / "new.csv", [(1, texts[0]), (2, ""), (3, texts[1])], ("id", "text"))
     (project.folder / "new.txt").write_text(f"{texts[0]}\n\n{texts[1]}\n")
     stream = f"{json.dumps(texts[0])}\n{{oops\n{json.dumps({'text': texts[1]})}\n"

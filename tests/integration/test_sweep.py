@@ -1,4 +1,4 @@
-"""Sweeps, and what MLflow is told of them and of a run."""
+"""Sweeps, and logging runs to MLflow."""
 
 import json
 import signal
@@ -39,12 +39,12 @@ def test_a_sweep_shares_its_work_and_its_best_recipe_reaches_mlflow(
     def run(*arguments, **environment):
         return command(*arguments, PREFECT_API_URL=server.url, **environment).stdout
 
-    def made(step):
+    def count_artifacts(step):
         return len(list(Path(store.root.uri, "steps", step).glob("*/*/")))
 
     rates = "train.learning_rate=1e-5,1e-3,3e-3,1e-2"
     result = json.loads(run("sweep", source, "--vary", rates, "--json"))
-    assert (made("examples"), made("windows"), made("fine_tune")) == (1, 2, 4)
+    assert [count_artifacts(step) for step in ("examples", "windows", "fine_tune")] == [1, 2, 4]
     assert sum("tokenize" in computed(trial) for trial in result["trials"]) == 1
     scores = [trial["metrics"]["accuracy"] for trial in result["trials"]]
     assert scores == sorted(scores, reverse=True)
@@ -52,23 +52,23 @@ def test_a_sweep_shares_its_work_and_its_best_recipe_reaches_mlflow(
     assert result["best_recipe"]["train"]["learning_rate"] == best
 
     printed = run("sweep", source, "--vary", f"{rates},1e30,2e-5")
-    assert (made("windows"), made("fine_tune")) == (2, 5)
+    assert (count_artifacts("windows"), count_artifacts("fine_tune")) == (2, 5)
     assert "failed" in next(line for line in printed.splitlines() if "1e+30" in line)
     assert "sweep" not in yaml.safe_load(printed)
 
     (tmp_path / "best.yaml").write_text(printed)
     result = json.loads(run("train", tmp_path / "best.yaml", "--json", MLFLOW_TRACKING_URI=mlflow))
     assert computed(result) == ["export"]
-    api, number = f"{mlflow}/api/2.0/mlflow", result["mlflow"].rpartition("/")[2]
-    logged = httpx.get(f"{api}/runs/get", params={"run_id": number}).json()["run"]
+    api, run_id = f"{mlflow}/api/2.0/mlflow", result["mlflow"].rpartition("/")[2]
+    logged = httpx.get(f"{api}/runs/get", params={"run_id": run_id}).json()["run"]
     assert logged["info"]["status"] == "FINISHED"
     assert {"key": "train.epochs", "value": "1.0"} in logged["data"]["params"]
     latest = {each["key"]: each["value"] for each in logged["data"]["metrics"]}
     assert latest["accuracy"] == latest["validation/accuracy"] == result["metrics"]["accuracy"]
-    query = {"run_id": number, "metric_key": "train/loss", "max_results": 100}
+    query = {"run_id": run_id, "metric_key": "train/loss", "max_results": 100}
     curve = httpx.get(f"{api}/metrics/get-history", params=query).json()["metrics"]
     assert [int(x["step"]) for x in curve] == list(range(1, result["training"]["steps"] + 1))
-    page = httpx.get(f"{mlflow}/get-artifact", params={"run_id": number, "path": "report.html"})
+    page = httpx.get(f"{mlflow}/get-artifact", params={"run_id": run_id, "path": "report.html"})
     assert page.text == Path(result["report"]).read_text()
     [link] = server.find("artifacts", artifacts={"key": {"any_": ["r-mlflow"]}})
     assert result["mlflow"] in link["data"]
@@ -91,26 +91,28 @@ def test_ctrl_c_stops_every_trial_after_a_checkpoint(server, store, small_model,
             process.until_it_says(f"Trial {number}: Validation after")
         workers = process.workers()
         process.send_signal(signal.SIGINT)
-        said = process.ending(1)
+        output = process.ending(1)
     assert all_gone(workers)
     assert len(workers) == len(saved_steps(store)) == 2
-    assert "Trial 3" not in said
-    assert "Traceback" not in said
+    assert "Trial 3" not in output
+    assert "Traceback" not in output
 
 
-def tried(*flags, **sweep):
+def expand_grid(*flags, **sweep):
     recipe = Recipe(data={"train": "a.csv"}, sweep={"vary": parse_variations(flags), **sweep})
-    return [list(each.settings.values()) for each in candidates(recipe)]
+    return [list(x.overrides.values()) for x in candidates(recipe)]
 
 
 def test_a_grid_takes_any_key_and_no_value_twice():
-    found = tried("train.learning_rate=1e-4,0.0001,null", "data.text=[a,b],c")
+    found = expand_grid("train.learning_rate=1e-4,0.0001,null", "data.text=[a,b],c")
     assert found == [[1e-4, ["a", "b"]], [1e-4, "c"], [None, ["a", "b"]], [None, "c"]]
 
 
 def test_a_sample_is_seeded_and_a_larger_one_starts_with_it():
     flags = "train.seed=1,2,3,4,5", "train.epochs=1,2,3,4,5"
-    assert tried(*flags, trials=4) == tried(*flags, trials=9)[:4] != tried(*flags, trials=4, seed=1)
+    sample = expand_grid(*flags, trials=4)
+    assert sample == expand_grid(*flags, trials=9)[:4]
+    assert sample != expand_grid(*flags, trials=4, seed=1)
 
 
 @pytest.mark.parametrize(
@@ -125,4 +127,4 @@ def test_a_sample_is_seeded_and_a_larger_one_starts_with_it():
 )
 def test_a_bad_sweep_is_refused(flags, message):
     with pytest.raises(InputError, match=message):
-        tried(*flags)
+        expand_grid(*flags)

@@ -1,12 +1,12 @@
-"""Run a flow from the command: early checks, a quiet Prefect, and the result on standard output."""
+"""Run a flow from the command: preflight checks, a quiet Prefect, and the result on stdout."""
 
 import json
 import os
 import signal
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
-from bertsmith.cli.preload import head_start
+from bertsmith.cli.preload import preload_framework
 from bertsmith.cli.summary import show, show_sweep
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.pools.jobs import check_without_a_server
@@ -21,7 +21,7 @@ from bertsmith.training.distributed.launch import join
 from bertsmith.training.resolve import choose_runtime
 
 
-def train(recipe: Recipe, as_json: bool, gated: bool = False) -> None:
+def train(recipe: Recipe, as_json: bool, flow: Literal["train", "retrain"] = "train") -> None:
     cluster = find_cluster(recipe.compute.workers)
     if cluster and cluster.index:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -29,53 +29,53 @@ def train(recipe: Recipe, as_json: bool, gated: bool = False) -> None:
         if as_json:
             print(json.dumps({"machine": cluster.index}))
         return
-    _check_early(recipe, checks.check_training, checks.preview_training)
-    with head_start(recipe):
-        result = _run(recipe, lambda flows: (flows.retrain if gated else flows.train)(recipe))
+    _preflight(recipe, checks.check_training, checks.preview_training)
+    with preload_framework(recipe):
+        result = _run_flow(flow, recipe)
     show(result, as_json)
 
 
 def sweep(recipe: Recipe, as_json: bool) -> None:
-    faults: list[InputError] = []
+    errors: list[InputError] = []
     for candidate in candidates(recipe):
         try:
-            _check_early(candidate.trial, checks.check_training, checks.preview_training)
+            _preflight(candidate.trial_recipe, checks.check_training, checks.preview_training)
         except InputError as error:
-            faults.append(error)
-        else:  # one that can run is enough; the others fail by themselves
-            show_sweep(_run(recipe, lambda flows: flows.sweep(recipe)), as_json)
+            errors.append(error)
+        else:  # one valid trial is enough; the flow reports the others as failed
+            show_sweep(_run_flow("sweep", recipe), as_json)
             return
-    raise faults[0]
+    raise errors[0]
 
 
 def evaluate(recipe: Recipe, as_json: bool) -> None:
-    _check_early(recipe, checks.check_scoring, checks.preview_scoring)
-    show(_run(recipe, lambda flows: flows.evaluate(recipe)), as_json)
+    _preflight(recipe, checks.check_scoring, checks.preview_scoring)
+    show(_run_flow("evaluate", recipe), as_json)
 
 
 def export(recipe: Recipe, as_json: bool) -> None:
-    _check_early(recipe, checks.check_exporting, checks.preview_exporting)
-    result = _run(recipe, lambda flows: flows.export(recipe))
+    _preflight(recipe, checks.check_exporting, checks.preview_exporting)
+    result = _run_flow("export", recipe)
     show(result, as_json)
-    if not any(each.uri for each in (result.exports or {}).values()):
-        raise BertsmithError("No export passed its check, so none is published.")
+    if not any(entry.uri for entry in (result.exports or {}).values()):
+        raise BertsmithError("No export passed verification, so none is published.")
 
 
 def predict(recipe: Recipe) -> PredictResult:
     checks.check_predicting(Store(), filled_in(recipe))
-    result: PredictResult = _run(recipe, lambda flows: flows.predict(recipe))
+    result: PredictResult = _run_flow("predict", recipe)
     return result
 
 
-def _check_early(recipe: Recipe, *tests: Callable[[Store, Recipe], None]) -> None:
+def _preflight(recipe: Recipe, *check_functions: Callable[[Store, Recipe], None]) -> None:
     """The flow would find all of this too, but only after Prefect has started."""
     check_without_a_server(Store().root.uri, recipe)
-    if not recipe.secrets:  # those are on the server
-        for test in tests:
-            test(Store(), filled_in(recipe))
+    if not recipe.secrets:  # Secret blocks are on the server
+        for check in check_functions:
+            check(Store(), filled_in(recipe))
 
 
-def _run(recipe: Recipe, start: Callable[[Any], Any]) -> Any:
+def _run_flow(name: str, recipe: Recipe) -> Any:
     # We print our own lines and errors. The server still gets the whole log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from bertsmith import flows
@@ -88,4 +88,4 @@ def _run(recipe: Recipe, start: Callable[[Any], Any]) -> Any:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     connect()
     with endings_explained():
-        return start(flows)
+        return getattr(flows, name)(recipe)

@@ -1,4 +1,4 @@
-"""Print users' text so that it can neither crash the command nor steer the terminal."""
+"""Print users' text safely: no encoding errors, and no terminal escape codes."""
 
 import io
 import sys
@@ -22,7 +22,7 @@ def err(text: str) -> None:
 
 
 def as_yaml(document: object) -> str:
-    """With YAML's own escapes where the terminal lacks a character, so that it can be read back."""
+    """Use YAML's escapes for characters that the terminal lacks, so that it parses back."""
     import yaml
 
     unicode = (sys.stdout.encoding or "utf").lower().startswith("utf")

@@ -12,30 +12,30 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed
 
-from bertsmith.orchestration.reporting import expect_task_run, progress_shown
+from bertsmith.orchestration.reporting import progress_bar, register_task_run
 from bertsmith.recipe import Recipe
 from bertsmith.steps.outcome import Outcome
 from bertsmith.store import Store
 
-Arguments = ParamSpec("Arguments")
-Done = TypeVar("Done", bound=Outcome)
+P = ParamSpec("P")
+OutcomeT = TypeVar("OutcomeT", bound=Outcome)
 
 
 def cached_task(
-    name: str, step: Callable[Concatenate[Store, Recipe, Arguments], Done]
-) -> Callable[Concatenate[Recipe, Arguments], Done]:
+    name: str, step: Callable[Concatenate[Store, Recipe, P], OutcomeT]
+) -> Callable[Concatenate[Recipe, P], OutcomeT]:
     @task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
     def run(recipe: Recipe, *inputs: Any, **options: Any) -> Any:
-        expect_task_run()
-        began = time.perf_counter()
-        with progress_shown(name):
+        register_task_run()
+        start = time.perf_counter()
+        with progress_bar(name):
             outcome = step(Store(), recipe, *inputs, **options)
-        outcome.seconds = time.perf_counter() - began
+        outcome.seconds = time.perf_counter() - start
         return Completed(name="Cached", data=outcome) if outcome.cached else outcome
 
-    def call(recipe: Recipe, /, *inputs: Arguments.args, **options: Arguments.kwargs) -> Done:
-        # Asked for plainly, a task that returns a state would give that state, not its data.
+    def call(recipe: Recipe, /, *inputs: P.args, **options: P.kwargs) -> OutcomeT:
+        # Without return_state, a task that returns a state would give that state, not its data.
         state = cast(Any, run)(recipe, *inputs, **options, return_state=True)
-        return cast(Done, state.result())
+        return cast(OutcomeT, state.result())
 
     return call

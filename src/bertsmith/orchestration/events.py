@@ -1,4 +1,4 @@
-"""Each decision on a model as a Prefect event and an artifact, for automations to act on."""
+"""Emit each promotion decision as a Prefect event and an artifact, for automations to act on."""
 
 import logging
 
@@ -18,36 +18,36 @@ from bertsmith.store import Store
 
 
 def announce_decision(name: str, promotion: Promotion) -> None:
-    facts = promotion.model_dump(include={"challenger", "previous"})
-    _announce(name, promotion.decision, promotion.version, promotion.reason, facts)
+    versions = promotion.model_dump(include={"challenger", "previous"})
+    _emit(name, promotion.decision, promotion.version, promotion.reason, versions)
 
 
 def announce_change(entry: Entry, previous: int | None) -> None:
-    """One made by hand, outside any flow."""
+    """A manual promotion or rollback, made outside any flow."""
     connect()
     action = entry.action.replace("_", "-")
-    _announce(entry.name, action, entry.version, entry.reason, {"previous": previous})
+    _emit(entry.name, action, entry.version, entry.reason, {"previous": previous})
     logging.getLogger("EventsWorker").setLevel(logging.ERROR)  # it warns of every wait
     EventsWorker.drain_all()
 
 
-def _announce(
-    name: str, decision: str, version: int | None, reason: str, facts: dict[str, int | None]
+def _emit(
+    name: str, decision: str, version: int | None, reason: str, versions: dict[str, int | None]
 ) -> None:
     payload: dict[str, object] = {"name": name, "decision": decision, "version": version}
-    payload |= {"reason": reason, **facts}
+    payload |= {"reason": reason, **versions}
     if version:
         ledger = Ledger(Store(), name)
         folder = ledger.files_of(ledger.version(version)).uri
         payload |= {"model": f"{PREFIX}{name}/{version}", "folder": folder}
     resource = {"prefect.resource.id": f"bertsmith.model.{name}", "prefect.resource.name": name}
     emit_event(f"bertsmith.model.{decision}", resource, payload=payload)
-    standing = f"The champion is version {version}." if version else "There is no champion."
+    status = f"The champion is version {version}." if version else "There is no champion."
     artifact = ArtifactCreate(
         type="markdown",
         key=artifact_key(name, "decision"),
-        description=f"{decision.capitalize()}. {standing}",
-        data=f"## {plain(name)}: {decision}\n\n{standing}\n\n{plain(reason)}",
+        description=f"{decision.capitalize()}. {status}",
+        data=f"## {plain(name)}: {decision}\n\n{status}\n\n{plain(reason)}",
         flow_run_id=flow_run.id,
     )
     with get_client(sync_client=True) as client:

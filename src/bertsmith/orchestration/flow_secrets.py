@@ -1,4 +1,4 @@
-"""Flows that keep tokens out of the parameters that the server stores."""
+"""Flows that keep secrets out of the parameters that the server stores."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,36 +16,36 @@ from bertsmith.recipe.addresses import filled_in
 from bertsmith.recipe.secrets import masked
 from bertsmith.runtime import environment
 
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 go_direct()  # for Prefect's own commands, which load a flow and then call the server
 
 
-class _Flow(Flow[Arguments, Returned]):
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
+class _SecretMaskingFlow(Flow[P, R]):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         go_direct()
         if not get_current_settings().api.url and not FlowRunContext.get():
             connect()
-        return super().__call__(*arguments, **options)
+        return super().__call__(*args, **kwargs)
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         return dict(masked(super().serialize_parameters(parameters)))
 
 
-def flow(function: Callable[Arguments, Returned]) -> Flow[Arguments, Returned]:
-    return _Flow(function, name=function.__name__, persist_result=False)
+def flow(function: Callable[P, R]) -> Flow[P, R]:
+    return _SecretMaskingFlow(function, name=function.__name__, persist_result=False)
 
 
 @contextmanager
 def with_secrets(recipe: Recipe) -> Iterator[Recipe]:
-    """Give this run the recipe's Secret blocks as variables, and fill in each ${NAME}."""
-    tokens = {variable: _token(variable, block) for variable, block in recipe.secrets.items()}
-    with environment.using(tokens):
+    """Load the recipe's Secret blocks as this run's variables, and expand each ${NAME}."""
+    secrets = {name: _load_secret(name, block) for name, block in recipe.secrets.items()}
+    with environment.using(secrets):
         yield filled_in(recipe)
 
 
-def _token(variable: str, block: str) -> str:
+def _load_secret(variable: str, block: str) -> str:
     try:
         secret: Any = Secret.load(block, _sync=True)  # type: ignore[call-arg]
     except ValueError:

@@ -1,4 +1,4 @@
-"""Tell Prefect what a run did: its log lines, its scores, and the last word on each task."""
+"""Report a run to Prefect: its log lines, progress, scores, outputs and final task states."""
 
 import logging
 import re
@@ -36,15 +36,15 @@ from bertsmith.store import Store
 from bertsmith.training.progress import listener
 from bertsmith.training.resolve import device_warnings
 
-_SETTLE_SECONDS = 15
-_PROGRESS_SECONDS = 5
+_TASK_STATE_TIMEOUT_SECONDS = 15
+_PROGRESS_INTERVAL_SECONDS = 5
 
-_task_runs: ContextVar[list[UUID]] = ContextVar("task_runs")
+_task_run_ids: ContextVar[list[UUID]] = ContextVar("task_runs")
 
 log = logging.getLogger("bertsmith")
 
 
-class _ToRun(logging.Handler):
+class _RunLogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             get_run_logger().log(record.levelno, "%s", redacted(record.getMessage()))
@@ -53,94 +53,91 @@ class _ToRun(logging.Handler):
                 logging.getLogger().handle(record)
 
 
-_TO_RUN = _ToRun()
+_RUN_LOG_HANDLER = _RunLogHandler()
 
 
 @contextmanager
 def reported() -> Iterator[None]:
-    """Around a flow's body."""
-    log.addHandler(_TO_RUN)
+    """Wrap a flow's body: forward our log to the run, and wait for its task states at the end."""
+    log.addHandler(_RUN_LOG_HANDLER)
     log.propagate = False  # Prefect prints the run's copy
     if log.level == logging.NOTSET:
         log.setLevel(logging.INFO)
-    token = _task_runs.set([])
+    token = _task_run_ids.set([])
     try:
         with full_disk_explained():
             yield
     finally:
-        _wait_for_task_states(_task_runs.get())
-        _task_runs.reset(token)
+        _wait_for_task_states(_task_run_ids.get())
+        _task_run_ids.reset(token)
 
 
-def expect_task_run() -> None:
+def register_task_run() -> None:
     if context := TaskRunContext.get():
-        _task_runs.get([]).append(context.task_run.id)
+        _task_run_ids.get([]).append(context.task_run.id)
 
 
 @contextmanager
-def progress_shown(step: str) -> Iterator[None]:
-    """A bar on the run's page, for a step that reports its progress."""
+def progress_bar(step: str) -> Iterator[None]:
+    """A progress bar on the run's page, for a step that reports its progress."""
     bar: Any = None
-    due = 0.0
+    next_update = 0.0
 
-    def show(_: str, share: float) -> None:
-        nonlocal bar, due
-        if share < 1 and time.monotonic() < due:
+    def update(_: str, fraction: float) -> None:
+        nonlocal bar, next_update
+        if fraction < 1 and time.monotonic() < next_update:
             return
-        due = time.monotonic() + _PROGRESS_SECONDS
+        next_update = time.monotonic() + _PROGRESS_INTERVAL_SECONDS
         with suppress(httpx.HTTPError):  # never worth failing a step for
             if bar is None:
-                bar = create_progress_artifact(100 * share, description=step)
+                bar = create_progress_artifact(100 * fraction, description=step)
             else:
-                update_progress_artifact(bar, 100 * share)
+                update_progress_artifact(bar, 100 * fraction)
 
-    token = listener.set(show if get_current_settings().api.url else None)
+    token = listener.set(update if get_current_settings().api.url else None)
     try:
         yield
         if bar:
-            show("", 1)
+            update("", 1)
     finally:
         listener.reset(token)
 
 
 def announce(recipe: Recipe, run: Run, result: Result, warnings: list[str]) -> Result:
-    """Put the scores and the places of the outputs on the run's page, and in MLflow."""
-    more = [*warnings, *ignored_by_objective(recipe, run.splits.settings)]
-    result.warnings = list(dict.fromkeys(result.warnings + more))
+    """Put the scores and the outputs' locations on the run's page, and in MLflow."""
+    extra = [*warnings, *ignored_by_objective(recipe, run.splits.settings)]
+    result.warnings = list(dict.fromkeys(result.warnings + extra))
     track(recipe, result, run.model.facts if run.trained else {}, str(recipe.name))
     if result.mlflow and result.mlflow.startswith("http"):
         key = artifact_key(str(recipe.name), "mlflow")
         create_link_artifact(result.mlflow, "This run in MLflow", key, "MLflow")
     if result.metrics:
-        _show_scores(recipe, result)
+        _create_scores_artifact(recipe, result)
     promotion = result.promotion
     role = "model" if promotion is None or promotion.challenger_serves else "challenger"
-    places = {role: result.model, "report": result.report, "predictions": result.predictions}
-    places["champion"] = promotion.in_service.model if promotion and promotion.in_service else ""
-    places["output"] = result.output or ""
-    for kind, export in (result.exports or {}).items():
-        places[kind] = export.uri or f"{export.status}: {export.reason}"
-    _show_outputs(recipe, places, result.warnings)
+    locations = {role: result.model, "report": result.report, "predictions": result.predictions}
+    locations["champion"] = promotion.in_service.model if promotion and promotion.in_service else ""
+    locations["output"] = result.output or ""
+    for name, export in (result.exports or {}).items():
+        locations[name] = export.uri or f"{export.status}: {export.reason}"
+    _report_outputs(recipe, locations, result.warnings)
     return result
 
 
-def _show_scores(recipe: Recipe, result: Result) -> None:
-    whose, rows, known = (
-        result._scored_in_words,
-        result.data[result.split].rows,
-        defined(result.metrics),
-    )
+def _create_scores_artifact(recipe: Recipe, result: Result) -> None:
+    model, rows = result._scored_in_words, result.data[result.split].rows
+    metrics = defined(result.metrics)
     scores = [
         {
             "split": result.split,
             "metric": name,
-            "score": round(known[name], 6) if name in known else None,
+            "score": round(metrics[name], 6) if name in metrics else None,
             "rows": rows,
-            "model": cell(whose),
+            "model": cell(model),
         }
         for name in result.metrics
     ]
-    summary = f"{whose}: {scores_in_words(result.metrics)} on {rows:,} {result.split} rows."
+    summary = f"{model}: {scores_in_words(result.metrics)} on {rows:,} {result.split} rows."
     if result.answered:
         summary += f" With abstention, {result.answered}."
     if result.promotion and result.promotion.in_service:
@@ -150,7 +147,7 @@ def _show_scores(recipe: Recipe, result: Result) -> None:
 
 
 def forewarned(recipe: Recipe, flow: str) -> list[str]:
-    """Say before any work what the run will leave unused or replace. Its result repeats that."""
+    """Warn, before any work, of what the run will ignore or replace. Its result repeats these."""
     warnings = [*ignored_keys(recipe, flow), *champion_replaced(Store(), recipe, flow)]
     if recipe.compute.pool == "local" and flow != "predict":
         warnings += device_warnings(recipe)
@@ -163,29 +160,29 @@ def announce_predictions(
     recipe: Recipe, result: PredictResult, warnings: list[str]
 ) -> PredictResult:
     result.warnings += warnings
-    log.info("Answered %s rows with %s.", f"{result.rows:,}", runtime_in_words(result.format))
-    _show_outputs(recipe, {"predictions": result.output or result.predictions}, result.warnings)
+    log.info("Predicted %s rows with %s.", f"{result.rows:,}", runtime_in_words(result.format))
+    _report_outputs(recipe, {"predictions": result.output or result.predictions}, result.warnings)
     return result
 
 
-def _show_outputs(recipe: Recipe, places: dict[str, str], warnings: list[str]) -> None:
+def _report_outputs(recipe: Recipe, locations: dict[str, str], warnings: list[str]) -> None:
     for warning in warnings:
         get_run_logger().warning("%s", redacted(warning))
-    outputs = [{"output": name, "where": cell(place)} for name, place in places.items() if place]
+    outputs = [{"output": name, "where": cell(uri)} for name, uri in locations.items() if uri]
     key = artifact_key(str(recipe.name), "outputs")
     create_table_artifact(outputs, key=key, description="Outputs")
 
 
-def artifact_key(name: str, kind: str) -> str:
+def artifact_key(name: str, suffix: str) -> str:
     slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") or "model"
-    return f"{slug}-{kind}"
+    return f"{slug}-{suffix}"
 
 
 def _wait_for_task_states(ids: list[UUID]) -> None:
     """Task states travel as events, and a temporary server is stopped without waiting for them."""
     if not ids or get_current_settings().api.url or not FlowRunContext.get():
         return
-    deadline = time.monotonic() + _SETTLE_SECONDS
+    deadline = time.monotonic() + _TASK_STATE_TIMEOUT_SECONDS
     with get_client(sync_client=True) as client:
         while time.monotonic() < deadline:
             runs = client.read_task_runs(

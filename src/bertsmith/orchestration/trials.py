@@ -1,4 +1,4 @@
-"""Run a sweep's trials side by side, so that one's failure ends no other."""
+"""Run a sweep's trials in parallel. A trial that fails does not stop the others."""
 
 import logging
 import threading
@@ -20,7 +20,7 @@ from bertsmith.results import SweepResult, Trial
 from bertsmith.runtime.threads import in_turns
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.publish import Run, result_of
-from bertsmith.steps.sweep import Candidate, candidates, ranked, width
+from bertsmith.steps.sweep import Candidate, candidates, max_parallel_trials, rank_trials
 from bertsmith.steps.tokenize import Splits
 from bertsmith.steps.tracking import track
 from bertsmith.store import Store
@@ -34,21 +34,21 @@ def run_trials(
     prepare: Callable[[Recipe], tuple[Downloads, Splits]],
     finish: Callable[[Recipe, Downloads, Splits], Run],
 ) -> tuple[SweepResult, Recipe]:
-    """Also the best trial's recipe, with any token that the result leaves out."""
-    tried, runs = candidates(recipe), dict[int, Run]()
-    # One at a time, so that each finds in the store what an earlier one has made.
-    preparing = threading.Lock()
+    """Return the ranking, and the best trial's recipe with the secrets that the result masks."""
+    grid, runs = candidates(recipe), dict[int, Run]()
+    # Trials prepare their data one at a time, so that each reuses what an earlier one cached.
+    prepare_lock = threading.Lock()
     # Trials that differ only in placement train the same model.
-    training: dict[str, threading.Lock] = defaultdict(threading.Lock)
+    training_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def attempt(candidate: Candidate) -> Trial:
-        own = candidate.trial
-        trial = Trial(number=candidate.number, settings=candidate.settings, status="failed")
+    def run_trial(candidate: Candidate) -> Trial:
+        own = candidate.trial_recipe
+        trial = Trial(number=candidate.number, settings=candidate.overrides, status="failed")
         try:
-            with preparing:
-                log.info("Trial %d of %d: %s.", trial.number, len(tried), trial.summary)
+            with prepare_lock:
+                log.info("Trial %d of %d: %s.", trial.number, len(grid), trial.summary)
                 inputs = prepare(own := filled_in(own))
-                lock = training[own.model_dump_json(exclude={"name", "compute"})]
+                lock = training_locks[own.model_dump_json(exclude={"name", "compute"})]
             with lock:
                 run = finish(own, *inputs)
             result = result_of(Store(), own, run)
@@ -56,19 +56,20 @@ def run_trials(
             raise
         except Exception as error:
             trial.error = str(error) if isinstance(error, BertsmithError) else repr(error)
-            log.warning("Trial %d failed, and the others go on.", trial.number)
+            log.warning("Trial %d failed, and the others continue.", trial.number)
             return trial
-        runs[trial.number], known = run, len(result.warnings)
-        for warning in track(own, result, run.model.facts, str(recipe.name)).warnings[known:]:
+        runs[trial.number], warning_count = run, len(result.warnings)
+        track(own, result, run.model.facts, str(recipe.name))
+        for warning in result.warnings[warning_count:]:
             log.warning("%s", warning)
-        shared = result.model_dump(include={"metrics", "interval", "model", "steps", "mlflow"})
-        return Trial(**trial.model_dump() | shared | {"status": "completed"})
+        fields = result.model_dump(include={"metrics", "interval", "model", "steps", "mlflow"})
+        return Trial(**trial.model_dump() | fields | {"status": "completed"})
 
-    jobs = {f"Trial {each.number}": partial(attempt, each) for each in tried}
-    trials = in_turns(jobs, width(recipe), STOP_SECONDS)
-    for each in tried:  # so that the best recipe can be saved anywhere
-        each.recipe = anchored(each.recipe)
-    result = ranked(tried, trials, [runs[number] for number in sorted(runs)])
+    jobs = {f"Trial {x.number}": partial(run_trial, x) for x in grid}
+    trials = in_turns(jobs, max_parallel_trials(recipe), STOP_SECONDS)
+    for candidate in grid:  # absolute paths, so that the best recipe can be saved anywhere
+        candidate.recipe = anchored(candidate.recipe)
+    result = rank_trials(grid, trials, [runs[number] for number in sorted(runs)])
     rows = [
         {
             "rank": trial.rank,
@@ -82,4 +83,4 @@ def run_trials(
     create_table_artifact(
         rows, key=key, description=f"Trials, ranked on {result.rows:,} validation rows"
     )
-    return result, tried[result.trials[0].number - 1].recipe
+    return result, grid[result.trials[0].number - 1].recipe

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from operator import attrgetter
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -19,13 +20,13 @@ from pydantic import (
 from bertsmith.components import FORMATS, OBJECTIVES, POOLS
 from bertsmith.errors import InputError, did_you_mean
 from bertsmith.recipe.secrets import is_block_name
-from bertsmith.recipe.text import DefaultName, assign, read_values
+from bertsmith.recipe.text import DefaultName, RecipeDict, assign, read_recipe_file
 from bertsmith.redaction import shown
 
 DEFAULT_STRIDE = 128
-# As data.train, for the export flow alone.
+# The value of data.train in an export flow that has no data.
 NO_DATA = "none"
-_ONLY_IN_A_FULL_DUMP = {"fresh_dropout", "checkpoint_minutes", "profile", "calibrate", "optimizer"}
+_FULL_DUMP_KEYS = {"fresh_dropout", "checkpoint_minutes", "profile", "calibrate", "optimizer"}
 
 Column = StrictInt | str
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
@@ -51,17 +52,17 @@ class _Section(BaseModel):
         use_attribute_docstrings=True,
         validate_assignment=True,
         allow_inf_nan=False,
-        hide_input_in_errors=True,  # it may hold a token
+        hide_input_in_errors=True,  # it may hold a secret
     )
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
+    def _reject_unknown_keys(cls, values: Any) -> Any:
         if not isinstance(values, Mapping):
             return values
         for key in values:
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}.{_advice(str(key), cls)}")
+                raise ValueError(f"unknown key {key!r}.{_suggest_key(str(key), cls)}")
         # A section whose lines are all commented out arrives as None.
         return {
             key: value
@@ -74,62 +75,62 @@ class Data(_Section):
     """The labelled text."""
 
     train: Location
-    """A path, glob, https://, gs:// or hf://datasets/OWNER/NAME source."""
+    """The training data: a path, glob, https://, gs:// or hf://datasets/OWNER/NAME."""
     validation: Location | None = None
-    """Rows that pick the best checkpoint. By default a tenth of train."""
+    """Data for selecting the best checkpoint. By default 10% of train is held out."""
     test: Location | None = None
-    """Rows for the final scores. By default the validation rows."""
+    """Data for the final scores. By default the validation data."""
     text: Column | list[Column] | None = None
-    """The text's column, by name or by number from 0, or several to join. Inferred when plain."""
+    """The text column, by name or 0-based index, or several to join. Inferred if unambiguous."""
     text_pair: Column | None = None
-    """The column of a second text, for sentence pairs."""
+    """The second text column, for sentence pairs."""
     label: Column | list[Column] | None = None
-    """The label's column, or one column for each label. Inferred when plain."""
+    """The label column, or one column for each label. Inferred if unambiguous."""
     group: Column | None = None
-    """A column whose rows stay on one side of the split, such as a thread's id."""
+    """A column for a grouped split, such as a thread id: no group spans train and validation."""
     time: Column | None = None
-    """A column of dates, to validate on the newest rows."""
+    """A date column for a time-based split: the newest rows are the validation data."""
     max_train_rows: int | None = Field(None, ge=2)
     """Train on a seeded sample of this many rows."""
     max_eval_rows: int | None = Field(None, ge=1)
     """Validate and test on seeded samples of this many rows."""
     format: Literal["delimited", "json", "conll", "fasttext", "lines"] | None = None
-    """How a text file is laid out. Like each key below, it is worked out when left empty."""
+    """A text file's format. Like the parsing keys below, it is detected when left empty."""
     encoding: str | None = None
     """The files' encoding, such as cp1252."""
     separator: Annotated[str, Field(min_length=1, max_length=1)] | Literal["tab"] | None = None
-    """The character between fields, or `tab`."""
+    """The field delimiter: one character, or `tab`."""
     quoted: bool | None = None
     """Whether double quotes wrap fields. Otherwise they are part of the text."""
     header: bool | None = None
     """Whether the first row names the columns."""
     skip_rows: int | None = Field(None, ge=0)
-    """Rows above the table, such as a title."""
+    """How many rows to skip above the table, such as a title."""
     sheet: Column | None = None
-    """A workbook's sheet, by name or by number from 0."""
+    """A workbook's sheet, by name or 0-based index."""
     label_separator: str | None = Field(None, min_length=1)
-    """What stands between several labels in one cell."""
+    """The delimiter between several labels in one cell."""
     label_names: list[Name] | None = None
-    """Names for labels that are numbers from 0."""
+    """Class names for integer labels, in order from 0."""
     unanswerable: bool | None = None
-    """Whether a question with an empty answer has none. Otherwise it is dropped."""
+    """Whether an empty answer marks an unanswerable question. Otherwise the row is dropped."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark of scores."""
+    """The decimal mark of regression targets."""
     day_first: bool | None = None
     """Whether 01/02/2026 in data.time is the first of February."""
     allow_stale: bool = False
-    """When a remote source cannot be reached, use the copy that was fetched last."""
+    """Use the last downloaded copy when a remote source is unreachable."""
 
 
 class Tokenize(_Section):
     """How text becomes tokens."""
 
     max_length: int | None = Field(None, ge=8)
-    """Tokens in a row or window. By default the model's limit, at most 512, or 384 for qa."""
+    """The maximum sequence length. By default the model's limit, at most 512, or 384 for qa."""
     stride: int = Field(DEFAULT_STRIDE, ge=0)
-    """Tokens that windows share. Outside qa, the default is at most a quarter of a window."""
+    """The overlap of sliding windows, in tokens. Outside qa, by default at most 25% of one."""
     keep: Keep | None = None
-    """What is read of a text that is too long. By default the end that the tokenizer keeps."""
+    """What to keep of a text over max_length. By default the end that the tokenizer keeps."""
 
     @property
     def _chosen_stride(self) -> int | None:
@@ -142,55 +143,55 @@ class Train(_Section):
     engine: Literal["auto", "tensorflow", "torch"] = "auto"
     """The framework. auto is TensorFlow unless the pool or the model needs PyTorch."""
     epochs: float | None = Field(None, gt=0)
-    """Passes over the training rows, or a fraction. By default chosen from the data's size."""
+    """The number of epochs, which may be fractional. By default chosen from the data's size."""
     batch_size: int = Field(32, ge=1)
-    """Rows in each update, over all workers."""
+    """The global batch size: rows per optimizer step, over all workers."""
     learning_rate: float | None = Field(None, gt=0)
     """The peak learning rate. By default chosen from the model's size."""
     warmup: float = Field(0.1, ge=0, lt=1)
-    """The share of steps over which the learning rate rises. It then falls linearly."""
+    """The fraction of steps for learning rate warmup. Linear decay follows."""
     weight_decay: float = Field(0.01, ge=0)
-    """Decoupled decay of the dense layers' matrices."""
+    """Decoupled weight decay, applied to the dense layers' matrices."""
     optimizer: Literal["adamw", "lamb"] = "adamw"
-    """The update rule. lamb is for batches of hundreds of rows."""
+    """The optimizer. lamb is for batches of hundreds of rows."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """The arithmetic of training. auto chooses by device. Weights are kept in float32."""
+    """The compute precision. auto chooses by device. Weights are kept in float32."""
     seed: int = Field(42, ge=0)
-    """Seeds the new head, the order of rows and dropout."""
+    """The seed for the head's initialization, shuffling and dropout."""
     dropout: float | None = Field(None, ge=0, lt=1)
-    """Replaces all of the model's dropout rates."""
+    """The dropout rate, replacing all of the model's own."""
     fresh_dropout: bool = False
-    """On a processor, draw every dropout mask afresh. Cutting them from a tape is faster."""
+    """On a CPU, draw a new dropout mask each time. Slicing one cached random mask is faster."""
     class_weights: Literal["balanced"] | dict[Name, Annotated[float, Field(gt=0)]] | None = None
-    """Make rare classes count for more: `balanced`, or a weight by class name."""
+    """Loss weights for imbalanced classes: `balanced`, or a weight by class name."""
     patience: int | None = Field(None, ge=1)
-    """Stop early, after this many validations in a row with no gain in the metric."""
+    """Early stopping: stop after this many validations in a row without improvement."""
     checkpoint_steps: int | None = Field(None, ge=1)
-    """Steps between resumable checkpoints. By default they go by elapsed time."""
+    """Steps between resumable checkpoints. By default checkpoint_minutes applies."""
     checkpoint_minutes: float = Field(10, gt=0)
-    """Time between resumable checkpoints, unless checkpoint_steps is set."""
+    """Minutes between resumable checkpoints, unless checkpoint_steps is set."""
     compile: bool | None = None
     """Use XLA or torch.compile. By default on Gaudi, and for long runs on a GPU."""
     profile: bool = False
-    """Trace a few steps, and show where their time went."""
+    """Profile a few steps, and show where their time went."""
     calibrate: bool = True
-    """Scale the model's scores on validation, so that they can be read as probabilities."""
+    """Calibrate the scores on the validation data, so that they can be read as probabilities."""
 
 
 class Export(_Section):
     """What is built for serving."""
 
     formats: list[FormatName] | None = None
-    """By default onnx, and tensorrt where it can be built. [] exports nothing."""
+    """The formats to export. By default onnx, and tensorrt where it can be built. [] is none."""
     max_drop: float = Field(0.01, ge=0, le=1)
-    """The largest relative loss of the main metric that an export may have."""
+    """The largest relative drop in the main metric with which an export passes verification."""
 
 
 class Gate(_Section):
     """When the retrain flow promotes a new model."""
 
     margin: float = Field(0.01, ge=0, le=1)
-    """How much worse than the champion it may be. For rmse and loss, as a share of that one's."""
+    """How much worse than the champion the challenger may score. Relative for rmse and loss."""
     floor: float | None = None
     """The worst value of the metric that any champion may have."""
     max_class_drop: float | None = Field(None, ge=0, le=1)
@@ -198,37 +199,37 @@ class Gate(_Section):
     allow_removed_classes: bool = False
     """Promote a challenger that lacks some of the champion's classes."""
     min_rows: int = Field(20, ge=5)
-    """With fewer rows to judge on, the champion is kept."""
+    """The fewest rows to compare the two models on. With fewer, the champion is kept."""
 
 
 class Sweep(_Section):
     """What the sweep flow tries."""
 
     vary: dict[str, list[Any]] = {}
-    """Values for any recipe keys: {"train.learning_rate": [3e-5, 1e-4]}."""
+    """The search space, by recipe key: {"train.learning_rate": [3e-5, 1e-4]}."""
     trials: int | None = Field(None, ge=1)
     """Try a random sample of this many combinations. By default all."""
     seed: int = Field(0, ge=0)
-    """Seeds that sample."""
+    """The seed for that sample."""
     parallel: int | None = Field(None, ge=1)
-    """The most trials at once. By default 4 on a pool, 2 on the processor, 1 on a local GPU."""
+    """The most trials to run at once. By default 4 on a pool, 2 on the CPU, 1 on a local GPU."""
 
 
 class Predict(_Section):
-    """How the predict flow and command answer."""
+    """Options for the predict flow and command."""
 
     format: FormatName | None = None
     """The export to use. By default the fastest verified one."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where it runs."""
+    """The device for inference."""
     top_k: int | None = Field(None, ge=1)
-    """Also give this many of the best answers."""
+    """Also return this many of the best predictions."""
     min_score: float | None = Field(None, ge=0, le=1)
-    """Abstain when the best answer's score is below this."""
+    """Abstain when the best prediction's score is below this."""
     question: str | None = None
     """The question to answer from every passage."""
     file_type: Literal["csv", "tsv", "jsonl", "parquet"] = "jsonl"
-    """What the flow writes into `output`, unless that names a file."""
+    """The type of the predictions file in `output`, unless that names a file."""
 
 
 class Compute(_Section):
@@ -237,37 +238,37 @@ class Compute(_Section):
     pool: PoolName = "local"
     """Where training, scoring and the predict flow run."""
     workers: int = Field(1, ge=1)
-    """Machines, or the predict flow's jobs; on the local pool, processes."""
+    """The number of machines, or of the predict flow's jobs; on the local pool, processes."""
     devices: int | None = Field(None, ge=0)
-    """Accelerators on each machine. By default all, or the pool's number. 0 uses the processor."""
+    """Accelerators on each machine. By default all, or the pool's number. 0 uses the CPU."""
     pass_tokens: int | None = Field(None, ge=1)
-    """The most tokens in one forward and backward pass. By default chosen from the model's size."""
+    """The most tokens in one micro-batch. By default chosen from the model's size."""
     timeout_seconds: float = Field(600, gt=0, le=86400)
-    """How long a worker may take to join the others, and a worker or job may stay silent."""
+    """The timeout for workers to rendezvous, and for a worker's or job's heartbeat."""
     gaudi_mode: Literal["eager", "lazy"] = "eager"
-    """How a Gaudi card is driven."""
+    """PyTorch's execution mode on Gaudi."""
     image: str | None = None
     """The container image. By default the pool's one for the engine."""
     export_pool: PoolName | None = None
     """Where TensorRT engines are built. By default the training pool, if it has an NVIDIA GPU."""
     accelerator: GpuName | None = None
-    """The kind of GPU. Vertex AI and GKE provide it; elsewhere it states what the nodes have."""
+    """The GPU type. Vertex AI and GKE provision it; elsewhere it states what the nodes have."""
     max_hours: int = Field(24, ge=1, le=168)
-    """A job that has run for this long is ended. Running the recipe again resumes it."""
+    """A job's time limit. Running the recipe again resumes a job that reached it."""
     max_restarts: int = Field(3, ge=0)
-    """How often a crashed or pre-empted job is started again."""
+    """How many times a crashed or pre-empted job is restarted."""
     start_minutes: float = Field(30, gt=0)
     """How long a job may wait for a worker and a machine before the run fails."""
     service_account: str | None = None
     """The account that a job runs as, on Vertex AI or Kubernetes. By default the pool's."""
     machine_type: str | None = None
-    """Vertex AI: such as n1-standard-8. By default a small one that takes the accelerators."""
+    """Vertex AI: the machine type, such as n1-standard-8. By default a small one for the GPUs."""
     spot: bool = False
-    """Vertex AI: use cheaper machines that may be taken away."""
+    """Vertex AI: use Spot VMs, which are cheaper and may be pre-empted."""
     tensorboard: str | None = None
     """Vertex AI: a managed TensorBoard's full resource name. By default the pool's."""
     cpus: float | None = Field(None, gt=0)
-    """Kubernetes: the cores that each pod asks for. By default the pool's."""
+    """Kubernetes: each pod's CPU request. By default the pool's."""
     memory: Quantity | None = None
     """Kubernetes: each pod's memory, such as 32Gi. By default the pool's."""
     shared_memory: Quantity | None = None
@@ -275,7 +276,7 @@ class Compute(_Section):
     node_selector: dict[str, str] = {}
     """Kubernetes: labels that a node must have, besides the pool's."""
     tolerations: list[dict[str, str | int]] = []
-    """Kubernetes: tolerations as a pod's spec has them, besides the pool's."""
+    """Kubernetes: tolerations, written as in a pod spec, besides the pool's."""
 
 
 class Recipe(_Section):
@@ -284,13 +285,13 @@ class Recipe(_Section):
     name: str | None = Field(None, coerce_numbers_to_str=True)
     """Names the registered model, log lines, report and artifacts. By default the file's name."""
     objective: ObjectiveName | None = None
-    """What the model learns. Inferred when the data shows it."""
+    """The task that the model learns. Inferred from the data if unambiguous."""
     model: Location = "distilbert/distilbert-base-uncased"
     """The base model: a hub id with an optional @REVISION, a folder, gs:// or models:/NAME."""
     allow_pickled_weights: bool = False
     """Read a model that has only pytorch_model.bin. Set it only for a source that you trust."""
     metric: str | None = None
-    """For the best checkpoint, export checks and the gate. By default the objective's first."""
+    """The main metric, for checkpoints, exports and the gate. By default the objective's first."""
     data: Data
     tokenize: Tokenize = Field(default_factory=Tokenize)
     train: Train = Field(default_factory=Train)
@@ -302,41 +303,41 @@ class Recipe(_Section):
     output: Location | None = None
     """A folder or gs:// prefix that gets a copy of the model, exports and report."""
     secrets: dict[str, str] = {}
-    """Variables for this run, from Secret blocks, by name: {"HF_TOKEN": "hub-token"}."""
+    """Environment variables from Prefect Secret blocks: {"HF_TOKEN": "hub-token"}."""
 
     @field_validator("secrets")
     @classmethod
-    def _only_names_of_blocks(cls, secrets: dict[str, str]) -> dict[str, str]:
+    def _check_block_names(cls, secrets: dict[str, str]) -> dict[str, str]:
         for variable, block in secrets.items():
             if not is_block_name(block):
                 raise ValueError(
                     f"{variable} takes the name of a Secret block (lower-case letters, digits and "
-                    "dashes), never the token itself."
+                    "dashes), never the secret itself."
                 )
         return secrets
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a YAML recipe. Its relative paths start at its folder."""
-        return cls._from_values(read_values(Path(path).expanduser()))
+        """Read a YAML recipe. Relative paths resolve against its folder."""
+        return cls._from_values(read_recipe_file(path))
 
     @classmethod
     def _from_values(cls, values: Mapping[str, Any]) -> Self:
         try:
             recipe = cls.model_validate(values)
         except ValidationError as error:
-            raise InputError(_explained(error)) from None
+            raise InputError(_format_errors(error)) from None
         if isinstance(values.get("name"), DefaultName):
             recipe.model_fields_set.discard("name")
         return recipe
 
     @property
     def _has_default_name(self) -> bool:
-        """Such a name is a file's, which another project's file may have too."""
+        """A default name comes from a file name, so two projects may share it."""
         return "name" not in self.model_fields_set
 
-    def _values(self) -> dict[str, Any]:
-        """The keys that make a difference, and the name."""
+    def _values(self) -> RecipeDict:
+        """The keys that differ from their defaults, and the name."""
         values = self.model_dump(exclude_defaults=True)
         if self.tokenize._chosen_stride == DEFAULT_STRIDE:
             assign(values, "tokenize.stride", DEFAULT_STRIDE)
@@ -344,11 +345,14 @@ class Recipe(_Section):
 
     def _locations(self) -> dict[str, str]:
         """Every key that names a file or folder, with its value."""
-        named = {f"data.{key}": getattr(self.data, key) for key in ("train", "validation", "test")}
-        named |= {"model": self.model, "output": self.output}
-        return {key: value for key, value in named.items() if value and value != NO_DATA}
+        keys = "data.train", "data.validation", "data.test", "model", "output"
+        return {key: value for key in keys if (value := self._get(key)) and value != NO_DATA}
+
+    def _get(self, dotted_key: str) -> Any:
+        return attrgetter(dotted_key)(self)
 
     def _with(self, changes: Mapping[str, Any]) -> Self:
+        """A validated copy, with new values for these dotted keys."""
         values = self._values()
         if self._has_default_name:
             values["name"] = DefaultName(self.name)
@@ -358,18 +362,18 @@ class Recipe(_Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _default_stride_of_a_full_dump(cls, values: Any) -> Any:
-        """Deployments, the UI's form and `model_dump` write out every default, 128 among them."""
+    def _unset_dumped_default_stride(cls, values: Any) -> Any:
+        """Deployments, the UI's form and `model_dump` write out the default stride too."""
         if not isinstance(values, Mapping):
             return values
         train, tokenize = values.get("train"), values.get("tokenize")
-        full = isinstance(train, Mapping) and train.keys() >= _ONLY_IN_A_FULL_DUMP
+        full = isinstance(train, Mapping) and train.keys() >= _FULL_DUMP_KEYS
         if full and isinstance(tokenize, Mapping) and tokenize.get("stride") == DEFAULT_STRIDE:
             return {**values, "tokenize": {k: x for k, x in tokenize.items() if k != "stride"}}
         return values
 
     @model_validator(mode="after")
-    def _name_after_the_data(self) -> Self:
+    def _set_default_name(self) -> Self:
         if not self.name:
             self.name = self._name_of_the_data()
             self.model_fields_set.discard("name")
@@ -381,13 +385,13 @@ class Recipe(_Section):
         return stem.strip("*_- ") or "model"
 
 
-def _with_data(values: Any) -> Any:
+def _default_to_no_data(values: Any) -> Any:
     if isinstance(values, Mapping) and isinstance(data := values.get("data") or {}, Mapping):
         return {**values, "data": {"train": NO_DATA, **data}}
     return values
 
 
-DataOptional = Annotated[Recipe, BeforeValidator(_with_data)]
+DataOptional = Annotated[Recipe, BeforeValidator(_default_to_no_data)]
 
 
 def dotted_keys() -> Iterator[str]:
@@ -399,10 +403,10 @@ def dotted_keys() -> Iterator[str]:
             yield name
 
 
-def _advice(key: str, section: type[_Section]) -> str:
-    everywhere = {dotted.rpartition(".")[2]: dotted for dotted in dotted_keys()}
-    if key in everywhere:
-        return f" Did you mean {everywhere[key]!r}?"
+def _suggest_key(key: str, section: type[_Section]) -> str:
+    by_last_part = {dotted.rpartition(".")[2]: dotted for dotted in dotted_keys()}
+    if key in by_last_part:
+        return f" Did you mean {by_last_part[key]!r}?"
     return (
         did_you_mean(key, section.model_fields)
         or did_you_mean(key, dotted_keys())
@@ -410,7 +414,7 @@ def _advice(key: str, section: type[_Section]) -> str:
     )
 
 
-def _explained(error: ValidationError) -> str:
+def _format_errors(error: ValidationError) -> str:
     problems: dict[str, str] = {}
     for problem in error.errors():
         key = ".".join(str(part) for part in problem["loc"][:2])

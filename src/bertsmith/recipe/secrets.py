@@ -1,4 +1,4 @@
-"""Tell a token from a reference to one, and keep tokens out of what is shown or stored."""
+"""Tell a secret from a reference to one, and keep secrets out of what is shown or stored."""
 
 import re
 from collections.abc import Mapping
@@ -6,12 +6,12 @@ from typing import Any
 
 from bertsmith.redaction import has_secret, shown
 
-REFERENCE = re.compile(r"\$\{(\w+)\}")
+VARIABLE_REFERENCE = re.compile(r"\$\{(\w+)\}")
 
 
 def holds_token(location: str) -> bool:
-    """Whether an address has a password or signature written out, and not as ${NAME}."""
-    return has_secret(REFERENCE.sub("", location))
+    """Whether a URL has a literal password or signature, rather than a ${NAME} reference."""
+    return has_secret(VARIABLE_REFERENCE.sub("", location))
 
 
 def is_block_name(text: Any) -> bool:
@@ -19,7 +19,7 @@ def is_block_name(text: Any) -> bool:
 
 
 def masked(values: Any, key: str = "") -> Any:
-    """A flow's parameters as the server may keep them."""
+    """A flow's parameters without their secrets, so that the server may store them."""
     if isinstance(values, Mapping):
         if key == "secrets":
             return {name: text if is_block_name(text) else "***" for name, text in values.items()}

@@ -1,4 +1,4 @@
-"""Refuse what cannot work before any work is done."""
+"""Preflight checks: reject a recipe that cannot run, before any work is done."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -48,7 +48,7 @@ _MODEL_FILES = (
     *(f"exports/{kind}/{name}" for kind, name in MODEL_FILES.items()),
 )
 # Larger files take longer to read twice than Prefect takes to start.
-_LARGEST_PREVIEW = 25_000_000
+_SMALL_FILE_BYTES = 25_000_000
 
 
 def check_training(store: Store, recipe: Recipe) -> None:
@@ -65,7 +65,7 @@ def check_training(store: Store, recipe: Recipe) -> None:
 
 
 def check_output(store: Store, recipe: Recipe) -> None:
-    """For a model that is delivered only after other work."""
+    """For a sweep, which exports and writes its output only after every trial has run."""
     _check_recipe(store, recipe, _SCORE_FILES + _MODEL_FILES)
     _check_formats(recipe)
 
@@ -98,38 +98,38 @@ def check_tensorrt(recipe: Recipe, why_unavailable: Callable[[], str | None]) ->
 
 def check_scoring(store: Store, recipe: Recipe) -> None:
     _check_recipe(store, recipe, _SCORE_FILES)
-    _keep_the_model_in_output(recipe)
+    _check_no_model_in_output(recipe)
 
 
 def check_predicting(store: Store, recipe: Recipe) -> None:
     folder = output_folder(recipe)
     if folder == recipe.output:
         _check_recipe(store, recipe, (file_name(recipe),))
-        _keep_the_model_in_output(recipe)
+        _check_no_model_in_output(recipe)
     else:
         _check_recipe(store, recipe._with({"output": folder}), ())
     if not folder or Folder(folder).size(output_name(recipe)) is None:
         return
     target = real(f"{Folder(folder).uri}/{output_name(recipe)}")
     for source in training_sources(recipe).values():
-        if _reads(source, target) and not OwnOutputs(store, source, folder)(target):
+        if _source_includes(source, target) and not OwnOutputs(store, source, folder)(target):
             raise InputError(
                 f"output: {target} is also the input. Name another file, or delete that one if an "
                 "earlier run wrote it."
             )
 
 
-def _reads(source: str, file: str) -> bool:
+def _source_includes(source: str, file: str) -> bool:
     if not names_several(source):
         return real(source) == file
     if is_remote(source):
         return any(
-            each.name == file for each in with_retries(partial(bucket_files, source), source, FIX)
+            entry.name == file for entry in with_retries(partial(bucket_files, source), source, FIX)
         )
     return any(Path(file).is_relative_to(real(str(path))) for path in local_paths(source))
 
 
-def _keep_the_model_in_output(recipe: Recipe) -> None:
+def _check_no_model_in_output(recipe: Recipe) -> None:
     record = read_record(Folder(recipe.output)) if recipe.output else None
     if record and "config.json" in record.get("files", {}):
         raise InputError(
@@ -139,8 +139,8 @@ def _keep_the_model_in_output(recipe: Recipe) -> None:
 
 
 def preview_training(store: Store, recipe: Recipe) -> None:
-    """Meet the errors that download and tokenize would, without storing anything."""
-    files = _preview_files(store, recipe, training_sources(recipe))
+    """Raise the errors that the download and tokenize steps would, without storing anything."""
+    files = _small_local_files(store, recipe, training_sources(recipe))
     schema = None
     if "train" in files:
         schema, _ = training_splits(files.pop("train"), recipe.data, recipe.objective)
@@ -161,14 +161,14 @@ def preview_exporting(store: Store, recipe: Recipe) -> None:
 
 
 def preview_scoring(store: Store, recipe: Recipe, exporting: bool = False) -> None:
-    files = _preview_files(store, recipe, scoring_sources(recipe))
+    files = _small_local_files(store, recipe, scoring_sources(recipe))
     if config := _config(store, recipe):
         check_supported(config)
         if exporting:
             check_saved_model(recipe, config)
         if recipe.compute.pool == "local":
             scoring_runtime(recipe, config)
-        settings = _own_settings(checkpoint_behind(store, recipe.model))
+        settings = _read_inference_config(checkpoint_behind(store, recipe.model))
         objective = settings.objective if settings else recipe.objective
         # Only the length is checked: the stride depends on the checkpoint's.
         lengths = Tokenize(max_length=recipe.tokenize.max_length, stride=0)
@@ -182,7 +182,7 @@ def _config(store: Store, recipe: Recipe) -> Config | None:
     return peek_at_config(checkpoint_behind(store, recipe.model), recipe.allow_pickled_weights)
 
 
-def _own_settings(model: str) -> Settings | None:
+def _read_inference_config(model: str) -> Settings | None:
     folder = folder_named(model)
     content = folder.read_json(SETTINGS_FILE, FORMAT_VERSION) if folder else None
     with suppress(ValidationError):  # the flow says that it is damaged
@@ -191,7 +191,7 @@ def _own_settings(model: str) -> Settings | None:
 
 
 def _check_recipe(
-    store: Store, recipe: Recipe, written: tuple[str, ...], needs_data: bool = True
+    store: Store, recipe: Recipe, output_files: tuple[str, ...], needs_data: bool = True
 ) -> None:
     if needs_data and not scoring_sources(recipe):
         raise InputError("data.train: only the export flow works without data. Name a file.")
@@ -200,22 +200,22 @@ def _check_recipe(
     store.check_writable()
     if recipe.output:
         output = Folder(recipe.output)
-        _refuse_the_stores_parts(store, output)
+        _check_outside_store(store, output)
         output.check_writable("the output", "Name another with --output.")
-        refuse_foreign_files(output, written)
-        output.read_json(SETTINGS_FILE, FORMAT_VERSION)  # refuses a newer one
+        refuse_foreign_files(output, output_files)
+        output.read_json(SETTINGS_FILE, FORMAT_VERSION)  # raises on a newer format version
 
 
-def _refuse_the_stores_parts(store: Store, output: Folder) -> None:
+def _check_outside_store(store: Store, output: Folder) -> None:
     """A registered version is laid out as an output folder, so it would be replaced like one."""
     if f"{real(output.uri)}/".startswith(tuple(f"{real(store.root.uri)}/{x}/" for x in PARTS)):
         raise InputError(f"output: {output.uri} is among the store's own files. Name another.")
 
 
-def _preview_files(
+def _small_local_files(
     store: Store, recipe: Recipe, sources: Mapping[str, str]
 ) -> dict[str, dict[str, Path]]:
-    """Check that every source exists, and give the local files that are quick to read."""
+    """Check that every source exists, and return the local files that are quick to read."""
     files = {}
     for split, source in sources.items():
         if is_remote(source):
@@ -223,6 +223,6 @@ def _preview_files(
                 with_retries(partial(remote_files, source, split), shown(source), FIX, attempts=1)
             continue
         paths = local_paths(source, OwnOutputs(store, source, recipe.output))
-        if not paths[0].is_dir() and sum(path.stat().st_size for path in paths) <= _LARGEST_PREVIEW:
+        if not paths[0].is_dir() and sum(x.stat().st_size for x in paths) <= _SMALL_FILE_BYTES:
             files[split] = {str(path): path for path in paths}
     return files

@@ -1,4 +1,4 @@
-"""Every recipe key that a run was given either acts, or is named in a warning."""
+"""Warn of each recipe key that is set but has no effect on the run."""
 
 from collections.abc import Iterable
 
@@ -7,14 +7,13 @@ from bertsmith.models.inference_config import Settings
 from bertsmith.objectives.scores import WITH_MIN_SCORE
 from bertsmith.recipe import Data, Recipe
 from bertsmith.recipe.schema import dotted_keys
-from bertsmith.recipe.small import value_of
 
 
 def _keys(section: str, names: str) -> tuple[str, ...]:
     return tuple(f"{section}.{name}" for name in names.split())
 
 
-# A key that is added to the recipe is warned of until it is listed here. `train.` is a section.
+# The keys that each flow uses; `train.` is a whole section. A new key is warned of until listed.
 _PREDICT = (
     *("name", "model", "output", "secrets"),
     *_keys("data", "train validation test text text_pair allow_stale"),
@@ -47,10 +46,11 @@ _DEFAULTS = Recipe(data=Data(train="-"))
 
 
 def ignored_keys(recipe: Recipe, flow: str) -> list[str]:
-    given = [key for key in dotted_keys() if _is_given(recipe, key)]
-    reasons = {f"{flow} has no use for that": [k for k in given if not _among(k, _ACTING[flow])]}
-    for why, keys in _idle(recipe, flow).items():
-        reasons[why] = [key for key in given if _among(key, keys) and _among(key, _ACTING[flow])]
+    set_keys = [key for key in dotted_keys() if _is_given(recipe, key)]
+    used = [key for key in set_keys if _among(key, _ACTING[flow])]
+    reasons = {f"{flow} has no use for that": [key for key in set_keys if key not in used]}
+    for reason, keys in _idle(recipe, flow).items():
+        reasons[reason] = [key for key in used if _among(key, keys)]
     return _warnings(reasons)
 
 
@@ -75,7 +75,7 @@ def ignored_by_objective(recipe: Recipe, settings: Settings) -> list[str]:
 
 
 def _idle(recipe: Recipe, flow: str) -> dict[str, tuple[str, ...]]:
-    """Keys that the flow reads, but that other keys leave without effect."""
+    """By reason, the keys that the flow uses but that other settings disable."""
     data, pools = recipe.data, {recipe.compute.pool, recipe.compute.export_pool or "local"}
     one_file = flow in ("evaluate", "export", "predict")
     rules = [
@@ -85,7 +85,7 @@ def _idle(recipe: Recipe, flow: str) -> dict[str, tuple[str, ...]]:
         ("only data.test is read", one_file and data.test, ("data.validation",)),
         ("data.validation names the validation rows", data.validation, ("data.time",)),
         ("data.time is not set", data.time is None, ("data.day_first",)),
-        ("checkpoints go by steps", recipe.train.checkpoint_steps, ("train.checkpoint_minutes",)),
+        ("checkpoint_steps is set", recipe.train.checkpoint_steps, ("train.checkpoint_minutes",)),
         ("export.formats is empty", recipe.export.formats == [], ("export.max_drop",)),
         ("sweep.trials is not set", not recipe.sweep.trials, ("sweep.seed",)),
         (
@@ -95,18 +95,18 @@ def _idle(recipe: Recipe, flow: str) -> dict[str, tuple[str, ...]]:
         ),
         ("`output` names the file", format_named(recipe.output or ""), ("predict.file_type",)),
     ]
-    return {why: keys for why, holds, keys in rules if holds}
+    return {reason: keys for reason, applies, keys in rules if applies}
 
 
 def _is_given(recipe: Recipe, key: str) -> bool:
     if key == "tokenize.stride":
         return recipe.tokenize._chosen_stride is not None
-    return bool(value_of(recipe, key) != value_of(_DEFAULTS, key))
+    return bool(recipe._get(key) != _DEFAULTS._get(key))
 
 
-def _among(key: str, keys: Iterable[str]) -> bool:
-    return any(key == each or (each.endswith(".") and key.startswith(each)) for each in keys)
+def _among(key: str, patterns: Iterable[str]) -> bool:
+    return any(key == x or (x.endswith(".") and key.startswith(x)) for x in patterns)
 
 
 def _warnings(reasons: dict[str, list[str]]) -> list[str]:
-    return [f"Ignoring {', '.join(keys)}: {why}." for why, keys in reasons.items() if keys]
+    return [f"Ignoring {', '.join(keys)}: {text}." for text, keys in reasons.items() if keys]

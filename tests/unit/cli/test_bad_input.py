@@ -9,7 +9,7 @@ from small_models import tickets
 
 
 @pytest.fixture
-def refused(tmp_path, small_model, store):
+def run_failing(tmp_path, small_model, store):
     write_csv(tmp_path / "tickets.csv", tickets())
     write_csv(tmp_path / "one.csv", [(text, "same") for text, _ in tickets()])
     write_json_lines(tmp_path / "qa.jsonl", questions(30))
@@ -23,8 +23,8 @@ def refused(tmp_path, small_model, store):
 
     def run(line, status=2, **environment):
         # No server answers there, so exit status 2 shows that Prefect was never needed.
-        nowhere = f"http://127.0.0.1:{free_port()}/api"
-        environment |= {"PREFECT_API_URL": nowhere, "CUDA_VISIBLE_DEVICES": ""}
+        dead_url = f"http://127.0.0.1:{free_port()}/api"
+        environment |= {"PREFECT_API_URL": dead_url, "CUDA_VISIBLE_DEVICES": ""}
         done = command(*line.split(), status=status, cwd=tmp_path, **environment)
         assert done.stdout == ""
         return done.stderr
@@ -66,31 +66,33 @@ def refused(tmp_path, small_model, store):
         ("export base --format onxx", "'onnx_int8'"),
     ],
 )
-def test_bad_input_is_refused_before_any_work(refused, line, message):
-    assert message in refused(line)
+def test_bad_input_is_refused_before_any_work(run_failing, line, message):
+    assert message in run_failing(line)
 
 
-def test_an_unknown_hub_model_is_refused(refused, web):
-    assert "Check the name" in refused("train tickets.csv --model a/b", HF_ENDPOINT=web.url)
+def test_an_unknown_hub_model_is_refused(run_failing, web):
+    assert "Check the name" in run_failing("train tickets.csv --model a/b", HF_ENDPOINT=web.url)
 
 
-def test_an_unwritable_store_is_refused(refused):
-    assert "BERTSMITH_STORE" in refused("train tickets.csv", BERTSMITH_STORE="empty.csv/store")
+def test_an_unwritable_store_is_refused(run_failing):
+    assert "BERTSMITH_STORE" in run_failing("train tickets.csv", BERTSMITH_STORE="empty.csv/store")
 
 
-def test_a_server_that_is_down_is_named(refused):
-    assert "Cannot reach the Prefect server" in refused("train tickets.csv --model base", status=1)
+def test_a_server_that_is_down_is_named(run_failing):
+    assert "Cannot reach the Prefect server" in run_failing(
+        "train tickets.csv --model base", status=1
+    )
 
 
 def test_a_ctrl_c_that_lands_in_a_finalizer_still_stops_the_command():
     script = """
 import signal, time
 from bertsmith import cli
-class Doomed:
+class InterruptsWhenCollected:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)
 def job():
-    Doomed()
+    InterruptsWhenCollected()
     time.sleep(20)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 cli.commands.job = job

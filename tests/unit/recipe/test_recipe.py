@@ -15,7 +15,7 @@ def test_only_the_training_file_is_required():
     assert (recipe.name, recipe.model) == ("tickets", "distilbert/distilbert-base-uncased")
 
 
-def test_paths_start_at_the_recipes_folder_but_addresses_and_hub_ids_do_not(tmp_path):
+def test_paths_resolve_against_the_recipes_folder_but_urls_and_hub_ids_do_not(tmp_path):
     text = "model: owner/name\noutput: out\ndata: {train: a.csv, test: 'gs://b/c.csv'}"
     recipe = load(tmp_path, text)
     assert (recipe.name, recipe.model) == ("tickets", "owner/name")
@@ -25,7 +25,7 @@ def test_paths_start_at_the_recipes_folder_but_addresses_and_hub_ids_do_not(tmp_
     assert load(tmp_path, text).model == str(tmp_path / "owner/name")
 
 
-def test_yaml_surprises_are_read_as_meant(tmp_path):
+def test_yaml_implicit_types_are_read_as_intended(tmp_path):
     text = "name: 2024\nexport:\ndata: {train: a, label: no, text: 0, allow_stale: true}\n"
     recipe = load(tmp_path, text + "train: {learning_rate: 1e-4}")
     assert (recipe.name, recipe.data.label, recipe.data.text) == ("2024", "no", 0)
@@ -53,13 +53,13 @@ def test_a_bad_recipe_names_the_key_and_the_fix(tmp_path, text, message):
 
 
 def test_set_wins_over_flags_and_reads_lists_and_odd_names():
-    settings = ["train.epochs=3", "export.formats=[onnx]", "data.text=#1 String"]
-    recipe = recipe_from("a.csv", {"train.epochs": 2, "output": None}, settings)
+    overrides = ["train.epochs=3", "export.formats=[onnx]", "data.text=#1 String"]
+    recipe = recipe_from("a.csv", {"train.epochs": 2, "output": None}, overrides)
     assert (recipe.train.epochs, recipe.export.formats) == (3, ["onnx"])
     assert recipe.data.text == "#1 String"
 
 
-def test_a_trial_is_local_and_leaves_the_real_output_alone(tmp_path):
+def test_a_small_run_is_local_and_leaves_the_real_output_alone(tmp_path):
     load(tmp_path, "data: {train: a}\noutput: real\ncompute: {pool: vertex, workers: 3}")
     recipe = recipe_from(str(tmp_path / "tickets.yaml"), {"train.epochs": 9}, None, small=True)
     assert (recipe.model, recipe.output, recipe.train.epochs) == (TINY_BERT, None, 9)
