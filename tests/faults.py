@@ -16,20 +16,20 @@ from urllib.parse import urlsplit
 import psutil
 
 from bertsmith.examples import TICKETS
+from bertsmith.registry.verify import verify_store_and_registry
 from bertsmith.store import Store
 from bertsmith.store.folder import Folder
-from bertsmith.store.verify import verify
 from fine_tuning import Running
 from runs import COMMAND
 from servers import wait_for
 
 
-class Site:
+class Sandbox:
     """One user's folder, store and processes."""
 
     def __init__(self, folder, model, engine, **environment):
-        self.folder, self.mark, self.prefix = folder, uuid.uuid4().hex, []
-        self.environment = {"BERTSMITH_STORE": folder / "store", "STRESS_SITE": self.mark}
+        self.folder, self.marker, self.prefix = folder, uuid.uuid4().hex, []
+        self.environment = {"BERTSMITH_STORE": folder / "store", "STRESS_SANDBOX": self.marker}
         self.environment |= {"TMPDIR": folder, "PREFECT_HOME": folder / "prefect", **environment}
         self.flags = ["--model", model, "--epochs", 2, "--output", folder / "output", "--json"]
         settings = {"engine": engine, "precision": "float32", "checkpoint_steps": 3}
@@ -49,16 +49,18 @@ class Site:
         return [output.describe(name).sha256 for name in names], scores
 
     def problems(self, location=None):
-        verified = verify(Store(str(location or self.environment["BERTSMITH_STORE"])))
-        assert verified.files
-        return verified.problems
+        report = verify_store_and_registry(
+            Store(str(location or self.environment["BERTSMITH_STORE"]))
+        )
+        assert report.files
+        return report.problems
 
     def processes(self):
-        """All that this site started, orphans too."""
+        """All that this sandbox started, orphans too."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get("STRESS_SITE") == self.mark:
+                if process.environ().get("STRESS_SANDBOX") == self.marker:
                     found.append(process)
         return found
 
@@ -67,7 +69,7 @@ class Site:
             wait_for(lambda: not self.processes(), 30)
         assert [process.cmdline() for process in self.processes()] == []
 
-    def await_change(self, run, count):
+    def wait_for_folders(self, run, count):
         """Until the store has gained so many folders, which puts a fault amid writes."""
         seen = set()
         while len(seen) < count and run.poll() is None:
@@ -104,7 +106,7 @@ def small_volume(folder, megabytes):
         yield prefix, Path(f"/proc/{holder.pid}/root{folder}")
 
 
-class Link(socketserver.ThreadingTCPServer):
+class FaultyProxy(socketserver.ThreadingTCPServer):
     """Relays to a server on loopback. After `healthy` requests it is "down" or has "stalled"."""
 
     daemon_threads = True
@@ -113,7 +115,7 @@ class Link(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.port = urlsplit(url).port
         self.url = url.replace(str(self.port), str(self.server_address[1]))
-        self.fault, self.healthy, self.struck = None, 0, threading.Event()
+        self.fault, self.healthy, self.triggered = None, 0, threading.Event()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -124,10 +126,10 @@ class Link(socketserver.ThreadingTCPServer):
         self.shutdown()
         self.server_close()
 
-    def lets_through(self, sent):
+    def should_forward(self, sent):
         self.healthy -= b" HTTP/1.1\r\n" in sent
         if self.fault and self.healthy < 0:
-            self.struck.set()
+            self.triggered.set()
             while self.fault == "stalled":
                 time.sleep(0.1)
             return not self.fault
@@ -136,10 +138,13 @@ class Link(socketserver.ThreadingTCPServer):
 
 class _Relay(socketserver.BaseRequestHandler):
     def handle(self):
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self.server.port)) as far:
-            other = {self.request: far, far: self.request}
+        with (
+            suppress(OSError),
+            socket.create_connection(("127.0.0.1", self.server.port)) as upstream,
+        ):
+            other = {self.request: upstream, upstream: self.request}
             while True:
                 for side in select.select(list(other), [], [])[0]:
-                    if not (sent := side.recv(2**16)) or not self.server.lets_through(sent):
+                    if not (sent := side.recv(2**16)) or not self.server.should_forward(sent):
                         return
                     other[side].sendall(sent)

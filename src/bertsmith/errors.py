@@ -1,4 +1,4 @@
-"""The errors that bertsmith explains in words, without a traceback."""
+"""The errors that bertsmith reports with a message and no traceback."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -8,10 +8,10 @@ from bertsmith.redaction import redacted
 
 
 class BertsmithError(Exception):
-    """A failure whose message says all there is to say. The command exits with 1."""
+    """A failure whose message gives the cause and the fix. The command exits with 1."""
 
-    def __init__(self, *parts: object) -> None:
-        super().__init__(*(redacted(part) if isinstance(part, str) else part for part in parts))
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redacted(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class InputError(BertsmithError):
@@ -19,35 +19,35 @@ class InputError(BertsmithError):
 
 
 class InterruptionError(BertsmithError):
-    """The work was stopped, or lost a process or a machine. Starting it again may well succeed."""
+    """The work was stopped, or lost a process or a machine. A retry may succeed."""
 
 
 def did_you_mean(wrong: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known name, or nothing when none is near."""
-    by_fold = {name.casefold(): name for name in known}
-    near = difflib.get_close_matches(wrong.casefold(), by_fold, n=1, cutoff=0.6)
-    return f" Did you mean {by_fold[near[0]]!r}?" if near else ""
+    """A sentence that suggests the closest known name, or "" when none is close."""
+    by_casefold = {name.casefold(): name for name in known}
+    closest = difflib.get_close_matches(wrong.casefold(), by_casefold, n=1, cutoff=0.6)
+    return f" Did you mean {by_casefold[closest[0]]!r}?" if closest else ""
 
 
-def listed(items: Iterable[object], most: int = 8) -> str:
+def listed(items: Iterable[object], limit: int = 8) -> str:
     """The first few items, quoted, and a count of the rest."""
-    shown = [repr(item if len(str(item)) <= 40 else f"{str(item)[:40]}…") for item in items]
-    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
+    quoted = [repr(item if len(str(item)) <= 40 else f"{str(item)[:40]}…") for item in items]
+    rest = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + rest
 
 
 def is_out_of_space(error: BaseException | None) -> bool:
-    """By its words, because safetensors, Arrow and SQLite each have errors of their own."""
+    """By its message, because safetensors, Arrow and SQLite each have errors of their own."""
     if error is None:
         return False
-    words = "No space left on device", "Disk quota exceeded", "database or disk is full"
-    return any(text in str(error) for text in words) or is_out_of_space(error.__cause__)
+    messages = "No space left on device", "Disk quota exceeded", "database or disk is full"
+    return any(text in str(error) for text in messages) or is_out_of_space(error.__cause__)
 
 
-def full_disk(place: object) -> BertsmithError:
+def disk_full_error(location: object) -> BertsmithError:
     return BertsmithError(
-        f"The disk is full: no space is left for {place}. Free some, with `bertsmith store clean` "
-        "or otherwise, and run again. Finished steps and checkpoints are kept."
+        f"The disk is full: no space is left for {location}. Free some, for instance with "
+        "`bertsmith store clean`, and run again. Finished steps and checkpoints are kept."
     )
 
 
@@ -58,5 +58,5 @@ def full_disk_explained() -> Iterator[None]:
     except Exception as error:
         if isinstance(error, BertsmithError) or not is_out_of_space(error):
             raise
-        place = getattr(error, "filename2", None) or getattr(error, "filename", None)
-        raise full_disk(place or "the store, the output or temporary files") from error
+        location = getattr(error, "filename2", None) or getattr(error, "filename", None)
+        raise disk_full_error(location or "the store, the output or temporary files") from error

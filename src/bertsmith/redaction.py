@@ -1,4 +1,4 @@
-"""Make text safe to print or store: no password in an address, and no terminal escape code."""
+"""Make text safe to print or store: no password in a URL, and no terminal escape code."""
 
 import re
 from urllib.parse import parse_qsl
@@ -8,50 +8,50 @@ _SECRET_WORDS = re.compile(r"(?i)sig|token|key|secret|passw|pwd|credential|auth"
 _PLAIN_LOGIN = re.compile(r"(?<=://)(?:[^/?#:]*:)?([^/?#]*)@")
 # People leave `/`, `?` and `#` unescaped in a password. It then runs to the last `@`.
 _LOOSE_LOGIN = re.compile(r"(?<=://)[^/:\[]*:(.*)@")
-_WEB = re.compile(r"(?i)https?://")
-_WEB_WITH_PORT = re.compile(r"(?i)https?://[^/:@]*:\d*[/?#]")
-_ADDRESS = re.compile(r"\w{0,20}://\S*[^\s.,:;)'\"]")
+_HTTP = re.compile(r"(?i)https?://")
+_HTTP_WITH_PORT = re.compile(r"(?i)https?://[^/:@]*:\d*[/?#]")
+_URL = re.compile(r"\w{0,20}://\S*[^\s.,:;)'\"]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def _split(location: str) -> tuple[str, str, str]:
-    """The bare address, its password or token, and the options after it."""
-    web = _WEB.match(location)
+def _split_url(location: str) -> tuple[str, str, str]:
+    """The bare URL, its password or token, and the options after it."""
+    is_http = _HTTP.match(location)
     plain = _PLAIN_LOGIN.search(location)
-    loose = None if _WEB_WITH_PORT.match(location) else _LOOSE_LOGIN.search(location)
-    login = (plain or loose) if web else (loose or plain)
+    loose = None if _HTTP_WITH_PORT.match(location) else _LOOSE_LOGIN.search(location)
+    login = (plain or loose) if is_http else (loose or plain)
     bare = location[: login.start()] + location[login.end() :] if login else location
-    options = re.compile("[?#]" if web else "[?#;]").search(bare, bare.index("://"))
+    options = re.compile("[?#]" if is_http else "[?#;]").search(bare, bare.index("://"))
     end = options.start() if options else len(bare)
     return bare[:end], login[1] if login else "", bare[end:]
 
 
-def _names_a_secret(options: str) -> bool:
+def _has_secret_option(options: str) -> bool:
     return any(_SECRET_WORDS.search(key) for key, _ in parse_qsl(re.sub("[?#;]", "&", options)))
 
 
 def shown(location: str) -> str:
-    """A location for messages, without the password or signature that an address may hold."""
+    """A location for messages, without the password or signature that a URL may hold."""
     if "://" not in location:
         return location
-    bare, _, options = _split(location)
+    bare, _, options = _split_url(location)
     # In a bucket or on the hub, `?` belongs to a glob and `#` to a name.
-    in_name = location.startswith(("gs://", "hf://")) and not _names_a_secret(options)
+    in_name = location.startswith(("gs://", "hf://")) and not _has_secret_option(options)
     return bare + options * in_name
 
 
 def has_secret(location: str) -> bool:
     if "://" not in location:
         return False
-    _, login, options = _split(location)
-    return bool(login) or _names_a_secret(options)
+    _, login, options = _split_url(location)
+    return bool(login) or _has_secret_option(options)
 
 
 def printable(text: str) -> str:
-    """Control characters, which a terminal would obey, are spelled out. Tabs and newlines stay."""
-    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+    """Control characters, which a terminal would obey, are escaped. Tabs and newlines stay."""
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def redacted(message: str) -> str:
-    """For errors and log lines, which may quote an address or a user's text."""
-    return printable(_ADDRESS.sub(lambda x: shown(x[0]) if has_secret(x[0]) else x[0], message))
+    """For errors and log lines, which may quote a URL or a user's text."""
+    return printable(_URL.sub(lambda x: shown(x[0]) if has_secret(x[0]) else x[0], message))

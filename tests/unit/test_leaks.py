@@ -39,7 +39,7 @@ def model(small_model, store, in_process, tmp_path):
     ],
 )
 @pytest.mark.parametrize("remote", [False, True])
-def test_a_glob_never_reads_earlier_answers(
+def test_a_glob_never_reads_earlier_predictions(
     flows, model, tmp_path, request, pattern, outputs, remote
 ):
     folder = Folder(f"{request.getfixturevalue('bucket') if remote else tmp_path}/in")
@@ -148,7 +148,7 @@ def test_long_fields_are_read_without_raising_the_hosts_csv_limit(tmp_path):
     script = f"""
 import csv, pathlib
 before = csv.field_size_limit()
-from bertsmith.data.files import read_table
+from bertsmith.data.readers import read_table
 from bertsmith.recipe import Data
 table = read_table(pathlib.Path({source!r}), "a.csv", Data(train="a.csv"))
 print(len(table.columns["text"][0]), csv.field_size_limit() == before)

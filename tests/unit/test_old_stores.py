@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from bertsmith import Predictor, Recipe, cli
+from bertsmith.registry.verify import verify_store_and_registry
 from bertsmith.steps.gate import gate
-from bertsmith.store.verify import verify
 from fine_tuning import whole_run
 
 
@@ -26,19 +26,19 @@ def old(request, store, tmp_path):
     return tmp_path
 
 
-def test_it_verifies_and_its_models_answer_as_they_did(old, store, capsys):
-    verified = verify(store)
-    assert (verified.problems, verified.files > 40) == ([], True)
+def test_it_verifies_and_its_models_predict_as_they_did(old, store, capsys):
+    report = verify_store_and_registry(store)
+    assert (report.problems, report.files > 40) == ([], True)
     assert cli.run(["models", "show", "tickets", "--json"]) == 0
     assert len(json.loads(capsys.readouterr().out)["versions"]) == 2
-    for model, answer in json.loads((old / "answers.json").read_text()).items():
+    for model, prediction in json.loads((old / "answers.json").read_text()).items():
         location = model if ":" in model else old / model
         assert Predictor(location).predict(["I was charged twice"]) == [
-            pytest.approx(answer, abs=1e-4)
+            pytest.approx(prediction, abs=1e-4)
         ]
 
 
-def test_its_stopped_run_resumes_and_meets_its_champion(old, store):
+def test_its_stopped_run_resumes_and_is_compared_with_its_champion(old, store):
     recipe = Recipe.load(old / "tickets.yaml")
     result = gate(store, recipe, whole_run(recipe.model_dump(), gated=True)).result
     assert result.training.resumed_from_step

@@ -1,4 +1,4 @@
-"""Nothing in a model, a file or a store runs code, leads elsewhere or reports home."""
+"""Nothing in a model, a file or a store runs code, leads elsewhere or sends telemetry."""
 
 import io
 import os
@@ -17,7 +17,7 @@ from bertsmith import InputError, Recipe
 from bertsmith.data.examples import read_examples
 from bertsmith.models.download import download_model
 from bertsmith.recipe import Data
-from bertsmith.runtime.telemetry import QUIET
+from bertsmith.runtime.telemetry import OPT_OUT_VARIABLES
 from bertsmith.steps.checks import check_training
 from bertsmith.store import Store
 from bertsmith.store.folder import Folder
@@ -81,7 +81,7 @@ def test_a_manifest_that_points_outside_is_no_hit(store, tmp_path, key):
 
 
 @pytest.mark.parametrize("name", ["../mine/a", "link/a"])
-def test_an_outputs_record_cannot_have_a_file_outside_removed(store, tmp_path, name):
+def test_an_outputs_manifest_cannot_have_a_file_outside_removed(store, tmp_path, name):
     artifact, output = store.cached(STEP, writing(a="x")), Folder(str(tmp_path / "output"))
     Folder(str(tmp_path / "mine")).write("a", b"x")
     files = {name: artifact.files["a"].model_dump()}
@@ -114,11 +114,11 @@ def test_a_newer_recipe_is_refused(tmp_path):
         Recipe.load(tmp_path / "a.yaml")
 
 
-def test_prefect_and_the_hub_are_told_to_report_nothing():
+def test_prefect_and_the_hub_have_telemetry_off():
     program = (
         "import bertsmith, huggingface_hub.constants as hub, prefect.settings as settings\n"
         "server = settings.get_current_settings().server\n"
         "print(hub.HF_HUB_DISABLE_TELEMETRY, server.analytics_enabled)"
     )
-    bare = {name: value for name, value in os.environ.items() if name not in QUIET}
+    bare = {name: value for name, value in os.environ.items() if name not in OPT_OUT_VARIABLES}
     assert subprocess.check_output([sys.executable, "-c", program], env=bare) == b"True False\n"

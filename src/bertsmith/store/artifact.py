@@ -1,15 +1,17 @@
-"""What a step is asked, and what it leaves."""
+"""A cached step: its inputs, its output, and the reference to its stored result."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from bertsmith.store.digests import File, digest_of_files, digest_of_values
 from bertsmith.store.file_ref import Place
 from bertsmith.store.folder import Folder
+
+Metadata = TypeVar("Metadata", bound=Mapping[str, Any])
 
 
 @dataclass(frozen=True)
@@ -17,14 +19,14 @@ class Step:
     """One piece of cached work.
 
     `inputs` holds every setting that the work reads and the digests of its files: never a path or
-    an address. Raise `version` when the same inputs would give another result.
+    a URL. Raise `version` when the same inputs would give another result.
     """
 
     name: str
     version: int
     inputs: Mapping[str, Any]
-    # Not hashed. A miss is explained against the last step with the same subject.
-    subject: str
+    # For log lines, and not hashed. A miss is explained against the last step of the same title.
+    title: str
 
     @property
     def key(self) -> str:
@@ -33,20 +35,20 @@ class Step:
 
 @dataclass
 class Built:
-    """What a step has to say besides its files. A hit says it again."""
+    """What a step returns besides its files. It is stored as JSON, so a cache hit has it too."""
 
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
-class Artifact(BaseModel):
+class Artifact(BaseModel, validate_by_name=True, serialize_by_alias=True):
     """A reference to a finished step's files."""
 
     step: str
     key: str
     uri: str
     files: dict[str, File]
-    facts: dict[str, Any]
+    facts: dict[str, Any] = Field(alias="facts")  # its name in manifests and job specs
     warnings: list[str]
     cached: bool
 
@@ -57,6 +59,10 @@ class Artifact(BaseModel):
     def digest_of(self, name: str) -> str:
         return self.files[name].sha256
 
+    def metadata_as(self, schema: type[Metadata]) -> Metadata:
+        """The metadata, typed as the TypedDict that its step declares. It is not validated."""
+        return cast(Metadata, self.facts)
+
     def place(self, name: str = "") -> Place:
         return Place(uri=self.uri, files=self.files, name=name)
 
@@ -65,6 +71,6 @@ class Artifact(BaseModel):
 
 
 def small_files(model: Artifact) -> Path:
-    """The config and tokenizer, without fetching the weights from a bucket."""
-    small = {name: file for name, file in model.files.items() if name.endswith(".json")}
-    return Folder(model.uri).local(small)
+    """A local folder with the config and tokenizer, without fetching weights from a bucket."""
+    json_files = {name: file for name, file in model.files.items() if name.endswith(".json")}
+    return Folder(model.uri).local(json_files)

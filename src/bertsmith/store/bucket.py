@@ -1,4 +1,4 @@
-"""Cloud Storage through gcsfs, with its many kinds of failure put into words."""
+"""Cloud Storage through gcsfs, with its many exception types turned into our errors."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,30 +21,30 @@ def bucket_filesystem() -> Any:
 
 
 class Bucket:
-    """The file system's methods. gcsfs tries a request six times, for 60 s each."""
+    """Proxies the file system's methods. gcsfs tries a request six times, for 60 s each."""
 
     def __init__(self, uri: str) -> None:
         self._name, self._filesystem = "/".join(uri.split("/")[:3]), bucket_filesystem()
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
-        def call(*arguments: Any, **options: Any) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
             try:
-                return getattr(self._filesystem, method)(*arguments, **options)
+                return getattr(self._filesystem, method)(*args, **kwargs)
             except (FileNotFoundError, FileExistsError):
                 raise
             except Exception as error:
                 if is_out_of_space(error):  # this machine's disk
                     raise
-                raise self._explained(error) from error
+                raise self._translate(error) from error
 
         return call
 
-    def _explained(self, error: Exception) -> BertsmithError:
+    def _translate(self, error: Exception) -> BertsmithError:
         from gcsfs.retry import is_retriable
 
         cause = (" ".join(str(error).split())[:300] or type(error).__name__).rstrip(".")
-        refused = getattr(error, "code", None) == 401 or type(error).__name__ == "RefreshError"
-        if refused or not (is_retriable(error) or isinstance(error, TimeoutError)):
+        denied = getattr(error, "code", None) == 401 or type(error).__name__ == "RefreshError"
+        if denied or not (is_retriable(error) or isinstance(error, TimeoutError)):
             return BertsmithError(f"The bucket {self._name} refused a request: {cause}")
         return InterruptionError(
             f"The bucket {self._name} does not answer: {cause}. Run again once it is back; "

@@ -1,7 +1,7 @@
-"""Run a step once, and find it again by its key.
+"""Run a step once, and find its result again by its key.
 
-A step writes into a folder of its own attempt and commits by writing its manifest last, so a
-killed step leaves no hit. docs/formats.md gives the layout.
+A step writes into a new attempt folder and commits by writing its manifest last, so a killed step
+leaves no cache hit. docs/formats.md gives the layout.
 """
 
 import json
@@ -9,7 +9,7 @@ import logging
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,16 +18,17 @@ from typing import Any
 from platformdirs import user_data_path
 from pydantic import ValidationError
 
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, InputError
 from bertsmith.runtime import environment
 from bertsmith.store.artifact import Artifact, Built, Step
+from bertsmith.store.cache_miss import describe_changes
 from bertsmith.store.digests import describe_folder, digest_of_values
-from bertsmith.store.folder import Folder, keep_in_mirror, workplace
-from bertsmith.store.lease import Claim
+from bertsmith.store.folder import Folder, JsonRecord, add_to_mirror, staging_folder
+from bertsmith.store.lease import Lease
 
 FORMAT_VERSION = 1
-# How exactly a step's last use is known.
-USE_NOTED_SECONDS = 3600
+LAST_USE_RESOLUTION_SECONDS = 3600
+# Leases are stored under claims/, and `put_record` writes under notes/.
 PARTS = ("steps", "checkpoints", "claims", "tensorboard", "notes", "jobs", "timings", "registry")
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,10 @@ log = logging.getLogger(__name__)
 class Store:
     def __init__(self, location: str | None = None) -> None:
         default = environment.get("BERTSMITH_STORE") or str(user_data_path("bertsmith") / "store")
-        self.root = Folder(location or default)
+        try:
+            self.root = Folder(location or default)
+        except InputError as error:
+            raise (error if location else InputError(f"BERTSMITH_STORE: {error}")) from None
 
     def check_writable(self) -> None:
         self.root.check_writable(
@@ -47,23 +51,23 @@ class Store:
         """The step's artifact. On a miss, `build` first writes its files into an empty folder."""
         if artifact := self.find(step.name, step.key):
             return artifact
-        with Claim(self.root, step.name, step.key).take(step.subject):
+        with Lease(self.root, step.name, step.key).acquire(step.title):
             return self.find(step.name, step.key) or self._build(step, build)
 
     def _build(self, step: Step, build: Callable[[Path], Built]) -> Artifact:
-        log.info("%s: %s.", step.subject, self._why_missed(step))
+        log.info("%s: %s.", step.title, self._explain_miss(step))
         attempt = uuid.uuid4().hex[:12]
         target = self.root / f"steps/{step.name}/{step.key}/{attempt}"
-        with workplace(target) as folder:
-            built = build(folder)
+        with staging_folder(target) as folder:
+            output = build(folder)
             files = describe_folder(folder)
             if target.remote:
                 for name in files:
                     target.put(folder / name, name)
-                    keep_in_mirror(files, name, folder / name)
-        if first := self.find(step.name, step.key):  # by a run that took this one for dead
+                    add_to_mirror(files, name, folder / name)
+        if winner := self.find(step.name, step.key):  # another run took over our expired lease
             target.remove_all()
-            return first.model_copy(update={"cached": False})
+            return winner.model_copy(update={"cached": False})
         manifest = {
             "format_version": FORMAT_VERSION,
             "step": step.name,
@@ -73,41 +77,44 @@ class Store:
             "attempt": attempt,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
             "files": {name: file.model_dump() for name, file in files.items()},
-            "facts": built.facts,
-            "warnings": built.warnings,
+            "facts": output.facts,  # the metadata's stored name
+            "warnings": output.warnings,
         }
         self.root.write_json(f"steps/{step.name}/{step.key}.json", manifest)
-        self.write_note("latest", [step.name, step.subject], {"key": step.key})
+        self.write_note("latest", [step.name, step.title], {"key": step.key})
         # Through JSON, so that a miss gives exactly what a later hit will.
         return Artifact(**json.loads(json.dumps(manifest)), uri=target.uri, cached=False)
 
     def find(self, step: str, key: str) -> Artifact | None:
-        """A finished step whose files are all there, at their full size."""
-        manifest = self.manifest(step, key) or {}
-        artifact = self.described(step, key, manifest)
+        """A finished step whose files are all present, at their full size."""
+        manifest, artifact = self.load_step(step, key)
         if not artifact or not Folder(artifact.uri).holds(artifact.files):
             return None
-        self._note_use(step, key, manifest.get("created"))
+        self._mark_used(step, key, manifest.get("created"))
         return artifact
 
     def finished(self, step: str) -> Iterator[Artifact]:
-        """Every result of a step. It reads each manifest, so it is for what has no key at hand."""
+        """Every result of a step. It reads each manifest, so prefer `find` if the key is known."""
         for name in (self.root / f"steps/{step}").sizes():
             key = name.removesuffix(".json")
-            found = re.fullmatch(r"\w+", key) and self.described(
-                step, key, self.manifest(step, key) or {}
-            )
-            if found and Folder(found.uri).holds(found.files):
-                yield found
+            artifact = re.fullmatch(r"\w+", key) and self.load_step(step, key)[1]
+            if artifact and Folder(artifact.uri).holds(artifact.files):
+                yield artifact
 
-    def described(self, step: str, key: str, manifest: dict[str, Any]) -> Artifact | None:
-        """What a manifest says, if it is sound and is this step's own."""
+    def manifest(self, step: str, key: str) -> JsonRecord:
+        """Empty when it is absent or corrupt."""
+        return self.root.read_json(f"steps/{step}/{key}.json", FORMAT_VERSION) or {}
+
+    def load_step(self, step: str, key: str) -> tuple[JsonRecord, Artifact | None]:
+        """The manifest, and its artifact if the manifest is valid and is this step's own."""
+        manifest = self.manifest(step, key)
         with suppress(ValidationError):
             if re.fullmatch(r"\w{1,64}", attempt := str(manifest.get("attempt", ""))):
                 uri = (self.root / f"steps/{step}/{key}/{attempt}").uri
                 artifact = Artifact.model_validate(manifest | {"uri": uri, "cached": True})
-                return artifact if (artifact.step, artifact.key) == (step, key) else None
-        return None
+                if (artifact.step, artifact.key) == (step, key):
+                    return manifest, artifact
+        return manifest, None
 
     def artifact_at(self, location: str) -> Artifact | None:
         """The finished step whose folder this is, if it is one of this store's."""
@@ -121,47 +128,34 @@ class Store:
     def local(self, artifact: Artifact) -> Path:
         return Folder(artifact.uri).local(artifact.files)
 
-    def read_note(self, kind: str, about: Any) -> dict[str, Any]:
-        """A note points at a step. Losing one costs time, never a result."""
-        return self.root.read_json(_note(kind, about), FORMAT_VERSION) or {}
+    def read_note(self, namespace: str, key: object) -> JsonRecord:
+        """A small key-value record, such as an index entry. Losing one costs only time."""
+        return self.root.read_json(_record_path(namespace, key), FORMAT_VERSION) or {}
 
-    def write_note(self, kind: str, about: Any, note: dict[str, Any]) -> None:
-        record = {"format_version": FORMAT_VERSION, **note}
-        if self.read_note(kind, about) != record:
-            self.root.write_json(_note(kind, about), record)
+    def write_note(self, namespace: str, key: object, value: Mapping[str, Any]) -> None:
+        record = {"format_version": FORMAT_VERSION, **value}
+        if self.read_note(namespace, key) != record:
+            self.root.write_json(_record_path(namespace, key), record)
 
-    def manifest(self, step: str, key: str) -> dict[str, Any] | None:
-        return self.root.read_json(f"steps/{step}/{key}.json", FORMAT_VERSION)
-
-    def _note_use(self, step: str, key: str, created: Any) -> None:
-        """So that cleaning by age spares what is old but still needed."""
-        recently, marker = time.time() - USE_NOTED_SECONDS, f"steps/{step}/{key}.used"
+    def _mark_used(self, step: str, key: str, created: Any) -> None:
+        """So that garbage collection by age keeps what is old but still needed."""
+        cutoff, marker = time.time() - LAST_USE_RESOLUTION_SECONDS, f"steps/{step}/{key}.used"
         with suppress(OSError, BertsmithError, TypeError, ValueError):  # the store may be read-only
-            if datetime.fromisoformat(created).timestamp() < recently:
-                last = self.root.listed(marker)
-                if not last or last.modified < recently:
+            if datetime.fromisoformat(created).timestamp() < cutoff:
+                last_use = self.root.stat(marker)
+                if not last_use or last_use.modified < cutoff:
                     self.root.write(marker, b"")
 
-    def _why_missed(self, step: Step) -> str:
-        if self.root.size(f"steps/{step.name}/{step.key}.json") is not None:
-            return "running again, because its stored files are missing or cut short"
-        latest = self.read_note("latest", [step.name, step.subject]).get("key")
-        earlier = self.manifest(step.name, latest) if latest else None
-        if not earlier or not isinstance(earlier.get("inputs"), dict):
+    def _explain_miss(self, step: Step) -> str:
+        if self.root.stat(f"steps/{step.name}/{step.key}.json"):
+            return "running again, because its stored files are missing or truncated"
+        latest = self.read_note("latest", [step.name, step.title]).get("key")
+        previous = self.manifest(step.name, latest).get("inputs") if latest else None
+        if not isinstance(previous, dict):
             return "running for the first time"
-        old, new = earlier["inputs"], json.loads(json.dumps(dict(step.inputs)))
-        changes = [
-            _change(name, old.get(name), new.get(name))
-            for name in {**old, **new}
-            if old.get(name) != new.get(name)
-        ]
-        return "running, because " + ("; ".join(changes) or "bertsmith's method changed")
+        current = json.loads(json.dumps(dict(step.inputs)))
+        return f"running, because {describe_changes(previous, current)}"
 
 
-def _note(kind: str, about: Any) -> str:
-    return f"notes/{kind}/{digest_of_values(about)}.json"
-
-
-def _change(name: str, old: Any, new: Any) -> str:
-    readable = max(len(str(old)), len(str(new))) < 32  # digests and long lists say nothing
-    return f"{name} changed from {old} to {new}" if readable else f"{name} changed"
+def _record_path(namespace: str, key: object) -> str:
+    return f"notes/{namespace}/{digest_of_values(key)}.json"

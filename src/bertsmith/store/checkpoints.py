@@ -1,4 +1,4 @@
-"""A training run's resumable checkpoints: each whole or absent, and only the last two."""
+"""A training run's resumable checkpoints: each complete or absent, and only the last two."""
 
 import re
 import uuid
@@ -10,10 +10,10 @@ from pydantic import ValidationError
 from bertsmith.errors import BertsmithError, InputError, InterruptionError
 from bertsmith.store.digests import describe_folder
 from bertsmith.store.file_ref import Place
-from bertsmith.store.folder import Folder, workplace
+from bertsmith.store.folder import Folder, staging_folder
 
 FORMAT_VERSION = 1
-_KEPT = 2
+_MAX_TO_KEEP = 2
 
 
 class Checkpoints:
@@ -21,63 +21,61 @@ class Checkpoints:
         self.folder = Folder(location)
 
     def save(self, step: int, write: Callable[[Path], None]) -> str:
-        """`write` fills an empty folder. The manifest comes last, so a kill leaves no half."""
+        """`write` fills an empty folder. The manifest comes last, and commits the checkpoint."""
         name = f"{step}-{uuid.uuid4().hex[:8]}"
         target = self.folder / name
-        with workplace(target) as folder:
+        with staging_folder(target) as folder:
             write(folder)
-            files = describe_folder(folder)
+            files = {file: digest.model_dump() for file, digest in describe_folder(folder).items()}
             if target.remote:
                 for file in files:
                     target.put(folder / file, file)
-        described = {file: about.model_dump() for file, about in files.items()}
-        self.folder.write_json(
-            f"{name}.json", {"format_version": FORMAT_VERSION, "step": step, "files": described}
-        )
-        # Any from a later step was passed over as damaged when this run resumed.
-        earlier = [other for number, other in self.finished() if number < step]
-        self._remove_all_but([name, *earlier][:_KEPT])
+        manifest = {"format_version": FORMAT_VERSION, "step": step, "files": files}
+        self.folder.write_json(f"{name}.json", manifest)
+        # Any from a later step was skipped as damaged when this run resumed.
+        earlier = [other for other_step, other in self.list_saved() if other_step < step]
+        self._remove_all_except([name, *earlier][:_MAX_TO_KEEP])
         return target.uri
 
     def newest(self) -> tuple[Place | None, list[str]]:
         """The last checkpoint that matches its checksums, and a warning for each that does not."""
         warnings: list[str] = []
-        for step, name in self.finished():
-            if place := self._whole(name):
-                return place, warnings
+        for step, name in self.list_saved():
+            if (ref := self.read_manifest(name)) and _is_intact(ref):
+                return ref, warnings
             warnings.append(f"The checkpoint of step {step} is damaged, so it is not used.")
         return None, warnings
 
     def clear(self) -> None:
-        self._remove_all_but([])  # manifests first, so that a kill leaves no damaged one
+        self._remove_all_except([])  # manifests first, so that a kill leaves no damaged one
         self.folder.remove_all()
 
-    def finished(self) -> list[tuple[int, str]]:
-        found = (re.fullmatch(r"((\d+)-\w+)\.json", name) for name in self.folder.sizes())
-        return sorted(((int(match[2]), match[1]) for match in found if match), reverse=True)
+    def list_saved(self) -> list[tuple[int, str]]:
+        """Each checkpoint's step and name, the newest first."""
+        matches = (re.fullmatch(r"((\d+)-\w+)\.json", name) for name in self.folder.sizes())
+        return sorted(((int(match[2]), match[1]) for match in matches if match), reverse=True)
 
-    def described(self, name: str) -> Place | None:
+    def read_manifest(self, name: str) -> Place | None:
         manifest = self.folder.read_json(f"{name}.json", FORMAT_VERSION) or {}
         try:
-            place = {"uri": (self.folder / name).uri, "files": manifest.get("files")}
-            return Place.model_validate(place)
-        except ValidationError:
+            return Place(uri=(self.folder / name).uri, files=manifest["files"])
+        except (KeyError, ValidationError):
             return None
 
-    def _whole(self, name: str) -> Place | None:
-        place = self.described(name)
-        if not place or not Folder(place.uri).holds(place.files):
-            return None
-        try:
-            place.checked()
-        except (InputError, InterruptionError):  # a bucket that is down has damaged nothing
-            raise
-        except BertsmithError:
-            return None
-        return place
-
-    def _remove_all_but(self, kept: list[str]) -> None:
+    def _remove_all_except(self, keep: list[str]) -> None:
         names = {path.partition("/")[0].removesuffix(".json") for path in self.folder.sizes()}
-        for name in names - set(kept):
+        for name in names - set(keep):
             self.folder.remove(f"{name}.json")
             (self.folder / name).remove_all()
+
+
+def _is_intact(ref: Place) -> bool:
+    if not Folder(ref.uri).holds(ref.files):
+        return False
+    try:
+        ref.checked()
+    except (InputError, InterruptionError):  # a bucket that is down has damaged nothing
+        raise
+    except BertsmithError:
+        return False
+    return True

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 
@@ -14,8 +13,8 @@ class File(BaseModel, frozen=True):
     sha256: str
 
 
-# What each path held when this process last knew, and the file's inode and time then.
-_known: dict[Path, tuple[tuple[int, int], File]] = {}
+# For each path, its inode and modification time when it was last hashed, and that digest.
+_digest_cache: dict[Path, tuple[tuple[int, int], File]] = {}
 
 
 def describe(path: Path) -> File:
@@ -24,24 +23,24 @@ def describe(path: Path) -> File:
         return File(size=file.tell(), sha256=sha256)
 
 
-def still_matches(path: Path, file: File) -> bool:
-    """A process reads a file once, and again only if it has been written to or replaced."""
+def matches_digest(path: Path, file: File) -> bool:
+    """A process hashes a file once, and again only if it has been written to or replaced."""
     try:
-        about = path.stat()
+        stat = path.stat()
     except FileNotFoundError:
         return False
-    if about.st_size != file.size:
+    if stat.st_size != file.size:
         return False
-    state, known = (about.st_ino, about.st_mtime_ns), _known.get(path)
-    if not known or known[0] != state:
-        known = _known[path] = state, describe(path)
-    return known[1] == file
+    state, cached = (stat.st_ino, stat.st_mtime_ns), _digest_cache.get(path)
+    if not cached or cached[0] != state:
+        cached = _digest_cache[path] = state, describe(path)
+    return cached[1] == file
 
 
-def vouch_for(path: Path, file: File) -> None:
+def cache_digest(path: Path, file: File) -> None:
     """For a fresh copy of a file that was just hashed, so that it is not read again."""
-    about = path.stat()
-    _known[path] = (about.st_ino, about.st_mtime_ns), file
+    stat = path.stat()
+    _digest_cache[path] = (stat.st_ino, stat.st_mtime_ns), file
 
 
 def describe_folder(folder: Path) -> dict[str, File]:
@@ -49,7 +48,7 @@ def describe_folder(folder: Path) -> dict[str, File]:
     return {path.relative_to(folder).as_posix(): describe(path) for path in paths}
 
 
-def digest_of_values(values: Any) -> str:
+def digest_of_values(values: object) -> str:
     text = json.dumps(values, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 

@@ -1,4 +1,4 @@
-"""Stored files, named so that any machine with the same store can find them."""
+"""A reference to stored files, which any machine with the same store can resolve."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from bertsmith.store.folder import Folder, is_remote
 class Place(BaseModel):
     uri: str
     files: dict[str, File]
-    # One of the files, or nothing for the whole folder.
+    # One of the files, or empty for the whole folder.
     name: str = ""
 
     @property
@@ -23,8 +23,8 @@ class Place(BaseModel):
         return Folder(self.uri).local(self.files) / self.name
 
     def checked(self) -> Path:
-        """For what is handed to the user or resumed from, since a look-up compares sizes alone."""
-        folder = Folder(self.uri).local(self.files)  # which has checked a bucket's
+        """For what is delivered or resumed from, since a cache lookup compares only sizes."""
+        folder = Folder(self.uri).local(self.files)  # which verifies what it fetches
         for name in [self.name] if self.name else self.files:
             if not is_remote(self.uri) and describe(folder / name) != self.files[name]:
                 raise BertsmithError(

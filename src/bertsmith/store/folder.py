@@ -18,19 +18,22 @@ from bertsmith.errors import (
     BertsmithError,
     InputError,
     InterruptionError,
-    full_disk,
+    disk_full_error,
     is_out_of_space,
 )
 from bertsmith.redaction import shown
 from bertsmith.store.bucket import Bucket
-from bertsmith.store.digests import File, describe, digest_of_files, still_matches, vouch_for
+from bertsmith.store.digests import File, cache_digest, describe, digest_of_files, matches_digest
+
+# A stored JSON object, not validated beyond its `format_version`.
+JsonRecord = dict[str, Any]
 
 
 def is_remote(location: str) -> bool:
     return "://" in location
 
 
-class Listed(NamedTuple):
+class FileStat(NamedTuple):
     size: int
     modified: float
 
@@ -49,35 +52,35 @@ class Folder:
             raise InputError(f"{shown(location)} is neither a folder nor a gs:// prefix. Name one.")
 
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(f"{self.uri}/{_inside(name)}")
+        return Folder(f"{self.uri}/{_check_relative(name)}")
 
     def _path(self, name: str) -> str:
-        return f"{self._root}/{_inside(name)}"
+        return f"{self._root}/{_check_relative(name)}"
 
     def exists(self) -> bool:
         return bool(self._fs.exists(self._root))
 
-    def listing(self) -> dict[str, Listed]:
+    def listing(self) -> dict[str, FileStat]:
         """Every file below this folder. Links to folders are not followed."""
         if self.remote:
             try:
-                found = self._fs.find(self._root, detail=True)
+                infos = self._fs.find(self._root, detail=True)
             except FileNotFoundError:
                 return {}
-            inside = (path for path in found if path.startswith(f"{self._root}/"))
-            return {path[len(self._root) + 1 :]: _listed(found[path]) for path in inside}
+            inside = (path for path in infos if path.startswith(f"{self._root}/"))
+            return {path[len(self._root) + 1 :]: _parse_stat(infos[path]) for path in inside}
         # Not fsspec's walk, which gives up on a folder if one of its files has just been renamed.
         files = {}
         for parent, _, names in os.walk(self._root):
             for path in (f"{parent}/{name}" for name in names):
                 with suppress(FileNotFoundError):
-                    about = os.stat(path)
-                    files[path[len(self._root) + 1 :]] = Listed(about.st_size, about.st_mtime)
+                    stat = os.stat(path)
+                    files[path[len(self._root) + 1 :]] = FileStat(stat.st_size, stat.st_mtime)
         return files
 
-    def listed(self, name: str) -> Listed | None:
+    def stat(self, name: str) -> FileStat | None:
         try:
-            return _listed(self._fs.info(self._path(name)))
+            return _parse_stat(self._fs.info(self._path(name)))
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -85,10 +88,10 @@ class Folder:
         return {name: file.size for name, file in self.listing().items()}
 
     def size(self, name: str) -> int | None:
-        return None if (file := self.listed(name)) is None else file.size
+        return None if (file := self.stat(name)) is None else file.size
 
     def describe(self, name: str) -> File | None:
-        """Reads the file itself, and never a mirror."""
+        """Hashes the file itself, never its mirror."""
         with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
             if not self.remote:
                 return describe(Path(self._path(name)))
@@ -101,15 +104,15 @@ class Folder:
         sizes = self.sizes()
         return all(sizes.get(name) == file.size for name, file in files.items())
 
-    def read_json(self, name: str, newest_format: int) -> dict[str, Any] | None:
-        """A versioned record; None when it is absent or damaged."""
+    def read_json(self, name: str, max_version: int) -> JsonRecord | None:
+        """A versioned record; None when it is absent or corrupt."""
         try:
             record = json.loads(self.read(name) or b"")
         except (ValueError, RecursionError):
             return None
         if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
             return None
-        if record["format_version"] > newest_format:
+        if record["format_version"] > max_version:
             raise InputError(
                 f"{self.uri}/{name} was written by a newer bertsmith. Upgrade bertsmith to use it."
             )
@@ -132,25 +135,25 @@ class Folder:
 
     def create(self, name: str, content: bytes) -> bool:
         """Write a file unless it exists. Of several writers, exactly one gets True."""
-        path, draft = self._path(name), f".{uuid.uuid4().hex}.partial"
+        path, partial = self._path(name), f".{uuid.uuid4().hex}.partial"
         try:
             if self.remote:
                 self._fs.pipe_file(path, content, mode="create")
                 return True
-            self.write(draft, content)
-            _link_or_create(self._path(draft), path, content)
+            self.write(partial, content)
+            _link_or_create(self._path(partial), path, content)
             return True
         except FileExistsError:
-            # A request that is sent again, after its answer was lost, meets its own file.
+            # A request that is retried, after its response was lost, finds its own file.
             return self.remote and self.read(name) == content
         finally:
             if not self.remote:
-                self.remove(draft)
+                self.remove(partial)
 
-    def put(self, source: Path, name: str, twin: str | Path | None = None) -> None:
+    def put(self, source: Path, name: str, link_from: str | Path | None = None) -> None:
         """Copy a file in. Readers see the old file or the new one, never a part.
 
-        `twin` is the path of a file with the same content, whose space it may share.
+        `link_from` is a file with the same content, which is hard-linked if possible.
         """
         if self.remote:
             self._fs.put_file(str(source), self._path(name))
@@ -160,8 +163,8 @@ class Folder:
         partial = target.with_name(f".{uuid.uuid4().hex}.partial")
         try:
             with suppress(OSError):
-                if twin:
-                    os.link(twin, partial)
+                if link_from:
+                    os.link(link_from, partial)
             if not partial.exists():
                 shutil.copyfile(source, partial)
             partial.replace(target)
@@ -195,12 +198,12 @@ class Folder:
             self.remove(name)
 
     def local(self, files: Mapping[str, File]) -> Path:
-        """A folder on this machine with these files: this one, or a checked mirror of it."""
+        """A folder on this machine with these files: this one, or a verified mirror of it."""
         if not self.remote:
             return Path(self._root)
-        mirror = _mirror_of(files)
+        mirror = _mirror_folder(files)
         for name, file in files.items():
-            if still_matches(Path(mirror._path(name)), file):
+            if matches_digest(Path(mirror._path(name)), file):
                 continue
             with tempfile.TemporaryDirectory() as scratch:
                 path = Path(scratch, "file")
@@ -211,7 +214,7 @@ class Folder:
                         "repeats, run `bertsmith store verify --repair`, and then the command "
                         "that wrote the file."
                     )
-                keep_in_mirror(files, name, path)
+                add_to_mirror(files, name, path)
         return Path(mirror.uri)
 
     def check_writable(self, title: str, fix: str) -> None:
@@ -224,7 +227,7 @@ class Folder:
         except (OSError, BertsmithError) as error:
             if is_out_of_space(error):
                 self.remove(probe)
-                raise full_disk(f"{title} {self.uri}") from error
+                raise disk_full_error(f"{title} {self.uri}") from error
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             if isinstance(error, FileExistsError):
                 cause = "it is not a folder"
@@ -234,8 +237,8 @@ class Folder:
 
 
 @contextmanager
-def workplace(target: Folder) -> Iterator[Path]:
-    """An empty folder on this machine for the files of `target`: that folder itself, if local."""
+def staging_folder(target: Folder) -> Iterator[Path]:
+    """An empty local folder in which to write `target`'s files: `target` itself, if it is local."""
     if target.remote:
         with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
             folder = Path(scratch, "attempt")
@@ -247,36 +250,36 @@ def workplace(target: Folder) -> Iterator[Path]:
     try:
         yield folder
     except BaseException as error:
-        full = _ran_out_of_space(error, folder)
+        disk_full = _ran_out_of_space(error, folder)
         shutil.rmtree(folder, ignore_errors=True)
-        if full:
-            raise full_disk(folder) from error
+        if disk_full:
+            raise disk_full_error(folder) from error
         raise
 
 
 def _ran_out_of_space(error: BaseException, folder: Path) -> bool:
     """NumPy, among others, reports only that a write fell short."""
     with suppress(OSError):
-        explained = isinstance(error, InputError) or not isinstance(error, Exception)
+        other_cause = isinstance(error, InputError) or not isinstance(error, Exception)
         disk = shutil.disk_usage(folder)
-        return not explained and disk.free < 2**16 < disk.total
+        return not other_cause and disk.free < 2**16 < disk.total
     return False
 
 
-def keep_in_mirror(files: Mapping[str, File], name: str, checked: Path) -> None:
-    mirror = _mirror_of(files)
-    mirror.put(checked, name)
-    vouch_for(Path(mirror.uri, name), files[name])
+def add_to_mirror(files: Mapping[str, File], name: str, source: Path) -> None:
+    mirror = _mirror_folder(files)
+    mirror.put(source, name)
+    cache_digest(Path(mirror.uri, name), files[name])
 
 
-def _mirror_of(files: Mapping[str, File]) -> Folder:
+def _mirror_folder(files: Mapping[str, File]) -> Folder:
     """Where this machine keeps its copy of files from a bucket."""
     return Folder(str(user_cache_path("bertsmith") / "mirror" / digest_of_files(files)))
 
 
-def _link_or_create(draft: str, path: str, content: bytes) -> None:
+def _link_or_create(partial: str, path: str, content: bytes) -> None:
     try:
-        os.link(draft, path)  # whole from its first moment
+        os.link(partial, path)  # atomic: no reader sees a partial file
     except FileExistsError:
         raise
     except OSError:  # a volume without hard links
@@ -284,13 +287,13 @@ def _link_or_create(draft: str, path: str, content: bytes) -> None:
             file.write(content)
 
 
-def _listed(details: Mapping[str, Any]) -> Listed:
-    modified = details.get("mtime") or 0.0
+def _parse_stat(info: Mapping[str, Any]) -> FileStat:
+    modified = info.get("mtime") or 0.0
     seconds = modified.timestamp() if isinstance(modified, datetime) else modified
-    return Listed(int(details["size"]), seconds)
+    return FileStat(int(info["size"]), seconds)
 
 
-def _inside(name: str) -> str:
+def _check_relative(name: str) -> str:
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts or "\0" in name:
         raise InputError(f"A stored record names {name!r}, outside its folder. Delete the record.")

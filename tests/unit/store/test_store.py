@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from bertsmith import BertsmithError, InputError
-from bertsmith.store import Built, Step, Store
+from bertsmith.store import Artifact, Built, Step, Store
+from bertsmith.store.cache_miss import describe_changes
 from bertsmith.store.folder import Folder
 from bertsmith.store.output import check_complete, copy_out, read_record
 
@@ -15,13 +16,13 @@ STEP = Step("work", 1, {"rate": 0.1}, "the work")
 
 
 @pytest.fixture(params=["folder", "bucket"])
-def place(request, tmp_path):
+def location(request, tmp_path):
     return str(tmp_path) if request.param == "folder" else request.getfixturevalue("bucket")
 
 
 @pytest.fixture
-def store(place):
-    return Store(f"{place}/store")
+def store(location):
+    return Store(f"{location}/store")
 
 
 def writing(**files):
@@ -54,17 +55,49 @@ def test_a_miss_says_which_input_changed(store, caplog, monkeypatch):
     assert "rate changed from 0.1 to 0.2" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ({"keep": "head"}, {"keep": "tail"}, "tokenize.keep changed from head to tail"),
+        ({"train.dropout": None}, {"train.dropout": 0}, "train.dropout changed from unset to 0"),
+        ({"the base model": "a"}, {"the base model": "b"}, "the base model changed"),
+        (
+            {"cutting validation from train": True},
+            {"cutting validation from train": False},
+            "the source of the validation split changed",
+        ),
+    ],
+)
+def test_a_miss_is_explained_in_the_users_terms(old, new, expected):
+    assert describe_changes(old, new) == expected
+
+
+def test_metadata_keeps_its_stored_name(store):
+    artifact = store.cached(STEP, writing(a="one"))
+    stored = artifact.model_dump(mode="json")
+    assert stored["facts"] == store.manifest("work", STEP.key)["facts"] == {"pair": [1, 2]}
+    assert Artifact(**stored).metadata_as(dict) == {"pair": [1, 2]}
+
+
+def test_a_bad_store_address_names_the_variable_that_it_came_from(monkeypatch):
+    monkeypatch.setenv("BERTSMITH_STORE", "s3://bucket/store")
+    with pytest.raises(InputError, match=r"^BERTSMITH_STORE: s3://bucket/store is neither"):
+        Store()
+    with pytest.raises(InputError, match=r"^s3://other is neither"):
+        Store("s3://other")
+
+
 def test_a_new_version_of_a_step_misses(store):
     store.cached(STEP, writing(a="one"))
     assert not store.cached(Step("work", 2, STEP.inputs, ""), writing(a="one")).cached
 
 
-@pytest.mark.parametrize("damage", ["deleted", "cut short", "manifest cut short"])
+@pytest.mark.parametrize("damage", ["deleted", "truncated", "manifest truncated"])
 def test_damaged_files_are_rebuilt(store, damage, tmp_path):
     folder = Folder(store.cached(STEP, writing(a="one", b="two")).uri)
     if damage == "deleted":
         folder.remove("b")
-    elif damage == "cut short":
+    elif damage == "truncated":
         put(folder, "b", "t", tmp_path)
     else:
         put(store.root, f"steps/work/{STEP.key}.json", '{"format_ver', tmp_path)
@@ -132,8 +165,8 @@ def test_a_missing_bucket_is_refused(bucket):
         Store(f"{bucket}-absent/store").check_writable()
 
 
-def test_output_replaces_its_own_files_and_no_others(store, place, tmp_path):
-    output = Folder(f"{place}/output")
+def test_output_replaces_its_own_files_and_no_others(store, location, tmp_path):
+    output = Folder(f"{location}/output")
     put(output, "notes", "mine", tmp_path)
     old = store.cached(STEP, writing(a="one", b="two"))
     copy_out(output, {"a": old.place("a"), "deep/b": old.place("b")})
@@ -146,16 +179,19 @@ def test_output_replaces_its_own_files_and_no_others(store, place, tmp_path):
     assert output.size("notes") == len("mine")
 
 
-def test_a_users_own_readme_stays(store, place, tmp_path):
-    output = Folder(f"{place}/output")
+def test_a_users_own_readme_stays(store, location, tmp_path):
+    output = Folder(f"{location}/output")
     put(output, "README.md", "mine", tmp_path)
     card = store.cached(STEP, writing(a="the card")).place("a")
     copy_out(output, {"a": card, "README.md": card})
     assert (output.read("README.md"), output.read("a")) == (b"mine", b"the card")
 
 
-def test_edits_to_the_model_card_are_kept_beside_the_new_one(store, place):
-    output, card = Folder(f"{place}/output"), store.cached(STEP, writing(a="the card")).place("a")
+def test_edits_to_the_model_card_are_kept_beside_the_new_one(store, location):
+    output, card = (
+        Folder(f"{location}/output"),
+        store.cached(STEP, writing(a="the card")).place("a"),
+    )
     copy_out(output, {"README.md": card, "config.json": card})
     output.write("README.md", b"the card, and my notes")
     new = store.cached(Step("work", 2, {}, ""), writing(a="the new card")).place("a")
@@ -175,17 +211,17 @@ def test_a_stored_file_with_a_changed_byte_is_not_delivered(tmp_path, linked):
     assert output.sizes() == {}
 
 
-def test_an_output_file_that_was_overwritten_at_the_same_size_is_restored(store, place):
-    output, source = Folder(f"{place}/output"), store.cached(STEP, writing(a="one")).place("a")
+def test_an_output_file_that_was_overwritten_at_the_same_size_is_restored(store, location):
+    output, source = Folder(f"{location}/output"), store.cached(STEP, writing(a="one")).place("a")
     copy_out(output, {"a": source, "b": source})
-    untouched = output.listed("b")
+    untouched = output.stat("b")
     output.write("a", b"onf")
     copy_out(output, {"a": source, "b": source})
-    assert (output.read("a"), output.listed("b")) == (b"one", untouched)
+    assert (output.read("a"), output.stat("b")) == (b"one", untouched)
 
 
-def test_a_missing_source_leaves_the_old_output(store, place):
-    output, artifact = Folder(f"{place}/output"), store.cached(STEP, writing(a="one"))
+def test_a_missing_source_leaves_the_old_output(store, location):
+    output, artifact = Folder(f"{location}/output"), store.cached(STEP, writing(a="one"))
     broken = artifact.model_copy(update={"files": {"gone": artifact.files["a"]}})
     copy_out(output, {"a": store.cached(Step("work", 2, {}, ""), writing(a="old")).place("a")})
     with pytest.raises(FileNotFoundError):
@@ -195,17 +231,17 @@ def test_a_missing_source_leaves_the_old_output(store, place):
 
 
 def test_a_copy_that_fails_leaves_the_old_output_or_one_that_is_refused(
-    store, place, monkeypatch, caplog
+    store, location, monkeypatch, caplog
 ):
     caplog.set_level(logging.INFO)
-    monkeypatch.setattr("bertsmith.store.output._BUCKET_SECONDS", 2)
-    output, artifact = Folder(f"{place}/output"), store.cached(STEP, writing(a="one"))
+    monkeypatch.setattr("bertsmith.store.output._BUCKET_WAIT_SECONDS", 2)
+    output, artifact = Folder(f"{location}/output"), store.cached(STEP, writing(a="one"))
     copy_out(output, {"a": store.cached(Step("work", 2, {}, ""), writing(a="old")).place("a")})
 
-    def put_all_but_b(folder, source, name, twin=None, real=Folder.put):
+    def put_all_but_b(folder, source, name, link_from=None, real=Folder.put):
         if name == "b":
             raise ConnectionError
-        real(folder, source, name, twin)
+        real(folder, source, name, link_from)
 
     monkeypatch.setattr(Folder, "put", put_all_but_b)
     with pytest.raises(ConnectionError):
