@@ -10,7 +10,7 @@ from bertsmith import BertsmithError, InputError
 from bertsmith.runtime.threads import side_by_side
 from bertsmith.training.distributed.cluster import DEFAULT_PORT, Cluster, find_cluster
 from bertsmith.training.distributed.launch import join
-from bertsmith.training.distributed.rendezvous import gather, report_in
+from bertsmith.training.distributed.rendezvous import accept, connect
 from fine_tuning import all_gone, forget_training, losses, recipe, running, trained
 from runs import COMMAND
 from servers import free_port
@@ -65,13 +65,13 @@ def test_two_machines_train_as_one_would(small_model, store, machines, engine, p
 
 
 @pytest.mark.stress
-def test_a_lost_machine_is_named_with_its_last_lines(small_model, store, machines):
+def test_a_lost_machine_is_named_with_its_last_output(small_model, store, machines):
     values = recipe(small_model(), {"compute.workers": 2}, engine="torch", epochs=1e4)
     first, second = machines(values, vertex)
     first.until_it_says("Validation after step 270")
     workers = first.workers() + second.workers()
     second.kill()
-    error = first.ending(1).partition("Machine 1 (127.0.0.1) was lost. Its last lines:")[2]
+    error = first.ending(1).partition("Machine 1 (127.0.0.1) was lost. Its last output:")[2]
     assert "loading torch" in error or ": loss " in error
     assert all_gone(workers)
 
@@ -81,13 +81,13 @@ def test_a_machine_that_never_joins_is_named_to_all():
 
     def first():
         with pytest.raises(BertsmithError, match=r"Machine 2 .* within 3 s"), ExitStack() as stack:
-            gather(Cluster(0, 3, "127.0.0.1", port), 3, stack)
+            accept(Cluster(0, 3, "127.0.0.1", port), 3, stack)
 
     def second():
-        with report_in(Cluster(1, 3, "127.0.0.1", port), [1], 30) as link:
+        with connect(Cluster(1, 3, "127.0.0.1", port), [1], 30) as chief:
             socket.create_connection(("127.0.0.1", port)).close()  # a probe is no machine
             with pytest.raises(BertsmithError, match="Machine 2"):
-                next(link.events())
+                next(chief.events())
 
     side_by_side({"first": first, "second": second})
     with pytest.raises(BertsmithError, match=r"Machine 0 .* did not answer within 1 s"):
@@ -95,7 +95,7 @@ def test_a_machine_that_never_joins_is_named_to_all():
 
 
 @pytest.mark.parametrize("platform", [vertex, vertex_tf_config, indexed_job])
-def test_the_place_comes_from_the_platform(monkeypatch, platform):
+def test_the_index_comes_from_the_platform(monkeypatch, platform):
     assert find_cluster(2) is None
     for index in (0, 1):
         for name, value in platform(index, 2222).items():

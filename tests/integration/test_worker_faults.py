@@ -54,7 +54,7 @@ def device_of(port):
 @pytest.mark.parametrize(
     ("engine", "victim"), [("torch", 1), pytest.param("tensorflow", 0, marks=pytest.mark.stress)]
 )
-def test_a_dead_worker_is_named_with_its_last_lines(small_model, store, tmp_path, engine, victim):
+def test_a_dead_worker_is_named_with_its_last_output(small_model, store, tmp_path, engine, victim):
     with running(two_workers(small_model(), engine), tmp_path / "log") as run:
         run.until_it_says("Validation after")
         workers = run.workers()
@@ -68,8 +68,8 @@ def test_a_dead_worker_is_named_with_its_last_lines(small_model, store, tmp_path
         assert all(reachable_only_on_loopback(listener) for listener in listeners), listeners
         workers[victim].kill()
         error = run.ending(1).rpartition("\nWorker ")[2]
-    assert error.startswith(f"{victim} was ended by SIGKILL")
-    assert "Its last lines:" in error
+    assert error.startswith(f"{victim} was killed by SIGKILL")
+    assert "Its last output:" in error
     assert ": loss " in error
     assert all_gone(workers)
 
@@ -80,7 +80,7 @@ def test_a_frozen_worker_is_named(small_model, store, tmp_path):
         run.until_it_says("Validation after")
         workers = run.workers()
         workers[1].suspend()
-        assert "Worker 1 has been silent for 30 s. Its last lines:" in run.ending(1)
+        assert "Worker 1 has been silent for 30 s. Its last output:" in run.ending(1)
     assert all_gone(workers)
 
 

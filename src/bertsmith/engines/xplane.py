@@ -1,7 +1,8 @@
 """Write a trace as an XSpace, the only format that TensorBoard's profile viewer opens.
 
-Its protobuf classes come with TensorFlow, which a Gaudi image lacks. Few fields are needed, so
-they are written by their numbers in xplane.proto.
+PyTorch exports only Chrome traces. XSpace's protobuf classes are in neither tensorboard nor xprof,
+only in TensorFlow, which a Gaudi image lacks and which takes 5.5 s and 730 MB to import. Few fields
+are needed, so they are written by their numbers in xplane.proto.
 """
 
 from collections import defaultdict
@@ -9,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-_PICOSECONDS = 1e6
+_PS_PER_US = 1e6
 
 
 class Span(NamedTuple):
@@ -17,22 +18,22 @@ class Span(NamedTuple):
     name: str
     # Both in microseconds.
     start: float
-    length: float
+    duration: float
 
 
 def write_xplane(path: Path, spans: Iterable[Span]) -> None:
     names: dict[str, int] = {}
     threads: dict[str, list[bytes]] = defaultdict(list)
     for span in spans:
-        name = names.setdefault(span.name, len(names) + 1)
-        start, length = (max(0, round(x * _PICOSECONDS)) for x in (span.start, span.length))
-        threads[span.thread].append(_field(4, _message(name, start, length)))
+        name_id = names.setdefault(span.name, len(names) + 1)
+        start, duration = (max(0, round(x * _PS_PER_US)) for x in (span.start, span.duration))
+        threads[span.thread].append(_field(4, _message(name_id, start, duration)))
     lines = [
         _field(3, _message(number, thread) + b"".join(events))
         for number, (thread, events) in enumerate(threads.items(), 1)
     ]
-    legend = [_field(4, _message(number, _message(number, name))) for name, number in names.items()]
-    path.write_bytes(_field(1, _message(1, "/host:CPU") + b"".join(lines + legend)))
+    metadata = [_field(4, _message(key, _message(key, name))) for name, key in names.items()]
+    path.write_bytes(_field(1, _message(1, "/host:CPU") + b"".join(lines + metadata)))
 
 
 def _message(*values: int | str | bytes) -> bytes:

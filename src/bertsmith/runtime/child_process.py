@@ -17,28 +17,36 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from typing import Any, Self
+from contextlib import AbstractContextManager, suppress
+from typing import Any, Literal, TypedDict
 
 from bertsmith.errors import BertsmithError, InputError, InterruptionError, full_disk_explained
 from bertsmith.runtime.environment import variables
 
-Event = dict[str, Any]
+# A JSON object with a `kind`. Each child module defines its own kinds.
+Event = Mapping[str, Any]
 Send = Callable[[Event], None]
 
 HEARTBEAT_SECONDS = 1
-_LAST_LINES = 15
+_LOG_TAIL_LINES = 15
+_ERROR_TYPES = {error.__name__: error for error in (InputError, InterruptionError)}
 
-# In a child: set when it should wind up.
+# In a child: set when it should save its work and stop.
 stop_requested = threading.Event()
 # In a child: what the parent has sent since the first request.
 further_requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
 
-class Child:
-    """Runs `module`, whose main part calls `serve`, on one JSON request.
+class ErrorEvent(TypedDict):
+    kind: Literal["error"]
+    message: str
+    type: str
 
-    A child that gives no sign of life for `silence` seconds has failed.
+
+class ChildProcess(AbstractContextManager["ChildProcess"]):
+    """Runs `module`, whose `__main__` block calls `child_main`, on one JSON request.
+
+    A child that sends nothing, not even a heartbeat, for `heartbeat_timeout` seconds has failed.
     """
 
     def __init__(
@@ -47,10 +55,10 @@ class Child:
         module: str,
         request: Any,
         environment: Mapping[str, str] | None = None,
-        silence: float | None = None,
+        heartbeat_timeout: float | None = None,
     ) -> None:
-        self.title, self.silence = title, silence
-        self._rest = b""  # of a line, which the next call of `events` may have to finish
+        self.title, self.heartbeat_timeout = title, heartbeat_timeout
+        self._partial_line = b""  # which the next call of `events` may have to finish
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed on exit)
         with tempfile.TemporaryFile() as file:  # a model's labels can outgrow a command line
             file.write(json.dumps(request).encode())
@@ -68,9 +76,6 @@ class Child:
             )
         atexit.register(self.kill)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.kill()
         atexit.unregister(self.kill)
@@ -85,7 +90,7 @@ class Child:
             while line:
                 line = line[self._process.stdin.write(line) :]
 
-    def ask_to_stop(self) -> None:
+    def request_stop(self) -> None:
         self.ask(None)
 
     def kill(self) -> None:
@@ -95,65 +100,62 @@ class Child:
         self._process.wait()
 
     def events(self) -> Iterator[Event]:
-        """What the child sends, until it ends. Raises if it ends badly."""
-        for line in self._lines():
+        """What the child sends, until it ends. Raises if it fails."""
+        for line in self._read_lines():
             event = json.loads(line)
             raise_if_error(event)
             if event["kind"] != "alive":
                 yield event
         if status := self._process.wait():
-            kind = InterruptionError if status < 0 else BertsmithError
-            raise kind(f"{self.title} {_ending(status)}.{self.last_lines()}")
+            error_type = InterruptionError if status < 0 else BertsmithError
+            raise error_type(f"{self.title} {_describe_exit(status)}.{self.log_tail()}")
 
-    def last_lines(self) -> str:
+    def log_tail(self) -> str:
         size = os.fstat(self._log.fileno()).st_size
         tail = os.pread(self._log.fileno(), 8000, max(0, size - 8000)).decode(errors="replace")
-        lines = tail.strip().splitlines()[-_LAST_LINES:]
-        return "\n  ".join([" Its last lines:", *lines]) if lines else ""
+        lines = tail.strip().splitlines()[-_LOG_TAIL_LINES:]
+        return "\n  ".join([" Its last output:", *lines]) if lines else ""
 
-    def _lines(self) -> Iterator[bytes]:
+    def _read_lines(self) -> Iterator[bytes]:
         assert self._process.stdout
         with selectors.DefaultSelector() as selector:
             selector.register(self._process.stdout, selectors.EVENT_READ)
-            # Asked twice: if this process was suspended, the first wait ends without a look.
-            while selector.select(self.silence) or selector.select(0):
+            # Twice: if this process was suspended, the first wait times out without polling.
+            while selector.select(self.heartbeat_timeout) or selector.select(0):
                 if not (chunk := self._process.stdout.read(65536)):
                     return
-                *lines, self._rest = (self._rest + chunk).split(b"\n")
+                *lines, self._partial_line = (self._partial_line + chunk).split(b"\n")
                 yield from lines
         raise InterruptionError(
-            f"{self.title} has been silent for {self.silence:g} s.{self.last_lines()}"
+            f"{self.title} has been silent for {self.heartbeat_timeout:g} s.{self.log_tail()}"
         )
 
 
 def raise_if_error(event: Event) -> None:
     if event["kind"] == "error":
-        kinds = {kind.__name__: kind for kind in (InputError, InterruptionError)}
-        raise kinds.get(event["type"], BertsmithError)(event["message"])
+        raise _ERROR_TYPES.get(event["type"], BertsmithError)(event["message"])
 
 
-def error_event(error: BertsmithError) -> Event:
-    kind = next(
-        (k for k in (InputError, InterruptionError) if isinstance(error, k)), BertsmithError
-    )
-    return {"kind": "error", "message": str(error), "type": kind.__name__}
+def error_event(error: BertsmithError) -> ErrorEvent:
+    name = next((x for x in _ERROR_TYPES if isinstance(error, _ERROR_TYPES[x])), "BertsmithError")
+    return {"kind": "error", "message": str(error), "type": name}
 
 
 def serve(work: Callable[[Any, Send], None]) -> None:
     """The child's side: do the work, report its errors, and exit."""
-    channel, sending = os.fdopen(os.dup(1), "w", buffering=1), threading.Lock()
+    channel, send_lock = os.fdopen(os.dup(1), "w", buffering=1), threading.Lock()
     os.dup2(2, 1)  # whatever a library prints goes to the log, not among the events
 
     def send(event: Event) -> None:
-        with sending:
+        with send_lock:
             channel.write(json.dumps(event) + "\n")
 
-    def beat() -> None:
+    def send_heartbeats() -> None:
         while True:
             time.sleep(HEARTBEAT_SECONDS)
             send({"kind": "alive"})
 
-    for task in (_follow_parent, beat):
+    for task in (_watch_parent, send_heartbeats):
         threading.Thread(target=task, daemon=True).start()
     status = 1
     try:
@@ -170,7 +172,7 @@ def serve(work: Callable[[Any, Send], None]) -> None:
         os._exit(status)  # a framework's orderly shutdown takes seconds and saves nothing
 
 
-def _follow_parent() -> None:
+def _watch_parent() -> None:
     for line in open(0, "rb", closefd=False):  # noqa: SIM115
         if line == b"null\n":
             stop_requested.set()
@@ -179,8 +181,11 @@ def _follow_parent() -> None:
     os.killpg(os.getpid(), signal.SIGKILL)  # with any helper processes, such as a compiler's
 
 
-def _ending(status: int) -> str:
+def _describe_exit(status: int) -> str:
     if status > 0:
-        return f"failed with status {status}"
+        return f"exited with status {status}"
     hint = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
-    return f"was ended by {signal.Signals(-status).name}{hint}"
+    return f"was killed by {signal.Signals(-status).name}{hint}"
+
+
+Child = ChildProcess  # compat

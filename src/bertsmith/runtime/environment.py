@@ -18,7 +18,7 @@ def get(name: str) -> str:
 
 
 def secret(*names: str) -> str | None:
-    """The first that the run has. For libraries that read os.environ unless told otherwise."""
+    """The first of these among the run's secrets. For libraries that would read os.environ."""
     return next(filter(None, map(_secrets.get().get, names)), None)
 
 

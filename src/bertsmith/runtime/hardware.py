@@ -1,4 +1,4 @@
-"""What this machine can compute on, found out without importing a framework."""
+"""Detect CPUs, accelerators and installed packages without importing a framework."""
 
 import math
 import os
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-_OLDEST_DRIVERS = {12: 525, 13: 580}
+_MIN_DRIVER_BY_CUDA = {12: 525, 13: 580}
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -21,48 +21,45 @@ class Gpu:
     uuid: str = ""
 
 
-def _listing(name: str, *arguments: str) -> list[str]:
+def _query_driver(name: str, *arguments: str) -> list[str]:
     """What a driver's tool prints: no lines when it is absent or fails."""
-    program = shutil.which(name)
-    if not program:
-        return []
-    query = [program, *arguments]
-    try:
-        done = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True)
-    except (subprocess.SubprocessError, OSError):
-        return []
-    return done.stdout.splitlines()
+    with suppress(subprocess.SubprocessError, OSError):
+        if program := shutil.which(name):
+            command = [program, *arguments]
+            result = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
+            return result.stdout.splitlines()
+    return []
 
 
 def gpus() -> list[Gpu]:
     """The NVIDIA GPUs that this process may use."""
     query = ["--query-gpu=index,uuid,compute_cap,name", "--format=csv,noheader"]
     try:
-        rows = [line.split(", ", 3) for line in _listing("nvidia-smi", *query)]
-        found = [(index, uuid, Gpu(name, float(level), uuid)) for index, uuid, level, name in rows]
+        rows = [line.split(", ", 3) for line in _query_driver("nvidia-smi", *query)]
+        found = {index: Gpu(name, float(cap), uuid) for index, uuid, cap, name in rows}
     except ValueError:
         return []
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
-        return [gpu for _, _, gpu in found]
+        return list(found.values())
     if visible.startswith("MIG-"):
-        return [gpu for _, _, gpu in found[:1]]
+        return list(found.values())[:1]
     return [
         gpu
-        for wanted in filter(None, visible.replace(" ", "").split(","))
-        for index, uuid, gpu in found
-        if wanted == index or uuid.startswith(wanted)
+        for device_id in filter(None, visible.replace(" ", "").split(","))
+        for index, gpu in found.items()
+        if device_id == index or gpu.uuid.startswith(device_id)
     ]
 
 
 def driver_version() -> str | None:
-    lines = _listing("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader")
+    lines = _query_driver("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader")
     return next((line.strip() for line in lines if re.fullmatch(r"\d+(\.\d+)+\s*", line)), None)
 
 
 def why_driver_too_old(cuda: int) -> str | None:
     """For something that is built for this major version of CUDA."""
-    needed, driver = _OLDEST_DRIVERS.get(cuda, 0), driver_version()
+    needed, driver = _MIN_DRIVER_BY_CUDA.get(cuda, 0), driver_version()
     if driver and int(driver.partition(".")[0]) < needed:
         return (
             f"is built for CUDA {cuda}, which needs NVIDIA's driver {needed} or later, and this "
@@ -73,14 +70,14 @@ def why_driver_too_old(cuda: int) -> str | None:
 
 def gaudi_cards() -> list[str]:
     """The names of the Gaudi cards that this process may use."""
-    lines = _listing("hl-smi", "--query-aip=index,name", "--format=csv,noheader,nounits")
+    lines = _query_driver("hl-smi", "--query-aip=index,name", "--format=csv,noheader,nounits")
     names = [line.partition(",")[2].strip() for line in lines if "," in line]
     modules = os.environ.get("HABANA_VISIBLE_MODULES")
     return names[: len(modules.split(","))] if modules else names
 
 
 def cores() -> int:
-    """Those that this process may run on, within its container's CPU limit."""
+    """The CPU cores that this process may run on, within its container's CPU limit."""
     return min(visible_cores(), _cpu_quota() or visible_cores())
 
 
@@ -98,11 +95,9 @@ def _cpu_quota() -> int | None:
 
 
 def processor_has_bfloat16() -> bool:
-    try:
-        flags = set(Path("/proc/cpuinfo").read_text().split())
-    except OSError:
-        return False
-    return bool(flags & {"avx512_bf16", "amx_bf16"})
+    with suppress(OSError):
+        return not {"avx512_bf16", "amx_bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
+    return False
 
 
 def installed(module: str) -> bool:
@@ -113,7 +108,7 @@ def installed(module: str) -> bool:
 
 
 def versions(*packages: str) -> dict[str, str]:
-    """Of those that are installed."""
+    """Packages that are not installed are left out."""
     from importlib import metadata
 
     found = ((name, next(iter(metadata.distributions(name=name)), None)) for name in packages)

@@ -1,4 +1,4 @@
-"""Keep calls to a Prefect server on this machine away from the company's proxy."""
+"""Keep calls to a Prefect server on this machine away from an HTTP proxy."""
 
 import ipaddress
 import os

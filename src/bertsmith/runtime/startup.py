@@ -1,4 +1,4 @@
-"""Start a process of ours quickly."""
+"""Process start-up: the platform check, thread counts, and faster imports."""
 
 import gc
 import os
@@ -26,8 +26,8 @@ def follow_cpu_limit() -> None:
 
 
 def collect_seldom() -> None:
-    """Importing Prefect or TensorFlow makes a million lasting objects, and Python would search
-    them for garbage again and again. Only for processes of our own, never a user's.
+    """Importing Prefect or TensorFlow makes a million long-lived objects, which Python's garbage
+    collector would scan repeatedly. Only for our own processes, never a user's.
     """
     gc.set_threshold(200_000, 20, 20)
 

@@ -1,9 +1,9 @@
-"""Turn off what our libraries would report to their makers."""
+"""Turn off our dependencies' telemetry."""
 
 import os
 
 # Each is read once, when its library loads. Child processes inherit them.
-QUIET = {
+OPT_OUT_VARIABLES = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -14,5 +14,5 @@ QUIET = {
 
 def report_nothing() -> None:
     """A value that is already set wins."""
-    for name, value in QUIET.items():
+    for name, value in OPT_OUT_VARIABLES.items():
         os.environ.setdefault(name, value)

@@ -3,26 +3,21 @@
 import tempfile
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Self
 
 from bertsmith.engines.base import Framework
-from bertsmith.training.tensorboard import Board
+from bertsmith.training.tensorboard import TensorBoardWriter
 
 TABLE_FILE = "profile.txt"
-_WARM_STEPS, _TRACED_STEPS, _TABLE_ROWS = 2, 3, 12
+_WARMUP_STEPS, _TRACED_STEPS, _TABLE_ROWS = 2, 3, 12
 
 
-class Profiler:
-    def __init__(self, framework: Framework, board: Board, steps_left: range) -> None:
-        self.framework = framework
-        self.board = board
-        self.steps = steps_left[: _WARM_STEPS + _TRACED_STEPS][-_TRACED_STEPS:]
+class Profiler(AbstractContextManager["Profiler"]):
+    def __init__(self, framework: Framework, writer: TensorBoardWriter, steps_left: range) -> None:
+        self.framework, self.writer = framework, writer
+        self.steps = steps_left[: _WARMUP_STEPS + _TRACED_STEPS][-_TRACED_STEPS:]
         self._tracing = ExitStack()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._tracing.close()
@@ -33,29 +28,29 @@ class Profiler:
         elif step == self.steps.start:
             folder = Path(self._tracing.enter_context(tempfile.TemporaryDirectory()))
             self._tracing.callback(self._publish, folder)
-            self._seconds = self._tracing.enter_context(self.framework.profile(folder))
+            self._seconds_by_op = self._tracing.enter_context(self.framework.profile(folder))
             self._tracing.callback(self._stop_clock, time.perf_counter())
 
-    def _stop_clock(self, began: float) -> None:
-        self._elapsed = time.perf_counter() - began
+    def _stop_clock(self, start_time: float) -> None:
+        self._elapsed = time.perf_counter() - start_time
 
     def _publish(self, folder: Path) -> None:
         title = f"Steps {self.steps[0]} to {self.steps[-1]} took {self._elapsed:.2f} s."
-        text = f"{title}\n{table(self._seconds)}"
+        text = f"{title}\n{_format_table(self._seconds_by_op)}"
         (folder / TABLE_FILE).write_text(text + "\n")
         for path in folder.rglob("*"):
             # TensorFlow adds an empty event file, whose name would make readers skip ours.
             if path.is_file() and "tfevents" not in path.name:
-                self.board.folder.put(path, path.relative_to(folder).as_posix())
-        self.board.add_text("profile", self.steps[-1], text)
-        self.board.tell(text)
+                self.writer.folder.put(path, path.relative_to(folder).as_posix())
+        self.writer.add_text("profile", self.steps[-1], text)
+        self.writer.log(text)
 
 
-def table(seconds: Mapping[str, float]) -> str:
-    ranked = sorted(seconds.items(), key=lambda item: -item[1])
+def _format_table(seconds_by_op: Mapping[str, float]) -> str:
+    ranked = sorted(seconds_by_op.items(), key=lambda item: -item[1])
     rows = ranked[:_TABLE_ROWS]
     if rest := ranked[_TABLE_ROWS:]:
         rows.append((f"{len(rest)} others", sum(spent for _, spent in rest)))
-    total = sum(seconds.values()) or 1
+    total = sum(seconds_by_op.values()) or 1
     lines = [f"{name[:44]:<44} {1000 * spent:>9.1f} {spent / total:>6.1%}" for name, spent in rows]
-    return "\n".join([f"{'Operation':<44} {'ms':>9} {'share':>6}", *lines])
+    return "\n".join([f"{'Operation':<44} {'ms':>9} {'%':>6}", *lines])

@@ -10,12 +10,12 @@ from datetime import timedelta
 from statistics import fmean
 from typing import Self
 
-from bertsmith.runtime.child_process import Event
 from bertsmith.runtime.threads import heed, job_name
+from bertsmith.training.distributed.events import WorkerEvent
 
-LINE_SECONDS = 15
+LOG_INTERVAL_SECONDS = 15
 
-# Hears what is being done, and the share of it that is finished.
+# Called with the status line, and the fraction of the work that is finished.
 listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("listener", default=None)
 
 log = logging.getLogger(__name__)
@@ -33,14 +33,14 @@ class Progress:
             transient=True,
             redirect_stdout=False,
             refresh_per_second=2,
+            speed_estimate_period=3600,  # long enough to include the validations
         )
         self._task = self._bar.add_task("Loading the model", total=None, details="")
-        # Beside other jobs, each says in lines which one it is.
-        self._job = job_name.get() and f"{job_name.get()}: "
-        self._on_terminal = sys.stderr.isatty() and not self._job
+        # Parallel jobs get no bar: each logs lines with its name in front.
+        self._prefix = job_name.get() and f"{job_name.get()}: "
+        self._on_terminal = sys.stderr.isatty() and not self._prefix
         self._losses: deque[float] = deque(maxlen=20)
-        self._first: tuple[float, int] | None = None
-        self._last_line = time.monotonic()
+        self._last_logged = time.monotonic()
 
     def __enter__(self) -> Self:
         if self._on_terminal:
@@ -51,35 +51,34 @@ class Progress:
         if self._on_terminal:
             self._bar.stop()
 
-    def show(self, event: Event) -> None:
+    def show(self, event: WorkerEvent) -> None:
         heed()
         if event["kind"] == "step":
             self._losses.append(event["loss"])
             details = f"step {event['step']}/{event['steps']}, loss {fmean(self._losses):.3f}"
             details += f", {event['speed']:.1f} rows/s"
             if len(event["speeds"]) > 1:
-                each = (f"worker {rank}: {x:.1f}" for rank, x in enumerate(event["speeds"]))
-                details += f" in total ({', '.join(each)})"
-            last = event["step"] == event["steps"]
-            self._advance("Training", event["step"], event["steps"], details, always=last)
+                per_rank = (f"worker {rank}: {x:.1f}" for rank, x in enumerate(event["speeds"]))
+                details += f" in total ({', '.join(per_rank)})"
+            final = event["step"] == event["steps"]
+            self._advance("Training", event["step"], event["steps"], details, final)
         elif event["kind"] == "scored":
             details = f"{event['tokens'] / event['total']:.0%}"
             self._advance("Scoring", event["tokens"], event["total"], details)
         elif event["kind"] == "note":
-            log.info("%s%s", self._job, event["text"])
+            log.info("%s%s", self._prefix, event["text"])
         elif event["kind"] == "validation":
             scores = ", ".join(f"{name} {value:.4f}" for name, value in event["metrics"].items())
-            log.info("%sValidation after step %d: %s.", self._job, event["step"], scores)
+            log.info("%sValidation after step %d: %s.", self._prefix, event["step"], scores)
 
-    def _advance(self, title: str, done: int, total: int, text: str, always: bool = False) -> None:
-        now = time.monotonic()
-        began, done_before = self._first = self._first or (now, done)
-        if done > done_before:
-            left = (now - began) * (total - done) / (done - done_before)
-            text += f", {timedelta(seconds=round(left))} left" if done < total else ""
-        self._bar.update(self._task, description=title, completed=done, total=total, details=text)
-        if listen := listener.get():
-            listen(f"{title}: {text}", done / total)
-        if always or (not self._on_terminal and now - self._last_line >= LINE_SECONDS):
-            self._last_line = now
-            log.info("%s%s: %s.", self._job, title, text)
+    def _advance(self, title: str, done: int, total: int, text: str, final: bool = False) -> None:
+        self._bar.update(self._task, description=title, completed=done, total=total)
+        if eta := self._bar.tasks[0].time_remaining:
+            text += f", {timedelta(seconds=eta)} left"
+        self._bar.update(self._task, details=text)
+        if callback := listener.get():
+            callback(f"{title}: {text}", done / total)
+        due = time.monotonic() - self._last_logged >= LOG_INTERVAL_SECONDS
+        if final or (due and not self._on_terminal):
+            self._last_logged = time.monotonic()
+            log.info("%s%s: %s.", self._prefix, title, text)

@@ -1,29 +1,36 @@
-"""TensorBoard's event file, written without a framework and readable while the run goes on."""
+"""TensorBoard's event file, written without a framework and readable while the run goes on.
+
+It uses TensorBoard's RecordWriter, which loads in 0.13 s. The higher-level writers load a whole
+framework into every worker: TensorBoard's own imports TensorFlow (5.5 s, 730 MB), and tensorboardX
+imports PyTorch (1.9 s).
+"""
 
 import os
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from textwrap import indent
-from typing import Any, Self
+from typing import Any
 
 import yaml
-from tensorboard.compat.proto import event_pb2, summary_pb2, tensor_pb2, types_pb2
+from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from bertsmith.store.folder import Folder
 from bertsmith.training.jobs import TrainJob
 
-# A bucket's object cannot be appended to, so the whole file is sent again this often.
+# A bucket's object cannot be appended to, so the whole file is uploaded again this often.
 UPLOAD_SECONDS = 20
 
 
-class Board:
-    def __init__(self, job: TrainJob, after_step: int, tell: Callable[[str], None]) -> None:
+class TensorBoardWriter(AbstractContextManager["TensorBoardWriter"]):
+    def __init__(self, job: TrainJob, after_step: int, log: Callable[[str], None]) -> None:
         self.folder = Folder(job.tensorboard)
-        self.tell = tell
+        self.log = log
         # TensorBoard reads a folder's files in the order of their names.
         self._name = f"events.out.tfevents.{time.time():.6f}.{uuid.uuid4().hex[:8]}"
         self._scratch = tempfile.TemporaryDirectory(prefix="bertsmith-")
@@ -38,26 +45,20 @@ class Board:
         self._write(step=after_step + 1, session_log=start)
         self.add_text("recipe", after_step, yaml.safe_dump(job.recipe, sort_keys=False))
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self._records.close()
         self._upload()
         self._scratch.cleanup()
 
-    def add(self, step: int, series: Mapping[str, float]) -> None:
-        values = [summary_pb2.Summary.Value(tag=tag, simple_value=x) for tag, x in series.items()]
+    def add(self, step: int, scalars: Mapping[str, float]) -> None:
+        values = [summary_pb2.Summary.Value(tag=tag, simple_value=x) for tag, x in scalars.items()]
         self._write(step=step, summary=summary_pb2.Summary(value=values))
         if time.monotonic() >= self._next_upload:
             self._upload()
 
     def add_text(self, tag: str, step: int, text: str) -> None:
-        code = indent(text, "    ").encode()  # a code block, so that Markdown leaves it alone
-        tensor = tensor_pb2.TensorProto(dtype=types_pb2.DT_STRING, string_val=[code])
-        value = summary_pb2.Summary.Value(tag=tag, tensor=tensor)
-        value.metadata.plugin_data.plugin_name = "text"
-        self._write(step=step, summary=summary_pb2.Summary(value=[value]))
+        code_block = indent(text, "    ")  # so that Markdown leaves it alone
+        self._write(step=step, summary=text_pb(tag, code_block))
 
     def _write(self, **fields: Any) -> None:
         self._records.write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())
@@ -69,6 +70,9 @@ class Board:
         for target in filter(None, [self.folder.uri if self.folder.remote else None, managed]):
             try:
                 Folder(target).put(self._path, self._name)
-            except Exception as error:  # a bucket client has many kinds; none should end the run
-                self.tell(f"TensorBoard's log could not be sent to {target}: {error}")
+            except Exception as error:  # a bucket client has many types; none should end the run
+                self.log(f"TensorBoard's log could not be uploaded to {target}: {error}")
         self._next_upload = time.monotonic() + UPLOAD_SECONDS
+
+
+Board = TensorBoardWriter  # compat

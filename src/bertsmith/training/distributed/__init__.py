@@ -1,1 +1,1 @@
-"""Start a job's workers, on this machine or several, and watch them until they end."""
+"""Start a job's workers, on this machine or several, and monitor them until they end."""

@@ -1,4 +1,4 @@
-"""This machine's place in a cluster, from what Kubernetes or Vertex AI put in its environment."""
+"""This machine's index in a cluster, from the variables that Kubernetes or Vertex AI set."""
 
 import json
 import os
@@ -39,15 +39,15 @@ def _from_vertex() -> Cluster | None:
             continue
         try:
             spec = json.loads(os.environ[variable])
-            pools = spec.get("cluster", {})
-            seats = [(role, n) for role in _VERTEX_ROLES for n in range(len(pools.get(role, ())))]
-            if len(seats) < 2:
+            hosts = spec.get("cluster", {})
+            nodes = [(role, n) for role in _VERTEX_ROLES for n in range(len(hosts.get(role, ())))]
+            if len(nodes) < 2:
                 continue
-            index = seats.index((spec["task"]["type"], int(spec["task"]["index"])))
-            return Cluster(index, len(seats), *_address(pools[seats[0][0]][0]))
+            index = nodes.index((spec["task"]["type"], int(spec["task"]["index"])))
+            return Cluster(index, len(nodes), *_parse_address(hosts[nodes[0][0]][0]))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(
-                f"{variable} does not give this machine a place among the training workers "
+                f"{variable} does not list this machine among the training workers "
                 f"({error!r}). Correct it, or unset it."
             ) from error
     return None
@@ -68,11 +68,11 @@ def _from_indexed_job(workers: int) -> Cluster | None:
             )
         first = f"{pod.removesuffix(index)}0.{domain}"
     try:
-        return Cluster(int(index), workers, *_address(first))
+        return Cluster(int(index), workers, *_parse_address(first))
     except ValueError:
         raise InputError(f"BERTSMITH_FIRST_WORKER should be HOST[:PORT], not {first!r}.") from None
 
 
-def _address(text: str) -> tuple[str, int]:
+def _parse_address(text: str) -> tuple[str, int]:
     host, _, port = text.partition(":")
     return host, int(port or DEFAULT_PORT)

@@ -1,4 +1,4 @@
-"""Start a worker's process, or take one that has loaded its framework already."""
+"""Start a worker's process, or reuse a warm one, which has imported its framework already."""
 
 import os
 from collections.abc import Iterator
@@ -7,62 +7,64 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from bertsmith.runtime import hardware
-from bertsmith.runtime.child_process import Child
+from bertsmith.runtime.child_process import ChildProcess
 from bertsmith.runtime.startup import THREAD_VARIABLES
 from bertsmith.training.jobs import OnnxJob, Runtime, ScoreJob, Seat, TrainJob
 
-_MODULE = "bertsmith.training.worker"
+_WORKER_MODULE = "bertsmith.training.worker"
 _GAUDI_OPS_VARIABLE = "PT_HPU_AUTOCAST_LOWER_PRECISION_OPS_LIST"
 
-_spares: ContextVar[dict[str, Child]] = ContextVar("spares")
+_warm_workers: ContextVar[dict[str, ChildProcess]] = ContextVar("warm_workers")
 
 
 @contextmanager
 def spare_workers() -> Iterator[None]:
-    """Within this there can be spares. One that nobody took is ended on leaving."""
-    if _spares.get(None) is not None:
+    """Keep warm workers, one an engine, within this block. Unused ones are killed on exit."""
+    if _warm_workers.get(None) is not None:
         yield
         return
-    spares: dict[str, Child] = {}
-    token = _spares.set(spares)
+    warm: dict[str, ChildProcess] = {}
+    token = _warm_workers.set(warm)
     try:
         yield
     finally:
-        _spares.reset(token)
+        _warm_workers.reset(token)
         with ExitStack() as stack:
-            for spare in spares.values():
-                stack.push(spare)
+            for worker in warm.values():
+                stack.push(worker)
 
 
 def start_spare(runtime: Runtime) -> None:
-    """Have the next lone worker load its framework now, on a core that would be idle."""
-    spares = _spares.get(None)
-    if spares is not None and runtime.device == "cpu" and runtime.engine not in spares:
+    """Import the next single-process job's framework now, on a core that would be idle."""
+    warm = _warm_workers.get(None)
+    if warm is not None and runtime.device == "cpu" and runtime.engine not in warm:
         request = {"spare": runtime.engine}
-        spares[runtime.engine] = Child("The worker", _MODULE, request, _environment(None))
+        warm[runtime.engine] = ChildProcess(
+            "The worker", _WORKER_MODULE, request, _environment(None)
+        )
 
 
-def keep_as_spare(worker: Child, runtime: Runtime) -> bool:
-    """Have a lone worker that has finished take the next job too, if one may come."""
-    spares = _spares.get(None)
-    if spares is None or runtime.device != "cpu":
+def keep_warm(worker: ChildProcess, runtime: Runtime) -> bool:
+    """Keep a finished single-process worker for the next job, if one may come."""
+    warm = _warm_workers.get(None)
+    if warm is None or runtime.device != "cpu":
         return False
-    return spares.setdefault(runtime.engine, worker) is worker
+    return warm.setdefault(runtime.engine, worker) is worker
 
 
 def start_worker(
     title: str,
     job: TrainJob | ScoreJob | OnnxJob,
-    seat: Seat,
+    rank: Seat,
     runtime: Runtime | None,
-    silence: float | None,
-) -> Child:
-    request = {"job": job.model_dump(mode="json"), "seat": seat.model_dump()}
-    alone = runtime and runtime.device == "cpu" and not seat.addresses
-    if runtime and alone and (spare := _spares.get({}).pop(runtime.engine, None)):
-        spare.ask(request)
-        return spare
-    return Child(title, _MODULE, request, _environment(runtime), silence)
+    heartbeat_timeout: float | None,
+) -> ChildProcess:
+    request = {"job": job.model_dump(mode="json"), "seat": rank.model_dump()}
+    reusable = runtime and runtime.device == "cpu" and not rank.addresses
+    if runtime and reusable and (worker := _warm_workers.get({}).pop(runtime.engine, None)):
+        worker.ask(request)
+        return worker
+    return ChildProcess(title, _WORKER_MODULE, request, _environment(runtime), heartbeat_timeout)
 
 
 def _environment(runtime: Runtime | None) -> dict[str, str]:
@@ -72,7 +74,7 @@ def _environment(runtime: Runtime | None) -> dict[str, str]:
         environment["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
     cores = hardware.cores()
     threads = max(1, cores // (runtime.processes if runtime else 1))
-    # A user's own number stands. All of the cores is what `follow_cpu_limit` sets.
+    # A user's own setting wins. A value equal to `cores` is ours, from `apply_cpu_limit`.
     if threads < hardware.visible_cores() and os.getenv("OMP_NUM_THREADS") in (None, str(cores)):
         environment |= dict.fromkeys(THREAD_VARIABLES, str(threads))
     if runtime and runtime.device == "hpu":

@@ -1,4 +1,4 @@
-"""A line between the first machine and each other one: it carries the job, then signs of life.
+"""A connection from machine 0, the chief, to each other one. It carries the job, then heartbeats.
 
 The frameworks would notice a lost machine too, but late, and without saying which or why.
 """
@@ -19,22 +19,26 @@ from bertsmith.training.distributed.cluster import Cluster
 
 Address = tuple[str, int]
 
-_GREETING_SECONDS = 10
-_LONGEST_LINE = 10_000_000
+_HANDSHAKE_SECONDS = 10
+_MAX_MESSAGE_BYTES = 10_000_000
 
 
-class Link:
+class Peer:
+    """The connection to another machine."""
+
     def __init__(self, connection: socket.socket, title: str, timeout: float) -> None:
         self.connection, self.title, self.timeout = connection, title, timeout
-        # What this machine's workers last printed, sent along in case it vanishes.
-        self.own_lines: Callable[[], str] = str
-        self._their_lines = ""
+        # Its workers' addresses. Only the chief knows them.
+        self.addresses: list[Address] = []
+        # What this machine's workers last printed, sent along in case it is lost.
+        self.log_tail: Callable[[], str] = str
+        self._peer_log_tail = ""
         self._reader = connection.makefile("rb")
-        self._sending, self._closed = threading.Lock(), threading.Event()
+        self._send_lock, self._closed = threading.Lock(), threading.Event()
 
     def __enter__(self) -> Self:
         self.connection.settimeout(self.timeout)
-        threading.Thread(target=self._beat, daemon=True).start()
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -47,37 +51,36 @@ class Link:
         self.connection.close()
 
     def send(self, event: Event) -> None:
-        with self._sending, suppress(OSError):  # the reader reports a broken line
+        with self._send_lock, suppress(OSError):  # the reader reports a broken connection
             self.connection.sendall(json.dumps(event).encode() + b"\n")
 
     def events(self) -> Iterator[Event]:
+        failure = "was lost"
         try:
-            while (line := self._reader.readline(_LONGEST_LINE)).endswith(b"\n"):
+            while (line := self._reader.readline(_MAX_MESSAGE_BYTES)).endswith(b"\n"):
                 event = json.loads(line)
                 raise_if_error(event)
                 if event["kind"] == "alive":
-                    self._their_lines = event["lines"]
+                    self._peer_log_tail = event["lines"]
                 else:
                     yield event
         except TimeoutError:
-            fate = f"has been silent for {self.timeout:g} s"
+            failure = f"has been silent for {self.timeout:g} s"
         except (OSError, ValueError, KeyError, TypeError):
-            fate = "was lost"
-        else:
-            fate = "was lost"
-        raise InterruptionError(f"{self.title} {fate}.{self._their_lines}")
+            pass
+        raise InterruptionError(f"{self.title} {failure}.{self._peer_log_tail}")
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         while not self._closed.wait(HEARTBEAT_SECONDS):
             with suppress(ValueError, OSError):  # a worker's log is closed when it ends
-                self.send({"kind": "alive", "lines": self.own_lines()})
+                self.send({"kind": "alive", "lines": self.log_tail()})
 
 
-def gather(cluster: Cluster, timeout: float, stack: ExitStack) -> list[tuple[Link, list[Address]]]:
-    """On the first machine: a link to each other one, in order, with its workers' addresses."""
-    deadline, found = time.monotonic() + timeout, dict[int, tuple[Link, list[Address]]]()
+def accept(cluster: Cluster, timeout: float, stack: ExitStack) -> list[Peer]:
+    """On the chief: wait for every other machine, and return them in order."""
+    deadline, peers = time.monotonic() + timeout, dict[int, Peer]()
     with _listen(cluster) as listener:
-        while missing := sorted(set(range(1, cluster.machines)) - found.keys()):
+        while missing := sorted(set(range(1, cluster.machines)) - peers.keys()):
             listener.settimeout(max(deadline - time.monotonic(), 0.001))
             try:
                 connection, (host, *_) = listener.accept()
@@ -87,33 +90,33 @@ def gather(cluster: Cluster, timeout: float, stack: ExitStack) -> list[tuple[Lin
                     f"did not join within {timeout:g} s. Check that it was started and can reach "
                     f"{cluster.host}:{cluster.port}, or raise compute.timeout_seconds."
                 ) from None
-            link = Link(connection, "", timeout)
-            connection.settimeout(_GREETING_SECONDS)
+            peer = Peer(connection, "", timeout)
+            connection.settimeout(_HANDSHAKE_SECONDS)
             try:
-                hello = next(link.events())
-                index, theirs = int(hello["index"]), hello["version"]
-                addresses = [(host, int(port)) for port in hello["ports"]]
-            except (BertsmithError, KeyError, TypeError, ValueError):  # a probe, not a worker
-                link.__exit__(None, None, None)
+                hello = next(peer.events())
+                index, peer_version = int(hello["index"]), hello["version"]
+                peer.addresses = [(host, int(port)) for port in hello["ports"]]
+            except (BertsmithError, KeyError, TypeError, ValueError):  # a health probe or scanner
+                peer.__exit__(None, None, None)
                 continue
-            link.title = f"Machine {index} ({host})"
-            stack.enter_context(link)
-            if theirs != version("bertsmith"):
+            peer.title = f"Machine {index} ({host})"
+            stack.enter_context(peer)
+            if peer_version != version("bertsmith"):
                 raise InputError(
-                    f"{link.title} has bertsmith {theirs} and machine 0 has "
+                    f"{peer.title} has bertsmith {peer_version} and machine 0 has "
                     f"{version('bertsmith')}. Run the same image on all."
                 )
             if 0 < index < cluster.machines:
-                found[index] = link, addresses  # a restarted machine replaces its former self
-    return [found[index] for index in sorted(found)]
+                peers[index] = peer  # a restarted machine replaces its old connection
+    return [peers[index] for index in sorted(peers)]
 
 
-def report_in(cluster: Cluster, ports: list[int], timeout: float) -> Link:
-    """On any other machine: a link to the first, which may not be up yet."""
+def connect(cluster: Cluster, ports: list[int], timeout: float) -> Peer:
+    """On any other machine: connect to the chief, which may not be up yet."""
     deadline, address = time.monotonic() + timeout, f"{cluster.host}:{cluster.port}"
     while True:
         try:
-            connection = socket.create_connection((cluster.host, cluster.port), _GREETING_SECONDS)
+            connection = socket.create_connection((cluster.host, cluster.port), _HANDSHAKE_SECONDS)
             break
         except OSError as error:
             if time.monotonic() > deadline:
@@ -122,18 +125,18 @@ def report_in(cluster: Cluster, ports: list[int], timeout: float) -> Link:
                     "log, or raise compute.timeout_seconds."
                 ) from error
             time.sleep(0.5)
-    link = Link(connection, f"Machine 0 ({cluster.host})", timeout)
+    peer = Peer(connection, f"Machine 0 ({cluster.host})", timeout)
     hello = {"index": cluster.index, "version": version("bertsmith"), "ports": ports}
-    link.send({"kind": "hello", **hello})
-    return link
+    peer.send({"kind": "hello", **hello})
+    return peer
 
 
 def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
-        for each in sockets:
-            each.bind(("127.0.0.1", 0))
-        return [each.getsockname()[1] for each in sockets]
+        for sock in sockets:
+            sock.bind(("127.0.0.1", 0))
+        return [sock.getsockname()[1] for sock in sockets]
 
 
 def _listen(cluster: Cluster) -> socket.socket:
