@@ -38,6 +38,7 @@ deployments:
     <<: *parent
     entrypoint: bertsmith.flows.predict
 
+  # For `prefect deploy` alone. `bertsmith deploy` makes one for every registered pool.
   - name: vertex
     <<: *job
     work_pool: {name: bertsmith-vertex}

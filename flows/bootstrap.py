@@ -6,9 +6,9 @@
 import os
 
 from bertsmith.flows.training import train
-from bertsmith.orchestration.work_pools import save_all_pools
+from bertsmith.orchestration.work_pools import build_templates, save_templates
 
 __all__ = ["train"]
 
 if "PREFECT__FLOW_RUN_ID" not in os.environ and "PREFECT__WORKER_NAME" not in os.environ:
-    save_all_pools()
+    save_templates(build_templates({}, online=True))

@@ -2,19 +2,19 @@
 
 from bertsmith.orchestration.flow_secrets import flow
 from bertsmith.orchestration.reporting import reported
-from bertsmith.pools.job_spec import Order, Pulse, check_version
-from bertsmith.pools.run_job import carry_out
+from bertsmith.pools.job_spec import check_version, read_job_spec, send_heartbeats
+from bertsmith.pools.run_job import run_job
 from bertsmith.store import Store
 from bertsmith.training.progress import listener
 
 
-# Every version keeps these parameters, so that it can refuse another version's job in words.
+# `order` is the job's id. Every version keeps these parameters, so that it can explain a mismatch.
 @flow
 def job(order: str, version: str) -> None:
     """Started by the other flows, for a recipe that names this pool. Not for running by hand."""
     check_version(version)
     store = Store()
-    ordered = Order.read(store, order)
-    with reported(), Pulse(store, order) as pulse:
-        listener.set(pulse.set)
-        carry_out(store, ordered)
+    spec = read_job_spec(store, order)
+    with reported(), send_heartbeats(store, order) as set_progress:
+        listener.set(set_progress)
+        run_job(store, spec)

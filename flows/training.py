@@ -25,18 +25,18 @@ def train(recipe: Recipe) -> Result:
 
 @flow
 def retrain(recipe: Recipe) -> Result:
-    """Train a challenger, and make it the champion only if it holds up against the present one."""
+    """Train a challenger, and make it the champion only if it passes the promotion gate."""
     with reported(), with_secrets(recipe) as recipe:
         warnings = forewarned(recipe, "retrain")
         downloads = checked_downloads(recipe, exporting=True)
         run = trained_and_scored(recipe, downloads, tasks.tokenize_for_gate(recipe, downloads))
         run.exports = each_format(recipe, run)
-        decided = tasks.gate(recipe, run)
-        decided.result.steps["gate"] = summed([decided])
-        promotion = decided.result.promotion
+        decision = tasks.gate(recipe, run)
+        decision.result.steps["gate"] = summed([decision])
+        promotion = decision.result.promotion
         assert promotion
         announce_decision(promotion.name, promotion)
-        return announce(recipe._with({"name": promotion.name}), run, decided.result, warnings)
+        return announce(recipe._with({"name": promotion.name}), run, decision.result, warnings)
 
 
 def delivered(recipe: Recipe, warnings: list[str]) -> Result:

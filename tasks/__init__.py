@@ -2,15 +2,15 @@
 
 from bertsmith.orchestration import placing
 from bertsmith.orchestration.caching import cached_task
-from bertsmith.steps import download as downloading
+from bertsmith.steps import download as download_step
 from bertsmith.steps import export as exporting
-from bertsmith.steps import predict as predicting
-from bertsmith.steps import tokenize as tokenizing
+from bertsmith.steps import predict as predict_step
+from bertsmith.steps import tokenize as tokenize_step
 
-download = cached_task("download", downloading.download)
-tokenize = cached_task("tokenize", tokenizing.tokenize_for_training)
-tokenize_for_scoring = cached_task("tokenize", tokenizing.tokenize_for_scoring)
-tokenize_for_gate = cached_task("tokenize", tokenizing.tokenize_for_retraining)
+download = cached_task("download", download_step.download)
+tokenize = cached_task("tokenize", tokenize_step.tokenize_for_training)
+tokenize_for_scoring = cached_task("tokenize", tokenize_step.tokenize_for_scoring)
+tokenize_for_gate = cached_task("tokenize", tokenize_step.tokenize_for_retraining)
 fine_tune = cached_task("fine_tune", placing.fine_tune)
 evaluate = cached_task("evaluate", placing.evaluate)
 export_onnx = cached_task("export", placing.export_onnx)
@@ -18,5 +18,5 @@ export_onnx_int8 = cached_task("export_onnx_int8", exporting.export_onnx_int8)
 export_saved_model = cached_task("export_saved_model", exporting.export_saved_model)
 export_tensorrt = cached_task("export_tensorrt", placing.export_tensorrt)
 gate = cached_task("gate", placing.gate)
-download_inputs = cached_task("download", predicting.download_inputs)
+download_inputs = cached_task("download", predict_step.download_inputs)
 predict = cached_task("predict", placing.predict)

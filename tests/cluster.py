@@ -146,8 +146,8 @@ def control_plane(folder, controllers=()):
                 return api.get("/readyz").is_success
 
         wait_for(ready)
-        alone = [f"--kubeconfig={api.admin}", "--leader-elect=false", "--secure-port=0"]
-        start("kube-scheduler", *alone)
-        wanted = ",".join(["job", "garbagecollector", "ttl-after-finished", *controllers])
-        start("kube-controller-manager", *alone, f"--controllers={wanted}")
+        standalone = [f"--kubeconfig={api.admin}", "--leader-elect=false", "--secure-port=0"]
+        start("kube-scheduler", *standalone)
+        enabled = ",".join(["job", "garbagecollector", "ttl-after-finished", *controllers])
+        start("kube-controller-manager", *standalone, f"--controllers={enabled}")
         yield api

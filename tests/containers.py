@@ -38,10 +38,10 @@ class Containers:
         run("debootstrap", "--variant=minbase", packages, "bookworm", root)
         shutil.copyfile(f"/{_BUNDLE}", root / _BUNDLE)
         (root / "etc/pip.conf").write_text(f"[global]\ncert = /{_BUNDLE}\ntimeout = 180\n")
-        draft = run(*self.buildah, "from", "scratch")
-        run(*self.buildah, "add", draft, root, "/")
-        run(*self.buildah, "config", "--env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", draft)
-        run(*self.buildah, "commit", "--rm", draft, BASE)
+        container = run(*self.buildah, "from", "scratch")
+        run(*self.buildah, "add", container, root, "/")
+        run(*self.buildah, "config", "--env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", container)
+        run(*self.buildah, "commit", "--rm", container, BASE)
         shutil.rmtree(root)
 
     def build(self, pool):

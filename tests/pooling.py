@@ -64,10 +64,10 @@ class Server(httpx.Client):
 
     def worker(self, pool, log, **environment):
         start = [sys.executable, "-m", "prefect", "worker", "start", "--pool", pool]
-        return running(start, log, PREFECT_API_URL=self.url, **QUICK | environment)
+        return running(start, log, PREFECT_API_URL=self.url, **FAST_POLLING | environment)
 
 
-QUICK = {"PREFECT_WORKER_QUERY_SECONDS": 1}
+FAST_POLLING = {"PREFECT_WORKER_QUERY_SECONDS": 1}
 
 
 def write_recipe(path, model, settings):

@@ -68,14 +68,6 @@ settings:
     minimum: 0
     default: 60
     description: How long a Job that has ended stays in the cluster.
-  api_url:
-    type: string
-    pattern: "^https?://"
-    description: The Prefect server's API as jobs see it, such as https://prefect.example.com/api.
-  loopback_ok:
-    type: boolean
-    default: false
-    description: Jobs do reach the server on loopback, as through a proxy in the pod.
 per_job: [workers, resources, volumes, mounts, host_ipc, security, deadline_seconds]
 job_configuration:
   namespace: "{{ namespace }}"

@@ -34,18 +34,10 @@ settings:
   tensorboard:
     type: string
     description: A managed TensorBoard's full resource name.
-  api_url:
-    type: string
-    pattern: "^https?://"
-    description: The Prefect server's API as jobs see it, such as https://prefect.example.com/api.
   api_secret:
     type: string
     pattern: "^projects/[^/]+/secrets/[^/]+/versions/[^/]+$"
     description: The Secret Manager version that holds the Prefect server's key or password.
-  loopback_ok:
-    type: boolean
-    default: false
-    description: Jobs do reach the server on loopback, as when the image opens a tunnel.
 per_job: [worker_pool_specs, max_hours, scheduling, base_output_directory]
 job_configuration:
   region: "{{ region }}"

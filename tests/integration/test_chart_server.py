@@ -18,10 +18,10 @@ from cluster import NAMESPACE, ROOT, control_plane
 from pooling import write_recipe
 from postgres import postgres
 from runs import COMMAND, command
-from standins.kubelet import variables
+from standins.kubelet import resolve_env
 
 
-class Tap(socketserver.ThreadingTCPServer):
+class CountingProxy(socketserver.ThreadingTCPServer):
     """Passes connections on, and counts the statuses of all responses, retried ones too."""
 
     daemon_threads, request_queue_size = True, 128
@@ -51,7 +51,7 @@ def chart(tmp_path_factory):
 
     def container(api, kind, name):
         [found] = api.pod_spec(kind, f"bertsmith-{name}")["containers"]
-        return found.get("args"), variables(api, meta, found)
+        return found.get("args"), resolve_env(api, meta, found)
 
     with control_plane(folder) as api:
         api.helm("install", "--create-namespace", *flags)
@@ -73,14 +73,14 @@ def chart(tmp_path_factory):
         line, url = [Path(COMMAND).with_name(program), *arguments], f"http://127.0.0.1:{port}/api"
         env["PREFECT_HOME"] = str(folder / "prefect")
         stack.enter_context(servers.running(line, f"{url}/health", folder, **env))
-        tap = stack.enter_context(Tap(port))
-        threading.Thread(target=tap.serve_forever, daemon=True).start()
-        stack.callback(tap.shutdown)
-        client = {"PREFECT_API_URL": f"http://127.0.0.1:{tap.server_address[1]}/api"}
+        proxy = stack.enter_context(CountingProxy(port))
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        stack.callback(proxy.shutdown)
+        client = {"PREFECT_API_URL": f"http://127.0.0.1:{proxy.server_address[1]}/api"}
         client["PREFECT_API_AUTH_STRING"] = worker["PREFECT_API_AUTH_STRING"]
         # Or each client asks whether the server wants a CSRF token, and 422 is the answer no.
         client["PREFECT_CLIENT_CSRF_SUPPORT_ENABLED"] = "false"
-        yield SimpleNamespace(url=url, client=client, tap=tap, query=query, folder=folder)
+        yield SimpleNamespace(url=url, client=client, proxy=proxy, query=query, folder=folder)
 
 
 def test_it_needs_its_password_except_for_the_readiness_probe(chart):
@@ -93,7 +93,7 @@ def test_it_takes_eight_parallel_trials_with_no_failed_request(chart, store, sma
     flags = ["--vary=train.seed=1,2,3,4,5,6,7,8", "--parallel=8", "--json"]
     result = json.loads(command("sweep", source, *flags, **chart.client).stdout)
     assert [trial["status"] for trial in result["trials"]] == ["completed"] * 8
-    statuses = Counter(chart.tap.statuses)
+    statuses = Counter(chart.proxy.statuses)
     assert statuses.total() > 30
     assert max(statuses) < 400, statuses
     finished = "select count(*) from task_run where name = 'fine_tune' and state_type = 'COMPLETED'"

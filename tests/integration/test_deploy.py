@@ -11,26 +11,27 @@ import pytest
 import yaml
 
 from bertsmith import InputError, Recipe
-from bertsmith.cli.deploy_options import Wishes
+from bertsmith.cli.deploy_options import DeployOptions
 from bertsmith.cli.recipes import recipe_from
+from bertsmith.components import POOLS
 from bertsmith.examples import TICKETS
-from bertsmith.pools.base import KINDS, settings_in
-from bertsmith.pools.image import retagged
-from bertsmith.pools.jobs import Server, job_variables
-from bertsmith.pools.placement import Placement
-from bertsmith.pools.reachability import check_for_parent
+from bertsmith.pools.base import read_settings
+from bertsmith.pools.image import replace_tag
+from bertsmith.pools.jobs import build_job_variables
+from bertsmith.pools.placement import Placement, Server
+from bertsmith.pools.reachability import check_remote_parent
 from bertsmith.pools.ready import ready_files
 from bertsmith.sources.download import remote_files
 from runs import command
 
 ROOT = Path(__file__).parents[2]
-FAR = Server("https://prefect.example/api")
+REMOTE = Server("https://prefect.example/api")
 
 
-def placed(pool, settings=(), **recipe):
-    template = KINDS[pool].template(None, dict(settings))
+def place(pool, settings=(), server=REMOTE, **recipe):
+    template = POOLS[pool].build_template(None, dict(settings))
     recipe = Recipe(**{"data": {"train": "hf://datasets/a/b"}} | recipe)
-    return Placement(KINDS[pool], settings_in(template), recipe)
+    return Placement(POOLS[pool], read_settings(template), recipe, server)
 
 
 def deployments(server):
@@ -38,7 +39,7 @@ def deployments(server):
     return {f"{flows[x['flow_id']]}/{x['name']}": x for x in server.find("deployments")}
 
 
-def essence(server):
+def comparable_fields(server):
     keys = ("work_pool_name", "parameters", "tags", "pull_steps")
     return {
         name: [each[key] for key in keys]
@@ -49,7 +50,7 @@ def essence(server):
     }
 
 
-def test_a_servers_refusal_is_given_in_its_words(web, monkeypatch):
+def test_a_servers_refusal_is_quoted(web, monkeypatch):
     """As Prefect Cloud answers on a plan without such pools."""
 
     def refuse(request):
@@ -61,17 +62,17 @@ def test_a_servers_refusal_is_given_in_its_words(web, monkeypatch):
     monkeypatch.setattr(web.RequestHandlerClass, "do_POST", refuse, raising=False)
     web.files["/api/hello"] = b""
     environment = {"PREFECT_API_URL": f"{web.url}/api", "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": 0}
-    said = command("deploy", status=1, **environment).stderr
-    assert "The Prefect server refused a request (403): Not on this plan. Check" in said
+    stderr = command("deploy", status=1, **environment).stderr
+    assert "The Prefect server refused a request (403): Not on this plan. Check" in stderr
 
 
 def test_wrong_credentials_are_not_taken_for_a_server_that_is_down(web):
     web.faults = [401]
-    said = command("deploy", status=1, PREFECT_API_URL=f"{web.url}/api").stderr
-    assert "refused a request (401): Unauthorized. Check PREFECT_API_AUTH_STRING" in said
+    stderr = command("deploy", status=1, PREFECT_API_URL=f"{web.url}/api").stderr
+    assert "refused a request (401): Unauthorized. Check PREFECT_API_AUTH_STRING" in stderr
 
 
-def test_a_gone_workers_runs_are_ended_past_the_servers_first_page(server, monkeypatch):
+def test_a_dead_workers_runs_are_ended_past_the_servers_first_page(server, monkeypatch):
     from prefect.client.orchestration import SyncPrefectClient as Client
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
@@ -115,17 +116,17 @@ def test_prefect_deploy_all_and_bertsmith_deploy_give_the_same(server):
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    first = essence(server)
+    first = comparable_fields(server)
     assert set(first) == {
         *(f"train/{name}" for name in ["default", *ready_files()]),
-        *(f"job/{pool}" for pool in KINDS if pool != "local"),
+        *(f"job/{pool}" for pool in POOLS if not POOLS[pool].is_local),
         *(f"{flow}/default" for flow in ("retrain", "sweep", "evaluate", "export", "predict")),
     }
     weekly = deployments(server)["train/squad-kubernetes"]
     assert [schedule["active"] for schedule in weekly["schedules"]] == [False]
     assert weekly["parameters"]["recipe"]["train"]["learning_rate"] == 3e-5
     assert "PAUSED, because its runs cost money" in server.deploy().stdout
-    assert essence(server) == first
+    assert comparable_fields(server) == first
 
 
 def test_a_schedule_that_costs_money_runs_only_once_it_is_started(
@@ -140,7 +141,7 @@ def test_a_schedule_that_costs_money_runs_only_once_it_is_started(
     server.deploy(TICKETS, f"--set=model={small_model()}", "--flow=train", *nightly)
     assert schedules("--cron", "0 2 * * *") == [("Europe/Paris", True)]
     assert deployments(server)["train/tickets"]["schedules"] == []  # it would undo the gate's work
-    pool = {"shared_folder": str(tmp_path), "api_url": FAR.url}
+    pool = {"shared_folder": str(tmp_path), "api_url": REMOTE.url}
     assert schedules("--pool", "gaudi", **pool) == [("Europe/Paris", False)]
     assert schedules("--pool", "gaudi", "--activate") == [("Europe/Paris", True)]
     assert schedules("--pool", "gaudi", *nightly) == [("Europe/Paris", True)]
@@ -168,7 +169,7 @@ def test_build_packages_this_installation_and_a_failed_one_changes_nothing(serve
     flags = ["--pool=gaudi", "--build", "--var=image=host:5000/ml", "--requirement=jieba>=0.42"]
 
     def pools_image():
-        return settings_in(
+        return read_settings(
             server.get("/work_pools/bertsmith-gaudi").json()["base_job_template"]
         ).get("image")
 
@@ -179,9 +180,9 @@ def test_build_packages_this_installation_and_a_failed_one_changes_nothing(serve
     assert pools_image().startswith("host:5000/ml:0.1.0-gaudi-")
 
     assert (tmp_path / "context/added.txt").read_text() == "jieba>=0.42\n"
-    wanted = (tmp_path / "context/requirements.txt").read_text().split()
-    assert any(line.startswith("anyio==") for line in wanted)  # a dependency's dependency
-    assert not [line for line in wanted if line.startswith(("torch", "tensorflow", "pytest"))]
+    pins = (tmp_path / "context/requirements.txt").read_text().split()
+    assert any(line.startswith("anyio==") for line in pins)  # a dependency's dependency
+    assert not [line for line in pins if line.startswith(("torch", "tensorflow", "pytest"))]
     [wheel], site = (tmp_path / "context").glob("*.whl"), tmp_path / "site"
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--target"]
     subprocess.run([*install, site, wheel], check=True)
@@ -198,8 +199,8 @@ def test_a_dry_run_needs_no_server_prints_the_job_and_lists_what_would_be_refuse
     spec = yaml.safe_load(printed)["job_spec"]
     assert [each["replica_count"] for each in spec["worker_pool_specs"]] == [1, 2]
     assert spec["worker_pool_specs"][1]["machine_spec"]["accelerator_type"] == "NVIDIA_TESLA_T4"
-    place, image, account = re.findall("would be refused: (.*)", printed)
-    assert f"is {store.root.uri}, on this machine" in place
+    location, image, account = re.findall("would be refused: (.*)", printed)
+    assert f"is {store.root.uri}, on this machine" in location
     assert "has no image" in image
     assert "has no service_account" in account
 
@@ -209,9 +210,11 @@ def test_each_ready_recipe_fits_its_pool_and_shrinks_to_a_local_trial(name):
     recipe = recipe_from(name, {}, [])
     pool = recipe.compute.pool
     needs = {"region": "us-east1", "service_account": "a@b"} if pool == "vertex" else {}
-    placement = placed(pool, {"image": "x", **needs}, **recipe.model_dump())
-    assert placement.settled().train.precision == ("bfloat16" if pool == "gaudi" else "float16")
-    assert job_variables(placement, "gs://store", FAR, "")["env"]["BERTSMITH_STORE"] == "gs://store"
+    placement = place(pool, {"image": "x", **needs}, **recipe.model_dump())
+    assert placement.resolve().recipe.train.precision == (
+        "bfloat16" if pool == "gaudi" else "float16"
+    )
+    assert build_job_variables(placement, "gs://store")["env"]["BERTSMITH_STORE"] == "gs://store"
     small = recipe_from(name, {}, [], small=True)
     assert (small.compute.pool, small.compute.export_pool, small.output) == ("local", None, None)
 
@@ -236,36 +239,36 @@ def test_each_ready_recipe_finds_its_files_as_the_hub_lays_them_out(name, web, m
 @pytest.mark.parametrize(
     ("store", "server", "settings", "message"),
     [
-        ("/home/me/store", FAR, {"image": "x"}, "shared_folder=PATH"),
-        ("/shared-2/store", FAR, {"image": "x", "shared_folder": "/shared"}, "under /shared"),
-        ("/shared/store", FAR, {"shared_folder": "/shared"}, "has no image"),
+        ("/home/me/store", REMOTE, {"image": "x"}, "shared_folder=PATH"),
+        ("/shared-2/store", REMOTE, {"image": "x", "shared_folder": "/shared"}, "under /shared"),
+        ("/shared/store", REMOTE, {"shared_folder": "/shared"}, "has no image"),
         ("/s", Server("http://localhost:4200/api"), {"shared_folder": "/s"}, "api_url=URL"),
         ("/s", Server("http://[::1]:4200/api"), {"shared_folder": "/s"}, "api_url=URL"),
     ],
 )
 def test_what_a_pool_cannot_reach_is_refused(store, server, settings, message):
     with pytest.raises(InputError, match=message):
-        job_variables(placed("kubernetes", settings), store, server, "")
+        build_job_variables(place("kubernetes", settings, server), store)
 
 
 @pytest.mark.parametrize("data", ["/home/me/tickets.csv", "http://127.0.0.1:8000/tickets.csv"])
-def test_data_that_a_distant_worker_cannot_reach_is_refused(data):
+def test_data_that_a_remote_worker_cannot_reach_is_refused(data):
     with pytest.raises(InputError, match=r"data\.train is"):
-        check_for_parent(placed("local", data={"train": data}), None)
+        check_remote_parent(place("local", data={"train": data}), None)
 
 
 def test_vertex_gets_the_servers_key_by_reference_only():
     settings = {"image": "x", "region": "us-east1", "service_account": "a@b"}
-    locked = Server(FAR.url, "PREFECT_API_KEY")
+    locked = Server(REMOTE.url, "PREFECT_API_KEY")
     with pytest.raises(InputError, match="api_secret"):
-        job_variables(placed("vertex", settings), "gs://store", locked, "")
+        build_job_variables(place("vertex", settings, locked), "gs://store")
     settings["api_secret"] = secret = "projects/p/secrets/s/versions/1"
-    env = job_variables(placed("vertex", settings), "gs://store", locked, "")["env"]
+    env = build_job_variables(place("vertex", settings, locked), "gs://store")["env"]
     assert env["BERTSMITH_API_SECRET"] == f"PREFECT_API_KEY={secret}"
 
 
 @pytest.mark.parametrize(
-    ("wishes", "message"),
+    ("options", "message"),
     [
         ({"cron": "0 25 * * *"}, "bad hour"),
         ({"cron": "* * * * * *"}, "five fields"),
@@ -277,22 +280,22 @@ def test_vertex_gets_the_servers_key_by_reference_only():
         ({"pool": "vertex", "variables": ["devices=two"]}, "integer"),
         ({"pool": "vertex", "variables": ["api_url=localhost:4200"]}, "wrong form"),
         ({"source": "squad-kubernets"}, "Did you mean 'squad-kubernetes'"),
-        ({"pool": "vertex", "variables": ["env={HF_TOKEN: hf_x}"]}, "no token"),
+        ({"pool": "vertex", "variables": ["env={HF_TOKEN: hf_x}"]}, "no secret"),
         ({"source": "https://me:hunter2@host/a.csv"}, "stored as plain text"),
         ({"settings": ["secrets.HF_TOKEN=hf_hunter2"]}, "never the token"),
         ({"build": True, "build_args": ["TENSORRT=false"]}, "TENSORRT=0"),
         ({"settings": ["name=default"]}, "cannot be called"),
     ],
 )
-def test_bad_flags_are_refused(wishes, message):
+def test_bad_flags_are_refused(options, message):
     with pytest.raises(InputError, match=message) as refusal:
-        Wishes(**{"source": str(TICKETS)} | wishes).check()
+        DeployOptions(**{"source": str(TICKETS)} | options).check()
     assert "hunter2" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("image", ["host:5000/ml", "host:5000/ml:old", "host:5000/ml:a@sha256:0"])
 def test_a_build_replaces_the_tag_and_nothing_else(image):
-    assert retagged(image, "new") == "host:5000/ml:new"
+    assert replace_tag(image, "new") == "host:5000/ml:new"
 
 
 def test_every_field_of_the_form_has_a_description():
@@ -316,4 +319,4 @@ def test_what_was_set_in_the_ui_outlasts_a_deploy(server, store, small_model):
 
 def test_pytorch_is_not_sent_to_a_v100():
     with pytest.raises(InputError, match="CUDA 13"):
-        placed("kubernetes", {"accelerator": "V100"}, train={"engine": "torch"}).settled()
+        place("kubernetes", {"accelerator": "V100"}, train={"engine": "torch"}).resolve()

@@ -44,7 +44,7 @@ def processes(host, module):
     return [each for each in host.children(recursive=True) if runs_module(each, module)]
 
 
-def test_a_host_trains_on_all_of_its_cards_and_no_token_is_kept(train, host, server, web, store):
+def test_a_host_trains_on_all_of_its_cards_and_no_secret_is_stored(train, host, server, web, store):
     token = "a-signature-to-keep-secret"
     kind = server.get("/block_types/slug/secret").json()
     [schema] = server.find("block_schemas", block_schemas={"block_type_id": {"any_": [kind["id"]]}})
@@ -141,7 +141,7 @@ def test_three_jobs_predict_what_one_machine_does_though_one_is_killed(
         manifests = Path(store.root.uri).glob("steps/predict_shard/*.json")
         return {path: path.read_text() for path in manifests}
 
-    def holders():
+    def lease_holders():
         """The processes that are scoring a shard, once some shard is finished."""
         if not finished():
             return []
@@ -152,7 +152,7 @@ def test_three_jobs_predict_what_one_machine_does_though_one_is_killed(
         return [each for each in host.children(recursive=True) if each.pid in found]
 
     with running(line, tmp_path / "log", PREFECT_API_URL=server.url) as parent:
-        wait_for(holders)[0].kill()
+        wait_for(lease_holders)[0].kill()
         kept, log = finished(), parent.ending(0)
     assert "Restart 1 of at most 3" in log
     assert "6 of 30,000 rows have an error" in log
@@ -160,7 +160,7 @@ def test_three_jobs_predict_what_one_machine_does_though_one_is_killed(
     assert (tmp_path / "shared.csv").read_bytes() == (tmp_path / "alone.csv").read_bytes()
     assert len(finished()) == 15
     assert kept.items() <= finished().items()
-    # Only the shard that was cut short is begun twice.
+    # Only the shard that was interrupted is begun twice.
     assert len(list(Path(store.root.uri).glob("steps/predict_shard/*/*/"))) <= 16
 
 

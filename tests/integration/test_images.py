@@ -21,7 +21,7 @@ from pooling import STANDINS
 from postgres import postgres
 from servers import wait_for
 from standins.container_kubelet import ContainerKubelet
-from standins.kubelet import variables
+from standins.kubelet import resolve_env
 
 pytestmark = pytest.mark.images
 
@@ -129,7 +129,7 @@ def cluster(containers, images, small_model, tmp_path_factory):
             # With no volume controller here, nothing tells the scheduler to try this pod again.
             api.delete(PODS, params={"labelSelector": "app.kubernetes.io/component=cpu"})
             [container] = api.pod_spec("statefulsets", "bertsmith-postgres")["containers"]
-            settings = variables(api, {"namespace": NAMESPACE}, container)
+            settings = resolve_env(api, {"namespace": NAMESPACE}, container)
             stack.enter_context(postgres(settings, kubelet.address("bertsmith-postgres"), 5432))
             installed.result()
             yield SimpleNamespace(api=api, kubelet=kubelet, shared=shared, numbers=count())

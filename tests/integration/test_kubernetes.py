@@ -15,7 +15,7 @@ from runs import COMMAND, computed
 from servers import wait_for
 from standins.kubelet import Kubelet
 
-TOKEN = "the-workers-own-key"
+API_KEY = "the-workers-own-key"
 GAUDI = str(STANDINS / "gaudi_standin")
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 
@@ -33,7 +33,7 @@ def cluster(server, tmp_path_factory):
         api.add_node("gpu", {"kind": "gpu"}, {"nvidia.com/gpu": "4"}, "nvidia.com/gpu")
         cards = {"habana.ai/gaudi": "8", "hugepages-2Mi": "35202Mi"}
         api.add_node("gaudi", {}, cards, "habana.ai/gaudi")
-        secret = {"PREFECT_API_KEY": base64.b64encode(TOKEN.encode()).decode()}
+        secret = {"PREFECT_API_KEY": base64.b64encode(API_KEY.encode()).decode()}
         api.post(
             PODS.replace("pods", "secrets"),
             json={"metadata": {"name": "bertsmith"}, "data": secret},
@@ -49,18 +49,18 @@ def cluster(server, tmp_path_factory):
                 "--pool", pool, image=image, loopback_ok=True, tolerations=tolerations, **shared
             )
         try:
-            with charts_worker(api, "kubernetes", folder) as worker:
+            with start_chart_worker(api, "kubernetes", folder) as worker:
                 yield SimpleNamespace(api=api, kubelet=kubelet, worker=worker, folder=folder)
         finally:
             kubelet.stop()
 
 
-def charts_worker(api, pool, folder):
+def start_chart_worker(api, pool, folder):
     """The command, environment and account that the chart's Deployment gives it."""
     pod = api.pod_spec("deployments", f"bertsmith-{pool}")
     [container], account = pod["containers"], pod["serviceAccountName"]
     env = {each["name"]: each["value"] for each in container["env"]}
-    env |= {"KUBECONFIG": api.config(account, api.token_of(account)), "PREFECT_API_KEY": TOKEN}
+    env |= {"KUBECONFIG": api.config(account, api.token_of(account)), "PREFECT_API_KEY": API_KEY}
     program, *arguments = container["args"]
     start = [COMMAND.removesuffix("bertsmith") + program, *arguments]
     return running(start, folder / f"{pool}.log", **env)
@@ -87,7 +87,7 @@ def test_one_pod_trains_a_gpu_pod_exports_and_a_second_run_starts_no_job(train, 
     assert "nvidia.com/gpu" not in training["spec"]["containers"][0]["resources"]["limits"]
     assert export["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
     assert export["spec"]["nodeName"] == "gpu"
-    assert TOKEN not in json.dumps(cluster.kubelet.seen)
+    assert API_KEY not in json.dumps(cluster.kubelet.seen)
     assert "PREFECT_HOME" not in json.dumps(cluster.kubelet.seen)
 
     jobs = len(server.runs("job"))
@@ -138,7 +138,7 @@ def test_a_job_that_no_node_fits_is_reported_with_the_reason(train, cluster):
 
 def test_a_gaudi_node_trains(train, cluster):
     settings = {"compute.pool": "gaudi-kubernetes", "compute.devices": 1}
-    with charts_worker(cluster.api, "gaudi-kubernetes", cluster.folder):
+    with start_chart_worker(cluster.api, "gaudi-kubernetes", cluster.folder):
         result = result_of(train(settings | {"compute.gaudi_mode": "lazy"}))
     assert (result["training"]["engine"], result["training"]["precision"]) == ("torch", "bfloat16")
     [pod] = [each["spec"] for each in cluster.kubelet.seen]

@@ -30,7 +30,7 @@ def test_the_wheel_has_one_top_level_name_and_every_source_file(wheel):
         if not name.endswith(".pyc")
     }
     assert packed == expected
-    assert {"bertsmith/flows/training.py", "bertsmith/tasks/caching.py"} < packed
+    assert {"bertsmith/flows/training.py", "bertsmith/tasks/__init__.py"} < packed
 
 
 def test_the_wheel_runs_the_pipeline(wheel, tmp_path, store, prefect_server):

@@ -137,10 +137,10 @@ def test_ctrl_c_leaves_no_process_and_the_runs_are_there_next_time(server, home,
     wait_for(lambda: "Validation after" in str(server.of_run("logs", run)))
 
     before = {each["id"] for each in server.runs("train") if each["start_time"]}
-    family = server.process.children(recursive=True)
+    descendants = server.process.children(recursive=True)
     server.process.send_signal(signal.SIGINT)
     assert "Traceback" not in server.process.ending(0)
-    assert all_gone(family)
+    assert all_gone(descendants)
     assert list(home.glob("store/checkpoints/*/*.json"))
     with up(home) as again:
         assert {each["id"] for each in again.runs("train")} >= before

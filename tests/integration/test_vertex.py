@@ -8,16 +8,15 @@ from pathlib import Path
 import pytest
 
 from bertsmith import InputError
-from bertsmith.cli import job
-from bertsmith.pools.vertex import machine_spec
+from bertsmith.pools import vertex
 from bertsmith.store.folder import Folder
 from fine_tuning import running, with_path
-from pooling import QUICK, parents, result_of
+from pooling import FAST_POLLING, parents, result_of
 from runs import computed
 from standins import job_service
 
-BOARD = "projects/1/locations/us-central1/tensorboards/2"
-TOKEN = "the-workers-own-key"
+TENSORBOARD = "projects/1/locations/us-central1/tensorboards/2"
+API_KEY = "the-workers-own-key"
 
 
 @pytest.fixture(scope="module")
@@ -27,9 +26,9 @@ def service(server, storage_emulator, tmp_path_factory):
     pool = {"project": "example", "region": "us-central1", "service_account": account}
     server.deploy("--pool", "vertex", image="cuda", loopback_ok=True, **pool)
     images = {"cuda": {"STORAGE_EMULATOR_HOST": storage_emulator}}
-    environment = QUICK | {
+    environment = FAST_POLLING | {
         "PYTHONPATH": with_path(Path(__file__).parents[1]),
-        "PREFECT_API_KEY": TOKEN,
+        "PREFECT_API_KEY": API_KEY,
     }
     with job_service.JobService(folder, images) as service:
         worker = [sys.executable, job_service.__file__, service.port]
@@ -46,35 +45,35 @@ def train(service, server, bucket, small_model, tmp_path, monkeypatch):
 
 
 def test_one_replica_trains_into_a_bucket(train, service, bucket):
-    machine = {"compute.spot": True, "compute.max_hours": 3, "compute.tensorboard": BOARD}
+    machine = {"compute.spot": True, "compute.max_hours": 3, "compute.tensorboard": TENSORBOARD}
     settings = machine | {"train.engine": "torch", "output": "gs://${BUCKET}/out"}
     result = result_of(train(settings, BUCKET=bucket.removeprefix("gs://")))
     assert len(computed(result)) == 5
     assert result["exports"]["onnx"]["status"] == "verified"
     assert Folder(f"{bucket}/out").size("model.safetensors")
 
-    *_, made = service.jobs.values()
-    spec = made.job_spec
-    assert made.name.startswith("projects/example/locations/us-central1/")
+    *_, job = service.jobs.values()
+    spec = job.job_spec
+    assert job.name.startswith("projects/example/locations/us-central1/")
     assert (spec.scheduling.strategy.name, spec.scheduling.timeout.seconds) == ("SPOT", 3 * 3600)
-    assert spec.tensorboard == BOARD
+    assert spec.tensorboard == TENSORBOARD
     assert Folder(f"{spec.base_output_directory.output_uri_prefix}/logs").sizes()
-    assert TOKEN not in str(made)
+    assert API_KEY not in str(job)
 
 
 def test_two_replicas_train_with_tensorflow(train, service):
     training = result_of(train({"compute.workers": 2}))["training"]
     assert (training["engine"], training["workers"]) == ("tensorflow", 2)
-    *_, made = service.jobs.values()
-    assert [pool.replica_count for pool in made.job_spec.worker_pool_specs] == [1, 1]
+    *_, job = service.jobs.values()
+    assert [pool.replica_count for pool in job.job_spec.worker_pool_specs] == [1, 1]
 
 
 def test_a_machine_without_its_gpu_is_refused_and_not_tried_again(train, service):
     before = len(service.jobs)
     assert "was refused" in train({"compute.devices": 2, "compute.accelerator": "H100"}).ending(2)
-    *_, made = service.jobs.values()
-    assert made.job_spec.worker_pool_specs[0].machine_spec.machine_type == "a3-highgpu-2g"
-    scheduling = made.job_spec.scheduling
+    *_, job = service.jobs.values()
+    assert job.job_spec.worker_pool_specs[0].machine_spec.machine_type == "a3-highgpu-2g"
+    scheduling = job.job_spec.scheduling
     assert (scheduling.strategy.name, scheduling.max_wait_duration.seconds) == ("FLEX_START", 1800)
     assert len(service.jobs) == before + 1
 
@@ -98,7 +97,7 @@ def test_googles_refusal_reaches_the_parent(train, service, monkeypatch):
 )
 def test_a_machine_that_cannot_take_the_accelerator_is_refused(gpu, count, machine, message):
     with pytest.raises(InputError, match=message):
-        machine_spec(gpu, count, machine)
+        vertex.machine_spec(gpu, count, machine)
 
 
 def test_a_job_reads_the_servers_key_from_secret_manager(web, monkeypatch):
@@ -106,9 +105,9 @@ def test_a_job_reads_the_servers_key_from_secret_manager(web, monkeypatch):
     from google.auth.credentials import AnonymousCredentials
 
     monkeypatch.setattr(google.auth, "default", lambda *_: (AnonymousCredentials(), None))
-    monkeypatch.setattr(job, "SECRET_MANAGER", web.url)
+    monkeypatch.setattr(vertex, "SECRET_MANAGER", web.url)
     payload = {"payload": {"data": base64.b64encode(b"key\n").decode()}}
     web.files["/projects/p/secrets/s/versions/1:access"] = json.dumps(payload).encode()
-    assert job.read_secret("projects/p/secrets/s/versions/1") == "key"
+    assert vertex.read_secret("projects/p/secrets/s/versions/1") == "key"
     with pytest.raises(InputError, match="secretAccessor"):
-        job.read_secret("projects/p/secrets/s/versions/2")
+        vertex.read_secret("projects/p/secrets/s/versions/2")

@@ -37,9 +37,9 @@ import sys
 from bertsmith import Predictor
 from bertsmith.flows import train
 recipe = {recipe!r}
-def answer(result):
+def predict(result):
     assert 'tensorflow' not in sys.modules
-    print('answer', *Predictor(result.model).predict(['I was charged twice'])[0])
+    print('prediction', *Predictor(result.model).predict(['I was charged twice'])[0])
 """
 
 
@@ -55,18 +55,18 @@ def run_script(home, text):
     done = subprocess.run([sys.executable, "script.py"], cwd=home, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
-    assert done.stdout.strip() == "answer label score"
+    assert done.stdout.strip() == "prediction label score"
 
 
 def test_from_a_script_with_no_task_state_lost(home, program):
-    run_script(home, program + "answer(train(recipe))")
+    run_script(home, program + "predict(train(recipe))")
     assert set(recorded(home, "task_run")[-5:]) <= {"Completed", "Cached"}
     assert len(recorded(home, "task_run")) % 5 == 0
 
 
 def test_as_a_subflow(home, program):
     parent = "from prefect import flow\n@flow\ndef mine():\n    return train(recipe)\n"
-    run_script(home, program + parent + "answer(mine())")
+    run_script(home, program + parent + "predict(mine())")
     assert recorded(home, "flow_run")[-2:] == ["Completed", "Completed"]
 
 
@@ -76,21 +76,21 @@ def test_in_a_jupyter_kernel(home, program):
     manager, client = start_new_kernel(startup_timeout=180, cwd=home)
     messages = []
     try:
-        cell = program + "answer(train(recipe))"
+        cell = program + "predict(train(recipe))"
         reply = client.execute_interactive(cell, output_hook=messages.append, timeout=600)
     finally:
         client.stop_channels()
         manager.shutdown_kernel()
     printed = "".join(message["content"].get("text", "") for message in messages)
     assert reply["content"]["status"] == "ok", json.dumps(reply["content"])
-    assert "answer label score" in printed
+    assert "prediction label score" in printed
     assert "Traceback" not in printed
 
 
 @pytest.mark.parametrize(
     "stop", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.stress)]
 )
-def test_an_interrupted_run_leaves_no_process_and_no_hit(home, small_model, tmp_path, stop):
+def test_an_interrupted_run_leaves_no_process_and_no_cache_entry(home, small_model, tmp_path, stop):
     log, store = tmp_path / "log", tmp_path / "store"
     with log.open("w") as errors:
         process = psutil.Popen(

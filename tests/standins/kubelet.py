@@ -23,13 +23,13 @@ class Kubelet(threading.Thread):
         super().__init__(daemon=True)
         self.api, self.folder, self.images = api, folder, images
         self.processes, self.seen, self.stopping = {}, [], threading.Event()
-        self._addresses, self._told, self._waiting = {}, {}, {}
+        self._addresses, self._terminated_at, self._waiting = {}, {}, {}
 
     def run(self):
         while not self.stopping.wait(0.3):
             for pod in self.api.get("/api/v1/pods").json()["items"]:
                 if pod["spec"].get("nodeName"):
-                    self._tend(pod)
+                    self._sync_pod(pod)
 
     def stop(self):
         self.stopping.set()
@@ -43,7 +43,7 @@ class Kubelet(threading.Thread):
     def log_of(self, name):
         return (self.folder / name / "log").read_text()
 
-    def _tend(self, pod):
+    def _sync_pod(self, pod):
         meta, spec = pod["metadata"], pod["spec"]
         name, path = meta["name"], f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}"
         process, phase = self.processes.get(name), pod["status"]["phase"]
@@ -65,16 +65,16 @@ class Kubelet(threading.Thread):
             phase = "Failed" if process.returncode else "Succeeded"
             self.api.merge(f"{path}/status", {"status": {"phase": phase}})
         elif meta.get("deletionTimestamp"):
-            if name not in self._told:
-                self._told[name] = time.monotonic()
+            if name not in self._terminated_at:
+                self._terminated_at[name] = time.monotonic()
                 process.terminate()
-            elif time.monotonic() - self._told[name] > meta["deletionGracePeriodSeconds"]:
+            elif time.monotonic() - self._terminated_at[name] > meta["deletionGracePeriodSeconds"]:
                 kill(process)
 
     def _start(self, pod, container):
         home = self.folder / pod["metadata"]["name"]
         home.mkdir(parents=True, exist_ok=True)
-        own = variables(self.api, pod["metadata"], container)
+        own = resolve_env(self.api, pod["metadata"], container)
         for name, value in own.items():
             if re.fullmatch(r"[\w-]+\.[\w-]+", value) and self._has_dns(pod, value.split(".")[1]):
                 own[name] = self.address(value)
@@ -97,7 +97,7 @@ class Kubelet(threading.Thread):
         )
 
 
-def variables(api, meta, container):
+def resolve_env(api, meta, container):
     def secret(name):
         found = api.get(f"/api/v1/namespaces/{meta['namespace']}/secrets/{name}").json()
         return {key: base64.b64decode(x).decode() for key, x in found.get("data", {}).items()}

@@ -5,123 +5,133 @@ import json
 import os
 import shlex
 import tempfile
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import yaml
 
 from bertsmith.cli import terminal
-from bertsmith.cli.deploy_options import Wishes
+from bertsmith.cli.deploy_options import DeployOptions
+from bertsmith.components import POOLS
 from bertsmith.errors import InputError
 from bertsmith.pools import image
-from bertsmith.pools.base import KINDS, Kind, Template, settings_in
-from bertsmith.pools.jobs import Server, check_without_a_server, refusals_on
-from bertsmith.pools.placement import Placement
-from bertsmith.pools.reachability import anchored, check_for_parent, parent_is_here
-from bertsmith.pools.refusals import collect_refusals
+from bertsmith.pools.base import Manifest, Pool, PoolSettings, Template, read_settings
+from bertsmith.pools.jobs import check_without_a_server, list_setup_errors
+from bertsmith.pools.local import Local
+from bertsmith.pools.placement import UNKNOWN_SERVER, Placement
+from bertsmith.pools.reachability import anchored, check_remote_parent, parent_runs_here
+from bertsmith.pools.setup_errors import collect_setup_errors
 from bertsmith.recipe import Data, Recipe
 from bertsmith.sources.base import local_paths
 from bertsmith.store import Store
 from bertsmith.store.folder import is_remote
 
-# Stand for what only the worker, or a later `deploy`, will know.
-_UNKNOWN_SERVER = Server("https://SERVER/api")
+if TYPE_CHECKING:
+    from bertsmith.orchestration.deployments import DeploymentSummary
+
+# A placeholder for what only the worker, or a later `deploy`, will know.
 _UNKNOWN_STORE = "gs://BUCKET/store"
 
 
-def deploy(wishes: Wishes, dry_run: bool, as_json: bool) -> None:
-    wishes.check()
-    with ExitStack() as stack:
-        refusals = stack.enter_context(collect_refusals()) if dry_run else []
-        if wishes.recipe and wishes.flow != "predict":
-            check_without_a_server(_pinned_store() or _UNKNOWN_STORE, wishes.recipe)
+class Report(TypedDict, total=False):
+    """What --json prints."""
+
+    build: dict[str, Any]  # `commands`, and each image under the name of its setting
+    job: Manifest
+    refusals: list[str]
+    pools: dict[str, PoolSettings]
+    deployments: "list[DeploymentSummary]"
+
+
+def deploy(options: DeployOptions, dry_run: bool, as_json: bool) -> None:
+    options.check()
+    with collect_setup_errors() if dry_run else nullcontext(list[str]()) as errors:
+        if options.recipe and options.flow != "predict":
+            check_without_a_server(_configured_store() or _UNKNOWN_STORE, options.recipe)
         import bertsmith.flows  # noqa: F401  (sets Prefect's defaults before it is loaded)
         from bertsmith.orchestration.server import endings_explained
 
         with endings_explained():
-            report = _deploy(wishes, dry_run)
-    report.setdefault("refusals", refusals)
-    terminal.out(
-        json.dumps(report, indent=2) if as_json else _for_people(report, wishes.kind, dry_run)
-    )
+            report = _deploy(options, dry_run)
+    report.setdefault("refusals", errors)
+    terminal.out(json.dumps(report, indent=2) if as_json else _format(report, options, dry_run))
 
 
-def _pinned_store() -> str | None:
+def _configured_store() -> str | None:
     location = os.environ.get("BERTSMITH_STORE")
     return (location.rstrip("/") if is_remote(location) else Store().root.uri) if location else None
 
 
-def _deploy(wishes: Wishes, dry_run: bool) -> dict[str, Any]:
-    from bertsmith.orchestration import deployments, preview, work_pools
+def _deploy(options: DeployOptions, dry_run: bool) -> Report:
+    from bertsmith.orchestration import deployments, work_pools
     from bertsmith.orchestration.server import connect
 
     # The chart's server runs in an image, so images can be built before there is one.
-    only_build = wishes.build and not wishes.recipe
-    online = work_pools.has_server() or not (dry_run or only_build)
-    server = work_pools.server() if online else _UNKNOWN_SERVER
+    build_only = options.build and not options.recipe
+    online = work_pools.has_server() or not (dry_run or build_only)
+    server = work_pools.server() if online else UNKNOWN_SERVER
     if online:
         connect()
-    earlier = work_pools.read_templates() if online else {}
-    templates = {
-        word: kind.template(earlier.get(word), wishes.changes if kind == wishes.kind else {})
-        for word, kind in KINDS.items()
-    }
+    pool = options.target
+    templates = work_pools.build_templates({pool.name: options.changes} if pool else {}, online)
 
-    def place(word: str, recipe: Recipe) -> Placement:
-        return Placement(KINDS[word], settings_in(templates[word]) or {}, recipe)
+    def place(name: str, recipe: Recipe) -> Placement:
+        return Placement(POOLS[name], read_settings(templates[name]) or {}, recipe, server)
 
-    report: dict[str, Any] = {}
-    plans = deployments.standard(wishes.recipe is None, wishes.pools)
-    store = _pinned_store() or _UNKNOWN_STORE
+    report = Report()
+    specs = deployments.standard_deployments(options.pools, with_recipes=not options.recipe)
+    configured_store = _configured_store()
+    store = configured_store or _UNKNOWN_STORE
     with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
-        if wishes.build and wishes.kind:
+        if options.build and pool:
             folder = Path(tempfile.mkdtemp(prefix="bertsmith-image-") if dry_run else scratch)
-            report["build"] = _prepare_image(wishes, wishes.kind, templates, folder, dry_run)
-        if wishes.recipe:
-            recipe, pinned = anchored(wishes.recipe), _pinned_store()
-            here = parent_is_here(place("local", recipe), server.url if online else None)
-            store = pinned or (Store().root.uri if here and online else _UNKNOWN_STORE)
-            flow = wishes.flow or deployments.usual_flow(recipe, wishes.cron, online)
+            report["build"] = _prepare_images(options, pool, templates, folder, dry_run)
+        if options.recipe:
+            recipe = anchored(options.recipe)
+            parent = place(Local.name, recipe)
+            runs_here = parent_runs_here(parent)
+            if runs_here and online and not configured_store:
+                store = Store().root.uri
+            flow = options.flow or deployments.default_flow(recipe, options.cron, online)
             if flow == "predict":
-                work_pools.check_prediction_pool(store, recipe, place, server)
+                work_pools.check_prediction_pool(store, recipe, place)
             else:
                 exporting = flow in ("train", "retrain", "export")
-                work_pools.check_pools(store, recipe, exporting, place, server)
-            if here:
+                work_pools.check_pools(store, recipe, exporting, place)
+            if runs_here:
                 _check_files(recipe, flow, dry_run)
             else:
-                check_for_parent(place("local", recipe), pinned)
-            plan = deployments.of_recipe(flow, recipe, pinned)
-            plan.cron, plan.timezone, plan.activate = wishes.cron, wishes.timezone, wishes.activate
-            plans.append(plan)
-        if dry_run and wishes.kind and (word := wishes.kind.word) != "local":
-            placement = place(word, wishes.recipe or Recipe(data=Data(train="DATA")))
-            if wishes.flow == "predict":
-                placement = placement.for_prediction()
-            report["job"] = preview.job(placement, templates[word], store, server)
-        elif online and not wishes.recipe and wishes.kind and wishes.kind.word != "local":
-            # A pool may be set up in several steps, so what it still lacks is only listed.
-            report["refusals"] = refusals_on(
-                place(wishes.kind.word, Recipe(data=Data(train="DATA"))), store, server
-            )
-        if wishes.build and not dry_run:
+                check_remote_parent(parent, configured_store)
+            spec = deployments.of_recipe(flow, recipe, configured_store)
+            spec.cron, spec.timezone = options.cron, options.timezone
+            spec.activate = options.activate
+            specs.append(spec)
+        if pool and not pool.is_local:
+            placement = place(pool.name, options.recipe or Recipe(data=Data(train="DATA")))
+            if dry_run:
+                placement = placement.for_prediction() if options.flow == "predict" else placement
+                report["job"] = work_pools.preview_job(placement, store)
+            elif online and not options.recipe:
+                # A pool may be set up in several steps, so what it still lacks is only listed.
+                report["refusals"] = list_setup_errors(placement, store)
+        if options.build and not dry_run:
             image.run_commands(report["build"]["commands"])
 
     if not (online or dry_run):
-        return report | {"pools": {}, "deployments": []}
-    used = {plan.work_pool for plan in plans}
-    templates = {word: each for word, each in templates.items() if KINDS[word].work_pool in used}
+        return {**report, "pools": {}, "deployments": []}
+    used = {spec.work_pool for spec in specs}
+    templates = {name: x for name, x in templates.items() if POOLS[name].work_pool in used}
     if not dry_run:
         work_pools.save_templates(templates)
-    report["pools"] = {KINDS[word].work_pool: settings_in(t) for word, t in templates.items()}
-    described = deployments.apply(plans, write=not dry_run, online=online)
-    report["deployments"] = described[-1:] if wishes.recipe else described
+    report["pools"] = {POOLS[x].work_pool: read_settings(templates[x]) or {} for x in templates}
+    summaries = deployments.apply(specs, write=not dry_run, online=online)
+    report["deployments"] = summaries[-1:] if options.recipe else summaries
     return report
 
 
 def _check_files(recipe: Recipe, flow: str, dry_run: bool) -> None:
-    """Meet now what the first scheduled run would. Remote data may need the worker's tokens."""
+    """Fail now, and not in the first scheduled run. Remote data may need the worker's secrets."""
     from bertsmith.steps import checks
     from bertsmith.steps.download import scoring_sources, training_sources
 
@@ -143,49 +153,46 @@ def _check_files(recipe: Recipe, flow: str, dry_run: bool) -> None:
         preview(Store(), recipe)
 
 
-def _prepare_image(
-    wishes: Wishes, kind: Kind, templates: dict[str, Template], folder: Path, dry_run: bool
+def _prepare_images(
+    options: DeployOptions, pool: Pool, templates: dict[str, Template], folder: Path, dry_run: bool
 ) -> dict[str, Any]:
-    if wishes.recipe and wishes.recipe.compute.image:
+    """Write the build contexts, and point the pool's template at the images that they give."""
+    if options.recipe and options.recipe.compute.image:
         raise InputError(
             "--build makes the pool's image, but the recipe names its own in compute.image. "
             "Leave one of them out."
         )
-    repository = (settings_in(templates[kind.word]) or {}).get("image")
+    repository = (read_settings(templates[pool.name]) or {}).get("image")
     if not repository:
-        raise InputError("--build needs a place to push to: add --var image=REGISTRY/NAME.")
+        raise InputError("--build needs a repository to push to: add --var image=REGISTRY/NAME.")
     names, commands = {}, []
-    for setting, dockerfile in kind.images.items():
-        context, arguments = folder / dockerfile, wishes.build_args
-        tag = image.write_context(context, dockerfile, wishes.requirements, arguments)
-        names[setting] = image.retagged(repository, tag)
+    for setting, dockerfile in pool.images.items():
+        context, arguments = folder / dockerfile, options.build_args
+        tag = image.write_context(context, dockerfile, options.requirements, arguments)
+        names[setting] = image.replace_tag(repository, tag)
         commands += image.build_commands(context, names[setting], arguments, not dry_run)
-    templates[kind.word] = kind.template(templates[kind.word], names)
+    templates[pool.name] = pool.build_template(templates[pool.name], names)
     return {**names, "commands": commands}
 
 
-def _for_people(report: dict[str, Any], kind: Kind | None, dry_run: bool) -> str:
+def _format(report: Report, options: DeployOptions, dry_run: bool) -> str:
+    pool = options.target
     lines = ["Nothing was changed. This would be done:"] if dry_run else []
-    if kind and (build := report.get("build")):
-        pushed = [f"Pushed {setting}={build[setting]}" for setting in kind.images]
+    if pool and (build := report.get("build")):
+        pushed = [f"Pushed {setting}={build[setting]}" for setting in pool.images]
         lines += map(shlex.join, build["commands"]) if dry_run else pushed
     if not report["pools"]:
         lines.append("PREFECT_API_URL is not set, so no pool was changed.")
-    elif kind and kind.word != "local":
-        settings = (
-            f"{name}={x}" for name, x in report["pools"][kind.work_pool].items() if x or x == 0
-        )
-        lines.append(f"The pool {kind.work_pool} has {', '.join(settings)}")
+    elif pool and not pool.is_local:
+        settings = report["pools"][pool.work_pool].items()
+        listing = ", ".join(f"{name}={x}" for name, x in settings if x or x == 0)
+        lines.append(f"The pool {pool.work_pool} has {listing}")
     for each in report["deployments"]:
         lines.append(f"{each['name']:<30} on {each['work_pool']}, {each['change']}")
-        for schedule in each["schedules"]:
-            when = f"  {schedule['when']}"
-            if not schedule["active"]:
-                when += " is PAUSED"
-                when += ", because its runs cost money" if each["costs_money"] else ""
-                when += ". Start it in the UI, or deploy that recipe with --activate."
-            lines.append(when)
-    lines += (f"A run would be refused: {each}" for each in report.get("refusals", ()))
+        why = ", because its runs cost money" if each["costs_money"] else ""
+        paused = f" is PAUSED{why}. Start it in the UI, or deploy that recipe with --activate."
+        lines += (f"  {x['when']}{'' if x['active'] else paused}" for x in each["schedules"])
+    lines += (f"A run would be refused: {error}" for error in report["refusals"])
     if "job" in report:
         # As comments, so that the whole output is the job's YAML.
         job = yaml.safe_dump(report["job"], sort_keys=False).rstrip()

@@ -19,9 +19,11 @@ import psutil
 from platformdirs import user_cache_path
 
 from bertsmith.cli import terminal
+from bertsmith.cli.recipes import recipe_from
+from bertsmith.components import POOLS
 from bertsmith.errors import BertsmithError, InputError
-from bertsmith.pools.base import KINDS
-from bertsmith.recipe import Recipe
+from bertsmith.pools.local import Local
+from bertsmith.recipe.schema import NO_DATA
 from bertsmith.recipe.secrets import masked
 from bertsmith.recipe.text import assign, parse_setting
 from bertsmith.runtime.proxies import bypass_proxy
@@ -49,13 +51,13 @@ def up(port: int, settings: Sequence[str], as_json: bool) -> None:
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         log.info("Starting. The server's and the worker's logs are in %s.", folder)
         serve = ["server", "start", "--host", "127.0.0.1", "--port", str(port)]
-        server = stack.enter_context(_started(serve, folder))
-        _wait_until_it_answers(server, f"{ui}/api/health", folder)
+        server = stack.enter_context(_run_prefect(serve, folder))
+        _wait_until_healthy(server, f"{ui}/api/health", folder)
         _deploy(defaults)
-        _close_runs()  # left by a start that was killed
-        stack.callback(_close_runs)
-        work = ["worker", "start", "--pool", KINDS["local"].work_pool, "--install-policy", "never"]
-        worker = stack.enter_context(_started([*work, "--name", _WORKER], folder))
+        _crash_unfinished_runs()  # left by a start that was killed
+        stack.callback(_crash_unfinished_runs)
+        work = ["worker", "start", "--pool", Local.work_pool, "--install-policy", "never"]
+        worker = stack.enter_context(_run_prefect([*work, "--name", _WORKER], folder))
         stack.callback(log.info, "Stopping.")
         _announce(ui, as_json)
         while True:
@@ -65,9 +67,9 @@ def up(port: int, settings: Sequence[str], as_json: bool) -> None:
 
 
 def _environment(ui: str, folder: Path) -> dict[str, str]:
-    chosen = {"PREFECT_WORKER_QUERY_SECONDS": "1", "PREFECT_WORKER_PREFETCH_SECONDS": "1"}
-    chosen |= {"PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false"}
-    return {name: os.environ.get(name, value) for name, value in chosen.items()} | {
+    defaults = {"PREFECT_WORKER_QUERY_SECONDS": "1", "PREFECT_WORKER_PREFETCH_SECONDS": "1"}
+    defaults |= {"PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false"}
+    return {name: os.environ.get(name, value) for name, value in defaults.items()} | {
         # Whatever server the user's profile names, these runs stay here.
         "PREFECT_API_URL": f"{ui}/api",
         "PREFECT_API_KEY": "",
@@ -89,12 +91,10 @@ def _check_port(port: int) -> None:
 
 
 def _form_defaults(settings: Sequence[str]) -> dict[str, Any]:
+    recipe_from(NO_DATA, {}, settings)  # validates them
     values: dict[str, Any] = {}
-    trial: dict[str, Any] = {"data": {"train": "DATA"}}
     for key, value in map(parse_setting, settings):
         assign(values, key, value)
-        assign(trial, key, value)
-    Recipe._from_values(trial)
     return dict(masked(values))
 
 
@@ -102,32 +102,33 @@ def _deploy(defaults: dict[str, Any]) -> None:
     from bertsmith.orchestration import deployments, work_pools
 
     command = shlex.join([sys.executable, "-P", "-m", "prefect.engine"])
-    work_pools.save_all_pools(local={"working_dir": os.getcwd(), "command": command})
-    plans = deployments.standard(ready=False)
-    for plan in plans:
-        plan.recipe = defaults if plan.name == "default" else None
-    deployments.apply(plans)
+    changes = {Local.name: {"working_dir": os.getcwd(), "command": command}}
+    work_pools.save_templates(work_pools.build_templates(changes, online=True))
+    specs = deployments.standard_deployments(POOLS, with_recipes=False)
+    for spec in specs:
+        spec.recipe = defaults if spec.name == "default" else None
+    deployments.apply(specs)
 
 
 def _announce(ui: str, as_json: bool) -> None:
-    places = {"ui": ui, "api": f"{ui}/api", "store": Store().root.uri}
+    addresses = {"ui": ui, "api": f"{ui}/api", "store": Store().root.uri}
     text = (
         f"Ready at {ui}/deployments. To train, open train/default and choose Run, Custom run.\n"
-        f"For other terminals: export PREFECT_API_URL={places['api']}\nCtrl-C stops it."
+        f"For other terminals: export PREFECT_API_URL={addresses['api']}\nCtrl-C stops it."
     )
-    terminal.out(json.dumps(places) if as_json else text)
+    terminal.out(json.dumps(addresses) if as_json else text)
 
 
-def _close_runs() -> None:
+def _crash_unfinished_runs() -> None:
     """A run that stayed Running would hold its deployment's only slot at the next start."""
     from bertsmith.orchestration.work_pools import crash_runs_of
 
     with suppress(httpx.HTTPError):
-        crash_runs_of(_WORKER, "`bertsmith up` was stopped. Run it again to go on.")
+        crash_runs_of(_WORKER, "`bertsmith up` was stopped. Run it again to resume.")
 
 
 @contextmanager
-def _started(arguments: list[str], folder: Path) -> Iterator[psutil.Popen]:
+def _run_prefect(arguments: list[str], folder: Path) -> Iterator[psutil.Popen]:
     # In a session of its own, so that Ctrl-C leaves the server up until the runs have ended.
     with (folder / f"{arguments[0]}.log").open("wb") as output:
         process = psutil.Popen(
@@ -145,23 +146,23 @@ def _started(arguments: list[str], folder: Path) -> Iterator[psutil.Popen]:
 
 def _stop(process: psutil.Popen) -> None:
     """The runs first, then what started them. A second Ctrl-C kills them all."""
-    family: list[psutil.Process] = []
+    tree: list[psutil.Process] = []
     try:
         with suppress(psutil.NoSuchProcess):
-            family = [process, *process.children(recursive=True)]
-        for members in (family[1:], family[:1]):
-            for member in members:
+            tree = [process, *process.children(recursive=True)]
+        for group in (tree[1:], tree[:1]):
+            for each in group:
                 with suppress(psutil.NoSuchProcess):
-                    member.terminate()
+                    each.terminate()
             deadline = time.monotonic() + _STOP_SECONDS
-            while any(map(_alive, members)) and time.monotonic() < deadline:
+            while any(map(_alive, group)) and time.monotonic() < deadline:
                 time.sleep(0.1)
             with suppress(psutil.NoSuchProcess):
-                family += process.children(recursive=True)  # a run that began meanwhile
+                tree += process.children(recursive=True)  # a run that began meanwhile
     finally:
-        for member in family:
+        for each in tree:
             with suppress(psutil.NoSuchProcess):
-                member.kill()
+                each.kill()
         process.wait()
 
 
@@ -172,15 +173,14 @@ def _alive(process: psutil.Process) -> bool:
         return False
 
 
-def _wait_until_it_answers(server: psutil.Popen, url: str, folder: Path) -> None:
+def _wait_until_healthy(server: psutil.Popen, url: str, folder: Path) -> None:
     deadline = time.monotonic() + _START_SECONDS
-    with httpx.Client(trust_env=False) as client:
-        while time.monotonic() < deadline:
-            _check_running(server, "server", folder)
-            with suppress(httpx.TransportError):
-                if client.get(url).is_success:
-                    return
-            time.sleep(0.2)
+    while time.monotonic() < deadline:
+        _check_running(server, "server", folder)
+        with suppress(httpx.TransportError):
+            if httpx.get(url, trust_env=False).is_success:
+                return
+        time.sleep(0.2)
     raise BertsmithError(f"Prefect's server did not start. See {folder}/server.log.")
 
 

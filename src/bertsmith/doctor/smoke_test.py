@@ -3,9 +3,8 @@
 import json
 import logging
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -33,61 +32,57 @@ _POSITIONS = 128
 class SmokeTest:
     """Each method says what it did, or raises."""
 
-    def __init__(self, folder: Path, engine: EngineName, like: Recipe) -> None:
+    def __init__(self, folder: Path, engine: EngineName, base: Recipe) -> None:
         self.store = Store(str(folder / "store"))
         self.recipe = Recipe._from_values(
             {
                 "model": str(folder / "model"),
                 "data": {"train": str(TICKETS)},
                 "train": {"engine": engine, "epochs": 1, "compile": False},
-                "compute": like.compute.model_dump(include={"devices", "workers", "gaudi_mode"}),
+                "compute": base.compute.model_dump(include={"devices", "workers", "gaudi_mode"}),
             }
         )
 
-    def train(self, promised: Device | None) -> str:
+    def train(self, expected_device: Device | None) -> str:
         store, recipe = self.store, self.recipe
-        runtime = promised_runtime(recipe, None, promised)
+        runtime = promised_runtime(recipe, None, expected_device)
         downloads = download(store, recipe, training_sources(recipe))
         splits = tokenize_for_training(store, recipe, downloads)
         with spare_workers():
             model = fine_tune(store, recipe, downloads.model, splits).artifact
-            self._scored = model, splits, evaluate(store, recipe, model, splits).artifact
+            self._export_inputs = model, splits, evaluate(store, recipe, model, splits).artifact
         steps, devices = model.facts["losses"][-1][0], f"{runtime.processes} x {runtime.device}"
         return f"{steps} steps in {runtime.precision} on {devices}"
 
     def export(self) -> str:
-        self._onnx = export_onnx(self.store, self.recipe, *self._scored)
-        return _verdict(self._onnx, "onnx")
+        self._onnx = export_onnx(self.store, self.recipe, *self._export_inputs)
+        return _describe_export(self._onnx, "onnx")
 
     def export_tensorrt(self) -> str:
-        exports = export_tensorrt(self.store, self.recipe, *self._scored, self._onnx)
-        return _verdict(exports, "tensorrt")
+        exports = export_tensorrt(self.store, self.recipe, *self._export_inputs, self._onnx)
+        return _describe_export(exports, "tensorrt")
 
 
 @contextmanager
-def smoke_test() -> Iterator[Callable[[EngineName, Recipe], SmokeTest]]:
-    # The steps' own lines name files that are about to be deleted.
-    loggers = [logging.getLogger(f"bertsmith.{x}") for x in ("steps", "store", "engines", "export")]
-    levels = [logger.level for logger in loggers]
-    with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
+def smoke_test_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch, ExitStack() as stack:
         _write_model(Path(scratch, "model"))
-        for logger in loggers:
+        # The steps' own lines name files that are about to be deleted.
+        for package in ("steps", "store", "engines", "export"):
+            logger = logging.getLogger(f"bertsmith.{package}")
+            stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.ERROR)
-        try:
-            yield partial(SmokeTest, Path(scratch))
-        finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
+        yield Path(scratch)
 
 
-def _verdict(exports: Exports, kind: str) -> str:
-    result = exports.results[kind]
+def _describe_export(exports: Exports, format_name: str) -> str:
+    result = exports.results[format_name]
     if result.status != "verified":
         raise BertsmithError(
-            f"The {kind} export is {result.status}: {result.reason}. Install the versions in "
-            "uv.lock, and report this if it persists."
+            f"The {format_name} export is {result.status}: {result.reason}. Install the versions "
+            "in uv.lock, and report this if it persists."
         )
-    return f"{kind} in {result.precision}, verified against the checkpoint"
+    return f"{format_name} in {result.precision}, verified against the checkpoint"
 
 
 def _write_model(folder: Path) -> None:
@@ -106,12 +101,12 @@ def _write_model(folder: Path) -> None:
     folder.mkdir()
     (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n", encoding="utf-8")
     (folder / "config.json").write_text(json.dumps(config))
-    architecture, random = architecture_of(config), np.random.default_rng(0)
+    architecture, rng = architecture_of(config), np.random.default_rng(0)
     rows = {"words.weight": len(vocabulary), "positions.weight": _POSITIONS, "segments.weight": 2}
     weights = {}
     for name, stored in stored_names(architecture, "sequence").items():
-        scale = name.endswith("norm.weight")
-        shape = [_WIDTH] if scale or name.endswith("bias") else [rows.get(name, _WIDTH), _WIDTH]
+        is_gain = name.endswith("norm.weight")
+        shape = [_WIDTH] if is_gain or name.endswith("bias") else [rows.get(name, _WIDTH), _WIDTH]
         if not name.startswith("head."):
-            weights[stored] = random.normal(float(scale), 0.1, shape).astype(np.float32)
+            weights[stored] = rng.normal(float(is_gain), 0.1, shape).astype(np.float32)
     write_tensors(folder / "model.safetensors", weights)

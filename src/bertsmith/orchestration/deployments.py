@@ -1,41 +1,45 @@
-"""Deployments: those that prefect.yaml lists, and those of a user's own recipes."""
+"""Deployments: those that prefect.yaml lists, each pool's job, and a user's own recipes."""
 
 import logging
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypedDict
 
 import yaml
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import filters
-from prefect.client.schemas.actions import DeploymentScheduleCreate
-from prefect.client.schemas.responses import DeploymentResponse
+from prefect.client.schemas.actions import DeploymentScheduleCreate as Schedule
+from prefect.client.schemas.responses import DeploymentResponse as Deployment
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.flows import load_flow_from_entrypoint
 from prefect.utilities.callables import parameter_schema
 
-from bertsmith.pools import ready as ready_recipes
-from bertsmith.pools.base import KINDS, SCAFFOLD
+from bertsmith.components import POOLS
+from bertsmith.pools import ready
+from bertsmith.pools.base import SCAFFOLD
+from bertsmith.pools.local import Local
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import DEFAULT_STRIDE
 
 _READY_TAG = "ready-recipe"
+# A recipe as the server stores it: JSON, which may be incomplete.
+RecipeJson = dict[str, Any]
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Plan:
+class DeploymentSpec:
     entrypoint: str
     name: str
-    work_pool: str
-    # None keeps the one that is there.
-    recipe: dict[str, Any] | None = None
+    work_pool: str = Local.work_pool
+    # None keeps the existing one.
+    recipe: RecipeJson | None = None
     store: str | None = None
-    # None keeps the schedules that are there, and "none" removes them.
+    # None keeps the existing schedules, and "none" removes them.
     cron: str | None = None
     timezone: str | None = None
     activate: bool = False
@@ -46,38 +50,49 @@ class Plan:
         return f"{self.entrypoint.rpartition('.')[2]}/{self.name}"
 
 
-def standard(ready: bool, pools: Collection[str] = tuple(KINDS)) -> list[Plan]:
-    """Each flow's default deployment if `pools` has the local one, and the other pools' jobs.
+class ScheduleSummary(TypedDict):
+    when: str
+    active: bool
 
-    With `ready`, also the ready recipes that train on these pools.
-    """
-    recipes, plans = ready_recipes.recipes() if ready else {}, []
-    for entry in yaml.safe_load((SCAFFOLD / "prefect.yaml").read_text())["deployments"]:
-        entrypoint = entry["entrypoint"].replace(".bootstrap", "")
-        plan = Plan(entrypoint, entry["name"], entry["work_pool"]["name"])
-        [pool] = [word for word, kind in KINDS.items() if kind.work_pool == plan.work_pool]
-        if "parameters" in entry:
-            if not ready:
-                continue
-            plan.recipe, plan.tags = recipes[plan.name], entry["tags"]
-            pool = plan.recipe["compute"]["pool"]
+
+class DeploymentSummary(TypedDict):
+    name: str
+    work_pool: str
+    change: str
+    costs_money: bool
+    schedules: list[ScheduleSummary]
+
+
+def standard_deployments(pools: Collection[str], with_recipes: bool) -> list[DeploymentSpec]:
+    """Each flow's default if `pools` has the local one, their jobs, and their ready recipes."""
+    entries = yaml.safe_load((SCAFFOLD / "prefect.yaml").read_text())["deployments"]
+    specs = [
+        DeploymentSpec(entry["entrypoint"].replace(".bootstrap", ""), "default")
+        for entry in entries
+        if entry["name"] == "default" and Local.name in pools
+    ]
+    for name, pool in POOLS.items():
+        if name in pools and not pool.is_local:
+            specs.append(DeploymentSpec("bertsmith.flows.jobs.job", name, pool.work_pool))
+    recipes = ready.recipes() if with_recipes else {}
+    for entry in entries:
+        if (recipe := recipes.get(entry["name"])) and recipe["compute"]["pool"] in pools:
+            spec = DeploymentSpec(entry["entrypoint"], entry["name"], recipe=recipe)
+            spec.tags = entry["tags"]
             for schedule in entry.get("schedules", ()):
-                plan.cron, plan.timezone = schedule["cron"], schedule["timezone"]
-        if pool in pools:
-            plans.append(plan)
-    return plans
+                spec.cron, spec.timezone = schedule["cron"], schedule["timezone"]
+            specs.append(spec)
+    return specs
 
 
-def of_recipe(flow: str, recipe: Recipe, store: str | None) -> Plan:
+def of_recipe(flow: str, recipe: Recipe, store: str | None) -> DeploymentSpec:
     # With every default written out, a stride of 128 would pass for one of them.
     sparse = recipe.tokenize._chosen_stride == DEFAULT_STRIDE
     values = recipe._values() if sparse else recipe.model_dump(mode="json")
-    return Plan(
-        f"bertsmith.flows.{flow}", str(recipe.name), KINDS["local"].work_pool, values, store
-    )
+    return DeploymentSpec(f"bertsmith.flows.{flow}", str(recipe.name), recipe=values, store=store)
 
 
-def usual_flow(recipe: Recipe, cron: str | None, online: bool) -> str:
+def default_flow(recipe: Recipe, cron: str | None, online: bool) -> str:
     """A schedule retrains, and a recipe that has been deployed that way stays so."""
     if cron not in (None, "none"):
         return "retrain"
@@ -87,154 +102,151 @@ def usual_flow(recipe: Recipe, cron: str | None, online: bool) -> str:
         return "retrain" if _read(client, f"retrain/{recipe.name}") else "train"
 
 
-def apply(plans: list[Plan], write: bool = True, online: bool = True) -> list[dict[str, Any]]:
-    """Create or update each, and describe it."""
+def apply(
+    specs: list[DeploymentSpec], write: bool = True, online: bool = True
+) -> list[DeploymentSummary]:
+    """Create or update each deployment."""
     if not online:
-        return [_described(plan, None, _schedules(plan, None)) for plan in plans]
-    described = []
+        return [_summarize(spec, None, _merge_schedules(spec, None)) for spec in specs]
+    summaries = []
     with get_client(sync_client=True) as client:
-        for plan in plans:
-            earlier = _read(client, plan.full_name)
-            if earlier and _READY_TAG in plan.tags:
-                if _READY_TAG not in earlier.tags:
-                    continue  # the user has deployed a recipe of their own under this name
-                plan.cron = None  # its schedule is theirs to change
-            if earlier and plan.recipe is None:
-                plan.recipe = earlier.parameters.get("recipe")  # what its form starts with
-            if earlier:
-                _warn_of_other_data(plan, earlier)
-            ungated = _ungated(client, plan)
-            schedules = _schedules(plan, earlier if earlier and earlier.schedules else ungated)
+        for spec in specs:
+            if existing := _read(client, spec.full_name):
+                if _READY_TAG in spec.tags:
+                    if _READY_TAG not in existing.tags:
+                        continue  # the user has deployed a recipe of their own under this name
+                    spec.cron = None  # its schedule is theirs to change
+                if spec.recipe is None:
+                    spec.recipe = existing.parameters.get("recipe")  # what its form starts with
+                _warn_if_data_moved(spec, existing)
+            train = _find_scheduled_train(client, spec)
+            scheduled = existing if existing and existing.schedules else train
+            schedules = _merge_schedules(spec, scheduled)
             if write:
-                _write(client, plan, earlier, schedules)
-            if ungated:
-                log.warning("This takes the place of the schedule of train/%s.", plan.name)
-                for each in ungated.schedules if write else ():
-                    client.delete_deployment_schedule(ungated.id, each.id)
-            described.append(_described(plan, earlier, schedules))
-    return described
+                _write(client, spec, existing, schedules)
+            if train:
+                log.warning("This replaces the schedule of train/%s.", spec.name)
+                for each in train.schedules if write else ():
+                    client.delete_deployment_schedule(train.id, each.id)
+            summaries.append(_summarize(spec, existing, schedules))
+    return summaries
 
 
-def _ungated(client: SyncPrefectClient, plan: Plan) -> DeploymentResponse | None:
-    """The same recipe on a schedule of `train`, which would write over the champion's output."""
-    if not (plan.cron and plan.full_name.startswith("retrain/")):
+def _find_scheduled_train(client: SyncPrefectClient, spec: DeploymentSpec) -> Deployment | None:
+    """The same recipe on a schedule of `train`, which would overwrite the champion's output."""
+    if not (spec.cron and spec.full_name.startswith("retrain/")):
         return None
-    twin = _read(client, f"train/{plan.name}")
-    return twin if twin and twin.schedules else None
+    train = _read(client, f"train/{spec.name}")
+    return train if train and train.schedules else None
 
 
-def _read(client: SyncPrefectClient, name: str) -> DeploymentResponse | None:
-    """By a filter: Prefect puts a name into its URL as it is, where `#` or `?` would end it."""
-    flow, _, own = name.partition("/")
+def _read(client: SyncPrefectClient, full_name: str) -> Deployment | None:
+    """By a filter: Prefect puts a name into its URL unescaped, where `#` or `?` would end it."""
+    flow, _, name = full_name.partition("/")
     found = client.read_deployments(
         flow_filter=filters.FlowFilter(name=filters.FlowFilterName(any_=[flow])),
-        deployment_filter=filters.DeploymentFilter(name=filters.DeploymentFilterName(any_=[own])),
+        deployment_filter=filters.DeploymentFilter(name=filters.DeploymentFilterName(any_=[name])),
     )
     return found[0] if found else None
 
 
-def _warn_of_other_data(plan: Plan, earlier: DeploymentResponse) -> None:
-    """Two projects' files may have one name, and so their deployments."""
-    recipes = earlier.parameters.get("recipe"), plan.recipe
-    old, new = (((recipe or {}).get("data") or {}).get("train") for recipe in recipes)
+def _warn_if_data_moved(spec: DeploymentSpec, existing: Deployment) -> None:
+    """Two projects' files may have the same name, and so their deployments."""
+    recipes = existing.parameters.get("recipe"), spec.recipe
+    old, new = (_flatten(recipe).get("data.train") for recipe in recipes)
     if old and new and os.path.dirname(old) != os.path.dirname(new):
         log.warning(
             "%s read %s, and now reads %s. If those are two projects, deploy each with a name of "
             "its own: --set name=NAME.",
-            *(plan.full_name, old, new),
+            *(spec.full_name, old, new),
         )
 
 
-def _costs_money(recipe: dict[str, Any] | None) -> bool:
-    compute = (recipe or {}).get("compute") or {}
-    return any(compute.get(key) not in (None, "local") for key in ("pool", "export_pool"))
+def _costs_money(recipe: RecipeJson | None) -> bool:
+    names = filter(None, map(_flatten(recipe).get, ["compute.pool", "compute.export_pool"]))
+    return any(name not in POOLS or not POOLS[name].is_local for name in names)
 
 
-def _schedules(plan: Plan, earlier: DeploymentResponse | None) -> list[DeploymentScheduleCreate]:
+def _merge_schedules(spec: DeploymentSpec, existing: Deployment | None) -> list[Schedule]:
     """One that costs money runs only once someone has started it, knowing that it does."""
-    paid = _costs_money(plan.recipe)
-    knowingly = not paid or bool(earlier and _costs_money(earlier.parameters.get("recipe")))
+    paid = _costs_money(spec.recipe)
+    newly_paid = paid and not (existing and _costs_money(existing.parameters.get("recipe")))
     kept = [
-        DeploymentScheduleCreate(
+        Schedule(
             schedule=each.schedule,
-            active=plan.activate or (each.active and knowingly),
+            active=spec.activate or (each.active and not newly_paid),
             slug=each.slug,
             parameters=each.parameters,
         )
-        for each in (earlier.schedules if earlier else ())
+        for each in (existing.schedules if existing else ())
     ]
-    if plan.cron in (None, "none"):
-        return [] if plan.cron else kept
-    zone = (
-        plan.timezone or next((getattr(x.schedule, "timezone", None) for x in kept), None) or "UTC"
-    )
-    active = any(each.active for each in kept) if kept else plan.activate or not paid
-    wanted = CronSchedule(cron=plan.cron, timezone=zone)
-    return [DeploymentScheduleCreate(schedule=wanted, active=active)]
+    if spec.cron in (None, "none"):
+        return [] if spec.cron else kept
+    kept_zone = getattr(kept[0].schedule, "timezone", None) if kept else None
+    cron = CronSchedule(cron=spec.cron, timezone=spec.timezone or kept_zone or "UTC")
+    active = any(each.active for each in kept) if kept else spec.activate or not paid
+    return [Schedule(schedule=cron, active=active)]
 
 
 def _write(
     client: SyncPrefectClient,
-    plan: Plan,
-    earlier: DeploymentResponse | None,
-    schedules: list[DeploymentScheduleCreate],
+    spec: DeploymentSpec,
+    existing: Deployment | None,
+    schedules: list[Schedule],
 ) -> None:
-    flow: Any = load_flow_from_entrypoint(plan.entrypoint)
+    flow: Any = load_flow_from_entrypoint(spec.entrypoint)
     # Prefect replaces the whole deployment, and with it what was set in the UI.
-    kept = earlier if earlier and earlier.work_pool_name == plan.work_pool else None
+    kept = existing if existing and existing.work_pool_name == spec.work_pool else None
     variables = kept.job_variables if kept else {}
     env = {k: v for k, v in (variables.get("env") or {}).items() if k != "BERTSMITH_STORE"}
-    env |= {"BERTSMITH_STORE": plan.store} if plan.store else {}
+    env |= {"BERTSMITH_STORE": spec.store} if spec.store else {}
     client.create_deployment(
         client.create_flow(flow),
-        plan.name,
+        spec.name,
         version=version("bertsmith"),
         description=flow.description,
-        tags=plan.tags,
-        entrypoint=plan.entrypoint,
+        tags=spec.tags,
+        entrypoint=spec.entrypoint,
         pull_steps=[],
-        work_pool_name=plan.work_pool,
-        parameters={"recipe": plan.recipe} if plan.recipe else {},
+        work_pool_name=spec.work_pool,
+        parameters={"recipe": spec.recipe} if spec.recipe else {},
         parameter_openapi_schema=parameter_schema(flow.fn).model_dump_for_openapi(),
         work_queue_name=kept.work_queue_name if kept else None,
         job_variables=variables | {"env": env},
         schedules=schedules,
         # A recipe's run waits for the one before it.
-        concurrency_limit=1 if plan.recipe and plan.name != "default" else None,
+        concurrency_limit=1 if spec.recipe and spec.name != "default" else None,
     )
 
 
-def _change(
-    plan: Plan, earlier: DeploymentResponse | None, schedules: list[DeploymentScheduleCreate]
-) -> str:
-    if earlier is None:
-        return "created"
-    old, new = _flat(earlier.parameters.get("recipe") or {}), _flat(plan.recipe or {})
-    old["the store"] = (earlier.job_variables.get("env") or {}).get("BERTSMITH_STORE")
-    old["the schedule"] = [(each.schedule, each.active) for each in earlier.schedules]
-    new |= {"the store": plan.store, "the schedule": [(x.schedule, x.active) for x in schedules]}
+def _describe_change(spec: DeploymentSpec, existing: Deployment, schedules: list[Schedule]) -> str:
+    old, new = _flatten(existing.parameters.get("recipe")), _flatten(spec.recipe)
+    old["the store"] = (existing.job_variables.get("env") or {}).get("BERTSMITH_STORE")
+    old["the schedule"] = [(each.schedule, each.active) for each in existing.schedules]
+    new |= {"the store": spec.store, "the schedule": [(x.schedule, x.active) for x in schedules]}
     changed = [key for key in old | new if old.get(key) != new.get(key)]
     return f"updated: {', '.join(changed)}" if changed else "unchanged"
 
 
-def _flat(recipe: dict[str, Any]) -> dict[str, Any]:
+def _flatten(recipe: RecipeJson | None) -> RecipeJson:
+    recipe = recipe or {}
     flat = {key: value for key, value in recipe.items() if not isinstance(value, dict)}
     for section in (key for key in recipe if key not in flat):
         flat |= {f"{section}.{key}": value for key, value in recipe[section].items()}
     return flat
 
 
-def _described(
-    plan: Plan, earlier: DeploymentResponse | None, schedules: list[DeploymentScheduleCreate]
-) -> dict[str, Any]:
+def _summarize(
+    spec: DeploymentSpec, existing: Deployment | None, schedules: list[Schedule]
+) -> DeploymentSummary:
     def when(schedule: Any) -> str:
         is_cron = isinstance(schedule, CronSchedule)
         return f'"{schedule.cron}" ({schedule.timezone})' if is_cron else str(schedule)
 
     return {
-        "name": plan.full_name,
-        "work_pool": plan.work_pool,
-        "change": _change(plan, earlier, schedules),
-        "costs_money": _costs_money(plan.recipe),
+        "name": spec.full_name,
+        "work_pool": spec.work_pool,
+        "change": _describe_change(spec, existing, schedules) if existing else "created",
+        "costs_money": _costs_money(spec.recipe),
         "schedules": [{"when": when(each.schedule), "active": each.active} for each in schedules],
     }

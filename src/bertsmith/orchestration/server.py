@@ -41,7 +41,7 @@ def connect() -> None:
 
     if error := side_by_side({"server": start})["server"]:
         if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403):
-            raise _refused(error.response)
+            raise _rejection_error(error.response)
         url = get_current_settings().api.url
         raise BertsmithError(
             f"Cannot reach the Prefect server at {shown(url)}: {str(error).rstrip('.')}. Start "
@@ -53,20 +53,21 @@ def connect() -> None:
 
 @contextmanager
 def endings_explained() -> Iterator[None]:
+    """Turn SIGTERM and the HTTP errors of Prefect's client into a BertsmithError."""
     try:
         yield
     except TerminationSignal:
         raise BertsmithError("Terminated. Finished steps are kept for the next run.") from None
-    except httpx.HTTPError as error:  # every other client's errors have been put into words
+    except httpx.HTTPError as error:  # every other client's errors have been converted already
         if isinstance(error, httpx.HTTPStatusError) and error.response.is_client_error:
-            raise _refused(error.response) from None
+            raise _rejection_error(error.response) from None
         raise BertsmithError(
             f"Lost the Prefect server: {str(error).partition(chr(10))[0] or type(error).__name__}. "
             "Run again once it is back; finished steps and checkpoints are kept."
         ) from None
 
 
-def _refused(response: httpx.Response) -> BertsmithError:
+def _rejection_error(response: httpx.Response) -> BertsmithError:
     reason = response.reason_phrase
     with suppress(ValueError, LookupError, TypeError):
         reason = str(response.json()["detail"])[:300].rstrip(".")

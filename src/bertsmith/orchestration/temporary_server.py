@@ -1,4 +1,4 @@
-"""Prefect's temporary server, made fit for runs that start together or are killed.
+"""Prefect's temporary server, made safe for runs that start together or are killed.
 
 Importing this takes seconds, so it is loaded only when no server is configured.
 """
@@ -15,11 +15,11 @@ from prefect.settings import get_current_settings
 from bertsmith.runtime.proxies import bypass_proxy
 from bertsmith.training.distributed.rendezvous import free_ports
 
-_MOST_STARTS = 3
+_MAX_STARTS = 3
 
 
 class _Server(SubprocessASGIServer):
-    _guards: tuple[subprocess.Popen[bytes], ...] = ()
+    _watchdogs: tuple[subprocess.Popen[bytes], ...] = ()
 
     def find_available_port(self) -> int:
         # Prefect draws from a thousand ports, and takes whichever server answers there for its own.
@@ -28,19 +28,19 @@ class _Server(SubprocessASGIServer):
         return port
 
     def _run_uvicorn_command(self) -> subprocess.Popen[Any]:
-        if len(self._guards) == _MOST_STARTS:  # Prefect would try for ever
+        if len(self._watchdogs) == _MAX_STARTS:  # Prefect would try for ever
             raise RuntimeError(f"it cannot open its database in {get_current_settings().home}")
         server = super()._run_uvicorn_command()
         # The pipe closes without a line only if this process is killed.
-        guard = ["sh", "-c", 'read _ || kill "$0"', str(server.pid)]
-        self._guards += (subprocess.Popen(guard, stdin=subprocess.PIPE, start_new_session=True),)
+        line = ["sh", "-c", 'read _ || kill "$0"', str(server.pid)]
+        self._watchdogs += (subprocess.Popen(line, stdin=subprocess.PIPE, start_new_session=True),)
         return server
 
     def stop(self) -> None:
         super().stop()
-        for guard in self._guards:
-            guard.communicate(b"\n")
-        self._guards = ()
+        for watchdog in self._watchdogs:
+            watchdog.communicate(b"\n")
+        self._watchdogs = ()
 
 
 def start() -> None:

@@ -1,116 +1,119 @@
-"""The work pools that bertsmith creates, and their job templates."""
+"""`Pool`: a Prefect work pool that bertsmith creates, and how a job is described to its workers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import yaml
 
+from bertsmith.components import POOLS
 from bertsmith.errors import InputError, did_you_mean
 from bertsmith.recipe.secrets import holds_token
 
+if TYPE_CHECKING:
+    from bertsmith.pools.placement import Placement
+    from bertsmith.training.jobs import Device
+
 SCAFFOLD = Path(__file__).parents[1] / "scaffold"
-# A worker that starts before `deploy` makes the pool itself, from Prefect's stock template.
-_OURS = "bertsmith"
+TEMPLATES = SCAFFOLD / "infra/pools"
+# Marks our templates: a worker that starts before `deploy` creates its pool from Prefect's own.
+_TEMPLATE_TITLE = "bertsmith"
 
+# JSON in Prefect's or a platform's own schema.
 Template = dict[str, Any]
+JobVariables = dict[str, Any]
+Manifest = dict[str, Any]
+PoolSettings = Mapping[str, Any]
 
 
-@dataclass(frozen=True)
-class Kind:
-    # The word in a recipe.
-    word: str
-    work_pool: str
-    worker_type: str
-    template_file: str
-    # Each setting that names an image, and that image's Dockerfile.
-    images: Mapping[str, str]
-    defaults: Mapping[str, Any] = field(default_factory=dict)
+class Pool:
+    """As it stands, a process work pool of CPU hosts. Register subclasses in `POOLS`."""
 
-    def template(self, earlier: Template | None, changes: Mapping[str, Any]) -> Template:
-        """This version's template, with the settings that the pool already has and the new ones."""
-        folder = SCAFFOLD / "infra/pools"
-        common, own = (
-            yaml.safe_load((folder / f"{name}.yaml").read_text())
-            for name in ("common", self.template_file)
-        )
-        settings = common["settings"] | own["settings"]
-        kept = {name: x for name, x in (settings_in(earlier) or {}).items() if name in settings}
+    name: ClassVar[str]  # in a recipe and in --pool
+    work_pool: ClassVar[str]  # on the Prefect server
+    worker_type = "process"
+    template_file = TEMPLATES / "process.yaml"
+    # Replace the defaults in that file.
+    defaults: Mapping[str, Any] = {}
+    # For each setting that names an image, its Dockerfile in infra/docker/.
+    images: Mapping[str, str] = {"image": "cpu"}
+    device: "Device" = "cpu"
+    # The recipe's `compute` keys that it reads and some other pools ignore.
+    compute_keys: tuple[str, ...] = ()
+    # Steps run inside the parent flow, and no job is sent.
+    is_local = False
+    # A job starts a container from its image, instead of a process beside the worker.
+    starts_containers = False
+
+    def check_recipe(self, placement: "Placement", store: str) -> None:
+        """Refuse what no pool setting could fix. It is first called with no settings at all."""
+
+    def job_variables(self, placement: "Placement", env: dict[str, str]) -> JobVariables:
+        """Values for the template's placeholders. Every job must be given `env`."""
+        return {"env": env}
+
+    def preview(self, placement: "Placement", config: Template, env: list[Manifest]) -> Manifest:
+        """What the worker would submit, given the template's filled `job_configuration`."""
+        return {"work_pool": self.work_pool, "flow": "job", "env": env}
+
+    def setting_schemas(self) -> dict[str, Template]:
+        """The JSON schema of each setting that `deploy --var` takes."""
+        common = yaml.safe_load((TEMPLATES / "common.yaml").read_text())
+        own = yaml.safe_load(self.template_file.read_text())["settings"]
+        return {**common["settings"], **own, **({} if self.is_local else common["job_settings"])}
+
+    def build_template(self, existing: Template | None, changes: PoolSettings) -> Template:
+        """This version's job template, with the `existing` one's settings and then `changes`."""
+        own, schemas = yaml.safe_load(self.template_file.read_text()), self.setting_schemas()
+        kept = {name: x for name, x in (read_settings(existing) or {}).items() if name in schemas}
         for name, value in changes.items():
-            _check_setting(self, settings, name, value)
+            self._check_setting(schemas, name, value)
         for name, value in {**self.defaults, **kept, **changes}.items():
-            settings[name]["default"] = value
+            schemas[name]["default"] = value
             if value is None:
-                del settings[name]["default"]
-        per_job = {
-            name: {"description": "Filled in for each job."} for name in own.get("per_job", ())
-        }
-        variables = {"type": "object", "title": _OURS, "properties": settings | per_job}
+                del schemas[name]["default"]
+        for name in own.get("per_job", ()):
+            schemas[name] = {"description": "Filled in for each job."}
+        variables = {"type": "object", "title": _TEMPLATE_TITLE, "properties": schemas}
         return {"job_configuration": own["job_configuration"], "variables": variables}
 
+    def _check_setting(self, schemas: Mapping[str, Template], name: str, value: Any) -> None:
+        import jsonschema
 
-# The two frameworks need different major versions of CUDA, whose libraries have the same paths.
-_NVIDIA = {"image": "tensorflow", "torch_image": "torch"}
-_GAUDI = {"image": "gaudi"}
-
-KINDS = {
-    kind.word: kind
-    for kind in (
-        Kind("local", "bertsmith-cpu", "process", "cpu", {"image": "cpu"}),
-        Kind("vertex", "bertsmith-vertex", "vertex-ai", "vertex", _NVIDIA),
-        Kind("kubernetes", "bertsmith-kubernetes", "kubernetes", "kubernetes", _NVIDIA),
-        Kind("gaudi", "bertsmith-gaudi", "process", "gaudi", _GAUDI),
-        Kind(
-            "gaudi-kubernetes",
-            "bertsmith-gaudi-kubernetes",
-            "kubernetes",
-            "kubernetes",
-            _GAUDI,
-            {"memory": "128Gi", "cpus": 16},
-        ),
-    )
-}
-
-
-def kind_named(word: str) -> Kind:
-    if word not in KINDS:
-        raise InputError(
-            f"There is no pool {word!r}.{did_you_mean(word, KINDS)} The pools are "
-            f"{', '.join(KINDS)}."
-        )
-    return KINDS[word]
+        if name not in schemas:
+            raise InputError(
+                f"The {self.name} pool has no setting {name!r}.{did_you_mean(name, schemas)} Its "
+                f"settings are {', '.join(schemas)}."
+            )
+        if value is None:
+            return
+        if name == "env" and isinstance(value, dict):
+            secrets = [key for key in value if key.upper().endswith(("TOKEN", "_KEY", "PASSWORD"))]
+            if secrets or "PREFECT_API_AUTH_STRING" in value:
+                raise InputError(
+                    "--var env is stored and shown as plain text, so it takes no secret. Name a "
+                    "Secret block under the recipe's `secrets`."
+                )
+        if isinstance(value, str) and holds_token(value):
+            raise InputError(f"--var {name} is stored as plain text. Leave the secret out of it.")
+        try:
+            jsonschema.validate(value, schemas[name])
+        except jsonschema.ValidationError as error:
+            is_pattern = error.validator == "pattern"
+            cause = f"{value!r} has the wrong form" if is_pattern else error.message
+            raise InputError(f"--var {name}: {cause}. {schemas[name]['description']}") from None
 
 
-def settings_in(template: Template | None) -> dict[str, Any] | None:
+def get_pool(name: str) -> Pool:
+    if name not in POOLS:
+        choices = f"{did_you_mean(name, POOLS)} The pools are {', '.join(POOLS)}."
+        raise InputError(f"There is no pool {name!r}.{choices}")
+    return POOLS[name]
+
+
+def read_settings(template: Template | None) -> PoolSettings | None:
     """A pool's settings are its variables' defaults. None when the template is not ours."""
     variables = (template or {}).get("variables", {})
-    if variables.get("title") != _OURS:
+    if variables.get("title") != _TEMPLATE_TITLE:
         return None
     return {name: x["default"] for name, x in variables["properties"].items() if "default" in x}
-
-
-def _check_setting(kind: Kind, settings: Mapping[str, Any], name: str, value: Any) -> None:
-    import jsonschema
-
-    if name not in settings:
-        raise InputError(
-            f"The {kind.word} pool has no setting {name!r}.{did_you_mean(name, settings)} Its "
-            f"settings are {', '.join(settings)}."
-        )
-    if value is None:
-        return
-    if name == "env" and isinstance(value, dict):
-        secret = [key for key in value if key.upper().endswith(("TOKEN", "_KEY", "PASSWORD"))]
-        if secret or "PREFECT_API_AUTH_STRING" in value:
-            raise InputError(
-                "--var env is stored and shown as plain text, so it takes no token. Name a Secret "
-                "block under the recipe's `secrets`."
-            )
-    if isinstance(value, str) and holds_token(value):
-        raise InputError(f"--var {name} is stored as plain text. Leave the token out of it.")
-    try:
-        jsonschema.validate(value, settings[name])
-    except jsonschema.ValidationError as error:
-        cause = f"{value!r} has the wrong form" if error.validator == "pattern" else error.message
-        raise InputError(f"--var {name}: {cause}. {settings[name]['description']}") from None

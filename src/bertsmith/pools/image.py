@@ -1,61 +1,60 @@
 """Package this installation into a pool's image."""
 
-import base64
-import hashlib
 import os
 import re
 import shutil
 import subprocess
 import sys
-import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import distribution, version
 from pathlib import Path
+from zipfile import ZipInfo
 
 from packaging.requirements import InvalidRequirement, Requirement
+from wheel.wheelfile import WheelFile  # type: ignore[import-untyped]
 
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.pools.base import SCAFFOLD
 from bertsmith.store.digests import describe_folder, digest_of_files, digest_of_values
 
+# The two frameworks need different major versions of CUDA, whose libraries have the same paths.
+NVIDIA_IMAGES: Mapping[str, str] = {"image": "tensorflow", "torch_image": "torch"}
 _WHEEL = "Wheel-Version: 1.0\nGenerator: bertsmith\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def write_context(
-    folder: Path, image: str, extra: Sequence[str], build_args: Sequence[str] = ()
-) -> str:
+def write_context(folder: Path, name: str, extra: Sequence[str], build_args: Sequence[str]) -> str:
     """Fill a build context, and return a tag that changes whenever its content does."""
     folder.mkdir()
-    shutil.copyfile(SCAFFOLD / f"infra/docker/{image}.Dockerfile", folder / "Dockerfile")
-    pins = (SCAFFOLD / f"infra/docker/requirements/{image}.txt").read_text().splitlines()
-    for name, lines in {
+    shutil.copyfile(SCAFFOLD / f"infra/docker/{name}.Dockerfile", folder / "Dockerfile")
+    pins = (SCAFFOLD / f"infra/docker/requirements/{name}.txt").read_text().splitlines()
+    for file, lines in {
         "requirements.txt": [line for line in pins if not line.startswith("tensorrt")],
         "tensorrt.txt": [line for line in pins if line.startswith("tensorrt")],
         "added.txt": list(_extra_requirements(extra)),
     }.items():
-        (folder / name).write_text("".join(f"{line}\n" for line in lines))
+        (folder / file).write_text("".join(f"{line}\n" for line in lines))
     _write_wheel(folder / f"bertsmith-{version('bertsmith')}-py3-none-any.whl")
     release = re.sub(r"[^\w.]", "-", version("bertsmith"))
     digest = digest_of_values([digest_of_files(describe_folder(folder)), sorted(build_args)])
-    return f"{release}-{image}-{digest[:12]}"
+    return f"{release}-{name}-{digest[:12]}"
 
 
-def built_from(image: str) -> str | None:
+def dockerfile_of(image: str) -> str | None:
     """The Dockerfile's name, if the tag is one that `write_context` gives."""
-    found = re.search(r":[\w.-]+-(cpu|tensorflow|torch|gaudi)-[0-9a-f]{12}(@.*)?$", image)
-    return found[1] if found else None
+    match = re.search(r":[\w.-]+-(cpu|tensorflow|torch|gaudi)-[0-9a-f]{12}(@.*)?$", image)
+    return match[1] if match else None
 
 
-def retagged(image: str, tag: str) -> str:
+def replace_tag(image: str, tag: str) -> str:
     """Nodes keep an image that they have pulled, so new content always gets a new tag."""
     return f"{re.sub(r'(:[^/:@]+)?(@.*)?$', '', image, count=1)}:{tag}"
 
 
 def build_commands(
-    folder: Path, image: str, build_args: Sequence[str], must_exist: bool
+    folder: Path, image: str, build_args: Sequence[str], require_builder: bool
 ) -> list[list[str]]:
     program = next(filter(shutil.which, ["docker", "podman", "buildah"]), None)
-    if must_exist and not program:
+    if require_builder and not program:
         raise InputError(
             "--build needs docker, podman or buildah. Install one, or add --dry-run to get the "
             "build context and build it elsewhere."
@@ -102,12 +101,11 @@ def _write_wheel(path: Path) -> None:
     files[f"{info}/WHEEL"] = _WHEEL.encode()
     for name in ("METADATA", "entry_points.txt"):
         files[f"{info}/{name}"] = (installed.read_text(name) or "").encode()
-    record = [f"{name},sha256={_hash(data)},{len(data)}" for name, data in sorted(files.items())]
-    files[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,", ""]).encode()
-    with zipfile.ZipFile(path, "w") as wheel:
+    with _ReproducibleWheel(path, "w") as wheel:
         for name, data in sorted(files.items()):
-            wheel.writestr(zipfile.ZipInfo(name), data)  # undated, so the tag follows the content
+            wheel.writestr(name, data)
 
 
-def _hash(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+class _ReproducibleWheel(WheelFile):  # type: ignore[misc]
+    def writestr(self, name: str, data: bytes | str) -> None:
+        super().writestr(ZipInfo(name), data)  # undated, so that the tag follows the content

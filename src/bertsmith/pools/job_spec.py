@@ -1,10 +1,12 @@
-"""What a parent and its job tell each other. It goes through the store, never through Prefect."""
+"""What a parent flow and its job tell each other, through the store and never through Prefect."""
 
 import logging
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
-from typing import Any, Literal, Self
+from typing import Literal, TypedDict, cast
 
 from pydantic import BaseModel
 
@@ -18,12 +20,13 @@ from bertsmith.store.digests import digest_of_values
 from bertsmith.training.jobs import Device, EngineName
 
 FORMAT_VERSION = 1
-PULSE_SECONDS = 10
+HEARTBEAT_SECONDS = 10
+_HEARTBEAT_NOTES = "pulses"  # the stored name
 
 log = logging.getLogger(__name__)
 
 
-class Order(BaseModel):
+class JobSpec(BaseModel):
     format_version: int = FORMAT_VERSION
     bertsmith: str = version("bertsmith")
     work: str
@@ -32,27 +35,15 @@ class Order(BaseModel):
     device: Device
     recipe: Recipe
 
-    def name_in(self, store: Store) -> str:
-        """The same for every parent that wants this work, so that they share one job."""
+    def job_id(self, store: Store) -> str:
+        """The same for every parent that needs this work, so that they share one job."""
         return digest_of_values([store.root.uri, self.work, self.key])
 
     def write(self, store: Store) -> None:
-        store.root.write_json(f"jobs/{self.name_in(store)}.json", self.model_dump(mode="json"))
-
-    @staticmethod
-    def read(store: Store, name: str) -> "Order":
-        record = store.root.read_json(f"jobs/{name}.json", FORMAT_VERSION)
-        if record is None:
-            raise InputError(
-                f"This machine does not find its job in the store {store.root.uri}. Give the pool "
-                "access to that bucket, or mount that folder at the same path."
-            )
-        check_version(record["bertsmith"])
-        kinds: dict[str, type[Order]] = {"predict": PredictOrder, "doctor": DoctorOrder}
-        return kinds.get(record["work"], ModelOrder)(**record)
+        store.root.write_json(f"jobs/{self.job_id(store)}.json", self.model_dump(mode="json"))
 
 
-class ModelOrder(Order):
+class ModelJobSpec(JobSpec):
     work: Literal["train", "score", "tensorrt"]
     model: Artifact
     splits: Splits
@@ -60,50 +51,65 @@ class ModelOrder(Order):
     onnx: Exports | None = None
 
 
-class PredictOrder(Order):
+class PredictJobSpec(JobSpec):
     work: Literal["predict"] = "predict"
     shards: Shards
 
 
-class DoctorOrder(Order):
+class DoctorJobSpec(JobSpec):
     work: Literal["doctor"] = "doctor"
-    # Those that this image must have.
+    # Those that the image must have.
     engines: list[EngineName]
 
 
-def check_version(parents: str) -> None:
-    if parents != version("bertsmith"):
+def read_job_spec(store: Store, job_id: str) -> JobSpec:
+    record = store.root.read_json(f"jobs/{job_id}.json", FORMAT_VERSION)
+    if record is None:
+        raise InputError(
+            f"This machine does not find its job in the store {store.root.uri}. Give the pool "
+            "access to that bucket, or mount that folder at the same path."
+        )
+    check_version(record["bertsmith"])
+    classes: dict[str, type[JobSpec]] = {"predict": PredictJobSpec, "doctor": DoctorJobSpec}
+    return classes.get(record["work"], ModelJobSpec)(**record)
+
+
+def check_version(parent_version: str) -> None:
+    if parent_version != version("bertsmith"):
         raise InputError(
             f"The pool's image has bertsmith {version('bertsmith')}, and the flow that sent this "
-            f"job has {parents}. Build the image again with `bertsmith deploy --pool POOL --build`."
+            f"job has {parent_version}. Build the image again with `bertsmith deploy --pool POOL "
+            "--build`."
         )
 
 
-class Pulse:
-    """A job's sign of life and its progress. A dead host leaves its run Running for ever."""
+class Heartbeat(TypedDict, total=False):
+    """Shows that a job is alive: Prefect leaves the run of a dead host Running for ever."""
 
-    def __init__(self, store: Store, name: str) -> None:
-        self.store, self.name = store, name
-        self._progress: dict[str, Any] = {}
-        self._ended = threading.Event()
+    time: float
+    text: str
+    share: float  # the fraction that is done
 
-    def __enter__(self) -> Self:
-        threading.Thread(target=self._beat, daemon=True).start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self._ended.set()
+def read_heartbeat(store: Store, job_id: str) -> Heartbeat:
+    return cast(Heartbeat, store.read_note(_HEARTBEAT_NOTES, job_id))
 
-    def set(self, text: str, share: float) -> None:
-        self._progress = {"text": text, "share": share}
 
-    def read(self) -> dict[str, Any]:
-        return self.store.read_note("pulses", self.name)
+@contextmanager
+def send_heartbeats(store: Store, job_id: str) -> Iterator[Callable[[str, float], None]]:
+    """Yields the callback that sets the progress in them."""
+    progress, ended = Heartbeat(), threading.Event()
 
-    def _beat(self) -> None:
-        while not self._ended.is_set():
+    def beat() -> None:
+        while not ended.is_set():
             try:
-                self.store.write_note("pulses", self.name, {"time": time.time(), **self._progress})
+                store.write_note(_HEARTBEAT_NOTES, job_id, {"time": time.time(), **progress})
             except Exception as error:  # a bucket client has many kinds; none should end the job
-                log.debug("No pulse: %s", error)
-            self._ended.wait(PULSE_SECONDS)
+                log.debug("No heartbeat: %s", error)
+            ended.wait(HEARTBEAT_SECONDS)
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield lambda text, fraction: progress.update({"text": text, "share": fraction})
+    finally:
+        ended.set()

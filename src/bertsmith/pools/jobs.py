@@ -1,71 +1,42 @@
-"""What Prefect's worker is given to start one job. Working it out also checks the placement."""
+"""The variables that Prefect's worker gets for one job. Building them also validates the job."""
 
-from dataclasses import dataclass
-from typing import Any
-
+from bertsmith.components import POOLS
 from bertsmith.errors import InputError
-from bertsmith.pools import ORDER_VARIABLE, SECRET_VARIABLE, WORKERS_VARIABLE, kubernetes, vertex
-from bertsmith.pools.base import KINDS
+from bertsmith.pools import JOB_ID_VARIABLE, WORKERS_VARIABLE
+from bertsmith.pools.base import JobVariables
 from bertsmith.pools.placement import Placement
-from bertsmith.pools.reachability import check_location, server_for
-from bertsmith.pools.refusals import collect_refusals
+from bertsmith.pools.reachability import STORE_LABEL, check_reachable, server_url_for_jobs
+from bertsmith.pools.setup_errors import collect_setup_errors
 from bertsmith.recipe import Recipe
 
 
-@dataclass(frozen=True)
-class Server:
-    url: str
-    # The variable that carries its key or password, if it needs one.
-    login: str | None = None
-
-
-def job_variables(placement: Placement, store: str, server: Server, order: str) -> dict[str, Any]:
-    kind = placement.kind
-    _check_machines(placement)
-    check_location(placement, "The store (BERTSMITH_STORE)", store)
+def build_job_variables(placement: Placement, store: str, job_id: str = "") -> JobVariables:
+    check_reachable(placement, STORE_LABEL, store)
     env = {
         "BERTSMITH_STORE": store,
-        ORDER_VARIABLE: order,
+        JOB_ID_VARIABLE: job_id,
         WORKERS_VARIABLE: str(placement.recipe.compute.workers),
-        "PREFECT_API_URL": server_for(placement, server.url),
+        "PREFECT_API_URL": server_url_for_jobs(placement),
     }
-    if kind.worker_type == "kubernetes":
-        return {"env": env, **kubernetes.variables(placement)}
-    if kind.worker_type == "process":
-        return {"env": env}
-    if server.login:
-        env[SECRET_VARIABLE] = f"{server.login}={placement.required('api_secret')}"
-    return {"env": env, **vertex.variables(placement, env, f"{store}/vertex/{order}")}
+    placement.pool.check_recipe(placement, store)
+    return placement.pool.job_variables(placement, env)
 
 
-def refusals_on(placement: Placement, store: str, server: Server) -> list[str]:
-    """All that keeps a job from being sent."""
-    with collect_refusals() as found:
+def list_setup_errors(placement: Placement, store: str) -> list[str]:
+    """Everything that keeps a job from being sent."""
+    with collect_setup_errors() as errors:
         try:
-            job_variables(placement, store, server, "")
+            build_job_variables(placement, store)
         except InputError as error:
-            found.append(str(error))
-    return found
+            errors.append(str(error))
+    return errors
 
 
 def check_without_a_server(store: str, recipe: Recipe) -> None:
-    """Refuse what no setting of the pool could put right."""
+    """Refuse what no pool setting could fix."""
     compute = recipe.compute
-    for word in {compute.pool, compute.export_pool or "local"} - {"local"}:
-        kind = KINDS[word]
-        placement = Placement(kind, {}, recipe)
-        if word == compute.pool:
-            placement.settled()
-            _check_machines(placement)
-        if word == "vertex":
-            if compute.accelerator and compute.devices is not None:
-                vertex.machine_spec(compute.accelerator, compute.devices, compute.machine_type)
-            check_location(placement, "The store (BERTSMITH_STORE)", store)
-
-
-def _check_machines(placement: Placement) -> None:
-    if placement.kind.word == "gaudi" and placement.recipe.compute.workers > 1:
-        raise InputError(
-            "compute.workers: a job on the gaudi pool has one host, with all of its cards. For "
-            "several hosts, use the pool gaudi-kubernetes."
-        )
+    for name in filter(None, [compute.pool, compute.export_pool]):
+        placement = Placement(POOLS[name], {}, recipe)
+        if name == compute.pool and not placement.pool.is_local:
+            placement.resolve()
+        placement.pool.check_recipe(placement, store)

@@ -1,15 +1,14 @@
-"""A Kubernetes Indexed Job's variables, for NVIDIA and Gaudi nodes."""
+"""Kubernetes: an Indexed Job with one pod for each machine, on NVIDIA nodes."""
 
 import math
 import re
-from typing import Any
 
 from bertsmith.errors import InputError, listed
-from bertsmith.pools.image import built_from
+from bertsmith.pools.base import TEMPLATES, JobVariables, Manifest, Pool, Template
+from bertsmith.pools.image import NVIDIA_IMAGES, dockerfile_of
 from bertsmith.pools.placement import Placement
+from bertsmith.training.jobs import Device
 
-# Intel asks for 4400Mi for one or two cards, and 35202Mi for eight.
-_HUGE_PAGES_A_CARD = 35202 / 8
 _GKE_LABEL = "cloud.google.com/gke-accelerator"
 _GKE_GPUS = {
     "T4": "nvidia-tesla-t4",
@@ -21,60 +20,72 @@ _GKE_GPUS = {
 }
 
 
-def variables(placement: Placement) -> dict[str, Any]:
-    value, compute, settings = placement.value, placement.recipe.compute, placement.settings
-    devices, gaudi = value("devices"), placement.device == "hpu"
-    limits = {"memory": value("memory")}
-    tolerations = [*settings.get("tolerations", ()), *compute.tolerations]
-    if devices:
-        resource = "habana.ai/gaudi" if gaudi else "nvidia.com/gpu"
-        limits[resource] = devices
-        tolerations.append({"key": resource, "operator": "Exists", "effect": "NoSchedule"})
-    if gaudi:
-        size = 4400 if devices <= 2 else 2 * math.ceil(devices * _HUGE_PAGES_A_CARD / 2)
-        limits["hugepages-2Mi"] = f"{size}Mi"
+class Kubernetes(Pool):
+    name = "kubernetes"
+    work_pool = "bertsmith-kubernetes"
+    worker_type = "kubernetes"
+    template_file = TEMPLATES / "kubernetes.yaml"
+    images = NVIDIA_IMAGES
+    device: Device = "cuda"
+    compute_keys = ("cpus", "memory", "shared_memory", "node_selector", "tolerations")
+    starts_containers = True
+    device_resource = "nvidia.com/gpu"
 
-    memory = {"medium": "Memory", "sizeLimit": value("shared_memory")}
-    volumes: list[dict[str, Any]] = [{"name": "shm", "emptyDir": memory}]
-    mounts = [{"name": "shm", "mountPath": "/dev/shm"}]
-    if folder := value("shared_folder"):
-        claim = {"claimName": placement.required("claim")}
-        volumes.append({"name": "shared", "persistentVolumeClaim": claim})
-        mounts.append({"name": "shared", "mountPath": folder})
-    # Another image may run as root, or write anywhere.
-    image, security = placement.image, {"allowPrivilegeEscalation": False}
-    confined: dict[str, Any] = {}
-    if built_from(image) in ("cpu", "tensorflow", "torch"):
-        confined = {"runAsNonRoot": True, "runAsUser": 1000, "readOnlyRootFilesystem": True}
-        for name, path in (("tmp", "/tmp"), ("home", "/home/bertsmith")):
-            volumes.append({"name": name, "emptyDir": {}})
-            mounts.append({"name": name, "mountPath": path})
-    capabilities = ["SYS_NICE"] if gaudi else []
-    # Autopilot gives a pod that asks for none 1Gi, and one without a GPU 10Gi at most.
-    disk = settings.get("disk") or ("20Gi" if devices else "10Gi")
-    requests = {"cpu": str(value("cpus")), "ephemeral-storage": disk}
-    return {
-        "image": image,
-        "service_account": value("service_account"),
-        "node_selector": _node_selector(placement),
-        "tolerations": tolerations,
-        "workers": compute.workers,
-        "resources": {"limits": limits, "requests": requests},
-        "volumes": volumes,
-        "mounts": mounts,
-        "host_ipc": gaudi,
-        "security": security | confined | {"capabilities": {"add": capabilities}},
-        "capabilities": capabilities,  # for a pool's template from before `security`
-        # The parent keeps the limit. This one holds when the parent is gone.
-        "deadline_seconds": 3600 * compute.max_hours + math.ceil(60 * compute.start_minutes),
-    }
+    def job_variables(self, placement: Placement, env: dict[str, str]) -> JobVariables:
+        setting, compute = placement.setting, placement.recipe.compute
+        limits = {"memory": setting("memory")}
+        tolerations = [*placement.settings.get("tolerations", ()), *compute.tolerations]
+        if devices := setting("devices"):
+            resource = self.device_resource
+            limits[resource] = devices
+            tolerations.append({"key": resource, "operator": "Exists", "effect": "NoSchedule"})
+        # Autopilot gives a pod that asks for none 1Gi, and one without a GPU 10Gi at most.
+        disk = setting("disk") or ("20Gi" if devices else "10Gi")
+        requests = {"cpu": str(setting("cpus")), "ephemeral-storage": disk}
+
+        shared_memory = {"medium": "Memory", "sizeLimit": setting("shared_memory")}
+        volumes: list[Manifest] = [{"name": "shm", "emptyDir": shared_memory}]
+        mounts = [{"name": "shm", "mountPath": "/dev/shm"}]
+        if folder := setting("shared_folder"):
+            claim = {"claimName": placement.require("claim")}
+            volumes.append({"name": "shared", "persistentVolumeClaim": claim})
+            mounts.append({"name": "shared", "mountPath": folder})
+        security: Manifest = {"allowPrivilegeEscalation": False}
+        # Any other image may need to run as root, or to write anywhere.
+        if dockerfile_of(placement.image) in ("cpu", "tensorflow", "torch"):
+            security |= {"runAsNonRoot": True, "runAsUser": 1000, "readOnlyRootFilesystem": True}
+            for name, path in (("tmp", "/tmp"), ("home", "/home/bertsmith")):
+                volumes.append({"name": name, "emptyDir": {}})
+                mounts.append({"name": name, "mountPath": path})
+        return {
+            "env": env,
+            "image": placement.image,
+            "service_account": setting("service_account"),
+            "node_selector": _node_selector(placement),
+            "tolerations": tolerations,
+            "workers": compute.workers,
+            "resources": {"limits": limits, "requests": requests},
+            "volumes": volumes,
+            "mounts": mounts,
+            "host_ipc": False,
+            "security": security | {"capabilities": {"add": []}},
+            "capabilities": [],  # for a pool whose template predates `security`
+            # The parent enforces the time limit. This one applies when the parent is gone.
+            "deadline_seconds": 3600 * compute.max_hours + math.ceil(60 * compute.start_minutes),
+        }
+
+    def preview(self, placement: Placement, config: Template, env: list[Manifest]) -> Manifest:
+        pod = config["job_manifest"]["spec"]["template"]["spec"]
+        del pod["parallelism"], pod["completions"]  # kubectl would refuse them
+        pod["containers"][0]["env"][:0] = env
+        return dict(config["job_manifest"])
 
 
 def _node_selector(placement: Placement) -> dict[str, str]:
     """Only GKE's nodes have its label, so elsewhere it would leave the pod with no node."""
-    selector, gpu = placement.node_selector, placement.value("accelerator")
-    from_google = bool(re.match(r"([\w.-]+\.)?(pkg\.dev|gcr\.io)/", placement.image))
-    on_gke = placement.settings.get("gke", from_google)
+    selector, gpu = placement.node_selector, placement.setting("accelerator")
+    in_google_registry = bool(re.match(r"([\w.-]+\.)?(pkg\.dev|gcr\.io)/", placement.image))
+    on_gke = placement.settings.get("gke", in_google_registry)
     if not (on_gke and gpu and placement.device == "cuda") or _GKE_LABEL in selector:
         return selector
     if gpu not in _GKE_GPUS:

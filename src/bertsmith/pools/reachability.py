@@ -3,72 +3,70 @@
 import os
 from pathlib import PurePath
 
-from bertsmith.pools.placement import Placement
-from bertsmith.pools.refusals import refuse
+from bertsmith.pools.placement import UNKNOWN_SERVER, Placement
+from bertsmith.pools.setup_errors import raise_or_collect
 from bertsmith.recipe import Recipe
 from bertsmith.redaction import shown
 from bertsmith.runtime.proxies import on_loopback
 from bertsmith.store.folder import is_remote
 
+STORE_LABEL = "The store (BERTSMITH_STORE)"
 
-def check_location(placement: Placement, title: str, location: str) -> None:
-    word, shared = placement.kind.word, placement.value("shared_folder")
-    pool = f"the pool {placement.kind.work_pool}"
+
+def check_reachable(placement: Placement, label: str, location: str) -> None:
+    pool, shared = placement.pool, placement.setting("shared_folder")
     if is_remote(location):
         if location.startswith("http") and on_loopback(location):
-            refuse(
-                f"{title} is {shown(location)}, which on the machines of {pool} means themselves. "
-                "Use an address that they can reach."
+            raise_or_collect(
+                f"{label} is {shown(location)}, a loopback address, which the machines of the "
+                f"pool {pool.work_pool} cannot reach. Use an address that they can."
             )
     elif not (shared and PurePath(os.path.abspath(location)).is_relative_to(shared)):
-        other = f", or a path under {shared}" if shared else ""
-        if not shared and word != "vertex":
-            other = (
+        alternative = f", or a path under {shared}" if shared else ""
+        if not shared and "shared_folder" in pool.setting_schemas():
+            alternative = (
                 ", or name a folder that its machines mount: `bertsmith deploy --pool "
-                f"{word} --var shared_folder=PATH`"
+                f"{pool.name} --var shared_folder=PATH`"
             )
-        refuse(
-            f"{title} is {location}, on this machine, which {pool} cannot reach. "
-            f"Use a gs:// address{other}."
+        raise_or_collect(
+            f"{label} is {location}, on this machine, which the pool {pool.work_pool} cannot "
+            f"reach. Use a gs:// address{alternative}."
         )
 
 
+def server_url_for_jobs(placement: Placement) -> str:
+    url: str = placement.setting("api_url") or placement.server.url
+    if on_loopback(url) and not placement.setting("loopback_ok"):
+        name = placement.pool.name
+        raise_or_collect(
+            f"The Prefect server is at {shown(url)}, which a job on the {name} pool cannot reach. "
+            f"Give its address as jobs see it: `bertsmith deploy --pool {name} --var api_url=URL`."
+        )
+    return url
+
+
+def parent_runs_here(parent: Placement) -> bool:
+    """A worker of a server on loopback is on this machine. Any other may not be."""
+    elsewhere = parent.setting("shared_folder") or parent.setting("remote_worker")
+    return not elsewhere and (parent.server is UNKNOWN_SERVER or on_loopback(parent.server.url))
+
+
+def check_remote_parent(parent: Placement, store: str | None) -> None:
+    """A parent flow on another machine must reach the store and all that the recipe names."""
+    remote = {key: x for key, x in parent.recipe._locations().items() if is_remote(x)}
+    locations = remote | _local_paths(parent.recipe) | ({STORE_LABEL: store} if store else {})
+    for label, location in locations.items():
+        check_reachable(parent, label, location)
+
+
 def anchored(recipe: Recipe) -> Recipe:
-    """With absolute paths, since a deployed run starts in another folder."""
-    paths = {key: os.path.abspath(os.path.expanduser(x)) for key, x in _paths(recipe).items()}
+    """A deployed run starts in another folder, where relative paths would break."""
+    paths = {key: os.path.abspath(os.path.expanduser(x)) for key, x in _local_paths(recipe).items()}
     return recipe._with(paths) if paths else recipe
 
 
-def parent_is_here(parents: Placement, server: str | None) -> bool:
-    """A worker of a server on loopback is on this machine. Any other may not be."""
-    elsewhere = parents.value("shared_folder") or parents.value("remote_worker")
-    return not elsewhere and (not server or on_loopback(server))
-
-
-def check_for_parent(parents: Placement, store: str | None) -> None:
-    """For a worker that is elsewhere."""
-    recipe = parents.recipe
-    places = {key: x for key, x in recipe._locations().items() if is_remote(x)} | _paths(recipe)
-    if store:
-        places["The store (BERTSMITH_STORE)"] = store
-    for title, location in places.items():
-        check_location(parents, title, location)
-
-
-def _paths(recipe: Recipe) -> dict[str, str]:
+def _local_paths(recipe: Recipe) -> dict[str, str]:
     paths = {key: x for key, x in recipe._locations().items() if not is_remote(x)}
     if not (recipe.model.startswith((".", "~", "/")) or os.path.isdir(recipe.model)):
         paths.pop("model", None)  # a hub id
     return paths
-
-
-def server_for(placement: Placement, own: str) -> str:
-    """The Prefect server's address, as the pool's jobs are given it."""
-    url: str = placement.value("api_url") or own
-    if on_loopback(url) and not placement.value("loopback_ok"):
-        word = placement.kind.word
-        refuse(
-            f"The Prefect server is at {shown(url)}, which a job on the {word} pool cannot reach. "
-            f"Give its address as they see it: `bertsmith deploy --pool {word} --var api_url=URL`."
-        )
-    return url

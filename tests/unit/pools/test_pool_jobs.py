@@ -3,11 +3,12 @@
 import pytest
 
 from bertsmith import InputError, Recipe
-from bertsmith.pools.base import KINDS, settings_in
-from bertsmith.pools.job_spec import ModelOrder
-from bertsmith.pools.jobs import Server, job_variables
+from bertsmith.components import POOLS
+from bertsmith.pools.base import read_settings
+from bertsmith.pools.job_spec import ModelJobSpec
+from bertsmith.pools.jobs import build_job_variables
 from bertsmith.pools.placement import Placement
-from bertsmith.pools.run_job import carry_out
+from bertsmith.pools.run_job import run_job
 from bertsmith.runtime import hardware
 
 TENSORFLOW, TORCH = (f"registry/b:0.1.0-{name}-0123456789ab" for name in ("tensorflow", "torch"))
@@ -16,13 +17,13 @@ GOOGLE = {"image": "us-docker.pkg.dev/p/r/b:1"}
 LABEL = "cloud.google.com/gke-accelerator"
 
 
-def placed(pool, settings, changes=()):
+def place(pool, settings, changes=()):
     recipe = Recipe(data={"train": "a.csv"})._with(dict(changes))
-    return Placement(KINDS[pool], settings_in(KINDS[pool].template(None, settings)), recipe)
+    return Placement(POOLS[pool], read_settings(POOLS[pool].build_template(None, settings)), recipe)
 
 
 def job(placement):
-    return job_variables(placement, "gs://store", Server("https://prefect.example/api"), "")
+    return build_job_variables(placement, "gs://store")
 
 
 @pytest.mark.parametrize(
@@ -36,27 +37,27 @@ def job(placement):
     ],
 )
 def test_the_engine_picks_the_image(settings, changes, engine, image):
-    placement = placed("kubernetes", settings, changes)
-    assert placement.settled().train.engine == engine
+    placement = place("kubernetes", settings, changes)
+    assert placement.resolve().recipe.train.engine == engine
     assert job(placement)["image"] == (image or settings["image"])
 
 
 def test_an_image_of_the_other_engine_is_refused_before_a_job_is_sent():
     with pytest.raises(InputError, match="is for tensorflow, and this run needs torch"):
-        job(placed("kubernetes", {"image": TENSORFLOW}, {"train.engine": "torch"}))
+        job(place("kubernetes", {"image": TENSORFLOW}, {"train.engine": "torch"}))
 
 
 def test_a_job_in_an_unknown_image_without_its_engine_says_so(store, monkeypatch):
     monkeypatch.setattr(hardware, "installed", lambda module: module != "torch")
     recipe = Recipe(data={"train": "a.csv"}, train={"engine": "torch"})
-    order = ModelOrder.model_construct(work="train", recipe=recipe, model=None, splits=None)
+    spec = ModelJobSpec.model_construct(work="train", recipe=recipe, model=None, splits=None)
     with pytest.raises(InputError, match="image has no torch"):
-        carry_out(store, order)
+        run_job(store, spec)
 
 
 def test_only_our_own_images_get_a_read_only_root():
-    assert job(placed("kubernetes", BOTH))["security"]["readOnlyRootFilesystem"]
-    assert "runAsUser" not in job(placed("kubernetes", {"image": "mine"}))["security"]
+    assert job(place("kubernetes", BOTH))["security"]["readOnlyRootFilesystem"]
+    assert "runAsUser" not in job(place("kubernetes", {"image": "mine"}))["security"]
 
 
 @pytest.mark.parametrize(
@@ -71,20 +72,20 @@ def test_only_our_own_images_get_a_read_only_root():
     ],
 )
 def test_on_gke_the_accelerator_selects_the_nodes(settings, changes, selector):
-    found = job(placed("kubernetes", settings | {"accelerator": "L4"}, changes))
-    assert found["node_selector"] == selector
+    variables = job(place("kubernetes", settings | {"accelerator": "L4"}, changes))
+    assert variables["node_selector"] == selector
     disk = "10Gi" if "compute.devices" in changes else "20Gi"
-    assert found["resources"]["requests"]["ephemeral-storage"] == disk
+    assert variables["resources"]["requests"]["ephemeral-storage"] == disk
 
 
 @pytest.mark.parametrize(
     ("devices", "spot", "strategy"),
     [(1, False, "FLEX_START"), (4, True, "SPOT"), (8, False, "STANDARD")],
 )
-def test_small_h100_machines_are_not_asked_for_on_demand(devices, spot, strategy):
+def test_small_h100_machines_are_not_requested_on_demand(devices, spot, strategy):
     settings = {"image": "x", "region": "us-east1", "service_account": "a@b", "accelerator": "H100"}
-    found = job(placed("vertex", settings, {"compute.devices": devices, "compute.spot": spot}))
-    assert found["scheduling"]["strategy"] == strategy
+    variables = job(place("vertex", settings, {"compute.devices": devices, "compute.spot": spot}))
+    assert variables["scheduling"]["strategy"] == strategy
 
 
 @pytest.mark.parametrize(
@@ -92,6 +93,9 @@ def test_small_h100_machines_are_not_asked_for_on_demand(devices, spot, strategy
     [({}, 1), ({"predict.device": "cpu"}, None), ({"predict.format": "onnx_int8"}, None)],
 )
 def test_a_predict_job_is_one_pod_with_a_gpu_only_if_it_uses_one(changes, gpus):
-    placement = placed("kubernetes", BOTH | {"devices": 8}, changes | {"compute.workers": 3})
-    found = job(placement.for_prediction())
-    assert (found["workers"], found["resources"]["limits"].get("nvidia.com/gpu")) == (1, gpus)
+    placement = place("kubernetes", BOTH | {"devices": 8}, changes | {"compute.workers": 3})
+    variables = job(placement.for_prediction())
+    assert (variables["workers"], variables["resources"]["limits"].get("nvidia.com/gpu")) == (
+        1,
+        gpus,
+    )

@@ -1,4 +1,4 @@
-"""Faults in a pool's set-up. A run stops at the first; a dry run lists them all."""
+"""Errors in a pool's set-up. A run stops at the first; a dry run lists them all."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,10 +6,10 @@ from contextvars import ContextVar
 
 from bertsmith.errors import InputError
 
-_collected: ContextVar[list[str] | None] = ContextVar("refusals", default=None)
+_collected: ContextVar[list[str] | None] = ContextVar("setup_errors", default=None)
 
 
-def refuse(message: str) -> None:
+def raise_or_collect(message: str) -> None:
     error, collected = InputError(message), _collected.get()
     if collected is None:
         raise error
@@ -18,7 +18,7 @@ def refuse(message: str) -> None:
 
 
 @contextmanager
-def collect_refusals() -> Iterator[list[str]]:
+def collect_setup_errors() -> Iterator[list[str]]:
     collected: list[str] = []
     token = _collected.set(collected)
     try:

@@ -1,0 +1,3 @@
+from bertsmith.components import POOLS
+
+POOLS.register("cpu-hosts", "toy_pool:CpuHosts")
