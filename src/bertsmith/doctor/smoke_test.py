@@ -68,7 +68,7 @@ def smoke_test_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch, ExitStack() as stack:
         _write_model(Path(scratch, "model"))
         # The steps' own lines name files that are about to be deleted.
-        for package in ("steps", "store", "engines", "export"):
+        for package in ("steps", "store", "training", "engines", "export", "formats", "inference"):
             logger = logging.getLogger(f"bertsmith.{package}")
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.ERROR)

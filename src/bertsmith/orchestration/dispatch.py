@@ -116,7 +116,8 @@ def _wait_for_success(client: SyncPrefectClient, monitor: JobMonitor) -> None:
         else:  # such as a worker that is being replaced
             log.warning("The job keeps running. Run the recipe again to attach to it.")
         raise
-    state, title, warnings = state_of(run), monitor.title, monitor.last_warnings
+    state, title = state_of(run), monitor.title
+    warnings = "".join(f"\n  {line}" for line in monitor.warnings[-10:])
     if state.is_completed():
         return
     if state.is_cancelled():

@@ -71,12 +71,8 @@ class JobMonitor:
         self._heartbeat: Heartbeat | None = None
         self._relayed: set[UUID] = set()
         self._logs_from: datetime | None = None
-        self._warnings: list[str] = []
+        self.warnings: list[str] = []
         self._show_progress = listener.get() or (lambda text, fraction: None)
-
-    @property
-    def last_warnings(self) -> str:
-        return "".join(f"\n  {line}" for line in self._warnings[-10:])
 
     def wait(self) -> FlowRun:
         next_poll, last_response = 0.0, time.monotonic()
@@ -153,8 +149,8 @@ class JobMonitor:
     def _why_waiting(self) -> str:
         if state_of(self.run).is_scheduled():
             return self._why_no_worker() or "the pool is busy, or at its concurrency limit."
-        if self._warnings:
-            return self._warnings[-1]
+        if self.warnings:
+            return self.warnings[-1]
         job = self.run.infrastructure_pid or "it"
         return f"a worker has submitted {job}, and it waits for a machine or its image."
 
@@ -184,4 +180,4 @@ class JobMonitor:
                 text = _strip_traceback(line.message)
                 log.log(min(line.level, logging.WARNING), "[%s] %s", self.pool.name, text)
                 if line.level >= logging.WARNING:
-                    self._warnings.append(text)
+                    self.warnings.append(text)
