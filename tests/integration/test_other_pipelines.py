@@ -51,8 +51,8 @@ def test_everything_in_a_bucket(run, bucket, small_model, tmp_path):
     other_machine = {"BERTSMITH_STORE": f"{bucket}/store", "XDG_CACHE_HOME": tmp_path / "cache"}
     assert computed(run(*arguments, **other_machine)) == []
     line = json.dumps(["Where is it?", "delivery"])
-    answers = run("predict", result["model"], "--input", "-", input=line, **other_machine)
-    assert answers == Predictor(f"{bucket}/out").predict([("Where is it?", "delivery")])
+    predicted = run("predict", result["model"], "--input", "-", input=line, **other_machine)
+    assert predicted == Predictor(f"{bucket}/out").predict([("Where is it?", "delivery")])
 
 
 def test_a_checkpoint_from_elsewhere_is_scored_and_exported_on_first_use(
@@ -64,13 +64,13 @@ def test_a_checkpoint_from_elsewhere_is_scored_and_exported_on_first_use(
     theirs = pipeline("text-classification", str(model), device="cpu")
     texts = [text for text, _ in tickets()[:40]]
     expected = theirs(texts)
-    ids = [LABELS.index(answer["label"]) for answer in expected]
+    ids = [LABELS.index(row["label"]) for row in expected]
     ids[0] = (ids[0] + 1) % 3
     result = run("evaluate", model, write_csv(tmp_path / "ids.csv", zip(texts, ids, strict=True)))
     assert result["metrics"]["accuracy"] == 39 / 40
 
-    scores = [answer["score"] for answer in Predictor(model).predict(texts)]
-    assert scores == pytest.approx([answer["score"] for answer in expected], abs=1e-4)
+    scores = [row["score"] for row in Predictor(model).predict(texts)]
+    assert scores == pytest.approx([row["score"] for row in expected], abs=1e-4)
 
 
 def test_unanswerable_questions_tune_a_threshold_that_ships(run, tmp_path):

@@ -107,7 +107,7 @@ def test_inverted_scores_are_kept_out_and_small_corrections_are_not(night):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        (TOPICS, SWAPPED, "takes 'billing', 'shipping' for one another|'shipping', 'billing' for"),
+        (TOPICS, SWAPPED, "confuses ('billing', 'shipping'|'shipping', 'billing') with"),
         ({"refund": 1.1, "parcel": 4.9}, {"refund": 4.9, "parcel": 1.1}, "scale is inverted"),
     ],
 )
@@ -184,7 +184,7 @@ def test_on_the_tickets_the_last_checkpoint_is_kept_and_the_reason_names_tf_idf(
     assert any("Only 11 validation rows" in warning for warning in result.warnings)
     assert "calibrated on validation" not in Path(result.model, "README.md").read_text()
     assert result.metrics["accuracy"] < result.baselines["tfidf"]["accuracy"]
-    assert "loses to TF-IDF" in result.promotion.reason
+    assert "no better than TF-IDF" in result.promotion.reason
 
 
 def test_cleaning_keeps_what_a_registered_model_was_trained_on(night, store, tmp_path, capsys):
@@ -201,7 +201,7 @@ def test_cleaning_keeps_what_a_registered_model_was_trained_on(night, store, tmp
 
 
 @pytest.mark.parametrize("record", [True, False])
-def test_replaced_weights_are_never_answered_from_the_old_export(night, tmp_path, record):
+def test_replaced_weights_are_never_served_from_the_old_export(night, tmp_path, record):
     output = tmp_path / "out"
     night("a.csv", keyword_rows(TOPICS, 400), {"output": str(output)})
     other = night("b.csv", keyword_rows(SWAPPED, 400))

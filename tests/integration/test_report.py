@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from bertsmith import Recipe
 from bertsmith.registry.changes import promote
-from bertsmith.report.charts import BOTTOM, LEFT, RIGHT, TOP, Frame
+from bertsmith.report.charts import BOTTOM, LEFT, RIGHT, TOP, Axes
 from bertsmith.report.markdown import cell, plain
 from bertsmith.steps.gate import gate
 from conftest import require
@@ -70,7 +70,7 @@ def test_markdown_shows_any_text_as_it_is(escape, text):
 
 @pytest.mark.parametrize("values", [[0], [0.9], [0.5, 0.5], [-3e7, 4e9], [0.9001, 0.9002]])
 def test_every_point_lies_inside_its_chart(values):
-    frame = Frame(points := list(enumerate(values, start=1)), steps=True)
+    axes = Axes(points := list(enumerate(values, start=1)), steps=True)
     for step, value in points:
-        assert LEFT <= frame.x.at(step) <= RIGHT
-        assert TOP <= frame.y.at(value) <= BOTTOM
+        assert LEFT <= axes.x.position(step) <= RIGHT
+        assert TOP <= axes.y.position(value) <= BOTTOM

@@ -46,20 +46,20 @@ def test_five_nights(public_data, server, store, tmp_path):
         promotion = result["promotion"]
         assert (promotion["decision"], promotion["version"]) == (decision, version), promotion
         assert (output.read_bytes() != before) == (decision == "promoted")
-        assert answers(tmp_path / "out") == answers("models:/bank")
+        assert predictions(tmp_path / "out") == predictions("models:/bank")
         return result, promotion
 
-    def answers(model):
+    def predictions(model):
         return Predictor(model).predict([text for text, _ in held[:5] + new[:5]])
 
     output = tmp_path / "out/model.safetensors"
     night(good[:100], "promoted", 1)
-    serving, first = Predictor(tmp_path / "out"), answers("models:/bank")
+    serving, first = Predictor(tmp_path / "out"), predictions("models:/bank")
     assert computed(night(good[:100], "unchanged", 1)[0]) == []
 
     result, promotion = night(good, "promoted", 2)
     assert promotion["comparison"]["overall"]["interval"][0] > 0
-    assert 60 < promotion["comparison"]["left_out"] < 120  # those that picked the checkpoints
+    assert 60 < promotion["comparison"]["left_out"] < 120  # the selection splits
     assert (
         result["baselines"]["tfidf"]["accuracy"] > 0.8 > result["baselines"]["majority"]["accuracy"]
     )
@@ -76,7 +76,7 @@ def test_five_nights(public_data, server, store, tmp_path):
     assert "The challenger is worse" in promotion["reason"]
     assert promotion["comparison"]["worse"]
 
-    second = answers("models:/bank")
+    second = predictions("models:/bank")
     write_csv(tmp_path / "held.csv", held + new[:45])
     result, promotion = night(good + new[45:], "promoted", 4)
     assert promotion["comparison"]["added"][newcomer] > 0.7
@@ -85,7 +85,10 @@ def test_five_nights(public_data, server, store, tmp_path):
 
     assert run("models", "rollback", "bank", "--reason", "a trial")["champion"] == 2
     assert (
-        answers("models:/bank") == answers(tmp_path / "out") == second != answers("models:/bank/4")
+        predictions("models:/bank")
+        == predictions(tmp_path / "out")
+        == second
+        != predictions("models:/bank/4")
     )
     night(good + new[45:], "unchanged", 2)  # the next night does not undo it
 
@@ -169,7 +172,7 @@ def test_what_keeps_a_champion_besides_its_score(store, in_process, small_model,
 
     # The champion has trained on all but ten of these validation rows.
     few = decided(store, values(rows[210:], rows[:210]))
-    assert (few.decision, "too few clean rows" in few.reason) == ("kept", True)
+    assert (few.decision, "too few unseen rows" in few.reason) == ("kept", True)
 
     shifted = [(text, names[names.index(label) - 1].upper()) for text, label in rows]
     run = whole_run(wrong := values(shifted[:200], shifted[200:], **{"gate.margin": 1}), gated=True)
@@ -183,13 +186,13 @@ def test_what_keeps_a_champion_besides_its_score(store, in_process, small_model,
     assert "is for classification" in other.reason
 
     promote(store, "m", 5, None)
-    assert "by hand, so it stays out" in decided(store, values(rows[:200], rows[200:])).reason
+    assert "was replaced manually" in decided(store, values(rows[:200], rows[200:])).reason
     shutil.rmtree(Path(store.root.uri, "steps"))  # a version needs nothing from the cache
     assert Predictor("models:/m").predict("hello")[0]["label"].isupper()
     assert Ledger(store, "m").champion().libraries.keys() >= {"bertsmith", "torch", "prefect"}
 
 
-def test_a_model_that_starts_from_the_champion_has_met_its_rows(
+def test_a_model_that_starts_from_the_champion_has_seen_its_rows(
     store, in_process, small_model, tmp_path
 ):
     def night(model, train, held):

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from bertsmith.cli import terminal
 from bertsmith.cli.flags import Flag, Settings, print_result
@@ -26,19 +26,19 @@ def list_models(*, settings: Settings = None, json: Flag = False) -> None:
 
     models, lines = [], []
     for ledger in (Ledger(Store(), name) for name in model_names(Store())):
-        champion, count = ledger.state.champion, len(ledger.state.entries)
-        version = ledger.version(champion or count)
-        facts = version.model_dump(include={"objective", "metric", "scores"})
-        models.append({"name": ledger.name, "champion": champion, "versions": count, **facts})
-        standing = f"champion {champion} of {count}" if champion else f"no champion of {count}"
-        lines.append(f"{ledger.name:<24} {standing}, {version.objective}, {_scores(version)}")
+        champion, count = ledger.state.champion, ledger.latest_number
+        version = ledger.champion_or_latest()
+        metadata = version.model_dump(include={"objective", "metric", "scores"})
+        models.append({"name": ledger.name, "champion": champion, "versions": count, **metadata})
+        status = f"champion {champion} of {count}" if champion else f"no champion of {count}"
+        lines.append(f"{ledger.name:<24} {status}, {version.objective}, {_format_scores(version)}")
     print_result(models, lines or ["The registry is empty. `bertsmith retrain` adds models."], json)
 
 
 def show(
     name: str, version: str | None = None, /, *, settings: Settings = None, json: Flag = False
 ) -> None:
-    """Show a model's versions and history, or all that is known of one version.
+    """Show a model's versions and history, or one version's details.
 
     Args:
         name: NAME, NAME/VERSION or models:/NAME/VERSION.
@@ -46,28 +46,28 @@ def show(
         settings: Has no effect here.
         json: Print one JSON document.
     """
-    ledger, number = _named(name, version)
-    if number:
-        facts = _facts(ledger, ledger.version(number)) | _data_files(ledger, ledger.version(number))
-        print_result(facts, [terminal.as_yaml(facts)], json)
+    ledger, selected = _lookup(name, version)
+    if selected:
+        metadata = _version_json(ledger, selected) | {"data_files": _data_files(ledger, selected)}
+        print_result(metadata, [terminal.as_yaml(metadata)], json)
         return
-    entries = [ledger.entry(place + 1) for place in range(ledger.length)]
+    entries = [ledger.entry(index + 1) for index in range(ledger.length)]
     versions, state = [entry.added for entry in entries if entry.added], ledger.state
     document = {
         "name": ledger.name,
         **state.model_dump(include={"champion", "benchmark", "output"}),
         "model": state.champion and ledger.files_of(ledger.champion()).uri,
-        "versions": [_facts(ledger, each) for each in versions],
-        "history": [_event(entry) for entry in entries],
+        "versions": [_version_json(ledger, x) for x in versions],
+        "history": [_entry_json(entry) for entry in entries],
     }
     lines = [
-        f"{'*' if x.number == state.champion else ' '} {x.number:>3}  {_scores(x)}"
+        f"{'*' if x.number == state.champion else ' '} {x.number:>3}  {_format_scores(x)}"
         for x in versions
     ]
     lines = [f"Versions of {ledger.name} (* is the champion)", *lines, "History"]
-    words = {"kept": "not promoted", "rolled_back": "restored"}
+    verbs = {"kept": "not promoted", "rolled_back": "restored"}
     for entry in entries:
-        action = words.get(entry.action, entry.action)
+        action = verbs.get(entry.action, entry.action)
         lines.append(f"  {entry.time}  version {entry.version} {action} by {entry.by}")
         lines.append(f"      {entry.reason}")
     print_result(document, lines, json)
@@ -82,7 +82,7 @@ def promote(
     settings: Settings = None,
     json: Flag = False,
 ) -> None:
-    """Make a version the champion, whatever the gate said.
+    """Make a version the champion, whatever the gate decided.
 
     Args:
         name: NAME, NAME/VERSION or models:/NAME/VERSION.
@@ -93,13 +93,11 @@ def promote(
     """
     from bertsmith.registry import changes
 
-    ledger, number = _named(name, version)
-    if not number:
-        latest = f"{ledger.name} {len(ledger.state.entries)}"
-        raise InputError(
-            f"Name the version too. The latest is `bertsmith models promote {latest}`."
-        )
-    _tell(ledger, changes.promote(ledger.store, ledger.name, number, reason), json)
+    ledger, selected = _lookup(name, version)
+    if not selected:
+        command = f"bertsmith models promote {ledger.name} {ledger.latest_number}"
+        raise InputError(f"Name the version too. The latest is `{command}`.")
+    _print_change(ledger, changes.promote(ledger.store, ledger.name, selected.number, reason), json)
 
 
 def rollback(
@@ -115,20 +113,20 @@ def rollback(
     """
     from bertsmith.registry import changes
 
-    ledger, number = _named(name, None)
-    if number:
+    ledger, selected = _lookup(name, None)
+    if selected:
         raise InputError(f"To go to one version, use `bertsmith models promote {name}`.")
-    _tell(ledger, changes.rollback(ledger.store, ledger.name, reason), json)
+    _print_change(ledger, changes.rollback(ledger.store, ledger.name, reason), json)
 
 
-def _named(name: str, version: str | None) -> "tuple[Ledger, int | None]":
+def _lookup(name: str, version: str | None) -> "tuple[Ledger, Version | None]":
     from bertsmith.registry import Ledger
     from bertsmith.store import Store
 
-    return Ledger.named(Store(), f"{name}/{version}" if version else name)
+    return Ledger.lookup(Store(), f"{name}/{version}" if version else name)
 
 
-def _tell(before: "Ledger", entry: "Entry", as_json: bool) -> None:
+def _print_change(before: "Ledger", entry: "Entry", as_json: bool) -> None:
     import bertsmith.flows  # noqa: F401  (sets Prefect's defaults before it is loaded)
     from bertsmith.orchestration.events import announce_change
     from bertsmith.orchestration.work_pools import has_server
@@ -142,10 +140,10 @@ def _tell(before: "Ledger", entry: "Entry", as_json: bool) -> None:
     document = {"name": entry.name, "champion": state.champion, "output": state.output}
     lines = [f"The champion of {entry.name} is version {state.champion}. {entry.reason}"]
     lines += [f"{state.output} holds it."] if state.output else []
-    print_result(document | _event(entry), lines, as_json)
+    print_result(document | _entry_json(entry), lines, as_json)
 
 
-def _facts(ledger: "Ledger", version: "Version") -> dict[str, Any]:
+def _version_json(ledger: "Ledger", version: "Version") -> dict[str, object]:
     return {
         "name": ledger.name,
         "version": version.number,
@@ -155,25 +153,27 @@ def _facts(ledger: "Ledger", version: "Version") -> dict[str, Any]:
     }
 
 
-def _data_files(ledger: "Ledger", version: "Version") -> dict[str, Any]:
+def _data_files(ledger: "Ledger", version: "Version") -> dict[str, list[str]]:
     """Where the store keeps its copy of each file that the version read."""
     from bertsmith.sources.snapshot import Snapshot
 
     files = {key: digest for key, digest in version.data.items() if key.endswith("_file")}
-    kept = {key: Snapshot(ledger.store, "data", "").find(digest) for key, digest in files.items()}
-    return {"data_files": {key: [f"{x.uri}/{n}" for n in x.files] for key, x in kept.items() if x}}
+    copies = {key: Snapshot(ledger.store, "data", "").find(digest) for key, digest in files.items()}
+    return {key: [f"{x.uri}/{name}" for name in x.files] for key, x in copies.items() if x}
 
 
-def _event(entry: "Entry") -> dict[str, Any]:
+def _entry_json(entry: "Entry") -> dict[str, object]:
     return entry.model_dump(include={"time", "action", "version", "by", "reason"})
 
 
-def _scores(version: "Version") -> str:
+def _format_scores(version: "Version") -> str:
+    from bertsmith.registry.entries import UNSEEN_SPLIT
     from bertsmith.results import score_in_words
 
-    each = []
+    parts = []
     for split, scores in version.scores.items():
         score = score_in_words(scores.get(version.metric, math.nan))
         rows = f"{version.rows[split]:,} " if split in version.rows else ""
-        each += [f"{score} on {rows}{split} rows"] * bool(scores)
-    return f"{version.metric} {', '.join(each)}"
+        title = "unseen validation" if split == UNSEEN_SPLIT else split
+        parts += [f"{score} on {rows}{title} rows"] if scores else []
+    return f"{version.metric} {', '.join(parts)}"

@@ -1,10 +1,11 @@
-"""Download a model from the hub, a folder or a bucket, as a checkpoint that we can read."""
+"""Download a model from the hub, a folder or a bucket, and convert it to a checkpoint."""
 
 import os
 import re
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
+from typing import TypeVar
 
 from bertsmith.errors import InputError
 from bertsmith.models.config import Config, architecture_of, read_config, sizes_of, why_not_built_in
@@ -14,7 +15,6 @@ from bertsmith.models.support import check_supported
 from bertsmith.models.tokenizer import TOKENIZER_FILES, VOCABULARY_FILES, standardize_tokenizer
 from bertsmith.models.weights import locate, stored_shapes
 from bertsmith.redaction import shown
-from bertsmith.registry import located
 from bertsmith.sources.base import SPECIAL_REVISION, SourceFile, bucket_files, hub_files
 from bertsmith.sources.retry import UnreachableError, with_retries
 from bertsmith.sources.snapshot import Snapshot
@@ -23,95 +23,85 @@ from bertsmith.store.digests import describe_folder
 from bertsmith.store.folder import Folder, is_remote
 from bertsmith.store.output import CARD_FILE, check_complete, steady
 
-_FIX = "Check the name. For a private or gated model, set HF_TOKEN."
-# These leave folders that can be used where they are.
+_ADVICE = "Check the name. For a private or gated model, set HF_TOKEN."
+# These steps' folders are usable in place.
 _CHECKPOINT_STEPS = ("model", "fine_tune")
+
+AnyFile = TypeVar("AnyFile")
 
 
 def download_model(
     store: Store, model: str, subject: str = "download (model)", pickled: bool = False
 ) -> Artifact:
-    """`pickled` allows such weights, where there are no others."""
-    with steady(model):
-        return _download(store, model, subject, pickled)
-
-
-def _download(store: Store, model: str, subject: str, pickled: bool) -> Artifact:
-    snapshot = Snapshot(store, "model", subject, _finish)
-    if model.startswith("gs://") or _local_folder(model):
-        check_complete(Folder(model))
-    if folder := _local_folder(model):
-        own = store.artifact_at(model)
-        if own and own.step in _CHECKPOINT_STEPS:
-            found = describe_folder(folder)
-            found.pop(CARD_FILE, None)  # it is written later, once there are scores
-            if found == own.files:
-                return own
-        return snapshot.of_local(_local_files(folder, model, pickled))
-    if is_remote(model) and (own := store.artifact_at(model)) and own.step in _CHECKPOINT_STEPS:
-        return own
+    """`pickled` allows pickled weights, for a model that has no safetensors."""
+    snapshot = Snapshot(store, "model", subject, _validate_and_convert)
 
     def checked_files() -> dict[str, SourceFile]:
         files = _remote_files(model, pickled)
         if not store.read_note("sources", ["model", model]):
-            check_supported(_config_of(files))  # before hundreds of megabytes are fetched
+            check_supported(_fetch_config(files))  # before hundreds of megabytes are fetched
         return files
 
-    try:
-        return snapshot.of_remote(model, checked_files, f"the model {model}", _FIX, True)
-    except UnreachableError:
-        if not (folder := _in_hub_cache(model)):
-            raise
-    return snapshot.of_local(_local_files(folder, model)).with_warning(
-        f"Cannot reach the model {model}. Using the copy in this machine's Hugging Face cache, "
-        "which may be out of date."
-    )
+    with steady(model):
+        folder = _local_folder(model)
+        if folder or model.startswith("gs://"):
+            check_complete(Folder(model))
+        stored = store.artifact_at(model) if folder or is_remote(model) else None
+        if stored and stored.step in _CHECKPOINT_STEPS:
+            on_disk = describe_folder(folder) if folder else {}
+            on_disk.pop(CARD_FILE, None)  # it is written later, once there are scores
+            if not folder or on_disk == stored.files:
+                return stored
+        if folder:
+            return snapshot.of_local(_local_files(folder, model, pickled))
+        try:
+            return snapshot.of_remote(model, checked_files, f"the model {model}", _ADVICE, True)
+        except UnreachableError:
+            if is_remote(model) or not (folder := _find_in_hub_cache(model)):
+                raise
+        return snapshot.of_local(_local_files(folder, model)).with_warning(
+            f"Cannot reach the model {model}. Using the copy in this machine's Hugging Face "
+            "cache, which may be out of date."
+        )
 
 
 def tokenizer_folder(store: Store, model: str, pickled: bool = False) -> Path:
     """The model's config and tokenizer, without its weights. From the store, if it has them."""
-    model = located(model, store)
     if folder := _local_folder(model):
-        paths = {
-            n: path for n, path in _local_files(folder, model, pickled).items() if _is_small(n)
-        }
+        paths = _without_weights(_local_files(folder, model, pickled))
         if SETTINGS_FILE in paths:
             return folder
-        return store.local(Snapshot(store, "tokenizer", model, _convert).of_local(paths))
+        return store.local(Snapshot(store, "tokenizer", model, _convert_tokenizer).of_local(paths))
     for step in ("model", "tokenizer"):
         note = store.read_note("sources", [step, model])
-        if "key" in note and (found := store.find(step, note["key"])):
-            return Folder(found.uri).local({n: x for n, x in found.files.items() if _is_small(n)})
+        if "key" in note and (stored := store.find(step, note["key"])):
+            return Folder(stored.uri).local(_without_weights(stored.files))
 
     def files() -> dict[str, SourceFile]:
-        return {
-            name: file for name, file in _remote_files(model, pickled).items() if _is_small(name)
-        }
+        return _without_weights(_remote_files(model, pickled))
 
-    snapshot = Snapshot(store, "tokenizer", f"{model}: download its tokenizer", _convert)
-    return store.local(snapshot.of_remote(model, files, f"the model {model}", _FIX, True))
+    snapshot = Snapshot(store, "tokenizer", f"{model}: download its tokenizer", _convert_tokenizer)
+    return store.local(snapshot.of_remote(model, files, f"the model {model}", _ADVICE, True))
 
 
-def _is_small(name: str) -> bool:
-    return not name.endswith((".safetensors", PICKLED_FILE))
+def _without_weights(files: dict[str, AnyFile]) -> dict[str, AnyFile]:
+    weights = ".safetensors", PICKLED_FILE
+    return {name: file for name, file in files.items() if not name.endswith(weights)}
 
 
-def _convert(folder: Path) -> None:
+def _convert_tokenizer(folder: Path) -> None:
     if not (folder / "tokenizer.json").exists():
         standardize_tokenizer(folder, sizes_of(read_config(folder)).vocabulary)
 
 
 def peek_at_config(model: str, pickled: bool = False) -> Config | None:
-    """The model's config, without its weights. None when its source does not answer at once."""
+    """The model's config, without its weights. None if the first request fails."""
     if folder := _local_folder(model):
-        _local_files(folder, model, pickled)
+        _local_files(folder, model, pickled)  # raises if a required file is missing
         return read_config(folder)
     try:
         return with_retries(
-            lambda: _config_of(_remote_files(model, pickled)),
-            f"the model {model}",
-            _FIX,
-            attempts=1,
+            lambda: _fetch_config(_remote_files(model, pickled)), f"the model {model}", _ADVICE, 1
         )
     except UnreachableError:
         return None
@@ -132,7 +122,7 @@ def _local_folder(model: str) -> Path | None:
 
 
 def _local_files(folder: Path, model: str, pickled: bool = False) -> dict[str, Path]:
-    return {name: folder / name for name in _needed(os.listdir(folder), model, pickled)}
+    return {name: folder / name for name in _required_files(os.listdir(folder), model, pickled)}
 
 
 def _remote_files(model: str, pickled: bool) -> dict[str, SourceFile]:
@@ -145,10 +135,10 @@ def _remote_files(model: str, pickled: bool) -> dict[str, SourceFile]:
         )
     else:
         files = {file.name: file for file in hub_files(model, "model")}
-    return {name: files[name] for name in _needed(files, model, pickled)}
+    return {name: files[name] for name in _required_files(files, model, pickled)}
 
 
-def _needed(names: Collection[str], model: str, pickled: bool) -> list[str]:
+def _required_files(names: Collection[str], model: str, pickled: bool) -> list[str]:
     if "config.json" not in names:
         raise InputError(f"{model} has no config.json. Name a Hugging Face model or checkpoint.")
     shards = [name for name in names if re.fullmatch(r"model-\d+-of-\d+\.safetensors", name)]
@@ -165,17 +155,17 @@ def _needed(names: Collection[str], model: str, pickled: bool) -> list[str]:
         raise InputError(
             f"{model} has no tokenizer. Save the model's tokenizer there with save_pretrained()."
         )
-    small = ("config.json", SETTINGS_FILE, *TOKENIZER_FILES)
-    return [name for name in small if name in names] + sorted(weights)
+    metadata = ("config.json", SETTINGS_FILE, *TOKENIZER_FILES)
+    return [name for name in metadata if name in names] + sorted(weights)
 
 
-def _config_of(files: dict[str, SourceFile]) -> Config:
+def _fetch_config(files: dict[str, SourceFile]) -> Config:
     with tempfile.TemporaryDirectory() as scratch:
         files["config.json"].save(Path(scratch, "config.json"))
         return read_config(Path(scratch))
 
 
-def _finish(folder: Path) -> None:
+def _validate_and_convert(folder: Path) -> None:
     config = read_config(folder)
     check_supported(config)
     if (folder / PICKLED_FILE).exists():
@@ -188,11 +178,9 @@ def _finish(folder: Path) -> None:
         standardize_tokenizer(folder, sizes_of(config).vocabulary)
 
 
-def _in_hub_cache(model: str) -> Path | None:
+def _find_in_hub_cache(model: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     name, _, revision = model.partition("@")
-    if is_remote(model):
-        return None
     weights = try_to_load_from_cache(name, "model.safetensors", revision=revision or None)
     return Path(weights).parent if isinstance(weights, str) else None

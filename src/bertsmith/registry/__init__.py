@@ -1,6 +1,7 @@
-"""The registry: numbered versions of each model, its champion, and how that came to be."""
+"""The model registry and promotion. Inference loads this, so it exports only the light ledger."""
 
-from bertsmith.registry.entries import Entry, State, Version
-from bertsmith.registry.ledger import Ledger, located, model_names
+from bertsmith.registry.entries import Entry, Version
+from bertsmith.registry.ledger import Ledger, model_names, resolve_model
+from bertsmith.registry.ledger import located as located  # compat
 
-__all__ = ["Entry", "Ledger", "State", "Version", "located", "model_names"]
+__all__ = ["Entry", "Ledger", "Version", "model_names", "resolve_model"]

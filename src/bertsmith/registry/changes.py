@@ -1,4 +1,4 @@
-"""Change the champion by hand, and keep `output` in step with it."""
+"""Promote or roll back manually, and keep the `output` folder in sync with the champion."""
 
 from collections.abc import Callable, Iterable
 
@@ -11,69 +11,65 @@ from bertsmith.store.folder import Folder
 from bertsmith.store.output import CARD_FILE, contents, copy_out, is_intact, refuse_foreign_files
 
 
-def promote(store: Store, name: str, number: int | str, reason: str | None) -> Entry:
-    def change(ledger: Ledger) -> Entry:
-        version = ledger.version(number)
-        if version.unfit:
-            raise InputError(f"Version {number} of {name} cannot be promoted. {version.unfit}.")
-        if version.number == ledger.state.champion:
-            told = {"action": "unchanged", "reason": "It is the champion already."}
-            return ledger.next_entry(**told, version=version.number, state=ledger.state)
-        state = _withdrawing(ledger, ledger.state.crowned(version.number, new_benchmark=True))
-        told = {"action": "promoted", "reason": reason or "Promoted by hand."}
-        return ledger.next_entry(**told, version=version.number, state=state)
+def promote(store: Store, name: str, number: int, reason: str | None) -> Entry:
+    def build_entry(ledger: Ledger) -> Entry:
+        if why := ledger.version(number).unfit:
+            raise InputError(f"Version {number} of {name} cannot be promoted. {why}.")
+        if number == ledger.state.champion:
+            already = "It is the champion already."
+            return ledger.next_entry("unchanged", number, already, ledger.state)
+        state = _withdraw_old_champion(ledger, ledger.state.promote(number, new_benchmark=True))
+        return ledger.next_entry("promoted", number, reason or "Promoted manually.", state)
 
-    return _apply(store, name, change)
+    return _commit(store, name, build_entry)
 
 
 def rollback(store: Store, name: str, reason: str | None) -> Entry:
-    def change(ledger: Ledger) -> Entry:
-        # Nor does a later rollback return to the version that this one rejects.
-        others = [each for each in ledger.state.earlier if each[0] != ledger.state.champion]
+    def build_entry(ledger: Ledger) -> Entry:
+        current = ledger.state.champion
+        # So that a later rollback does not return to the version that this one rejects.
+        others = [pair for pair in ledger.state.earlier if pair[0] != current]
         if not others:
             raise InputError(
                 f"{name} has no earlier champion to go back to. `bertsmith models promote {name} "
                 "VERSION` makes any version the champion."
             )
         *earlier, (champion, benchmark) = others
-        back = {"champion": champion, "benchmark": benchmark, "earlier": earlier}
-        return ledger.next_entry(
-            action="rolled_back",
-            version=champion,
-            reason=reason or f"Rolled back from version {ledger.state.champion} by hand.",
-            state=_withdrawing(ledger, ledger.state.model_copy(update=back)),
-        )
+        restored = {"champion": champion, "benchmark": benchmark, "earlier": earlier}
+        state = _withdraw_old_champion(ledger, ledger.state.model_copy(update=restored))
+        default_reason = f"Rolled back manually from version {current}."
+        return ledger.next_entry("rolled_back", champion, reason or default_reason, state)
 
-    return _apply(store, name, change)
+    return _commit(store, name, build_entry)
 
 
-def deliver(store: Store, name: str) -> str | None:
-    """Make `output` a copy of the champion, if it is not one. Returns where it is."""
-    delivered = None
+def sync_output(store: Store, name: str) -> str | None:
+    """Make `output` a copy of the champion, if it is not one. Returns its location."""
+    synced = None
     # Someone may promote another version meanwhile, and finish first.
     while (state := (ledger := Ledger(store, name)).state).champion and state.output:
-        if delivered == (state.champion, state.output):
+        if synced == (state.champion, state.output):
             return state.output
         champion, output = ledger.champion(), Folder(state.output)
         files = contents(ledger.files_of(champion))
-        if delivered or not _serves(output, champion, files):
-            copy_out(output, files, afresh=delivered is not None)
-        delivered = state.champion, state.output
+        if synced or not _is_in_sync(output, champion, files):
+            copy_out(output, files, afresh=synced is not None)
+        synced = state.champion, state.output
     return None
 
 
-def _serves(output: Folder, champion: Version, names: Iterable[str]) -> bool:
-    """It may have more, such as an export that someone has added."""
+def _is_in_sync(output: Folder, champion: Version, names: Iterable[str]) -> bool:
+    """The folder may have extra files, such as an export that someone has added."""
     try:
-        there = {name: place.file for name, place in contents(output).items()}
+        files = {name: ref.file for name, ref in contents(output).items()}
     except BertsmithError:
         return False
-    recorded = champion.checkpoint.items() <= there.items() and {*names} <= {*there, CARD_FILE}
-    return recorded and is_intact(output, there)
+    recorded = champion.checkpoint.items() <= files.items() and {*names} <= {*files, CARD_FILE}
+    return recorded and is_intact(output, files)
 
 
-def _withdrawing(ledger: Ledger, state: State) -> State:
-    """Otherwise the next scheduled run could undo what a person has just done."""
+def _withdraw_old_champion(ledger: Ledger, state: State) -> State:
+    """Otherwise the next scheduled run could undo a manual change."""
     old, new = (
         number and digest_of_files(ledger.version(number).checkpoint)
         for number in (ledger.state.champion, state.champion)
@@ -82,16 +78,16 @@ def _withdrawing(ledger: Ledger, state: State) -> State:
     return state.model_copy(update={"withdrawn": withdrawn})
 
 
-def _apply(store: Store, name: str, change: Callable[[Ledger], Entry]) -> Entry:
+def _commit(store: Store, name: str, build_entry: Callable[[Ledger], Entry]) -> Entry:
     while True:
-        ledger = Ledger.of_known(store, name)
-        entry = change(ledger)
+        ledger = Ledger(store, name)
+        entry = build_entry(ledger)
         version = ledger.version(entry.version)
-        ledger.checkpoint_of(version)
-        if entry.state.output:  # first, so that a refusal leaves the two in step
+        ledger.checkpoint(version)  # raises if its files are missing
+        if entry.state.output:  # checked first, so that a refusal leaves the two in sync
             output = Folder(entry.state.output)
             output.check_writable("the output", "Run this where that can be written.")
             refuse_foreign_files(output, contents(ledger.files_of(version)))
         if entry.action == "unchanged" or ledger.append(entry):
-            deliver(store, name)
+            sync_output(store, name)
             return entry

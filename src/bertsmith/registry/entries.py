@@ -1,4 +1,4 @@
-"""What the registry stores. docs/formats.md gives the layout."""
+"""The registry's records. Their field names are stored: see docs/formats.md."""
 
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -9,8 +9,12 @@ from bertsmith.store.digests import File
 from bertsmith.store.lease import user
 
 FORMAT_VERSION = 1
+# The stored name, in a version's scores, of the validation rows that it has never seen.
+UNSEEN_SPLIT = "judged"
 
 Action = Literal["promoted", "kept", "unchanged", "rolled_back"]
+# A dump by whichever release wrote the record, so it is not validated against today's schema.
+StoredJson = dict[str, Any]
 
 
 class Version(BaseModel):
@@ -20,17 +24,17 @@ class Version(BaseModel):
     objective: str
     metric: str
     checkpoint: dict[str, File]
-    recipe: dict[str, Any]
+    recipe: StoredJson
     # Digests of each source file's content, and of the rows of each split.
     data: dict[str, str]
     base_model: dict[str, str | None]
     libraries: dict[str, str]
-    # By split. `judged` is the part of validation that the gate reads.
+    # By split.
     scores: dict[str, dict[str, float]]
-    exports: dict[str, dict[str, Any]]
-    # Why nobody may promote it.
+    exports: dict[str, StoredJson]
+    # Why it cannot be promoted, even manually.
     unfit: str | None = None
-    # The rest is missing from older versions. The rows behind each of `scores`:
+    # Older versions lack the fields below. The number of rows behind each of `scores`:
     rows: dict[str, int] = {}
     # data.train and `output` in full, which tell one project's default name from another's.
     source: str | None = None
@@ -40,19 +44,20 @@ class Version(BaseModel):
 
 class State(BaseModel):
     champion: int | None = None
-    # The last version that proved itself. Challengers must hold against it too.
+    # The last version that was significantly better. Challengers are compared with it too.
     benchmark: int | None = None
     # Earlier champions, each with the benchmark of its time, for rolling back.
     earlier: list[tuple[int, int]] = []
     # For each version, the number of the entry that holds it.
     entries: list[int] = []
-    # Digests of checkpoints that a person replaced. The gate never brings them back.
+    # Digests of checkpoints that were replaced manually. The gate never promotes them again.
     withdrawn: list[str] = []
-    # A digest of all that the gate's last decision rested on.
+    # A digest of the inputs of the gate's last decision.
     last_case: str | None = None
     output: str | None = None
 
-    def crowned(self, version: int, new_benchmark: bool) -> "State":
+    def promote(self, version: int, new_benchmark: bool) -> "State":
+        """The state in which this version is the champion."""
         earlier = [(self.champion, self.benchmark)] if self.champion else []
         changes = {"champion": version, "earlier": [*self.earlier, *earlier]}
         return self.model_copy(update=changes | ({"benchmark": version} if new_benchmark else {}))

@@ -1,10 +1,10 @@
-"""Notice labels that have changed their meaning since the champion was trained.
+"""Detect labels that have changed their meaning since the champion was trained.
 
 A model that has learned wrong labels wins on wrong labels, so scores cannot tell.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -16,131 +16,148 @@ from bertsmith.objectives import objective_named
 from bertsmith.objectives.analysis import FEWEST_ROWS
 from bertsmith.objectives.base import Row
 from bertsmith.objectives.scores import scores_of
-from bertsmith.registry.row_hashes import Labelled, Prints, prints_of
+from bertsmith.registry import Ledger, Version
+from bertsmith.registry.leakage import read_chunks
+from bertsmith.registry.row_hashes import Hashes, LabelHashes, RowHashes, fingerprints
 
 # Shuffling changes half or more of the labels. Correcting mistakes changes fewer.
-_MOST_OF_ALL = 1 / 3
-_MOST_OF_A_CLASS = 1 / 2
-_FEWEST_CHANGED = 3
-# A value has changed when it moves by this share of the old values' standard deviation.
-_MOVED = 0.5
-# On new texts: the share of a class that goes to one other class, and a correlation.
-_CONFUSED, _FEWEST_CONFUSED = 0.7, 4
-_INVERTED = -0.5
-_ADVICE = "Check the data, and promote by hand if that is meant"
+_MAX_CHANGED_OVERALL = 1 / 3
+_MAX_CHANGED_IN_CLASS = 1 / 2
+_MIN_CHANGED_ROWS = 3
+# A value has changed when it moves by this many of the old values' standard deviations.
+_VALUE_TOLERANCE = 0.5
+# On new texts: the fraction of a class that is predicted as one other class.
+_CONFUSED_FRACTION, _MIN_CONFUSED_ROWS = 0.7, 4
+_INVERTED_CORRELATION = -0.5
+_ADVICE = "Check the data, and promote manually if that is intended"
 
 
-def fingerprints(chunks: Iterable[Sequence[Example]]) -> Labelled:
-    return Labelled(*map(np.concatenate, zip(*map(_of_chunk, chunks), strict=True)))
+def hash_labels(chunks: Iterable[Sequence[Example]]) -> LabelHashes:
+    return LabelHashes(*map(np.concatenate, zip(*map(_hash_chunk, chunks), strict=True)))
 
 
-def _of_chunk(rows: Sequence[Example]) -> Labelled:
+def load_label_hashes(ledger: Ledger, version: Version) -> LabelHashes:
+    store, folder = ledger.store, ledger.files_of(version)
+    if stored := LabelHashes.read(folder):
+        return stored
+    # An older version has only its validation classes, unless the store still has its rows.
+    digests = {version.data.get(f"{name}_rows") for name in ("train", "validation")}
+    artifacts = store.finished("examples")
+    files = {file.sha256: x.place(name) for x in artifacts for name, file in x.files.items()}
+    if splits := [files[digest] for digest in files if digest in digests]:
+        return hash_labels(read_chunks(splits))
+    (_, inputs, classes), empty = RowHashes.read(folder), fingerprints([])
+    if version.objective not in ("classification", "multi_label"):
+        inputs = classes = empty
+    return LabelHashes(inputs, classes, np.zeros(0), empty, empty)
+
+
+def _hash_chunk(rows: Sequence[Example]) -> LabelHashes:
     inputs = [content_of(row) + labels.identity(row.get("question", "")) for row in rows]
     entities = [
-        (f"{content}\0{_words(row, entity)}", labels.identity(entity["label"]))
+        (f"{content}\0{_entity_text(row, entity)}", labels.identity(entity["label"]))
         for content, row in zip(inputs, rows, strict=True)
         for entity in row.get("entities", ())
     ]
-    return Labelled(
-        inputs=prints_of(inputs),
-        labels=prints_of(map(_label, rows)),
+    return LabelHashes(
+        inputs=fingerprints(inputs),
+        labels=fingerprints(map(_label_key, rows)),
         values=np.array([row["value"] for row in rows if "value" in row], np.float64),
-        spans=prints_of(span for span, _ in entities),
-        types=prints_of(kind for _, kind in entities),
+        spans=fingerprints(span for span, _ in entities),
+        types=fingerprints(entity_type for _, entity_type in entities),
     )
 
 
-def _label(row: Example) -> str:
+def _label_key(row: Example) -> str:
     if "entities" in row:
-        parts = [f"{_words(row, each)}\0{each['label']}" for each in row["entities"]]
+        parts = [f"{_entity_text(row, entity)}\0{entity['label']}" for entity in row["entities"]]
     else:
         parts = row["answers"][:1] if "answers" in row else labels.of(row)
     return "\0".join(sorted(map(labels.identity, parts)))
 
 
-def _words(row: Example, entity: Example) -> str:
+def _entity_text(row: Example, entity: Example) -> str:
     return labels.identity(row["text"][entity["start"] : entity["end"]])
 
 
-def relabelled(old: Labelled, new: Labelled, row_numbers: Sequence[int]) -> str | None:
-    """`row_numbers` are those of `new`, in its file."""
+def check_shared_texts(
+    old: LabelHashes, new: LabelHashes, row_number: Callable[[int], int]
+) -> str | None:
+    """Compare the labels of the texts that both have. `row_number` takes an index of `new`."""
     shared = np.flatnonzero(np.isin(new.inputs, old.inputs))
     if not len(shared):
         return None
-    if len(old.values) and len(new.values):
-        texts, owners = np.unique(old.inputs, return_inverse=True)
-        before = np.bincount(owners, old.values) / np.bincount(owners)
-        owners = np.searchsorted(texts, new.inputs[shared])
-        after = np.bincount(owners, new.values[shared])[owners] / np.bincount(owners)[owners]
-        changed = abs(after - before[owners]) > _MOVED * old.values.std()
+    if len(old.values) and len(new.values):  # each text's mean value, before and after
+        texts, ids = np.unique(old.inputs, return_inverse=True)
+        before = np.bincount(ids, old.values) / np.bincount(ids)
+        ids = np.searchsorted(texts, new.inputs[shared])
+        after = np.bincount(ids, new.values[shared])[ids] / np.bincount(ids)[ids]
+        changed = abs(after - before[ids]) > _VALUE_TOLERANCE * old.values.std()
     else:
         changed = ~np.isin(new.inputs ^ new.labels, old.inputs ^ old.labels)[shared]
-    if changed.sum() >= _FEWEST_CHANGED and changed.mean() > _MOST_OF_ALL:
+    if changed.sum() >= _MIN_CHANGED_ROWS and changed.mean() > _MAX_CHANGED_OVERALL:
         return (
             f"{changed.sum():,} of the {len(shared):,} texts that the champion had too, such as "
-            f"row {row_numbers[shared[changed][0]]}, now have other labels. {_ADVICE}"
+            f"row {row_number(shared[changed][0])}, now have other labels. {_ADVICE}"
         )
-    if swap := _swapped(old.inputs, old.labels, new.inputs, new.labels):
-        moved, size = swap
-        return (
-            f"{len(moved):,} of the {size:,} texts of one class, such as row "
-            f"{row_numbers[moved[0]]}, now have other labels, as when two classes are swapped. "
-            f"{_ADVICE}"
-        )
-    if swap := _swapped(old.spans, old.types, new.spans, new.types):
-        return (
-            f"{len(swap[0]):,} of the {swap[1]:,} entities of one type now have other labels, as "
-            f"when two types are swapped. {_ADVICE}"
-        )
-    return None
+    if swap := _find_swap(old.inputs, old.labels, new.inputs, new.labels):
+        items, groups = f"texts of one class, such as row {row_number(swap[0][0])},", "classes"
+    elif swap := _find_swap(old.spans, old.types, new.spans, new.types):
+        items, groups = "entities of one type", "types"
+    else:
+        return None
+    return (
+        f"{len(swap[0]):,} of the {swap[1]:,} {items} now have other labels, as when two {groups} "
+        f"are swapped. {_ADVICE}"
+    )
 
 
-def _swapped(
-    old_inputs: Prints, old_labels: Prints, inputs: Prints, new_labels: Prints
+def _find_swap(
+    old_inputs: Hashes, old_labels: Hashes, inputs: Hashes, new_labels: Hashes
 ) -> tuple[list[int], int] | None:
-    """The places of the items that have left a class which has lost most, and its size."""
-    before = dict(zip(old_inputs.tolist(), old_labels.tolist(), strict=True))
+    """For a class that has lost most of its items: their indices, and the size of the class."""
+    old_label_of = dict(zip(old_inputs.tolist(), old_labels.tolist(), strict=True))
     shared = np.flatnonzero(np.isin(inputs, old_inputs))
-    was = np.array([before[item] for item in inputs[shared].tolist()], np.uint64)
+    before = np.array([old_label_of[item] for item in inputs[shared].tolist()], np.uint64)
     changed = ~np.isin(inputs ^ new_labels, old_inputs ^ old_labels)[shared]
     # Texts that move to a new class are no sign of a swap.
     moved = changed & np.isin(new_labels[shared], old_labels)
-    _, classes, sizes = np.unique(was, return_inverse=True, return_counts=True)
+    _, classes, sizes = np.unique(before, return_inverse=True, return_counts=True)
     lost = np.bincount(classes, moved, len(sizes))
-    for emptied in np.flatnonzero((lost >= _FEWEST_CHANGED) & (lost > _MOST_OF_A_CLASS * sizes)):
-        return shared[moved & (classes == emptied)].tolist(), int(sizes[emptied])
+    for i in np.flatnonzero((lost >= _MIN_CHANGED_ROWS) & (lost > _MAX_CHANGED_IN_CLASS * sizes)):
+        return shared[moved & (classes == i)].tolist(), int(sizes[i])
     return None
 
 
-def contradicted(objective: str, champions: Sequence[Row]) -> str | None:
-    """For new texts, from the champion's predictions on them.
+def check_new_texts(objective: str, champion_rows: Sequence[Row]) -> str | None:
+    """Look for systematic errors in the champion's predictions on texts that it has not seen.
 
     Drift makes a model wrong at random. Only changed labels make it wrong the same way each time.
     """
-    if len(champions) < FEWEST_ROWS:
+    if len(champion_rows) < FEWEST_ROWS:
         return None
     if objective == "regression":
-        if (pearson := scores_of(objective, champions)["pearson"]) < _INVERTED:
+        if (pearson := scores_of(objective, champion_rows)["pearson"]) < _INVERTED_CORRELATION:
             return (
-                f"The champion's predictions run against these values (pearson {pearson:.2f}), as "
-                f"when a scale is inverted. {_ADVICE}"
+                f"The champion's predictions are anticorrelated with these values (pearson "
+                f"{pearson:.2f}), as when a scale is inverted. {_ADVICE}"
             )
         return None
-    marks = [mark for row in champions for mark in objective_named(objective).marks(row)]
-    sizes = Counter(mark.expected for mark in marks)
-    taken_for = {
-        expected: given
-        for (expected, given), count in Counter(mark[:2] for mark in marks).items()
-        if expected and given and given != expected
-        if count >= max(_FEWEST_CONFUSED, _CONFUSED * sizes[expected])
+    pairs = [pair[:2] for row in champion_rows for pair in objective_named(objective).marks(row)]
+    sizes = Counter(expected for expected, _ in pairs)
+    predicted_as = {
+        expected: predicted
+        for (expected, predicted), count in Counter(pairs).items()
+        if expected and predicted and predicted != expected
+        if count >= max(_MIN_CONFUSED_ROWS, _CONFUSED_FRACTION * sizes[expected])
     }
-    for first in taken_for:
+    for first in predicted_as:
         cycle = [first]
-        while (following := taken_for.get(cycle[-1])) and following not in cycle:
+        while (following := predicted_as.get(cycle[-1])) and following not in cycle:
             cycle.append(following)
         if following == first:
             return (
-                f"The champion takes {listed(cycle)} for one another on most rows, as when classes "
-                f"are swapped. {_ADVICE}"
+                f"The champion confuses {listed(cycle)} with one another on most rows, as when "
+                f"classes are swapped. {_ADVICE}"
             )
     return None

@@ -1,10 +1,10 @@
-"""Fingerprints of the rows that a version has met, so that the gate can leave them out."""
+"""64-bit hashes of a version's rows, stored with it to detect leakage and changed labels."""
 
 import hashlib
 import io
 import zipfile
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,75 +12,80 @@ from numpy.typing import NDArray
 from bertsmith.errors import BertsmithError
 from bertsmith.store.folder import Folder
 
-Prints = NDArray[np.uint64]
-Record = TypeVar("Record")
+Hashes = NDArray[np.uint64]
 
+# The stored names of RowHashes' fields.
+_ROW_ARRAYS = "learned", "held", "answers"
 # Its number is the format's version.
-_LABELS = ".labels-1.npz"
+_LABELS_SUFFIX = ".labels-1.npz"
 
 
-class Seen(NamedTuple):
-    # Texts that it, or a registered model that it started from, trained on or was picked on.
-    learned: Prints
-    # Its validation texts, and a print of each one's classes.
-    held: Prints
-    answers: Prints
+class RowHashes(NamedTuple):
+    # The train and selection splits, and those of any registered model that it started from.
+    seen: Hashes
+    validation: Hashes
+    validation_labels: Hashes
 
     def write(self, folder: Folder) -> None:
-        _write(folder, ".npz", self._asdict())
+        _write_arrays(folder, ".npz", dict(zip(_ROW_ARRAYS, self, strict=True)))
 
     @classmethod
-    def read(cls, folder: Folder) -> "Seen":
-        return _read(folder, ".npz", cls)
+    def read(cls, folder: Folder) -> "RowHashes":
+        return cls(*_read_arrays(folder, ".npz", _ROW_ARRAYS))
 
 
-class Labelled(NamedTuple):
-    """Fingerprints of every row that a version had, in training or validation, and of its label."""
+class LabelHashes(NamedTuple):
+    """The input and the label of every train and validation row."""
 
-    inputs: Prints
-    labels: Prints
+    inputs: Hashes
+    labels: Hashes
     # In place of the labels, for regression.
     values: NDArray[np.float64]
-    # For entities: each one's text and place, and its type.
-    spans: Prints
-    types: Prints
+    # For entities: each one's row and text, and its type.
+    spans: Hashes
+    types: Hashes
 
     def write(self, folder: Folder) -> None:
-        _write(folder, _LABELS, self._asdict())
+        _write_arrays(folder, _LABELS_SUFFIX, self._asdict())
 
     @classmethod
-    def read(cls, folder: Folder) -> "Labelled | None":
-        """None for a version from before these were kept."""
-        parent, name = _beside(folder, _LABELS)
-        return None if parent.size(name) is None else _read(folder, _LABELS, cls)
+    def read(cls, folder: Folder) -> "LabelHashes | None":
+        """None for a version from before these were stored."""
+        parent, name = _sidecar(folder, _LABELS_SUFFIX)
+        if parent.size(name) is None:
+            return None
+        return cls(*_read_arrays(folder, _LABELS_SUFFIX, cls._fields))
 
 
-def _write(folder: Folder, suffix: str, arrays: dict[str, Any]) -> None:
+def fingerprints(texts: Iterable[str]) -> Hashes:
+    digests = (hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def _write_arrays(folder: Folder, suffix: str, arrays: dict[str, Any]) -> None:
     content = io.BytesIO()
     np.savez(content, **arrays)
-    parent, name = _beside(folder, suffix)
+    parent, name = _sidecar(folder, suffix)
     parent.write(name, content.getvalue())
 
 
-def _read(folder: Folder, suffix: str, kind: Callable[..., Record]) -> Record:
-    parent, name = _beside(folder, suffix)
+def _read_arrays(folder: Folder, suffix: str, keys: Sequence[str]) -> list[NDArray[Any]]:
+    parent, name = _sidecar(folder, suffix)
     content = io.BytesIO(parent.read(name) or b"")
     try:
         with np.load(content) as arrays:
-            return kind(**arrays)
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+            return [arrays[key] for key in keys]
+    except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile):
         raise BertsmithError(
             f"{parent.uri}/{name} is missing or damaged, so the gate cannot tell which rows "
             "that version trained on. Restore it, or promote another version."
         ) from None
 
 
-def prints_of(texts: Iterable[str]) -> Prints:
-    digests = (hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
-    return np.frombuffer(b"".join(digests), "<u8")
-
-
-def _beside(folder: Folder, suffix: str) -> tuple[Folder, str]:
-    """Not in the version's folder, which people copy to where it serves."""
+def _sidecar(folder: Folder, suffix: str) -> tuple[Folder, str]:
+    """Beside the version's folder and not in it, because people copy that folder to serve it."""
     parent, _, name = folder.uri.rpartition("/")
     return Folder(parent), name + suffix
+
+
+Seen = RowHashes  # compat

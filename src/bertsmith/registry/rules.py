@@ -1,4 +1,4 @@
-"""The gate's rules. docs/retraining.md gives their reasons and how often they err."""
+"""The promotion gate's rules. docs/retraining.md gives their reasons and their error rates."""
 
 import math
 from typing import NamedTuple
@@ -8,86 +8,81 @@ from bertsmith.objectives import is_error, merit
 from bertsmith.recipe.schema import Gate
 from bertsmith.results import Comparison, Difference
 
-# With fewer rows, a class's F1 jumps by tenths, so only a loss that is shown counts against it.
-_FEWEST_OF_A_CLASS = 10
+# With fewer rows, a class's F1 jumps by tenths, so only a significant loss counts against it.
+_MIN_CLASS_ROWS = 10
 
 
 class Verdict(NamedTuple):
     promote: bool
     reason: str
-    # Whether later challengers are held against this one.
+    # Whether later challengers are compared with this one too.
     new_benchmark: bool = False
 
 
-def decide(gate: Gate, found: Comparison) -> Verdict:
-    metric, overall = found.metric, found.overall
-    scores = f"{metric} {_told(overall)}"
-    if fault := _class_fault(gate, found):
-        return Verdict(False, f"{fault}; overall, {scores}")
-    if not _holds(gate, metric, overall):
-        if _gain(metric, overall)[1] < 0:
+def decide(gate: Gate, comparison: Comparison) -> Verdict:
+    metric, overall = comparison.metric, comparison.overall
+    benchmark = comparison.benchmark or overall
+    scores, margin = _describe(metric, overall), f"gate.margin ({gate.margin:g})"
+    low, high = _gain_interval(metric, overall)
+    beats_benchmark = _gain_interval(metric, benchmark)[0] > 0
+    if problem := _check_classes(gate, comparison):
+        return Verdict(False, f"{problem}; overall, {scores}")
+    if not _is_within_margin(gate, metric, overall):
+        if high < 0:
             return Verdict(False, f"The challenger is worse: {scores}")
         return Verdict(
             False,
-            f"These rows cannot rule out a loss of more than gate.margin ({gate.margin:g}): "
-            f"{scores}. More validation rows would narrow the interval",
+            f"These rows cannot rule out a loss of more than {margin}: {scores}. More validation "
+            "rows would narrow the interval",
         )
-    benchmark = found.benchmark or overall
-    if _gain(metric, overall)[0] > 0:
-        ahead = _gain(metric, benchmark)[0] > 0
-        return Verdict(True, f"The challenger is better: {scores}", ahead)
-    if not _holds(gate, metric, benchmark):
+    if low > 0:
+        return Verdict(True, f"The challenger is better: {scores}", beats_benchmark)
+    if not _is_within_margin(gate, metric, benchmark):
         return Verdict(
             False,
-            f"Small losses may be adding up. The challenger is close to the champion, but not "
-            f"shown to be within gate.margin of version {found.benchmark_version}, the last that "
-            f"proved itself: {metric} {_told(benchmark)}",
+            f"Small losses may be adding up. The challenger is within {margin} of the champion, "
+            f"but perhaps not of the benchmark, version {comparison.benchmark_version}: "
+            + _describe(metric, benchmark, "benchmark"),
         )
-    reason = f"The challenger is no worse than gate.margin ({gate.margin:g}) allows: {scores}"
-    return Verdict(True, reason, _gain(metric, benchmark)[0] > 0)
+    return Verdict(True, f"A loss of more than {margin} is ruled out: {scores}", beats_benchmark)
 
 
-def below_floor(gate: Gate, metric: str, score: float) -> str | None:
+def check_floor(gate: Gate, metric: str, score: float) -> str | None:
     if gate.floor is None or math.isnan(score) or merit(metric, score) >= merit(metric, gate.floor):
         return None
     return f"The challenger's {metric} of {score:.4f} is worse than gate.floor ({gate.floor:g})"
 
 
-def about_classes(found: Comparison) -> list[str]:
-    """Sentences on the classes that were added, removed, or shown to be worse."""
+def describe_class_changes(comparison: Comparison) -> list[str]:
+    """Sentences on the classes that were added, removed, or got significantly worse."""
     notes = []
-    if found.added:
-        each = [
-            f"{name!r} ({'no judged rows' if f1 is None else f'F1 {f1:.2f}'})"
-            for name, f1 in found.added.items()
+    if comparison.added:
+        added = [
+            f"{name!r} ({'no unseen validation rows' if f1 is None else f'F1 {f1:.2f}'})"
+            for name, f1 in comparison.added.items()
         ]
-        more = f" and {len(each) - 5} more" if len(each) > 5 else ""
-        notes.append(f"New classes: {', '.join(each[:5])}{more}")
-    if found.old_classes:
-        notes.append(f"On rows without them, {found.metric} {_told(found.old_classes)}")
-    if found.removed:
-        notes.append(f"Removed classes, which it can no longer give: {listed(found.removed, 5)}")
-    if shown := [name for name, change in found.worse.items() if change.interval[1] < 0]:
-        notes.append(f"Shown to be worse: {listed(shown, 5)}")
+        more = f" and {len(added) - 5} more" if len(added) > 5 else ""
+        notes.append(f"New classes: {', '.join(added[:5])}{more}")
+    if old_classes := comparison.old_classes:
+        notes.append(f"On rows without them, {_describe(comparison.metric, old_classes)}")
+    if removed := comparison.removed:
+        notes.append(f"Removed classes, which it can no longer predict: {listed(removed, 5)}")
+    if worse := [name for name, change in comparison.worse.items() if change.interval[1] < 0]:
+        notes.append(f"Significantly worse: {listed(worse, 5)}")
     return notes
 
 
-def _class_fault(gate: Gate, found: Comparison) -> str | None:
-    limit, metric, old = gate.max_class_drop, found.metric, found.old_classes
+def _check_classes(gate: Gate, comparison: Comparison) -> str | None:
+    limit, metric, old = gate.max_class_drop, comparison.metric, comparison.old_classes
     # The champion gets every row of a new class wrong, which could hide a loss on the others.
-    if old and _gain(metric, old)[1] < 0 and old.difference < -gate.margin:
-        return "The new classes cost the others too much"
-    # An export that was cut short looks like this, and fewer classes make an easier test.
-    if found.removed and not gate.allow_removed_classes:
-        return (
-            "A class is gone. If that is meant, promote by hand or set gate.allow_removed_classes"
-        )
-    if limit is None:
-        return None
-    for name, change in found.worse.items():
-        if -change.difference > limit and (
-            change.rows >= _FEWEST_OF_A_CLASS or change.interval[1] < 0
-        ):
+    if old and _gain_interval(metric, old)[1] < 0 and old.difference < -gate.margin:
+        return f"The new classes cost the others more than gate.margin ({gate.margin:g})"
+    # A truncated data file looks like this, and fewer classes make an easier test.
+    if comparison.removed and not gate.allow_removed_classes:
+        return "A class is gone. If intended, promote manually or set gate.allow_removed_classes"
+    for name, change in comparison.worse.items():
+        reliable = change.rows >= _MIN_CLASS_ROWS or change.interval[1] < 0
+        if limit is not None and -change.difference > limit and reliable:
             return (
                 f"The F1 of {name!r} fell from {change.champion:.2f} to {change.challenger:.2f}, "
                 f"by more than gate.max_class_drop ({limit:g})"
@@ -95,19 +90,19 @@ def _class_fault(gate: Gate, found: Comparison) -> str | None:
     return None
 
 
-def _gain(metric: str, change: Difference) -> list[float]:
-    """The interval, turned so that higher is better."""
+def _gain_interval(metric: str, change: Difference) -> list[float]:
+    """The interval of the difference, signed so that greater is better."""
     return sorted(merit(metric, end) for end in change.interval)
 
 
-def _holds(gate: Gate, metric: str, change: Difference) -> bool:
-    unit = abs(change.champion) if is_error(metric) else 1
-    return _gain(metric, change)[0] >= -gate.margin * unit
+def _is_within_margin(gate: Gate, metric: str, change: Difference) -> bool:
+    scale = abs(change.champion) if is_error(metric) else 1
+    return _gain_interval(metric, change)[0] >= -gate.margin * scale
 
 
-def _told(change: Difference) -> str:
+def _describe(metric: str, change: Difference, reference: str = "champion") -> str:
     low, high = change.interval
     return (
-        f"{change.challenger:.4f} against {change.champion:.4f} on {change.rows:,} rows "
-        f"({change.difference:+.4f}, 95% interval {low:+.4f} to {high:+.4f})"
+        f"{metric} {change.challenger:.4f} against the {reference}'s {change.champion:.4f} on "
+        f"{change.rows:,} rows ({change.difference:+.4f}, 95% interval {low:+.4f} to {high:+.4f})"
     )

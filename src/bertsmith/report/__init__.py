@@ -1,17 +1,25 @@
 """The report, one HTML file that loads nothing from the network, and the model card."""
 
+import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import yaml
 
-from bertsmith.objectives import merit
+from bertsmith.objectives import merit, objective_named
+from bertsmith.objectives.predictions import MISTAKES_FILE, read_predictions
 from bertsmith.report import charts
 from bertsmith.report.markdown import plain
+from bertsmith.results import Result
 
 TEMPLATES = Path(__file__).with_name("templates")
+BASELINE_TITLES = {
+    "majority": "always predicting the majority class",
+    "mean": "always predicting the mean",
+    "tfidf": "TF-IDF with a linear model",
+}
 
 _PIPELINES = {
     "ner": "token-classification",
@@ -20,40 +28,85 @@ _PIPELINES = {
 }
 
 
-def page(context: Mapping[str, Any]) -> str:
-    return _render("report.html.jinja", True, **context, charts=charts)
+class TrainingDetails(TypedDict):
+    base: dict[str, str | None]
+    # The fine-tune step's metadata.
+    history: Mapping[str, object]
+    # Whether the selection split was too small to choose a checkpoint.
+    kept_last: bool
+    # The validation curve is on the selection split, which need not be the scored split.
+    curve_rows: int
+    curve_is_sampled: bool
+    curve_is_scored: bool
 
 
-def card(context: Mapping[str, Any]) -> str:
-    """With the front matter that the Hugging Face hub reads."""
-    task, base = _PIPELINES.get(context["objective"], "text-classification"), context["base"]
-    front = {"library_name": "transformers", "pipeline_tag": task, "tags": ["bertsmith"]}
-    if base["revision"]:  # a hub id
-        front["base_model"] = base["model"].partition("@")[0]
-    return _render("card.md.jinja", False, **context, front=yaml.safe_dump(front))
+def unbeaten_baseline(result: Result) -> str | None:
+    """The baseline that does at least as well as the model. Of two, the less trivial."""
+    metric = result.metric
+    for name, scores in reversed(result.baselines.items()):
+        if merit(metric, scores[metric]) >= merit(metric, result.metrics[metric]):
+            return name
+    return None
 
 
-def _score(value: float) -> str:
+class Report:
+    def __init__(
+        self, name: str, result: Result, training: TrainingDetails | None, mistake_count: int
+    ) -> None:
+        shown = "objective", "split", "metrics", "metric", "interval", "baselines", "warnings"
+        exports = result.exports or {}
+        # The templates' variables. They are the report's cache key too, so they hold no path.
+        self.context: dict[str, Any] = {key: getattr(result, key) for key in shown} | {
+            "name": name,
+            "training": training,
+            "mistake_count": mistake_count,
+            "scored_model": result._scored_in_words,
+            "unbeaten_baseline": unbeaten_baseline(result),
+            "abstention": str(result.answered or ""),
+            "in_service": str((result.promotion and result.promotion.in_service) or ""),
+            "promotion": result.promotion and result.promotion.model_dump(),
+            "findings": result.findings and result.findings.model_dump(),
+            "data": {split: counts.model_dump() for split, counts in result.data.items()},
+            "exports": {k: x.model_dump(exclude={"uri", "triton"}) for k, x in exports.items()},
+        }
+
+    def render_html(self, analysis: Mapping[str, object], evaluation: Path) -> str:
+        objective, rows = objective_named(self.context["objective"]), read_predictions(evaluation)
+        predicted = {pair.given for row in rows for pair in objective.marks(row)}
+        mistakes = json.loads((evaluation / MISTAKES_FILE).read_text())
+        return self._render("report.html.jinja", **analysis, mistakes=mistakes, predicted=predicted)
+
+    def render_model_card(self, analysis: Mapping[str, object]) -> str:
+        """With the front matter that the Hugging Face hub reads."""
+        task = _PIPELINES.get(self.context["objective"], "text-classification")
+        front = {"library_name": "transformers", "pipeline_tag": task, "tags": ["bertsmith"]}
+        if (base := self.context["training"]["base"])["revision"]:  # a hub id
+            front["base_model"] = base["model"].partition("@")[0]
+        return self._render("card.md.jinja", **analysis, front_matter=yaml.safe_dump(front))
+
+    def _render(self, template: str, /, **variables: object) -> str:
+        import jinja2
+
+        environment = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(TEMPLATES),
+            autoescape=template.endswith(".html.jinja"),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters |= {
+            "escape_markdown": plain,
+            "count": "{:,.0f}".format,
+            "score": _format_score,
+            "tick_label": lambda value: format(value, ",.6g" if abs(value) < 1e5 else ".3g"),
+            "signed": "{:+.3f}".format,
+            "percent": "{:.1%}".format,
+        }
+        helpers = {"charts": charts, "gain": merit, "baseline_titles": BASELINE_TITLES}
+        return environment.get_template(template).render(variables | self.context | helpers)
+
+
+def _format_score(value: float) -> str:
     if math.isnan(value):
         return "undefined"
     return f"{value:.3f}" if abs(value) < 100 else f"{value:,.1f}"
-
-
-def _render(template: str, html: bool, /, **context: Any) -> str:
-    import jinja2
-
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
-        autoescape=html,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "plain": plain,
-        "count": "{:,.0f}".format,
-        "score": _score,
-        "signed": "{:+.3f}".format,
-        "percent": "{:.1%}".format,
-    }
-    return environment.get_template(template).render(**context, merit=merit)

@@ -1,1 +1,1 @@
-"""The pipeline's steps as plain functions of a store and a recipe. They pass references."""
+"""One module a task: plain functions of a store and a recipe, which return stored artifacts."""

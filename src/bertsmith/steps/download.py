@@ -1,4 +1,4 @@
-"""Download: the data and the model, side by side."""
+"""Download: the data and the model, in parallel."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,7 +8,7 @@ from bertsmith.export.lookup import checkpoint_behind
 from bertsmith.models.download import download_model
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import NO_DATA
-from bertsmith.registry.ledger import PREFIX, pinned
+from bertsmith.registry import resolve_model
 from bertsmith.runtime.threads import side_by_side
 from bertsmith.sources.download import DataFiles, download_data
 from bertsmith.steps.outcome import Outcome
@@ -18,22 +18,22 @@ from bertsmith.store import Artifact, Store
 class Downloads(Outcome):
     model: Artifact
     data: dict[str, DataFiles]
-    # As the recipe names the model, but with a registered one's version.
+    # The recipe's `model`, with models:/NAME pinned to a version.
     name: str = ""
 
     def artifacts(self) -> Iterator[tuple[str, Artifact]]:
         yield "", self.model
         yield from ((f"{split}: ", files.artifact) for split, files in self.data.items())
 
-    def origin(self, recipe: Recipe) -> dict[str, str | None]:
+    def provenance(self, recipe: Recipe) -> dict[str, str | None]:
         """The base model's name, and for one from the hub its commit."""
         return {"model": recipe.model, "revision": self.model.facts.get("revision")}
 
 
 def training_sources(recipe: Recipe) -> dict[str, str]:
     data = recipe.data
-    named = {"train": data.train, "validation": data.validation, "test": data.test}
-    return {split: source for split, source in named.items() if source}
+    sources = {"train": data.train, "validation": data.validation, "test": data.test}
+    return {split: source for split, source in sources.items() if source}
 
 
 def scoring_sources(recipe: Recipe) -> dict[str, str]:
@@ -43,30 +43,18 @@ def scoring_sources(recipe: Recipe) -> dict[str, str]:
 
 
 def download(store: Store, recipe: Recipe, sources: dict[str, str]) -> Downloads:
-    stale = recipe.data.allow_stale
-    jobs: dict[str, Callable[[], Any]] = {
-        split: partial(
-            download_data,
-            store,
-            source,
-            split,
-            stale,
-            f"{recipe.name}: download {split}",
-            recipe.output,
-        )
-        for split, source in sources.items()
-    }
-    name = pinned(recipe.model, store)
-    location = checkpoint_behind(store, name)
-    jobs["model"] = partial(
-        download_model,
-        store,
-        location,
-        f"{recipe.name}: download model",
-        recipe.allow_pickled_weights,
-    )
-    done = side_by_side(jobs)
-    model: Artifact = done.pop("model")
-    if location != recipe.model and not recipe.model.startswith(PREFIX):
+    resolved = resolve_model(recipe.model, store)
+    location = checkpoint_behind(store, resolved.location)
+
+    def fetch_split(split: str) -> DataFiles:
+        subject, allow_stale = f"{recipe.name}: download {split}", recipe.data.allow_stale
+        return download_data(store, sources[split], split, allow_stale, subject, recipe.output)
+
+    jobs: dict[str, Callable[[], Any]] = {split: partial(fetch_split, split) for split in sources}
+    subject = f"{recipe.name}: download model"
+    jobs["model"] = partial(download_model, store, location, subject, recipe.allow_pickled_weights)
+    downloaded = side_by_side(jobs)
+    model: Artifact = downloaded.pop("model")
+    if location != resolved.location:
         model = model.with_warning(f"{recipe.model} is an export, so its checkpoint is used.")
-    return Downloads(model=model, data=done, name=name)
+    return Downloads(model=model, data=downloaded, name=resolved.name)

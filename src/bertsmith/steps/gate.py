@@ -1,29 +1,40 @@
-"""Gate: register the run's model, promote it if it has earned that, and bring `output` along."""
+"""Gate: register the run's model, promote it if it passes, and sync `output` to the champion."""
 
 import logging
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
-from bertsmith.objectives import merit
+from bertsmith.models.config import read_config, why_not_built_in
+from bertsmith.models.tokenizer import load_tokenizer
+from bertsmith.objectives.base import Row
+from bertsmith.objectives.predictions import read_predictions
 from bertsmith.objectives.scores import defined
+from bertsmith.objectives.windows import StoredWindows
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import without_tokens
-from bertsmith.registry import Ledger, Version
-from bertsmith.registry.changes import deliver
+from bertsmith.registry import Ledger, Version, changes, leakage, relabelling
+from bertsmith.registry.chance import unigram_cross_entropy
+from bertsmith.registry.comparison import Challenger, ModelComparison, load_config
 from bertsmith.registry.entries import State
 from bertsmith.registry.ledger import PREFIX
+from bertsmith.registry.projects import Project, models_synced_to, overwrite_warning
 from bertsmith.registry.rules import Verdict
+from bertsmith.report import BASELINE_TITLES, unbeaten_baseline
 from bertsmith.results import ChampionScore, Promotion, Result
 from bertsmith.runtime import hardware
-from bertsmith.steps.compare import Evaluate, Judge
-from bertsmith.steps.evaluate import evaluate as evaluate_here
-from bertsmith.steps.outcome import Outcome
-from bertsmith.steps.projects import Project, delivering_to, replacement_warning
-from bertsmith.steps.publish import Run, files_of, result_of
+from bertsmith.steps.evaluate import evaluate as evaluate_locally
+from bertsmith.steps.outcome import Outcome, Stored
+from bertsmith.steps.publish import Run, build_output_files, build_result
+from bertsmith.steps.tokenize import Splits, encoded_for
 from bertsmith.store import Artifact, Store
+from bertsmith.store.artifact import small_files
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.folder import Folder
 from bertsmith.store.output import copy_out
+
+Evaluate = Callable[[Store, Recipe, Artifact, Splits], Stored]
 
 log = logging.getLogger(__name__)
 
@@ -31,186 +42,231 @@ log = logging.getLogger(__name__)
 class Decided(Outcome):
     result: Result
 
-    def artifacts(self) -> Iterator[tuple[str, Artifact]]:
-        return iter(())
-
     @property
     def cached(self) -> bool:
         return bool(self.result.promotion and self.result.promotion.decision == "unchanged")
 
 
-def gate(store: Store, recipe: Recipe, run: Run, evaluate: Evaluate = evaluate_here) -> Decided:
-    project, judge = Project(store, recipe, run.splits), None
+def gate(store: Store, recipe: Recipe, run: Run, evaluate: Evaluate = evaluate_locally) -> Decided:
+    splits = [run.splits.encoded[name].examples.place for name in ("train", "validation")]
+    project, registration = Project(store, recipe, run.splits.settings, splits), None
     while True:
-        ledger = project.ledger()
-        if not judge or judge.recipe.name != ledger.name:
-            judge = Judge(store, recipe._with({"name": ledger.name}), run, evaluate)
-        if result := _attempt(judge, ledger, project):
+        ledger = project.find_ledger()
+        if not registration or registration.recipe.name != ledger.name:
+            renamed = recipe._with({"name": ledger.name})
+            registration = _Registration(store, renamed, run, project, evaluate)
+        if result := registration.attempt(ledger):
             break
-        log.info("Another run has changed the history of %s, so the gate looks again.", ledger.name)
-    # On every run, so that a copy that was cut short is finished by the next.
-    delivered = deliver(store, ledger.name)
-    if recipe.output and delivered == Folder(recipe.output).uri:
-        result.output = delivered
-        rivals = (each for each in delivering_to(store, delivered) if each.name != ledger.name)
-        result.warnings += map(replacement_warning, rivals)
+        log.info("Another run has changed the history of %s, so the gate retries.", ledger.name)
+    # On every run, so that an interrupted copy is finished by the next.
+    output = changes.sync_output(store, ledger.name)
+    if recipe.output and output == Folder(recipe.output).uri:
+        result.output = output
+        others = (other for other in models_synced_to(store, output) if other.name != ledger.name)
+        result.warnings += map(overwrite_warning, others)
     elif recipe.output:
-        why = "the champion is for another task" if delivered else "there is no champion"
+        why = "the champion is for another task" if output else "there is no champion"
         result.warnings.append(f"output: nothing was written to {recipe.output}, because {why}.")
     return Decided(result=result)
 
 
-def _attempt(judge: Judge, ledger: Ledger, project: Project) -> Result | None:
-    store, recipe, run, state = judge.store, judge.recipe, judge.run, ledger.state
-    result = result_of(store, recipe, run)
-    if ledger.name != (taken := project.recipe.name):
-        result.warnings.append(
-            f"{PREFIX}{taken} is another project's model, so this one is {PREFIX}{ledger.name}. "
-            f"Give the recipe a `name` of its own; or if they are one model, the name {taken!r}."
-        )
-    unfit, wanted = _unfit(recipe, result), recipe.output and Folder(recipe.output).uri
-    formats = sorted(kind for kind, export in (result.exports or {}).items() if export.uri)
-    rows = run.splits.encoded["validation"].examples.digest
-    case = digest_of_values([run.model.key, rows, recipe.gate.model_dump(), formats, unfit])
-    champion = ledger.champion() if state.champion else None
-    same = bool(champion and champion.checkpoint == run.model.files)
-    # A folder that asks for one task's model must never get another's.
-    foreign = (
-        champion and wanted not in (None, state.output) and not project.is_like(ledger, champion)
-    )
-    output = state.output if foreign else wanted
-    gained = [x for x in formats if champion and "uri" not in champion.exports.get(x, {})]
+@dataclass
+class _Registration:
+    """A run's model on its way into one ledger. Its predictions and hashes outlive a retry."""
 
-    if case == state.last_case or (same and not unfit and not gained):
-        numbers = range(len(state.entries), 0, -1)
-        twins = (n for n in numbers if ledger.version(n).checkpoint == run.model.files)
-        scored = state.champion if same else next(twins, None)
-        reason = "The data and the recipe give the champion's own model."
-        if not same:
-            standing = f"Version {state.champion} stays" if champion else "There is no"
-            reason = f"Nothing has changed since the last decision. {standing} champion"
-            last = ledger.entry(state.entries[-1])
-            kept = f". Version {last.version} was not promoted: {last.reason}"
-            reason += (
-                kept if last.action == "kept" else "; `bertsmith models show` has the history."
+    store: Store
+    # With the ledger's name.
+    recipe: Recipe
+    run: Run
+    project: Project
+    evaluate: Evaluate
+
+    def attempt(self, ledger: Ledger) -> Result | None:
+        """None if another run has added to the history first."""
+        recipe, model, state = self.recipe, self.run.model, ledger.state
+        result = build_result(self.store, recipe, self.run)
+        if ledger.name != (taken := self.project.recipe.name):
+            result.warnings.append(
+                f"{PREFIX}{taken} is another project's model, so this one is "
+                f"{PREFIX}{ledger.name}. Give the recipe a `name` of its own; or if they are one "
+                f"model, the name {taken!r}."
             )
-        promotion = Promotion(decision="unchanged", version=state.champion, reason=reason)
-        _attach(result, promotion, ledger, scored)
-        files_of(store, recipe, run, result)
-        moved = ledger.next_entry(
-            action="unchanged",
-            version=state.champion or len(state.entries),
-            reason=f"The output is now {output or 'nowhere'}.",
-            state=state.model_copy(update={"output": output}),
+        blocker = _check_required_exports(recipe, result)
+        formats = sorted(name for name, export in (result.exports or {}).items() if export.uri)
+        rows = self.run.splits.encoded["validation"].examples.digest
+        inputs = digest_of_values([model.key, rows, recipe.gate.model_dump(), formats, blocker])
+        champion = ledger.champion() if state.champion else None
+        is_champion = bool(champion and champion.checkpoint == model.files)
+        new_formats = [x for x in formats if champion and "uri" not in champion.exports.get(x, {})]
+        output = requested = recipe.output and Folder(recipe.output).uri
+        output_moved = requested not in (None, state.output)
+        if champion and output_moved and not self.project.has_same_task(ledger, champion):
+            output = state.output  # a folder that asks for one task's model never gets another's
+        if inputs == state.last_case or (is_champion and not blocker and not new_formats):
+            return result if self._record_unchanged(ledger, result, is_champion, output) else None
+
+        comparison = None
+        if blocker:
+            verdict = Verdict(False, blocker)
+        elif is_champion:
+            added = ", ".join(new_formats)
+            verdict = Verdict(True, f"It is the champion's own model, with {added} added")
+        elif model.digest in state.withdrawn:
+            verdict = Verdict(False, "This model was replaced manually, so it is not promoted")
+        else:
+            models = ModelComparison(ledger, recipe.gate, self._challenger, self._predict_version)
+            verdict, comparison = models.verdict()
+        number = ledger.latest_number + 1
+        if verdict.promote:
+            state, output = state.promote(number, verdict.new_benchmark), requested
+        promotion = Promotion(
+            decision="promoted" if verdict.promote else "kept",
+            version=state.champion,
+            reason=f"{verdict.reason}.{_baseline_note(result)}",
+            challenger=number,
+            previous=ledger.state.champion,
+            comparison=comparison,
         )
-        return result if output == state.output or ledger.append(moved) else None
+        _attach_promotion(result, promotion, ledger, number)
+        entries = [*state.entries, ledger.length + 1]
+        state = state.model_copy(update={"entries": entries, "last_case": inputs, "output": output})
+        return result if self._register(ledger, result, state) else None
 
-    found = None
-    if unfit:
-        verdict = Verdict(False, unfit)
-    elif same:
-        verdict = Verdict(True, f"It is the champion's own model, with {', '.join(gained)} added")
-    elif run.model.digest in state.withdrawn:
-        verdict = Verdict(False, "Someone has replaced this model by hand, so it stays out")
-    else:
-        verdict, found = judge.verdict(ledger)
-    number = len(state.entries) + 1
-    if verdict.promote:
-        state, output = state.crowned(number, verdict.new_benchmark), wanted
-    promotion = Promotion(
-        decision="promoted" if verdict.promote else "kept",
-        version=state.champion,
-        reason=f"{verdict.reason}.{_beside_tfidf(result)}",
-        challenger=number,
-        previous=ledger.state.champion,
-        comparison=found,
-    )
-    _attach(result, promotion, ledger, number)
-    changes = {"entries": [*state.entries, ledger.length + 1], "last_case": case, "output": output}
-    version = _version(judge, ledger, result, project)
-    return _registered(judge, ledger, result, version, state.model_copy(update=changes))
+    def _record_unchanged(
+        self, ledger: Ledger, result: Result, is_champion: bool, output: str | None
+    ) -> bool:
+        state, files = ledger.state, self.run.model.files
+        scored, reason = state.champion, "The data and the recipe give the champion's own model."
+        if not is_champion:
+            identical = (x for x in ledger.versions_newest_first() if x.checkpoint == files)
+            scored = next((version.number for version in identical), None)
+            status = f"Version {state.champion} stays" if state.champion else "There is no"
+            reason = f"Nothing has changed since the last decision. {status} champion"
+            if (last := ledger.entry(state.entries[-1])).action == "kept":
+                reason += f". Version {last.version} was not promoted: {last.reason}"
+            else:
+                reason += "; `bertsmith models show` has the history."
+        promotion = Promotion(decision="unchanged", version=state.champion, reason=reason)
+        _attach_promotion(result, promotion, ledger, scored)
+        build_output_files(self.store, self.recipe, self.run, result)  # for the report
+        if output == state.output:
+            return True
+        number, moved = state.champion or ledger.latest_number, {"output": output}
+        reason, state = f"The output is now {output or 'nowhere'}.", state.model_copy(update=moved)
+        return ledger.append(ledger.next_entry("unchanged", number, reason, state))
+
+    def _register(self, ledger: Ledger, result: Result, state: State) -> bool:
+        promotion, version = result.promotion, self._build_version(ledger, result)
+        assert promotion
+        folder = ledger.files_of(version)
+        copy_out(folder, build_output_files(self.store, self.recipe, self.run, result), linked=True)
+        self._challenger.row_hashes.write(folder)
+        self._challenger.label_hashes.write(folder)
+        entry = ledger.next_entry(promotion.decision, version.number, promotion.reason, state)
+        entry.by, entry.added = "the gate", version
+        if not (appended := ledger.append(entry)):
+            folder.remove_all()
+        return appended
+
+    def _build_version(self, ledger: Ledger, result: Result) -> Version:
+        run, base, number = self.run, self.run.downloads, ledger.latest_number + 1
+        exports = {k: x.model_dump(exclude={"triton"}) for k, x in (result.exports or {}).items()}
+        for name in (name for name in exports if "uri" in exports[name]):
+            exports[name]["uri"] = f"exports/{name}"
+        data = {f"{name}_file": x.artifact.digest for name, x in run.downloads.data.items()}
+        data |= {f"{name}_rows": x.examples.digest for name, x in run.splits.encoded.items()}
+        libraries = hardware.versions("prefect", "onnx", "onnxruntime")
+        scores = self._challenger.scores | {result.split: result.metrics}
+        counts = {name: len(rows) for name, rows in self._challenger.scored_rows.items()}
+        return Version(
+            number=number,
+            folder=f"registry/models/{ledger.slug}/{number}-{uuid.uuid4().hex[:8]}",
+            objective=result.objective,
+            metric=result.metric,
+            checkpoint=run.model.files,
+            recipe=without_tokens(self.recipe).model_dump(mode="json"),
+            data=data,
+            base_model=base.provenance(self.recipe) | {"digest": base.model.digest},
+            libraries=libraries | run.model.facts["libraries"],
+            scores={name: defined(metrics) for name, metrics in scores.items()},
+            rows=counts | {result.split: result.data[result.split].rows},
+            exports=exports,
+            unfit=_check_required_exports(self.recipe, result),
+            source=self.project.source,
+            output=self.project.output,
+            default_name=self.project.default_name,
+        )
+
+    @cached_property
+    def _challenger(self) -> Challenger:
+        store, splits, base = self.store, self.run.splits, self.run.downloads
+        examples = splits.encoded["validation"].examples.with_groups(store)
+        seen = [split.examples.place for split in (splits.encoded["train"], splits.for_picking)]
+        inherited = leakage.inherited_rows(store, str(self.recipe.name), base.model, base.name)
+        return Challenger(
+            tokenizer=self.run.model.files["tokenizer.json"],
+            config=splits.settings,
+            metric=splits.metric,
+            examples=examples,
+            predictions=self._predict(self.recipe, self.run.model, splits.without_test()),
+            row_hashes=leakage.hash_rows(seen, inherited, examples),
+            label_hashes=relabelling.hash_labels(leakage.read_chunks(self.project.splits)),
+            splits=self.project.splits,
+            unigram_loss=self._unigram_loss,
+        )
+
+    def _predict_version(self, ledger: Ledger, version: Version) -> list[Row]:
+        """On this run's validation rows, with the version's own tokenizer."""
+        splits, model = self.run.splits, ledger.checkpoint(version)
+        overrides = {"name": f"{self.recipe.name}/{version.number}"}
+        if why_not_built_in(read_config(small_files(model))):
+            overrides["train.engine"] = "auto"
+        recipe, config = self.recipe._with(overrides), load_config(ledger, version)
+        examples = splits.encoded["validation"].examples
+        encoded = encoded_for(self.store, recipe, "validation", examples, model, config)
+        validation = Splits(settings=config, metric=splits.metric, encoded={"validation": encoded})
+        return self._predict(recipe, model, validation)
+
+    def _predict(self, recipe: Recipe, model: Artifact, splits: Splits) -> list[Row]:
+        evaluation = self.evaluate(self.store, recipe, model, splits).artifact
+        return read_predictions(self.store.local(evaluation))
+
+    def _unigram_loss(self) -> float:
+        paths = (self.run.splits.encoded[name].path(self.store) for name in ("train", "validation"))
+        size = load_tokenizer(small_files(self.run.model)).get_vocab_size()
+        return unigram_cross_entropy(*(StoredWindows(path).target_counts(size) for path in paths))
 
 
-def _attach(result: Result, promotion: Promotion, ledger: Ledger, scored: int | None) -> None:
+def _attach_promotion(
+    result: Result, promotion: Promotion, ledger: Ledger, scored: int | None
+) -> None:
     """Say which version the result's scores are of, and which one is in service if it is not."""
     result.promotion, promotion.name = promotion, ledger.name
     if scored:
-        result.scored_model = f"{PREFIX}{ledger.name}/{scored}"
+        result.scored_model = ledger.model_uri(scored)
     if promotion.version and promotion.version != scored:
         champion = ledger.version(promotion.version)
         promotion.in_service = ChampionScore(
-            model=f"{PREFIX}{ledger.name}/{champion.number}",
+            model=ledger.model_uri(champion.number),
             metric=champion.metric,
             score=champion.scores.get("validation", {}).get(champion.metric),
             rows=champion.rows.get("validation"),
         )
 
 
-def _beside_tfidf(result: Result) -> str:
-    metric, theirs = result.metric, result.baselines.get("tfidf")
-    if not (theirs and merit(metric, theirs[metric]) > merit(metric, result.metrics[metric])):
+def _baseline_note(result: Result) -> str:
+    if not (name := unbeaten_baseline(result)):
         return ""
-    scores = f"{metric} {result.metrics[metric]:.4f} against {theirs[metric]:.4f}"
+    metric = result.metric
+    scores = f"{metric} {result.metrics[metric]:.4f} against {result.baselines[name][metric]:.4f}"
     rows = f"{result.data[result.split].rows:,} {result.split} rows"
-    return f" The challenger loses to TF-IDF with a linear model: {scores} on {rows}."
+    return f" The challenger is no better than {BASELINE_TITLES[name]}: {scores} on {rows}."
 
 
-def _registered(
-    judge: Judge, ledger: Ledger, result: Result, version: Version, state: State
-) -> Result | None:
-    """None if another run has added to the history first."""
-    assert result.promotion
-    folder = ledger.files_of(version)
-    copy_out(folder, files_of(judge.store, judge.recipe, judge.run, result), linked=True)
-    judge.seen.write(folder)
-    judge.labelled[0].write(folder)
-    entry = ledger.next_entry(
-        action=result.promotion.decision,
-        version=version.number,
-        reason=result.promotion.reason,
-        by="the gate",
-        added=version,
-        state=state,
-    )
-    if ledger.append(entry):
-        return result
-    folder.remove_all()
-    return None
-
-
-def _unfit(recipe: Recipe, result: Result) -> str | None:
+def _check_required_exports(recipe: Recipe, result: Result) -> str | None:
     required = ["onnx"] if recipe.export.formats is None else recipe.export.formats
-    for kind, export in (result.exports or {}).items():
-        if kind in required and not export.uri:
-            return f"Its {kind} export is required, and was {export.status}: {export.reason}"
+    for name, export in (result.exports or {}).items():
+        if name in required and not export.uri:
+            # This text is hashed into the ledger's `last_case`.
+            return f"Its {name} export is required, and was {export.status}: {export.reason}"
     return None
-
-
-def _version(judge: Judge, ledger: Ledger, result: Result, project: Project) -> Version:
-    run = judge.run
-    path = f"registry/models/{ledger.slug}/{len(ledger.state.entries) + 1}-{uuid.uuid4().hex[:8]}"
-    exports = {k: x.model_dump(exclude={"triton"}) for k, x in (result.exports or {}).items()}
-    for kind in (kind for kind in exports if "uri" in exports[kind]):
-        exports[kind]["uri"] = f"exports/{kind}"
-    files = {f"{name}_file": each.artifact.digest for name, each in run.downloads.data.items()}
-    scores, asked = judge.scores | {result.split: result.metrics}, project.recipe
-    return Version(
-        number=len(ledger.state.entries) + 1,
-        folder=path,
-        objective=result.objective,
-        metric=result.metric,
-        checkpoint=run.model.files,
-        recipe=without_tokens(judge.recipe).model_dump(mode="json"),
-        data=files | {f"{name}_rows": x.examples.digest for name, x in run.splits.encoded.items()},
-        base_model=run.downloads.origin(judge.recipe) | {"digest": run.downloads.model.digest},
-        libraries=hardware.versions("prefect", "onnx", "onnxruntime")
-        | run.model.facts["libraries"],
-        scores={name: defined(x) for name, x in scores.items()},
-        rows={name: len(x) for name, x in judge.rows.items()}
-        | {result.split: result.data[result.split].rows},
-        exports=exports,
-        unfit=_unfit(judge.recipe, result),
-        source=project.source,
-        output=project.output,
-        default_name=asked.name if asked._has_default_name else None,
-    )

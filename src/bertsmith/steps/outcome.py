@@ -12,7 +12,7 @@ class Outcome(BaseModel):
 
     def artifacts(self) -> Iterator[tuple[str, Artifact]]:
         """The step's artifacts, each with the prefix for its warnings."""
-        raise NotImplementedError
+        return iter(())
 
     @property
     def cached(self) -> bool:
@@ -20,9 +20,7 @@ class Outcome(BaseModel):
 
     @property
     def warnings(self) -> list[str]:
-        return [
-            prefix + text for prefix, artifact in self.artifacts() for text in artifact.warnings
-        ]
+        return [prefix + text for prefix, x in self.artifacts() for text in x.warnings]
 
 
 class Stored(Outcome):

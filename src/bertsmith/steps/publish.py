@@ -1,31 +1,26 @@
-"""The end of a run: its result, its report, and its copy in `output`."""
+"""Publish: a run's result, its report, and its copy in `output`."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 
 from bertsmith import report
+from bertsmith.export.lookup import checkpoint_behind
 from bertsmith.export.package import FORMAT_VERSION as EXPORT_VERSION
 from bertsmith.export.package import RECORD_FILE
-from bertsmith.objectives import objective_named
 from bertsmith.objectives.decoding import VALIDATION_TOKENS
-from bertsmith.objectives.predictions import (
-    MISTAKES_FILE,
-    PREDICTIONS_FILE,
-    SQUAD_FILE,
-    read_predictions,
-)
+from bertsmith.objectives.predictions import PREDICTIONS_FILE, SQUAD_FILE
 from bertsmith.recipe import Recipe
+from bertsmith.registry.leakage import count_leaked_rows, record_training_split
 from bertsmith.registry.ledger import PREFIX
+from bertsmith.registry.projects import models_synced_to, overwrite_warning
 from bertsmith.results import Result, StepResult
+from bertsmith.sources.own_outputs import real
 from bertsmith.steps.analysis import add_scores, analysis_of
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.export import Exports
 from bertsmith.steps.fine_tune import training_result
-from bertsmith.steps.leakage import note_training_rows, rows_trained_on
 from bertsmith.steps.outcome import Outcome, Stored
 from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Built, Step, Store
@@ -38,7 +33,7 @@ REPORT_FILE = "report.html"
 
 
 class Run(BaseModel):
-    """What each step of a flow gave."""
+    """The outcome of each step of a flow."""
 
     downloads: Downloads
     splits: Splits
@@ -63,22 +58,22 @@ class Run(BaseModel):
 
 
 def publish(store: Store, recipe: Recipe, run: Run) -> Result:
-    result = result_of(store, recipe, run)
-    sources = files_of(store, recipe, run, result)
+    result = build_result(store, recipe, run)
+    files = build_output_files(store, recipe, run, result)
     if recipe.output:
         output = Folder(recipe.output)
-        kept = _still_good(output, run.model, result) if run.exports and not run.trained else []
-        whole = tuple({f"exports/{n.split('/')[1]}/" for n in kept if n.startswith("exports/")})
-        new = {n: x for n, x in sources.items() if n not in kept and not n.startswith(whole)}
+        kept = _files_to_keep(output, run.model, result) if run.exports and not run.trained else []
+        folders = tuple({f"exports/{n.split('/')[1]}/" for n in kept if n.startswith("exports/")})
+        new = {n: x for n, x in files.items() if n not in kept and not n.startswith(folders)}
         copy_out(output, new, kept)
         result.output = output.uri
     return result
 
 
-def result_of(store: Store, recipe: Recipe, run: Run) -> Result:
+def build_result(store: Store, recipe: Recipe, run: Run, baselines: bool = True) -> Result:
     splits, evaluation = run.splits, run.scores.artifact
     warnings = [text for parts in run.steps.values() for part in parts for text in part.warnings]
-    exports = {kind: x for part in run.exports for kind, x in part.results.items()}
+    exports = {name: export for part in run.exports for name, export in part.results.items()}
     result = Result(
         steps={name: summed(parts) for name, parts in run.steps.items()},
         objective=splits.settings.objective,
@@ -89,17 +84,59 @@ def result_of(store: Store, recipe: Recipe, run: Run) -> Result:
     )
     if splits.labelled:
         result.data = {name: split.examples.counts for name, split in splits.encoded.items()}
-        result.scored_model = _identity(recipe, run)
+        result.scored_model, result.findings = _identify_model(recipe, run), splits.findings
+        if not baselines:  # for a sweep's trial; without a train split, none is fitted
+            scored_only = {splits.scored: splits.encoded[splits.scored]}
+            splits = splits.model_copy(update={"encoded": scored_only})
         add_scores(result, store, recipe, splits, evaluation)
         _check_leakage(result, store, recipe, run)
-        result.findings = splits.findings
         result.predictions = f"{evaluation.uri}/{PREDICTIONS_FILE}"
         if SQUAD_FILE in evaluation.files:
             result.squad_predictions = f"{evaluation.uri}/{SQUAD_FILE}"
     return result
 
 
-def _identity(recipe: Recipe, run: Run) -> str:
+def build_output_files(store: Store, recipe: Recipe, run: Run, result: Result) -> dict[str, Place]:
+    """The files of an `output` folder, by name. Writes the report, and notes it in the result."""
+    evaluation, files = run.scores.artifact, dict[str, Place]()
+    if run.splits.labelled:
+        pages = _build_report(store, recipe, run, result)
+        result.report = f"{pages.uri}/{REPORT_FILE}"
+        files |= {name: pages.place(name) for name in pages.files}
+        for name in evaluation.files.keys() & {PREDICTIONS_FILE, SQUAD_FILE}:
+            files[name] = evaluation.place(name)
+    if run.exports:
+        files |= {name: run.model.place(name) for name in run.model.files}
+    for format, export in (item for part in run.exports for item in part.built.items()):
+        files |= {f"exports/{format}/{name}": export.place(name) for name in export.files}
+    if run.trained:
+        # Outside the checkpoint's manifest: its digest must not depend on a name or a test file.
+        card, folder = files[CARD_FILE].local().read_bytes(), Folder(run.model.uri)
+        if folder.read(CARD_FILE) != card:
+            folder.write(CARD_FILE, card)
+    return files
+
+
+def summed(parts: Sequence[Outcome]) -> StepResult:
+    seconds = round(sum(part.seconds for part in parts), 3)
+    return StepResult(cached=all(part.cached for part in parts), seconds=seconds)
+
+
+def champion_overwrite_warnings(store: Store, recipe: Recipe, flow: str) -> list[str]:
+    """A warning, if this run will write another model over a champion in its output folder."""
+    if flow in ("evaluate", "predict"):  # those two refuse such a folder
+        return []
+    for ledger in models_synced_to(store, recipe.output):
+        champion = ledger.champion()
+        if flow == "retrain" and recipe.name in (ledger.name, champion.default_name):
+            continue  # the gate will know whose it is
+        copies = real(Folder(str(recipe.output)).uri), real(ledger.files_of(champion).uri)
+        if flow != "export" or real(checkpoint_behind(store, recipe.model)) not in copies:
+            return [overwrite_warning(ledger)]
+    return []
+
+
+def _identify_model(recipe: Recipe, run: Run) -> str:
     name = str(recipe.name) if run.trained else run.downloads.name
     if not run.trained and name.startswith(PREFIX):
         return name
@@ -109,104 +146,64 @@ def _identity(recipe: Recipe, run: Run) -> str:
 
 
 def _check_leakage(result: Result, store: Store, recipe: Recipe, run: Run) -> None:
-    splits, counts = run.splits, result.data[run.splits.scored]
+    splits, base, counts = run.splits, run.downloads, result.data[run.splits.scored]
     if run.trained:
-        note_training_rows(store, run.model, run.downloads.model, splits.encoded["train"].examples)
-    shared = rows_trained_on(store, recipe, run.downloads, splits.encoded[splits.scored].examples)
-    if not shared:
-        return
-    counts.also_in_train = max(shared, counts.also_in_train or 0)
-    result.warnings.append(
-        f"{splits.scored}: the {'base ' * bool(run.trained)}model was trained on {shared:,} of "
-        f"these {counts.rows:,} rows, which flatters the scores. Score it on other rows."
-    )
+        train = splits.encoded["train"].examples
+        record_training_split(store, run.model, base.model, train.artifact, train.part)
+    scored = splits.encoded[splits.scored].examples.place
+    if leaked := count_leaked_rows(store, base.model, base.name, scored, str(recipe.name)):
+        counts.also_in_train = max(leaked, counts.also_in_train or 0)
+        result.warnings.append(
+            f"{splits.scored}: the {'base ' * bool(run.trained)}model was trained on {leaked:,} of "
+            f"these {counts.rows:,} rows, which inflates the scores. Score it on other rows."
+        )
 
 
-def files_of(store: Store, recipe: Recipe, run: Run, result: Result) -> dict[str, Place]:
-    """What an `output` folder gets, by name. Writes the report, and notes it in the result."""
-    evaluation, sources = run.scores.artifact, dict[str, Place]()
-    if run.splits.labelled:
-        pages = _pages(store, recipe, run, result)
-        result.report = f"{pages.uri}/{REPORT_FILE}"
-        sources |= {name: pages.place(name) for name in pages.files}
-        for name in evaluation.files.keys() & {PREDICTIONS_FILE, SQUAD_FILE}:
-            sources[name] = evaluation.place(name)
-    if run.exports:
-        sources |= {name: run.model.place(name) for name in run.model.files}
-    for kind, export in (item for part in run.exports for item in part.built.items()):
-        sources |= {f"exports/{kind}/{name}": export.place(name) for name in export.files}
-    if run.trained:
-        # Outside the checkpoint's manifest: its digest must not depend on a name or a test file.
-        card, folder = sources[CARD_FILE].local().read_bytes(), Folder(run.model.uri)
-        if folder.read(CARD_FILE) != card:
-            folder.write(CARD_FILE, card)
-    return sources
-
-
-def summed(parts: Sequence[Outcome]) -> StepResult:
-    seconds = round(sum(part.seconds for part in parts), 3)
-    return StepResult(cached=all(part.cached for part in parts), seconds=seconds)
-
-
-def _still_good(output: Folder, model: Artifact, result: Result) -> list[str]:
-    """Exporting into a model's own folder adds to it. A scored export gives way to no unscored."""
+def _files_to_keep(output: Folder, model: Artifact, result: Result) -> list[str]:
+    """Exporting into a model's own folder adds to it. Unverified never replaces verified."""
     files = (read_record(output) or {}).get("files", {})
     if any(files.get(name) != file.model_dump() for name, file in model.files.items()):
         return []
-    redone = []
-    for kind, export in (result.exports or {}).items():
-        earlier = (output / f"exports/{kind}").read_json(RECORD_FILE, EXPORT_VERSION) or {}
+    replaced = []
+    for format, export in (result.exports or {}).items():
+        earlier = (output / f"exports/{format}").read_json(RECORD_FILE, EXPORT_VERSION) or {}
         verified = earlier.get("check", {}).get("status") == "verified"
         if export.status in ("verified", "rejected") or (export.uri and not verified):
-            redone.append(f"exports/{kind}/")
-    return [name for name in files if not name.startswith((*redone, *model.files))]
+            replaced.append(f"exports/{format}/")
+    return [name for name in files if not name.startswith((*replaced, *model.files))]
 
 
-def _curve_rows(splits: Splits) -> dict[str, Any]:
-    """What training was validated on, which need not be what is scored."""
-    held = splits.for_picking
-    sampled = held.windows.facts["tokens"] > VALIDATION_TOKENS
-    scored = held.examples.digest == splits.encoded[splits.scored].examples.digest
-    return {"rows": held.examples.counts.rows, "sampled": sampled, "scored": scored and not sampled}
+def _training_details(recipe: Recipe, run: Run) -> report.TrainingDetails:
+    selection, scored = run.splits.for_picking, run.splits.encoded[run.splits.scored]
+    sampled = selection.windows.facts["tokens"] > VALIDATION_TOKENS
+    return report.TrainingDetails(
+        base=run.downloads.provenance(recipe),
+        history=run.model.facts,
+        kept_last=run.splits.too_few_to_pick,
+        curve_rows=selection.examples.counts.rows,
+        curve_is_sampled=sampled,
+        curve_is_scored=selection.examples.digest == scored.examples.digest and not sampled,
+    )
 
 
-def _pages(store: Store, recipe: Recipe, run: Run, result: Result) -> Artifact:
+def _build_report(store: Store, recipe: Recipe, run: Run, result: Result) -> Artifact:
     evaluation = run.scores.artifact
-    champion = result.promotion and result.promotion.in_service
-    shown = {"objective", "data", "split", "metrics", "metric", "interval", "baselines"}
-    context: dict[str, Any] = {key: getattr(result, key) for key in shown} | {
-        "data": {name: counts.model_dump() for name, counts in result.data.items()},
-        "warnings": result.warnings,
-        "promotion": result.promotion and result.promotion.model_dump(),
-        "name": recipe.name,
-        "scored_model": result._scored_in_words,
-        "in_service": str(champion or ""),
-        "answered": str(result.answered or ""),
-        "kept_last": run.splits.too_few_to_pick,
-        "curve": _curve_rows(run.splits) if run.trained else None,
-        "base": run.trained and run.downloads.origin(recipe),
-        "findings": result.findings and result.findings.model_dump(),
-        "history": run.trained and run.model.facts,
-        "wrong": evaluation.facts["wrong"],
-        "exports": {
-            k: v.model_dump(exclude={"uri", "triton"}) for k, v in (result.exports or {}).items()
-        },
-    }
+    training = _training_details(recipe, run) if run.trained else None
+    pages = report.Report(str(recipe.name), result, training, evaluation.facts["wrong"])
 
     def build(folder: Path) -> Built:
-        folder_of_scores = store.local(evaluation)
-        mistakes = json.loads((folder_of_scores / MISTAKES_FILE).read_text())
-        whole = analysis_of(store, recipe, run.splits, evaluation) | context
-        marks = map(objective_named(result.objective).marks, read_predictions(folder_of_scores))
-        given = {mark.given for row in marks for mark in row}
-        page = report.page(whole | {"mistakes": mistakes, "predicted": given})
+        analysis = analysis_of(store, recipe, run.splits, evaluation)
+        page = pages.render_html(analysis, store.local(evaluation))
         (folder / REPORT_FILE).write_text(page, encoding="utf-8")
         if run.trained:
-            (folder / CARD_FILE).write_text(report.card(whole), encoding="utf-8")
+            (folder / CARD_FILE).write_text(pages.render_model_card(analysis), encoding="utf-8")
         return Built()
 
     inputs = {
-        "the results": digest_of_values([context, evaluation.digest]),
+        "the results": digest_of_values([pages.context, evaluation.digest]),
         "the templates": digest_of_files(describe_folder(report.TEMPLATES)),
     }
     return store.cached(Step("report", 2, inputs, f"{recipe.name}: report"), build)
+
+
+result_of = build_result  # compat

@@ -13,14 +13,14 @@ from bertsmith.objectives.base import softmax
 from bertsmith.objectives.baselines import baselines
 from bertsmith.objectives.windows import NONE, Window, ints
 from bertsmith.recipe.schema import Gate
-from bertsmith.registry.comparison import compare, compare_classes, difference
-from bertsmith.registry.relabelling import fingerprints, relabelled
-from bertsmith.registry.rules import about_classes, below_floor, decide
+from bertsmith.registry.comparison import compare_classes, compare_scores, difference
+from bertsmith.registry.relabelling import check_shared_texts, hash_labels
+from bertsmith.registry.rules import check_floor, decide, describe_class_changes
 from bertsmith.results import Comparison, Difference
 from small_models import tickets
 
 
-def made_up(objective, random):
+def random_pair(objective, random):
     """An example and a prediction."""
 
     def some():
@@ -47,7 +47,7 @@ def made_up(objective, random):
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_scores_without_a_group_are_the_objectives_own_on_the_other_rows(name):
     objective, random = OBJECTIVES[name], np.random.default_rng(0)
-    pairs, groups = [made_up(name, random) for _ in range(60)], np.arange(60) % 7
+    pairs, groups = [random_pair(name, random) for _ in range(60)], np.arange(60) % 7
     found = objective.scores_without([objective.judge(*pair) for pair in pairs], groups)
     for group in range(8):
         kept = [pair for pair, own in zip(pairs, groups, strict=True) if own != group]
@@ -72,19 +72,19 @@ def test_the_interval_covers_the_true_difference_95_times_in_100(rows, together,
     assert 0.93 <= np.mean(covered) <= 0.97
 
 
-def answers(right, wrong=0, label="a"):
+def predictions(right, wrong=0, label="a"):
     rows = [{"expected": label, "label": label, "score": 0.9}] * right
     return rows + [{"expected": label, "label": "z", "score": 0.9}] * wrong
 
 
-def units(rows):
+def group_ids(rows):
     return [str(place) for place in range(len(rows))]
 
 
 @pytest.mark.parametrize(("right", "wrong"), [(150, 0), (135, 15), (70, 80)])
 def test_an_accuracys_interval_is_wilsons(right, wrong):
-    rows = answers(right, wrong)
-    found = analyse("classification", "accuracy", rows, units(rows))
+    rows = predictions(right, wrong)
+    found = analyse("classification", "accuracy", rows, group_ids(rows))
     expected = binomtest(right, len(rows)).proportion_ci(method="wilson")
     assert found["interval"] == pytest.approx(tuple(expected), abs=0.002)
     assert found["calibration"]["error"] == pytest.approx(abs(0.9 - right / len(rows)))
@@ -92,10 +92,10 @@ def test_an_accuracys_interval_is_wilsons(right, wrong):
 
 def test_agreeing_on_a_few_rows_proves_nothing():
     def promoted(rows):
-        same = compare("classification", "accuracy", rows, rows, units(rows))
+        same = compare_scores("classification", "accuracy", rows, rows, group_ids(rows))
         return decide(Gate(), Comparison(metric="accuracy", overall=same)).promote
 
-    assert (promoted(answers(40)), promoted(answers(400))) == (False, True)
+    assert (promoted(predictions(40)), promoted(predictions(400))) == (False, True)
 
 
 def change(low, high, champion=0.9, rows=100):
@@ -116,7 +116,7 @@ BETTER, LEVEL = change(0.01, 0.05), change(-0.008, 0.004)
     ("found", "gate", "expected", "words"),
     [
         ({"overall": BETTER}, {}, (True, True), "is better"),
-        ({"overall": LEVEL}, {}, (True, False), "no worse"),
+        ({"overall": LEVEL}, {}, (True, False), "is ruled out"),
         ({"overall": LEVEL}, {"margin": 0}, (False, False), "cannot rule out"),
         ({"overall": change(-0.02, 0.04)}, {}, (False, False), "More validation rows"),
         ({"overall": change(-0.05, -0.01)}, {}, (False, False), "is worse"),
@@ -144,7 +144,7 @@ BETTER, LEVEL = change(0.01, 0.05), change(-0.008, 0.004)
             "is better",
         ),
         ({"metric": "rmse", "overall": change(-9, -1, 500)}, {}, (True, True), "is better"),
-        ({"metric": "rmse", "overall": change(-1, 4, 500)}, {}, (True, False), "no worse"),
+        ({"metric": "rmse", "overall": change(-1, 4, 500)}, {}, (True, False), "is ruled out"),
         ({"metric": "rmse", "overall": change(1, 9, 500)}, {}, (False, False), "is worse"),
     ],
 )
@@ -152,7 +152,7 @@ def test_the_rules(found, gate, expected, words):
     found = Comparison(**{"metric": "accuracy"} | found)
     verdict = decide(Gate(**gate), found)
     assert (verdict.promote, verdict.new_benchmark) == expected
-    assert words in " ".join([verdict.reason, *about_classes(found)])
+    assert words in " ".join([verdict.reason, *describe_class_changes(found)])
 
 
 @pytest.mark.parametrize(
@@ -166,22 +166,23 @@ def test_the_rules(found, gate, expected, words):
     ],
 )
 def test_labels_that_change_under_the_same_texts(relabel, words):
-    def seen(rows, label):
-        return fingerprints([[{"text": str(row), "label": f"class {label(row)}"} for row in rows]])
+    def hashes(rows, label):
+        return hash_labels([[{"text": str(row), "label": f"class {label(row)}"} for row in rows]])
 
-    old, new = seen(range(200), lambda row: row % 20), seen(range(250), relabel)
-    found = relabelled(old, new, range(250))
+    old, new = hashes(range(200), lambda row: row % 20), hashes(range(250), relabel)
+    found = check_shared_texts(old, new, int)
     assert words in found if words else found is None
 
 
 def test_the_floor_of_an_error_is_a_ceiling():
-    low = [bool(below_floor(Gate(floor=0.5), m, x)) for m in ("f1", "rmse") for x in (0.4, 0.6)]
+    low = [bool(check_floor(Gate(floor=0.5), m, x)) for m in ("f1", "rmse") for x in (0.4, 0.6)]
     assert low == [True, False, False, True]
 
 
 def test_the_class_that_lost_most_comes_first():
-    old, new = answers(50) + answers(50, label="b"), answers(50) + answers(25, 25, "b")
-    found = compare_classes("classification", old, new, units(old))
+    old = predictions(50) + predictions(50, label="b")
+    new = predictions(50) + predictions(25, 25, "b")
+    found = compare_classes("classification", old, new, group_ids(old))
     assert {name: round(x.difference, 2) for name, x in found.items()} == {"b": -0.33, "a": 0}
     assert next(iter(found.values())).interval[1] < 0
 
@@ -202,7 +203,7 @@ def test_calibration_undoes_overconfidence(name):
     assert (shift, factor) == pytest.approx((-offset / 3, 1 / 3), rel=0.08)
 
 
-def test_a_few_right_answers_do_not_make_a_model_certain():
+def test_a_few_correct_predictions_do_not_make_a_model_certain():
     windows, logits = [Window(0, NONE, NONE, ints([0]))] * 10, [np.float32([1, 0])] * 10
     _, factor = calibration(OBJECTIVES["classification"], windows, logits)
     assert 0.75 < softmax(factor * logits[0])[0] < 0.9

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bertsmith import BertsmithError, InputError
-from bertsmith.registry import Ledger, Version, located, model_names
-from bertsmith.registry.changes import deliver, promote, rollback
+from bertsmith.registry import Ledger, Version, model_names, resolve_model
+from bertsmith.registry.changes import promote, rollback, sync_output
 from bertsmith.store import Built, Step, Store
 from bertsmith.store.folder import Folder
 from bertsmith.store.output import contents, copy_out, steady
@@ -25,20 +25,21 @@ def register(store, name, content, champion=True, output=None, unfit=None):
     artifact, path = store.cached(Step("work", 1, {"a": content}, ""), build), f"files/{content}"
     copy_out(store.root / path, {file: artifact.place(file) for file in artifact.files})
     empty = {key: {} for key in ("recipe", "data", "base_model", "libraries", "scores", "exports")}
-    facts = {"objective": "qa", "metric": "f1", "checkpoint": artifact.files, "unfit": unfit}
+    fields = {"objective": "qa", "metric": "f1", "checkpoint": artifact.files, "unfit": unfit}
     while True:
         ledger = Ledger(store, name)
         number = len(ledger.state.entries) + 1
-        state = ledger.state.crowned(number, True) if champion else ledger.state.model_copy()
+        state = ledger.state.promote(number, True) if champion else ledger.state.model_copy()
         state.entries, state.output = [*state.entries, ledger.length + 1], output
-        version = Version(number=number, folder=path, **empty, **facts)
-        told = {"action": "promoted" if champion else "kept", "reason": content}
-        if ledger.append(ledger.next_entry(**told, version=number, added=version, state=state)):
-            return deliver(store, name)
+        version = Version(number=number, folder=path, **empty, **fields)
+        entry = ledger.next_entry("promoted" if champion else "kept", number, content, state)
+        entry.added = version
+        if ledger.append(entry):
+            return sync_output(store, name)
 
 
 def weights_of(model, store):
-    return Folder(located(model, store)).read("weights").decode()
+    return Folder(resolve_model(model, store).location).read("weights").decode()
 
 
 @pytest.mark.parametrize("links", [True, False])
@@ -113,7 +114,7 @@ def test_what_was_added_to_the_output_stays_until_the_next_champion(store, tmp_p
     register(store, "m", "two", champion=False, output=output.uri)
     assert output.read("exports/int8") == b"one"
     output.remove("weights")
-    deliver(store, "m")
+    sync_output(store, "m")
     assert output.read("weights") == b"one"
 
 
@@ -122,11 +123,11 @@ def test_overwritten_weights_in_the_output_are_restored(store, tmp_path, request
     output = Folder(f"{request.getfixturevalue('bucket') if remote else tmp_path}/out")
     register(store, "m", "one", output=output.uri)
     output.write("weights", b"onf")
-    deliver(store, "m")
+    sync_output(store, "m")
     assert output.read("weights") == b"one"
 
 
-def test_a_reader_never_meets_two_models_in_one_output(store, tmp_path):
+def test_a_reader_never_sees_two_models_in_one_output(store, tmp_path):
     output, done, seen = tmp_path / "out", threading.Event(), set()
     register(store, "m", "first", output=str(output))
 
@@ -162,7 +163,15 @@ def test_an_unknown_model_or_version_lists_the_known(store, model, message):
     for name, champion in [("tickets", True), ("tickets", False), ("young", False)]:
         register(store, name, name, champion)
     with pytest.raises(InputError, match=message):
-        located(model, store)
+        resolve_model(model, store)
+
+
+def test_a_name_is_pinned_to_the_champion_and_other_models_pass_through(store):
+    register(store, "m", "one")
+    register(store, "m", "two", champion=False)
+    names = [resolve_model(model, store).name for model in ("models:/m", "models:/m/2")]
+    assert names == ["models:/m/1", "models:/m/2"]
+    assert resolve_model("a/bert", store) == ("a/bert", "a/bert", None)
 
 
 def test_a_damaged_or_newer_record_is_never_passed_over(store):
@@ -170,7 +179,7 @@ def test_a_damaged_or_newer_record_is_never_passed_over(store):
         register(store, "m", content)
     store.root.write("registry/history/m/2.json", b"{")
     with pytest.raises(BertsmithError, match="damaged"):
-        located("models:/m", store)
+        resolve_model("models:/m", store)
     store.root.write("registry/history/m/2.json", json.dumps({"format_version": 2}).encode())
     with pytest.raises(InputError, match="newer bertsmith"):
-        located("models:/m", store)
+        resolve_model("models:/m", store)

@@ -1,0 +1,86 @@
+"""Track which rows a model has seen, to detect leakage into the rows that it is scored on."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bertsmith.data import labels
+from bertsmith.data.arrow import example_chunks
+from bertsmith.data.examples import Example
+from bertsmith.data.splits import content_of
+from bertsmith.models.inference_config import SETTINGS_FILE
+from bertsmith.registry import Ledger, resolve_model
+from bertsmith.registry.row_hashes import Hashes, RowHashes, fingerprints
+from bertsmith.store import Artifact, Built, Step, Store
+from bertsmith.store.file_ref import Place
+from bertsmith.store.folder import Folder
+
+_NOTE = "trained_on"
+_WEIGHTS = "model.safetensors"
+
+
+def read_chunks(splits: Iterable[Place]) -> Iterator[list[Example]]:
+    return (chunk for split in splits for chunk in example_chunks(split.local()))
+
+
+def hash_texts(splits: Iterable[Place]) -> Hashes:
+    return np.concatenate([fingerprints(map(content_of, chunk)) for chunk in read_chunks(splits)])
+
+
+def hash_rows(seen: Iterable[Place], inherited: Hashes, validation: Sequence[Example]) -> RowHashes:
+    classes = (sorted(map(labels.identity, labels.of(row))) for row in validation)
+    return RowHashes(
+        seen=np.union1d(hash_texts(seen), inherited),
+        validation=fingerprints(map(content_of, validation)),
+        validation_labels=fingerprints(map("\0".join, classes)),
+    )
+
+
+def inherited_rows(store: Store, name: str, base: Artifact, base_name: str) -> Hashes:
+    """A model that starts from a registered version has seen that version's rows too."""
+    if SETTINGS_FILE in base.files:
+        ledger = resolve_model(base_name, store).ledger or Ledger(store, name)
+        for version in ledger.versions_newest_first():
+            if version.checkpoint[_WEIGHTS] == base.files.get(_WEIGHTS):
+                return RowHashes.read(ledger.files_of(version)).seen
+    return fingerprints([])
+
+
+def record_training_split(
+    store: Store, model: Artifact, base: Artifact, examples: Artifact, part: str
+) -> None:
+    note = {"key": examples.key, "part": part, "base": _weights_digest(base)}
+    store.write_note(_NOTE, _weights_digest(model), note)
+
+
+def count_leaked_rows(store: Store, model: Artifact, name: str, scored: Place, run: str) -> int:
+    """The scored rows that the model trained on. 0 also if this store knows nothing of it."""
+    splits = list(_training_splits(store, _weights_digest(model)))
+    if not splits and not (resolved := resolve_model(name, store)).ledger:
+        return 0
+
+    def build(_: Path) -> Built:
+        seen = hash_texts(splits) if splits else RowHashes.read(Folder(resolved.location)).seen
+        return Built({"rows": int(np.isin(hash_texts([scored]), seen).sum())})
+
+    inputs = {
+        "the training rows": [split.file.sha256 for split in splits] or model.digest,
+        "the scored split": scored.file.sha256,
+    }
+    step = Step("leakage", 1, inputs, f"{run}: look for training rows")
+    return int(store.cached(step, build).facts["rows"])
+
+
+def _training_splits(store: Store, weights: str | None) -> Iterator[Place]:
+    """The model's own, and those of the models that it started from."""
+    visited = set()
+    while weights and weights not in visited and (note := store.read_note(_NOTE, weights)):
+        if artifact := store.find("examples", note["key"]):
+            yield artifact.place(f"{note['part']}.arrow")
+        visited.add(weights)
+        weights = note["base"]
+
+
+def _weights_digest(model: Artifact) -> str | None:
+    return model.digest_of(_WEIGHTS) if _WEIGHTS in model.files else None
