@@ -5,34 +5,38 @@ import pytest
 import torch
 from on_device import DEVICE, HALF_PRECISIONS, NEEDS_GPU
 
-from bertsmith.engines.base import Optimizer, OutOfMemoryError
+from bertsmith.engines.base import ModelSpec, OptimizerConfig, OutOfMemoryError
+from bertsmith.engines.config import Rank, Runtime
 from bertsmith.engines.torch.framework import TorchFramework
 from bertsmith.models.config import architecture_of, read_config, with_dropout
+from bertsmith.models.heads import HEADS
+from bertsmith.models.losses import LOSSES
 from bertsmith.models.weights import read_weights
 from bertsmith.objectives.windows import Window, ints
-from bertsmith.training.batching import Feeder
-from bertsmith.training.jobs import Runtime, Seat
+from bertsmith.training.batching import MicroBatcher
+from bertsmith.training.targets import TargetBuilder
 from servers import free_port
 
-HEADS = ["sequence", "span", "token", "masked"]
 # Of the gradient's norm.
 TOLERANCE = {"float32": 1e-3, "float16": 1e-2, "bfloat16": 8e-2}
 LOSS_SCALE = 64
-ADAMW = Optimizer(0.01, 1)
+ADAMW = OptimizerConfig(0.01, 1)
 
 
 class Case:
     def __init__(self, small_model, head, family="bert", dropout=0.0, **config):
         folder = small_model(family, head, **config)
         self.head = head
+        self.targets = TargetBuilder(HEADS[head], LOSSES["span" if head == "span" else "class"]())
         self.architecture = architecture_of(with_dropout(read_config(folder), dropout))
         self.weights = read_weights(folder, self.architecture, head)
 
-    def engine(self, precision="float32", device=DEVICE, optimizer=ADAMW, seat=None, **how):
+    def engine(self, precision="float32", device=DEVICE, optimizer=ADAMW, rank=None, **how):
         runtime = Runtime(engine="torch", device=device, precision=precision, **how)
-        framework = TorchFramework(runtime, seat or Seat())
+        framework = TorchFramework(runtime, rank or Rank())
         torch.use_deterministic_algorithms(False)  # a CPU engine sets it for its whole process
-        return framework.engine(self.architecture, self.head, self.weights, optimizer, True)
+        model = ModelSpec(self.architecture, self.head, self.weights, long_rows=True)
+        return framework.build_engine(model, optimizer)
 
     def windows(self, lengths, seed=0):
         random, windows = np.random.default_rng(seed), []
@@ -47,14 +51,16 @@ class Case:
             windows.append(Window(row, ints(tokens), ints(segments), ints(targets)))
         return windows
 
-    def feeder(self, most_tokens=10_000, **options):
-        return Feeder(self.architecture, self.head, most_tokens, **options)
+    def batcher(self, max_tokens=10_000, **options):
+        return MicroBatcher(self.architecture, HEADS[self.head], max_tokens, **options)
 
-    def step(self, engine, windows, feeder=None, seed=0, scale=LOSS_SCALE):
+    def step(self, engine, windows, batcher=None, seed=0, scale=LOSS_SCALE):
         """The loss and all gradients, end to end."""
-        engine.discard()
-        feeder = feeder or self.feeder()
-        losses = feeder.accumulate(engine, windows, scale / len(windows), lambda _: seed)
+        engine.zero_grad()
+        batcher = batcher or self.batcher()
+        losses = batcher.accumulate(
+            engine, windows, self.targets, scale / len(windows), lambda _: seed
+        )
         return sum(map(float, losses)), gradient_of(engine)
 
 
@@ -68,17 +74,17 @@ def distance(ours, expected):
 
 
 def assert_same_steps(case, engine, precision):
-    """Shapes come, go and come back, and the last step takes several passes."""
+    """Shapes come, go and come back, and the last step takes several micro-batches."""
     reference = case.engine(device="cpu")
     short, long = [3, 9, 20, 14, 2], [300, 5, 129, 128, 512, 64, 31, 77, 8]
-    turns = [(short, 10_000), (long, 10_000), (short[::-1], 10_000), ([40], 10_000), (long, 520)]
-    for seed, (lengths, most_tokens) in enumerate(turns):
+    steps = [(short, 10_000), (long, 10_000), (short[::-1], 10_000), ([40], 10_000), (long, 520)]
+    for seed, (lengths, max_tokens) in enumerate(steps):
         windows = case.windows(lengths, seed)
-        loss, gradient = case.step(engine, windows, case.feeder(most_tokens))
-        right_loss, right_gradient = case.step(reference, windows)
-        assert loss == pytest.approx(right_loss, rel=TOLERANCE[precision])
-        assert distance(gradient, right_gradient) < TOLERANCE[precision]
-        _, batch = next(case.feeder().batches(windows))
+        loss, gradient = case.step(engine, windows, case.batcher(max_tokens))
+        expected_loss, expected_gradient = case.step(reference, windows)
+        assert loss == pytest.approx(expected_loss, rel=TOLERANCE[precision])
+        assert distance(gradient, expected_gradient) < TOLERANCE[precision]
+        *_, batch = next(case.batcher().split(windows))
         assert distance(engine.infer(batch), reference.infer(batch)) < TOLERANCE[precision]
 
 
@@ -107,56 +113,61 @@ def test_dropout_follows_the_seed_and_the_gradient_is_its_slope(small_model, pre
         length, ends = np.linalg.norm(gradients[name]), []
         for step in (0.03, -0.03):
             moved = case.weights[name] + step * gradients[name] / length
-            engine.write("weights", case.weights | {name: moved})
+            engine.set_state("weights", case.weights | {name: moved})
             ends.append(case.step(engine, windows, scale=1)[0])
         assert (ends[0] - ends[1]) / 0.06 == pytest.approx(length, rel=0.05), name
 
 
-@pytest.mark.parametrize("rule", ["adamw", "lamb"])
+@pytest.mark.parametrize("algorithm", ["adamw", "lamb"])
 @pytest.mark.parametrize("precision", HALF_PRECISIONS)
-def test_updates_follow_the_cpus_and_an_overflow_changes_nothing(small_model, rule, precision):
-    case, optimizer = Case(small_model, "sequence"), Optimizer(0.1, 1, rule, epsilon=1e-3)
+def test_updates_follow_the_cpus_and_an_overflow_changes_nothing(small_model, algorithm, precision):
+    case, optimizer = (
+        Case(small_model, "sequence"),
+        OptimizerConfig(0.1, 1, algorithm, epsilon=1e-3),
+    )
     engines = [case.engine(precision, DEVICE, optimizer), case.engine("float32", "cpu", optimizer)]
     case.step(engines[0], case.windows([9, 30]), scale=1e12 if precision == "float16" else np.inf)
     assert not np.isfinite(float(engines[0].update(1, 0.01)))
-    assert all((x == case.weights[name]).all() for name, x in engines[0].read("weights").items())
+    assert all(
+        (x == case.weights[name]).all() for name, x in engines[0].get_state("weights").items()
+    )
     changes = []
     for engine in engines:
         for step in (1, 2, 3):
             case.step(engine, case.windows([9, 30, 50], step))
             engine.update(step, 1e-3, LOSS_SCALE)
-        trained = engine.read("weights")
+        trained = engine.get_state("weights")
         changes.append(np.concatenate([(trained[k] - x).ravel() for k, x in case.weights.items()]))
     assert distance(*changes) < 2 * TOLERANCE[precision]
 
 
 @NEEDS_GPU
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_a_pass_that_runs_out_of_memory_is_halved(small_model, precision):
+def test_a_micro_batch_that_runs_out_of_memory_is_halved(small_model, precision):
     case = Case(small_model, "sequence", intermediate_size=16384)
     engine, windows, notes = case.engine(precision), case.windows([500] * 64), []
-    feeder = case.feeder(64 * 500, tell=notes.append)
-    _, expected = case.step(case.engine(), windows, case.feeder(2000))
+    batcher = case.batcher(64 * 500, notify=notes.append)
+    _, expected = case.step(case.engine(), windows, case.batcher(2000))
     total = torch.cuda.get_device_properties().total_memory
     try:
         torch.cuda.empty_cache()
         torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 1e9) / total)
-        assert distance(case.step(engine, windows, feeder)[1], expected) < TOLERANCE[precision]
+        assert distance(case.step(engine, windows, batcher)[1], expected) < TOLERANCE[precision]
         assert "Out of device memory" in notes[0]
-        engine, feeder = case.engine(precision), case.feeder()
+        engine, batcher = case.engine(precision), case.batcher()
         torch.cuda.empty_cache()
         torch.cuda.set_per_process_memory_fraction(1e-6)
         with pytest.raises(OutOfMemoryError, match="even with one row"):
-            case.step(engine, windows[:2], feeder)
+            case.step(engine, windows[:2], batcher)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
 
 
 def test_gradients_pass_through_the_collective_library(small_model):
     """One device holds one rank, so this is NCCL's set-up and its calls, and no real sum."""
-    case, seat = Case(small_model, "sequence"), Seat(addresses=[("127.0.0.1", free_port())])
+    case, rank = Case(small_model, "sequence"), Rank(addresses=[("127.0.0.1", free_port())])
     try:
-        engines = [case.engine("bfloat16", seat=seat), case.engine("bfloat16")]
+        engines = [case.engine("bfloat16", rank=rank), case.engine("bfloat16")]
         for step, lengths in enumerate([[9, 30], [100, 80, 70], [9, 30]], start=1):
             for engine in engines:
                 case.step(engine, case.windows(lengths))

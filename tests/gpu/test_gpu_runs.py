@@ -36,9 +36,9 @@ def test_fifty_steps_follow_the_cpus_curve(fifty_steps, in_process, precision):
 
 
 @pytest.mark.parametrize("precision", ["float32", *HALVES])
-def test_a_resumed_run_repeats_an_unbroken_one(fifty_steps, in_process, store, precision):
+def test_a_resumed_run_repeats_an_uninterrupted_one(fifty_steps, in_process, store, precision):
     values = fifty_steps(precision=precision, dropout=0.1)
-    unbroken = losses(trained(values))
+    uninterrupted = losses(trained(values))
     forget_training(store)
     in_process.append(23)
     with pytest.raises(InterruptionError, match="stopped after step 23"):
@@ -46,12 +46,12 @@ def test_a_resumed_run_repeats_an_unbroken_one(fifty_steps, in_process, store, p
     resumed = trained(values)
     assert resumed.facts["resumed_from_step"] == 23
     # A GPU's sums have no fixed order. Other dropout masks would differ by a tenth.
-    assert losses(resumed) == pytest.approx(unbroken, abs=5e-3 * (DEVICE == "cuda"))
+    assert losses(resumed) == pytest.approx(uninterrupted, abs=5e-3 * (DEVICE == "cuda"))
 
 
 @NEEDS_GPU
 def test_float16_lowers_its_scale_and_skips_no_update(fifty_steps, in_process, monkeypatch):
-    monkeypatch.setattr("bertsmith.training.trainer.FIRST_LOSS_SCALE", 2.0**30)
+    monkeypatch.setattr("bertsmith.training.trainer.INITIAL_LOSS_SCALE", 2.0**30)
     run = trained(fifty_steps(precision="float16"))
     assert losses(run) == pytest.approx(CURVE["adamw"], abs=1e-2)
 
@@ -69,10 +69,12 @@ def test_the_defaults_train_score_and_export(fifty_steps, store, family, train, 
     curve = losses(run.trained.artifact)
     assert sum(curve[-10:]) < sum(curve[:10]) / 2
     texts, labels = zip(*tickets()[200:], strict=True)
-    answers = Predictor(run.exports[0].artifact.uri).predict(list(texts))
-    right = sum(answer["label"] == label for answer, label in zip(answers, labels, strict=True))
-    assert run.scores.artifact.facts["metrics"]["accuracy"] == pytest.approx(right / len(texts))
+    predictions = Predictor(run.exports[0].artifact.uri).predict(list(texts))
+    correct = sum(
+        prediction["label"] == label for prediction, label in zip(predictions, labels, strict=True)
+    )
+    assert run.scores.artifact.facts["metrics"]["accuracy"] == pytest.approx(correct / len(texts))
     on_gpu = Predictor(run.trained.artifact.uri, device="cuda")
     assert on_gpu.format == "checkpoint"
-    scores = [answer["score"] for answer in on_gpu.predict(list(texts))]
-    assert scores == pytest.approx([answer["score"] for answer in answers], abs=1e-3)
+    scores = [prediction["score"] for prediction in on_gpu.predict(list(texts))]
+    assert scores == pytest.approx([prediction["score"] for prediction in predictions], abs=1e-3)

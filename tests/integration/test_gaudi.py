@@ -41,7 +41,7 @@ def test_the_command_uses_every_card_compiled_in_bfloat16(
 
 
 @pytest.mark.parametrize("family", ["bert", "modernbert"])
-def test_lazy_mode_gives_the_processors_curve(small_model, store, host, tmp_path, family):
+def test_lazy_mode_gives_the_cpus_curve(small_model, store, host, tmp_path, family):
     values = recipe(small_model(family), engine="torch", dropout=0, epochs=2)
     on_card = values | {"compute": {"devices": 1, "gaudi_mode": "lazy", "pass_tokens": 400}}
     with running(on_card, tmp_path / "log", **host) as run:

@@ -7,11 +7,12 @@ import pytest
 import torch
 
 from bertsmith import InputError, Predictor
-from bertsmith.engines.torch.transformers_model import load_finished, start_from
+from bertsmith.engines.torch.transformers_model import load_fine_tuned
 from bertsmith.examples import TICKETS
 from bertsmith.models.config import sizes_of
 from bertsmith.models.inference_config import Settings
 from bertsmith.models.support import check_supported
+from bertsmith.training.initialization import init_transformers_model
 from runs import command, questions, write_json_lines
 from small_models import LABELS, auto_class, tickets
 
@@ -35,14 +36,14 @@ def test_modernbert_trains_exports_and_predicts(train, small_model):
     rate = "--set=train.learning_rate=3e-3"
     int8 = ["--set=export.formats=[onnx_int8]", "--set=export.max_drop=0.05"]
     result = train(TICKETS, "--test", TICKETS, "--model", small_model("modernbert"), rate, *int8)
-    rounded = result["exports"]["onnx_int8"]
-    assert (rounded["status"], rounded["largest_logit_difference"] > 1e-3) == ("verified", True)
+    quantized = result["exports"]["onnx_int8"]
+    assert (quantized["status"], quantized["largest_logit_difference"] > 1e-3) == ("verified", True)
     assert result["metrics"]["accuracy"] > 0.7
     texts = [text for text, _ in tickets()[:8]]
     texts.append(" ".join(texts * 2))  # beyond its sliding window
     theirs = pipeline("text-classification", result["model"], device="cpu")(texts)
     ours = Predictor(result["model"], format="onnx").predict(texts)
-    assert [answer["label"] for answer in ours] == [answer["label"] for answer in theirs]
+    assert [x["label"] for x in ours] == [x["label"] for x in theirs]
     assert [a["score"] for a in ours] == pytest.approx([a["score"] for a in theirs], abs=1e-4)
 
 
@@ -57,13 +58,13 @@ def test_deberta_answers_questions_with_two_workers(train, small_model, tmp_path
     assert Predictor(result["model"]).predict([passage], "Which?")[0]["answer"] == "7"
 
 
-def test_a_head_is_kept_by_label_name_or_replaced_with_a_line(small_model):
+def test_a_head_is_kept_by_label_name_or_replaced_with_a_warning(small_model):
     base = small_model("modernbert", "sequence")
-    old = load_finished(base, "sequence").model.classifier.weight
+    old = load_fine_tuned(base, "sequence").model.classifier.weight
 
     def start(labels):
         settings = Settings(objective="classification", max_length=99, labels=labels)
-        network, warnings = start_from(base, settings, 0, None)
+        network, warnings = init_transformers_model(base, settings, 0, None)
         return network.model.classifier.weight, warnings
 
     kept, warnings = start(LABELS[::-1])
@@ -78,12 +79,12 @@ def test_a_head_is_kept_by_label_name_or_replaced_with_a_line(small_model):
 
 def test_missing_weights_are_refused_and_never_made_up(small_model, tmp_path):
     with pytest.raises(InputError, match="weights of its task head"):
-        load_finished(small_model("modernbert"), "sequence")
+        load_fine_tuned(small_model("modernbert"), "sequence")
     folder = shutil.copytree(small_model("bert", "sequence", hidden_act="relu"), tmp_path / "m")
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 3}))
     with pytest.raises(InputError, match="lack weights"):
-        load_finished(folder, "sequence")
+        load_fine_tuned(folder, "sequence")
 
 
 @pytest.mark.parametrize(

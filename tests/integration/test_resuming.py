@@ -1,4 +1,4 @@
-"""A run that is killed, stopped or diverges keeps what it had, and goes on exactly."""
+"""A run that is killed, stopped or diverges keeps what it had, and resumes exactly."""
 
 import json
 import os
@@ -38,16 +38,16 @@ def test_a_killed_run_ends_with_the_same_bits(small_model, store, tmp_path, engi
     assert resumed.facts["resumed_from_step"] == last
     assert saved_steps(store) == []
     forget_training(store)
-    unbroken = trained(values)
-    assert unbroken.facts["resumed_from_step"] is None
+    uninterrupted = trained(values)
+    assert uninterrupted.facts["resumed_from_step"] is None
     # Otherwise the kept weights would not have passed through the resumed steps.
-    assert unbroken.facts["best_step"] > last
-    assert resumed.files == unbroken.files
+    assert uninterrupted.facts["best_step"] > last
+    assert resumed.files == uninterrupted.files
     for series in ("losses", "validations"):
-        assert resumed.facts[series] == unbroken.facts[series]
+        assert resumed.facts[series] == uninterrupted.facts[series]
 
 
-def test_sigterm_saves_and_the_same_command_goes_on(small_model, store, tmp_path, prefect_server):
+def test_sigterm_saves_and_the_same_command_resumes(small_model, store, tmp_path, prefect_server):
     arguments = ["train", tmp_path / "recipe.yaml", "--json"]
     values = recipe(small_model(), {"export.formats": []}, epochs=40, engine="torch")
     arguments[1].write_text(json.dumps(values))
@@ -86,10 +86,10 @@ def test_early_stopping_keeps_the_best_and_checkpoints_go_by_time(
     shifted = [(text, names[names.index(label) - 1]) for text, label in tickets()]
     settings = {"data.validation": str(write_csv(tmp_path / "shifted.csv", shifted))}
     values = recipe(small_model(), settings, epochs=30, patience=2, checkpoint_minutes=1e-4)
-    facts = trained(values).facts
-    scores = [look["accuracy"] for look in facts["validations"]]
+    metadata = trained(values).facts
+    scores = [validation["accuracy"] for validation in metadata["validations"]]
     assert scores.index(max(scores)) == len(scores) - 3
-    assert facts["steps"] == 10 * len(scores) < 300
+    assert metadata["steps"] == 10 * len(scores) < 300
     assert "Stopping early" in caplog.text
     assert "Saved a checkpoint" in caplog.text
 
@@ -105,8 +105,8 @@ def save(checkpoints, step):
 
 
 def newest(checkpoints):
-    place, warnings = checkpoints.newest()
-    return place and (place.local() / "state").read_text(), len(warnings)
+    ref, warnings = checkpoints.newest()
+    return ref and (ref.local() / "state").read_text(), len(warnings)
 
 
 def test_only_the_last_two_stay_and_a_half_saved_one_is_never_used(checkpoints, tmp_path):

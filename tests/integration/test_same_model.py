@@ -40,7 +40,7 @@ def test_fifty_steps_follow_the_stored_curve(fifty_steps, engine, compute, caplo
     caplog.set_level(logging.INFO, "bertsmith")
     run, workers = fifty_steps(engine, compute), compute.get("workers", 1)
     assert losses(run) == pytest.approx(CURVE["adamw"], abs=5e-4)
-    assert [look["accuracy"] for look in run.facts["validations"]] == CURVE["accuracy"]
+    assert [scores["accuracy"] for scores in run.facts["validations"]] == CURVE["accuracy"]
     assert run.facts["workers"] == workers
     last = [line for line in caplog.messages if "step 50/50" in line][-1]
     assert len(re.findall(r"worker \d: \d+", last)) == (workers if workers > 1 else 0)

@@ -1,1 +1,1 @@
-"""Training and scoring: one loop above a narrow engine interface, run in child processes."""
+"""The engines: forward pass, backward pass and update, in TensorFlow and in PyTorch."""

@@ -1,27 +1,24 @@
-"""What the training loop asks of a framework."""
+"""What the training loop needs from a framework."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol, SupportsFloat
+from typing import Literal, NamedTuple, Protocol, SupportsFloat
 
-import numpy as np
-from numpy.typing import NDArray
-
-from bertsmith.engines.packing import Batch
+from bertsmith.engines.config import Precision as Precision  # compat
+from bertsmith.engines.packing import PackedBatch
 from bertsmith.errors import BertsmithError
 from bertsmith.models.config import Architecture
-from bertsmith.models.families import Head
+from bertsmith.models.heads import HeadName
+from bertsmith.models.losses import Floats, Targets
 from bertsmith.models.weights import Weights
-from bertsmith.training.targets import Targets
 
-Precision = Literal["float32", "bfloat16", "float16"]
-Floats = NDArray[np.float32]
-# All that an engine must keep to go on: the weights and the optimizer's two running means.
-Part = Literal["weights", "first_moments", "second_moments"]
+# All that an engine needs to resume. A checkpoint's files have these names.
+StateName = Literal["weights", "first_moments", "second_moments"]
 
 # A save or a slow step may keep the others waiting. Dead workers are found long before this.
-COLLECTIVE_SECONDS = 3600
+COLLECTIVE_TIMEOUT_SECONDS = 3600
 
 
 class OutOfMemoryError(BertsmithError):
@@ -33,16 +30,26 @@ class OutOfMemoryError(BertsmithError):
 
 
 class PeerLostError(Exception):
-    """A sum over the workers failed, most likely because another one has died."""
+    """An all-reduce failed, most likely because another worker has died."""
+
+
+class ModelSpec(NamedTuple):
+    """A model for an engine's own encoder."""
+
+    architecture: Architecture
+    head: HeadName
+    weights: Weights
+    # A CPU attends to long rows faster one at a time.
+    long_rows: bool = False
 
 
 @dataclass(frozen=True)
-class Optimizer:
+class OptimizerConfig:
     """Only dense layers' matrices decay. LAMB rescales the steps of matrices and embeddings."""
 
     weight_decay: float
     max_gradient_norm: float
-    rule: Literal["adamw", "lamb"] = "adamw"
+    algorithm: Literal["adamw", "lamb"] = "adamw"
     beta1: float = 0.9
     beta2: float = 0.999
     epsilon: float = 1e-8
@@ -51,47 +58,41 @@ class Optimizer:
 class Engine(Protocol):
     """Each method may raise OutOfMemoryError.
 
-    A SupportsFloat may still be in the making on the device: `float` of it waits for that.
+    The device may still be computing a SupportsFloat: `float` of it waits for that.
     """
 
-    def infer(self, batch: Batch) -> Floats:
-        """Logits without dropout: for each row, each pick or each token, as the head has it."""
+    def infer(self, batch: PackedBatch) -> Floats:
+        """Logits without dropout, at the head's level."""
 
-    def accumulate(self, batch: Batch, targets: Targets, weight: float, seed: int) -> SupportsFloat:
-        """Add the gradient of `weight` times the summed loss, and return that product."""
+    def accumulate(
+        self, batch: PackedBatch, targets: Targets, scale: float, seed: int
+    ) -> SupportsFloat:
+        """Add the gradient of `scale` times the summed loss, and return that product."""
 
-    def discard(self) -> None:
-        """Forget what was accumulated."""
+    def zero_grad(self) -> None: ...
 
     def update(
-        self, step: int, learning_rate: float, loss_scale: float = 1.0, veto: bool = False
+        self, step: int, learning_rate: float, loss_scale: float = 1.0, skip: bool = False
     ) -> SupportsFloat:
-        """Sum the workers' gradients, unscale, clip and apply them, as update `step` from 1.
+        """All-reduce the gradients, unscale, clip and apply them. `step` counts from 1.
 
-        Returns their norm. If that is not finite, nothing has changed. One worker's `veto` makes
-        it so for all.
+        Returns their norm. If that is not finite, nothing has changed. One worker's `skip` makes
+        it NaN for all.
         """
 
-    def read(self, part: Part) -> Weights:
-        """Float32 arrays, good until the next update."""
+    def get_state(self, name: StateName, only: Sequence[str] = ()) -> Weights:
+        """Float32 arrays, all or `only` some. Valid until the next update."""
 
-    def write(self, part: Part, values: Weights) -> None: ...
+    def set_state(self, name: StateName, values: Weights) -> None: ...
 
 
 class Framework(Protocol):
-    """One worker's framework, set up on its device and joined to the other workers."""
+    """One worker's framework, built from a Runtime and a Rank, and joined to the other workers."""
 
-    def sum(self, values: Floats) -> Floats:
+    def all_reduce(self, values: Floats) -> Floats:
         """The sum over all workers, each of which must call this at the same point."""
 
-    def engine(
-        self,
-        architecture: Architecture,
-        head: Head,
-        weights: Weights,
-        optimizer: Optimizer | None,
-        long_rows: bool,
-    ) -> Engine: ...
+    def build_engine(self, model: ModelSpec, optimizer: OptimizerConfig | None) -> Engine: ...
 
     def profile(self, folder: Path) -> AbstractContextManager[dict[str, float]]:
         """Trace into `folder`. On exit the dict holds the seconds of each kind of operation."""

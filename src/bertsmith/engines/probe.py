@@ -1,4 +1,4 @@
-"""Ask an engine whether it can use the NVIDIA GPU, by running an operation in its own process.
+"""Probe whether an engine can use the NVIDIA GPU, by running an operation in a child process.
 
 Nothing less is proof: both frameworks install `nvidia/cudnn`, for different versions of CUDA, and
 NVML counts cards that a framework cannot use.
@@ -17,25 +17,25 @@ from typing import Any
 from platformdirs import user_cache_path
 from pydantic import BaseModel
 
+from bertsmith.engines.config import EngineName
 from bertsmith.errors import BertsmithError
-from bertsmith.runtime import hardware as machine
+from bertsmith.runtime import hardware
 from bertsmith.runtime.child_process import Child, Send, serve
 from bertsmith.runtime.startup import TENSORFLOW_EXTRAS, collect_seldom, do_without
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.folder import Folder
-from bertsmith.training.jobs import EngineName
 
 FORMAT_VERSION = 1
 TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
-_LIMIT_SECONDS = 180
+_TIMEOUT_SECONDS = 180
 _USE_TENSORFLOW = "install bertsmith's `tensorflow-cuda` extra"
 _USE_TORCH = "install bertsmith's `torch` extra"
 
-_answers: dict[str, str | None] = {}
-_asking = threading.Lock()
+_reasons: dict[str, str | None] = {}
+_lock = threading.Lock()
 
 
-class Probe(BaseModel):
+class ProbeResult(BaseModel):
     """What the engine's process found."""
 
     # None for a CPU build.
@@ -47,26 +47,28 @@ class Probe(BaseModel):
 
 
 def why_no_gpu(engine: EngineName, refresh: bool = False) -> str | None:
-    """The cause and its fix, or None if it can. Kept until the machine or a package changes."""
-    cache, key = Folder(str(user_cache_path("bertsmith") / "gpu")), _key(engine)
-    with _asking:
-        if key in _answers and not refresh:
-            return _answers[key]
-        record = None if refresh else cache.read_json(f"{key}.json", FORMAT_VERSION)
-        reason, lasting = (record.get("reason"), False) if record else _ask(engine)
+    """The cause and its fix, or None if it can. Cached until the machine or a package changes."""
+    software, driver = _software_state(engine), hardware.driver_version()
+    # Each query runs nvidia-smi, and the cards do not change under a running process.
+    memory_key = repr([software, driver])
+    with _lock:
+        if memory_key in _reasons and not refresh:
+            return _reasons[memory_key]
+        cache = Folder(str(user_cache_path("bertsmith") / "gpu"))
+        name = f"{digest_of_values([*software, [repr(hardware.gpus()), driver]])}.json"
+        record = None if refresh else cache.read_json(name, FORMAT_VERSION)
+        reason, cacheable = (record.get("reason"), False) if record else _run_probe(engine)
         with suppress(OSError):  # a container's home may be read-only
-            if lasting:
-                cache.write_json(
-                    f"{key}.json", {"format_version": FORMAT_VERSION, "reason": reason}
-                )
+            if cacheable:
+                cache.write_json(name, {"format_version": FORMAT_VERSION, "reason": reason})
             elif refresh:
-                cache.remove(f"{key}.json")
-        _answers[key] = reason
+                cache.remove(name)
+        _reasons[memory_key] = reason
         return reason
 
 
-def diagnose(engine: EngineName, probe: Probe) -> str | None:
-    """A cause that will not go away by itself, as a busy card would."""
+def diagnose(engine: EngineName, probe: ProbeResult) -> str | None:
+    """A permanent cause of the failure. None for a transient one, such as a busy card."""
     title, tensorflow = TITLES[engine], engine == "tensorflow"
     other = _USE_TORCH if tensorflow else _USE_TENSORFLOW
     if not probe.has_driver:
@@ -77,22 +79,22 @@ def diagnose(engine: EngineName, probe: Probe) -> str | None:
     if not probe.cuda:
         fix = _USE_TENSORFLOW if tensorflow else "pip install --force-reinstall torch"
         return f"{title} is a CPU build. To get the CUDA one: {fix}."
-    if problem := machine.why_driver_too_old(int(probe.cuda.partition(".")[0])):
+    if problem := hardware.why_driver_too_old(int(probe.cuda.partition(".")[0])):
         return f"{title} {problem}. Upgrade the driver{'' if tensorflow else f', or {other}'}."
-    for gpu in machine.gpus():
-        if not _has_code(probe.capabilities, gpu.capability):
+    for gpu in hardware.gpus():
+        if not _has_kernels(probe.capabilities, gpu.capability):
             return (
                 f"{title} has no code for the {gpu.name} (compute capability {gpu.capability}). "
                 f"Use the other engine: {other}."
             )
-    if tensorflow and not machine.versions("nvidia-cudnn-cu12"):
+    if tensorflow and not hardware.versions("nvidia-cudnn-cu12"):
         return f"{title} lacks its CUDA 12 libraries. To get them, {_USE_TENSORFLOW}."
     return None
 
 
-def _ask(engine: EngineName) -> tuple[str | None, bool]:
-    """Also whether the answer is worth keeping."""
-    request = {"engine": engine, "capabilities": [gpu.capability for gpu in machine.gpus()]}
+def _run_probe(engine: EngineName) -> tuple[str | None, bool]:
+    """The reason, and whether it may be cached."""
+    request = {"engine": engine, "capabilities": [gpu.capability for gpu in hardware.gpus()]}
     title = f"{TITLES[engine]}'s GPU check"
     try:
         with Child(title, __name__, request, {"TF_CPP_MIN_LOG_LEVEL": "2"}) as child:
@@ -101,7 +103,7 @@ def _ask(engine: EngineName) -> tuple[str | None, bool]:
         lines = str(error).splitlines()
         cause = " ".join(dict.fromkeys([lines[0].partition(" Its last")[0], lines[-1].strip()]))
         return f"{cause if len(lines) > 1 else error} Install {TITLES[engine]} again.", False
-    probe = Probe(**event)
+    probe = ProbeResult(**event)
     if probe.error is None:
         return None, True
     if reason := diagnose(engine, probe):
@@ -109,39 +111,38 @@ def _ask(engine: EngineName) -> tuple[str | None, bool]:
     return f"{title} failed: {probe.error}. Check with nvidia-smi that the card is free.", False
 
 
-def _key(engine: EngineName) -> str:
+def _software_state(engine: EngineName) -> list[object]:
     spec = find_spec(engine)
     # A folder's time changes when a package is installed into it.
     watched = [os.path.dirname(os.path.dirname(str(spec and spec.origin))), "/etc/ld.so.cache"]
     times = [os.stat(path).st_mtime_ns for path in watched if os.path.exists(path)]
     variables = [os.environ.get(name) for name in ("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")]
-    hardware = [repr(machine.gpus()), machine.driver_version()]
-    return digest_of_values([engine, sys.executable, watched, times, variables, hardware])
+    return [engine, sys.executable, watched, times, variables]
 
 
-def _has_code(built: list[float], capability: float) -> bool:
+def _has_kernels(built: list[float], capability: float) -> bool:
     """Machine code runs on later cards of its generation. An empty list rules out none."""
     return not built or any(int(each) == int(capability) and each <= capability for each in built)
 
 
-def _work(request: Any, send: Send) -> None:
+def _probe_in_child(request: Any, send: Send) -> None:
     collect_seldom()
-    signal.alarm(_LIMIT_SECONDS)  # a driver in a bad state can hang
+    signal.alarm(_TIMEOUT_SECONDS)  # a driver in a bad state can hang
     do_without(*TENSORFLOW_EXTRAS)
     gpu = import_module(f"bertsmith.engines.{request['engine']}.gpu")
-    cuda, capabilities = gpu.build()
-    probe = Probe(cuda=cuda, capabilities=capabilities, has_driver=False)
+    cuda, capabilities = gpu.build_info()
+    probe = ProbeResult(cuda=cuda, capabilities=capabilities, has_driver=False)
     try:
         ctypes.CDLL("libcuda.so.1")
         probe.has_driver = True
         # TensorFlow would compile all of its kernels for the card, for up to half an hour.
-        if not all(_has_code(capabilities, each) for each in request["capabilities"]):
+        if not all(_has_kernels(capabilities, each) for each in request["capabilities"]):
             raise RuntimeError("no machine code for this card")
-        gpu.compute()
+        gpu.run_test_op()
     except Exception as error:
         probe.error = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
     send({"kind": "probe", **probe.model_dump()})
 
 
 if __name__ == "__main__":
-    serve(_work)
+    serve(_probe_in_child)

@@ -1,54 +1,55 @@
-"""A few fixed shapes, for compilers that build a program for each shape they meet."""
+"""A few fixed shapes, for compilers that build a program for each new shape."""
 
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bertsmith.engines.packing import Batch, Ints, fill_lanes
+from bertsmith.engines.packing import Indices, Ints, PackedBatch, assign_bins
 
-MOST_SHAPES = 4
+MAX_SHAPES = 4
 
 
 class FixedShapes:
-    """Every batch has `rows` rows, lanes of one `width`, and one of a few counts of `lanes`."""
+    """Every batch has `rows` rows, bins of one `width`, and one of a few `bin_counts`."""
 
     def __init__(
-        self, lengths: Ints, limit: int, rows: int, most_tokens: int, share_lanes: bool
+        self, lengths: Ints, max_length: int, rows: int, max_tokens: int, packed: bool
     ) -> None:
         self.rows = rows
-        self.share_lanes = share_lanes
-        self.width = min(8 * math.ceil(int(lengths.max()) / 8), limit)
-        # Room for a little more than the usual batch, so that most steps take one pass.
-        usual = math.ceil(1.3 * rows * lengths.mean() / self.width) if share_lanes else rows
-        most = max(1, min(usual, rows, most_tokens // self.width))
-        self.lanes = sorted({math.ceil(most * (n + 1) / MOST_SHAPES) for n in range(MOST_SHAPES)})
+        self.packed = packed
+        self.width = min(8 * math.ceil(int(lengths.max()) / 8), max_length)
+        # Room for a little more than the typical batch, so that most steps take one micro-batch.
+        typical = math.ceil(1.3 * rows * lengths.mean() / self.width) if packed else rows
+        largest = max(1, min(typical, rows, max_tokens // self.width))
+        self.bin_counts = sorted(
+            {math.ceil(largest * n / MAX_SHAPES) for n in range(1, MAX_SHAPES + 1)}
+        )
 
-    def portions(self, lengths: Ints) -> list[NDArray[np.intp]]:
-        parts = []
+    def split_micro_batches(self, lengths: Ints) -> list[Indices]:
+        groups = []
         for start in range(0, len(lengths), self.rows):
-            first_slots, _ = fill_lanes(
-                lengths[start : start + self.rows], self.width, self.share_lanes
+            first_slots, _ = assign_bins(
+                lengths[start : start + self.rows], self.width, self.packed
             )
-            part = first_slots // self.width // self.lanes[-1]
-            parts += [start + np.flatnonzero(part == number) for number in np.unique(part)]
-        return parts
+            group = first_slots // self.width // self.bin_counts[-1]
+            groups += [start + np.flatnonzero(group == number) for number in np.unique(group)]
+        return groups
 
-    def pad(self, batch: Batch) -> Batch:
+    def pad(self, batch: PackedBatch) -> PackedBatch:
         """Lay tokens out slot by slot. Added rows have no tokens, and count for nothing."""
-        lanes = next(count for count in self.lanes if count >= len(batch.slot_row))
-        more_lanes = ((0, lanes - len(batch.slot_row)), (0, 0))
-        more_rows = (0, self.rows - len(batch.starts))
-        source = np.pad(batch.slot_token, more_lanes).ravel()
+        bins = next(count for count in self.bin_counts if count >= len(batch.slot_row))
+        bin_padding = ((0, bins - len(batch.slot_row)), (0, 0))
+        row_padding = (0, self.rows - len(batch.starts))
+        source = np.pad(batch.slot_token, bin_padding).ravel()
         slots = np.arange(len(source), dtype=np.int32)
-        return Batch(
+        return PackedBatch(
             tokens=batch.tokens[source],
             positions=batch.positions[source],
             segments=batch.segments[source],
-            starts=np.pad(batch.token_slot[batch.starts], more_rows),
-            lengths=np.pad(batch.lengths, more_rows),
-            slot_token=slots.reshape(lanes, self.width),
-            slot_row=np.pad(batch.slot_row, more_lanes, constant_values=-1),
+            starts=np.pad(batch.token_slot[batch.starts], row_padding),
+            lengths=np.pad(batch.lengths, row_padding),
+            slot_token=slots.reshape(bins, self.width),
+            slot_row=np.pad(batch.slot_row, bin_padding, constant_values=-1),
             token_slot=slots,
-            picks=batch.picks,
+            masked_positions=batch.masked_positions,
         )

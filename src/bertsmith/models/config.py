@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from bertsmith.errors import InputError
-from bertsmith.models.families import FAMILIES, Family, Head
+from bertsmith.models.families import FAMILIES, Family
 
+# A Hugging Face config.json.
 Config = dict[str, Any]
 
 # Settings that change the arithmetic, with the only value that our own encoder implements.
@@ -35,18 +36,13 @@ _DROPOUT_KEYS = (
 
 
 @dataclass(frozen=True)
-class Dropout:
+class DropoutRates:
     hidden: float
     attention: float
     attention_out: float
     before_pooler: float
-    sequence_head: float
-    span_head: float
-    token_head: float
-
-    def before(self, head: Head) -> float:
-        rates = {"sequence": self.sequence_head, "span": self.span_head, "token": self.token_head}
-        return rates.get(head, 0.0)
+    # Before each head's output layer, by the head's name.
+    head: Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -57,7 +53,7 @@ class Sizes:
     hidden: int
     vocabulary: int
     positions: int
-    segments: int
+    segments: int  # type_vocab_size, or 0 for a model without segment embeddings
     # RoBERTa counts positions from just above its padding token's id; the others from 0.
     position_pad_id: int | None
 
@@ -74,7 +70,7 @@ class Architecture(Sizes):
     heads: int
     intermediate: int
     norm_epsilon: float
-    dropout: Dropout
+    dropout: DropoutRates
     initializer_range: float
 
 
@@ -106,17 +102,17 @@ def sizes_of(config: Mapping[str, Any]) -> Sizes:
     if not why_not_built_in(config):
         return architecture_of(config)
 
-    def first(*keys: str, default: int) -> int:
+    def first_of(*keys: str, default: int) -> int:
         return next((int(config[key]) for key in keys if config.get(key)), default)
 
-    positions = first("max_position_embeddings", default=512)
+    positions = first_of("max_position_embeddings", default=512)
     return Sizes(
-        layers=first("num_hidden_layers", "n_layers", default=12),
-        hidden=first("hidden_size", "dim", "emb_dim", "d_model", default=768),
-        vocabulary=first("vocab_size", default=2**31),
+        layers=first_of("num_hidden_layers", "n_layers", default=12),
+        hidden=first_of("hidden_size", "dim", "emb_dim", "d_model", default=768),
+        vocabulary=first_of("vocab_size", default=2**31),
         positions=positions,
-        segments=first("type_vocab_size", default=1),
-        # RoBERTa's relatives show themselves by two spare positions, as in 514.
+        segments=first_of("type_vocab_size", default=1),
+        # RoBERTa's relatives can be told by their two spare positions, as in 514.
         position_pad_id=1 if positions % 8 == 2 else None,
     )
 
@@ -141,32 +137,32 @@ def architecture_of(config: Mapping[str, Any]) -> Architecture:
         positions=get("max_position_embeddings", 512),
         segments=0 if distil else get("type_vocab_size", 2),
         norm_epsilon=1e-12 if distil else get("layer_norm_eps", 1e-12),
-        dropout=_dropout(config, family),
+        dropout=_parse_dropout(config, family),
         initializer_range=get("initializer_range", 0.02),
         position_pad_id=get("pad_token_id", 1) if roberta else None,
     )
 
 
-def _dropout(config: Mapping[str, Any], family: Family) -> Dropout:
+def _parse_dropout(config: Mapping[str, Any], family: Family) -> DropoutRates:
     get = config.get
     if family.prefix == "distilbert":
-        return Dropout(
+        return DropoutRates(
             hidden=get("dropout", 0.1),
             attention=get("attention_dropout", 0.1),
             attention_out=0.0,
             before_pooler=0.0,
-            sequence_head=get("seq_classif_dropout", 0.2),
-            span_head=get("qa_dropout", 0.1),
-            token_head=get("dropout", 0.1),
+            head={
+                "sequence": get("seq_classif_dropout", 0.2),
+                "span": get("qa_dropout", 0.1),
+                "token": get("dropout", 0.1),
+            },
         )
     hidden = get("hidden_dropout_prob", 0.1)
     head = hidden if get("classifier_dropout") is None else config["classifier_dropout"]
-    return Dropout(
+    return DropoutRates(
         hidden=hidden,
         attention=get("attention_probs_dropout_prob", 0.1),
         attention_out=hidden,
         before_pooler=head if family.prefix == "roberta" else 0.0,
-        sequence_head=head,
-        span_head=0.0,
-        token_head=head,
+        head={"sequence": head, "token": head},
     )

@@ -1,9 +1,9 @@
-"""Turn PyTorch's pickled weights into safetensors, for a recipe that allows them."""
+"""Convert PyTorch's pickled weights to safetensors, for a recipe that allows them."""
 
 from pathlib import Path
 
 from bertsmith.errors import InputError
-from bertsmith.models.weights import open_to_readers
+from bertsmith.models.weights import make_readable
 from bertsmith.runtime import hardware
 from bertsmith.runtime.child_process import Child
 
@@ -15,7 +15,7 @@ def convert_pickled(folder: Path) -> None:
         raise InputError(f"Reading {PICKLED_FILE} needs bertsmith's `torch` extra. Install it.")
     source, target = folder / PICKLED_FILE, folder / "model.safetensors"
     request = [str(source), str(target)]
-    with Child("The weights' conversion", "bertsmith.engines.torch.unpickle", request) as child:
+    with Child("Converting the weights", "bertsmith.engines.torch.unpickle", request) as child:
         list(child.events())
-    open_to_readers(target)
+    make_readable(target)
     source.unlink()

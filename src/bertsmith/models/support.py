@@ -22,10 +22,11 @@ _REFUSED_KEYS = {
 def check_supported(config: Config) -> None:
     reason = next((reason for key, reason in _REFUSED_KEYS.items() if config.get(key)), None)
     if str(config.get("position_embedding_type")).startswith("relative_key"):
-        # transformers 5 would load it, drop those weights and answer wrongly.
+        # transformers 5 would load it, drop those weights and predict wrongly.
         reason = "it has BERT's relative positions, which transformers 5 no longer implements"
-    if not reason and model_type(config) not in FAMILIES and model_type(config) not in _encoders():
-        reason = f"its type is {model_type(config)!r}, which transformers knows as no text encoder"
+    name = model_type(config)
+    if not reason and name not in FAMILIES and name not in _encoder_types():
+        reason = f"its type is {name!r}, which in transformers is no text encoder"
     if reason:
         raise InputError(
             f"The model is not supported: {reason}. Choose an encoder such as BERT, RoBERTa, "
@@ -34,13 +35,13 @@ def check_supported(config: Config) -> None:
 
 
 @cache
-def _encoders() -> list[str]:
-    with Child("The look at transformers' models", __name__, None) as child:
+def _encoder_types() -> list[str]:
+    with Child("Listing transformers' model types", __name__, None) as child:
         [event] = child.events()
     return list(event["types"])
 
 
-def _list_encoders(_: Any, send: Send) -> None:
+def _send_encoder_types(_: Any, send: Send) -> None:
     do_without("torch")
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
@@ -48,4 +49,4 @@ def _list_encoders(_: Any, send: Send) -> None:
 
 
 if __name__ == "__main__":
-    serve(_list_encoders)
+    serve(_send_encoder_types)

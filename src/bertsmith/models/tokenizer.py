@@ -36,32 +36,35 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     return tokenizer
 
 
-def standardize_tokenizer(folder: Path, vocabulary: int) -> None:
-    """Have transformers write tokenizer.json, so that we split text exactly as it does.
+def standardize_tokenizer(folder: Path, vocab_size: int) -> None:
+    """Have transformers write tokenizer.json, so that we tokenize exactly as it does.
 
     Many models ship only a vocabulary, and tokenizer_config.json can override a tokenizer.json.
     """
-    with Child("The tokenizer's conversion", __name__, str(folder)) as child:
+    with Child("Converting the tokenizer", __name__, str(folder)) as child:
         list(child.events())
     size = max(load_tokenizer(folder).get_vocab().values()) + 1
-    if size > vocabulary:
+    if size > vocab_size:
         raise InputError(
-            f"The model's tokenizer has {size:,} tokens but its weights only {vocabulary:,}. "
+            f"The model's tokenizer has {size:,} tokens but its weights only {vocab_size:,}. "
             "Check that both come from the same model."
         )
 
 
-def _convert(folder: Any, _: Send) -> None:
-    collect_seldom()
+def load_with_transformers(folder: str) -> Any:
+    """Only for a child process: it blocks the slow imports that a tokenizer does not need."""
     do_without("torch", "sklearn", "pandas")
     from transformers import AutoTokenizer
 
     try:
-        tokenizer = AutoTokenizer.from_pretrained(
-            folder, local_files_only=True, trust_remote_code=False
-        )
+        return AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
     except Exception as error:
         raise InputError(f"transformers cannot load the model's tokenizer: {error}") from error
+
+
+def _convert(folder: Any, _: Send) -> None:
+    collect_seldom()
+    tokenizer = load_with_transformers(folder)
     if not getattr(tokenizer, "is_fast", False):
         raise InputError(
             f"The model's {type(tokenizer).__name__} has no tokenizer.json form, so it cannot be "

@@ -10,38 +10,34 @@ from safetensors.numpy import save_file
 
 from bertsmith.errors import InputError, listed
 from bertsmith.models.config import Architecture
-from bertsmith.models.families import Head
+from bertsmith.models.heads import HEADS, HeadName
 
 Weights = dict[str, NDArray[np.float32]]
 
-_TABLES = ("words", "positions", "segments")
-# The masked head's matrix is the table of words.
-_PARTS = dict.fromkeys(_TABLES, ("weight",)) | {"vocabulary": ("bias",)}
+_EMBEDDINGS = ("words", "positions", "segments")
+# The masked head's matrix is the word embeddings.
+_PARAMETERS = dict.fromkeys(_EMBEDDINGS, ("weight",)) | {"vocabulary": ("bias",)}
 
 
-def stored_names(architecture: Architecture, head: Head) -> dict[str, str]:
+def stored_names(architecture: Architecture, head: HeadName) -> dict[str, str]:
     """Our name of every weight that this head needs, and its name in a checkpoint."""
     family = architecture.family
     modules = {ours: f"{family.prefix}.{theirs}" for ours, theirs in family.embeddings.items()}
     for index in range(architecture.layers):
         for ours, theirs in family.layer.items():
             modules[f"{index}.{ours}"] = f"{family.prefix}.{family.layer_prefix}.{index}.{theirs}"
-    modules.update(family.heads[head])
+    modules.update(HEADS[head].modules[family.prefix])
     return {
-        f"{ours}.{part}": f"{theirs}.{part}"
+        f"{ours}.{parameter}": f"{theirs}.{parameter}"
         for ours, theirs in modules.items()
-        for part in _PARTS.get(ours, ("weight", "bias"))
+        for parameter in _PARAMETERS.get(ours, ("weight", "bias"))
     }
-
-
-def is_head(name: str) -> bool:
-    return name.startswith(("pooler.", "head.", "transform", "vocabulary."))
 
 
 def is_matrix(name: str) -> bool:
     """Whether this is a dense layer's matrix, not a bias, LayerNorm or embedding table."""
-    module, _, part = name.rpartition(".")
-    return part == "weight" and not module.endswith("norm") and module not in _TABLES
+    module, _, parameter = name.rpartition(".")
+    return parameter == "weight" and not module.endswith("norm") and module not in _EMBEDDINGS
 
 
 def stored_shapes(folder: Path) -> dict[str, tuple[int, ...]]:
@@ -58,25 +54,33 @@ def stored_shapes(folder: Path) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def locate(folder: Path, architecture: Architecture, head: Head) -> dict[str, str]:
-    """The stored name of each weight that is there. Only the head's may be absent."""
+def locate(folder: Path, architecture: Architecture, head: HeadName) -> dict[str, str]:
+    """The stored name of each weight that the files hold. Only the head's may be absent."""
     prefix = f"{architecture.family.prefix}."
     # A bare encoder has no prefix, and older files call LayerNorm's weights gamma and beta.
     present = {
         key.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias"): key
         for key in stored_shapes(folder)
     }
-    wanted = stored_names(architecture, head)
-    found = {ours: present.get(theirs.removeprefix(prefix)) for ours, theirs in wanted.items()}
-    if missing := [wanted[name] for name, key in found.items() if not key and not is_head(name)]:
+    expected = stored_names(architecture, head)
+    found = {ours: present.get(theirs.removeprefix(prefix)) for ours, theirs in expected.items()}
+    optional = HEADS[head].modules[architecture.family.prefix]
+    missing = [name for name, key in found.items() if not key]
+    check_none_missing([expected[name] for name in missing if name.split(".")[0] not in optional])
+    return {name: key for name, key in found.items() if key}
+
+
+def check_none_missing(missing: list[str]) -> None:
+    if missing:
         raise InputError(
             f"The model's files lack weights that its config needs: {listed(missing, 2)}. "
             "Check that config.json and the weights come from the same model."
         )
-    return {name: key for name, key in found.items() if key}
 
 
-def read_weights(folder: Path, architecture: Architecture, head: Head, only: str = "") -> Weights:
+def read_weights(
+    folder: Path, architecture: Architecture, head: HeadName, only: str = ""
+) -> Weights:
     names = locate(folder, architecture, head)
     names = {only: names[only]} if only else names
     weights = {}
@@ -91,7 +95,9 @@ def read_weights(folder: Path, architecture: Architecture, head: Head, only: str
     return {name: weights[name] for name in names}
 
 
-def write_weights(folder: Path, architecture: Architecture, head: Head, weights: Weights) -> None:
+def write_weights(
+    folder: Path, architecture: Architecture, head: HeadName, weights: Weights
+) -> None:
     names = stored_names(architecture, head)
     write_tensors(folder / "model.safetensors", {key: weights[name] for name, key in names.items()})
 
@@ -99,19 +105,9 @@ def write_weights(folder: Path, architecture: Architecture, head: Head, weights:
 def write_tensors(path: Path, weights: Weights) -> None:
     tensors = {name: np.ascontiguousarray(value) for name, value in weights.items()}
     save_file(tensors, path, metadata={"format": "pt"})
-    open_to_readers(path)
+    make_readable(path)
 
 
-def open_to_readers(path: Path) -> None:
+def make_readable(path: Path) -> None:
     """safetensors makes its files private, but others who share the store must read them."""
     path.chmod(path.parent.stat().st_mode & 0o666)
-
-
-def new_dense(
-    name: str, outputs: int, architecture: Architecture, random: np.random.Generator
-) -> Weights:
-    kernel = random.normal(0, architecture.initializer_range, (outputs, architecture.hidden))
-    return {
-        f"{name}.weight": kernel.astype(np.float32),
-        f"{name}.bias": np.zeros(outputs, np.float32),
-    }

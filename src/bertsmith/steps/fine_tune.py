@@ -4,7 +4,9 @@ import logging
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
+from bertsmith.engines.config import Runtime
 from bertsmith.models.config import read_config, sizes_of
 from bertsmith.objectives.analysis import FEWEST_ROWS
 from bertsmith.recipe import Recipe
@@ -18,13 +20,15 @@ from bertsmith.store.artifact import small_files
 from bertsmith.store.checkpoints import Checkpoints
 from bertsmith.training.distributed.cluster import find_cluster
 from bertsmith.training.distributed.launch import dismiss, lead
+from bertsmith.training.hyperparameters import resolve_hyperparameters
 from bertsmith.training.initialization import keeps_one_logit
-from bertsmith.training.jobs import Hyperparameters, Runtime, TrainJob
-from bertsmith.training.resolve import choose_hyperparameters, choose_runtime, device_warnings
+from bertsmith.training.jobs import History, Hyperparameters, TrainJob
+from bertsmith.training.resolve import choose_runtime, device_warnings
 
 # Raised with the step's version only when the updates themselves change.
 _UPDATES_VERSION = 2
-_KEPT = "the checkpoint that is kept"
+# Hashed, like the other phrases in the step's inputs: rewording one empties every cache.
+_KEPT_CHECKPOINT = "the checkpoint that is kept"
 _LIBRARIES = ("transformers", "tokenizers", "numpy")
 
 log = logging.getLogger(__name__)
@@ -34,47 +38,47 @@ def training_step(
     recipe: Recipe, base: Artifact, splits: Splits, engine: str, precision: str
 ) -> Step:
     train, validation = splits.encoded["train"], splits.for_picking
-    chosen = _hyperparameters(recipe, base, splits)
+    params = _hyperparameters(recipe, base, splits)
     # Left out at their defaults, so that an unfinished run of a release without them resumes.
-    unset = {"class_weights": not chosen.class_weights, "calibrate": chosen.calibrate}
-    unset["fresh_dropout"] = not chosen.fresh_dropout
-    method = chosen.model_dump(exclude={key for key in unset if unset[key]})
-    method |= {"engine": engine, "precision": precision}
+    at_default = {"class_weights": not params.class_weights, "calibrate": params.calibrate}
+    at_default["fresh_dropout"] = not params.fresh_dropout
+    resolved = params.model_dump(exclude={key for key in at_default if at_default[key]})
+    resolved |= {"engine": engine, "precision": precision}
     inputs = {
         "the base model": base.digest,
         "the train split": train.windows.digest,
         "the validation split": [validation.windows.digest, validation.examples.digest],
         "metric": splits.metric,
         **splits.settings.model_dump(),
-        **{f"train.{key}": value for key, value in method.items()},
+        **{f"train.{key}": value for key, value in resolved.items()},
     }
     if keeps_one_logit(read_config(small_files(base)), splits.settings):
         inputs["the base model's head"] = "kept"
     if splits.too_few_to_pick:
-        inputs[_KEPT] = "the last"
+        inputs[_KEPT_CHECKPOINT] = "the last"
     return Step("fine_tune", 3, inputs, f"{recipe.name}: fine-tune")
 
 
 def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> Stored:
     train, validation = splits.encoded["train"], splits.for_picking
     config, rows = read_config(small_files(base)), train.examples.counts.rows
-    chosen = _hyperparameters(recipe, base, splits)
-    steps = chosen.epochs * rows / chosen.batch_size
+    params = _hyperparameters(recipe, base, splits)
+    steps = params.epochs * rows / params.batch_size
     runtime, machine_warnings = choose_runtime(recipe, config, steps)
-    method = chosen.model_dump() | runtime.model_dump(include={"engine", "precision"})
+    resolved = params.model_dump() | runtime.model_dump(include={"engine", "precision"})
     step = training_step(recipe, base, splits, runtime.engine, runtime.precision)
-    updates = {name: value for name, value in step.inputs.items() if name != _KEPT}
-    unfinished = replace(step, version=_UPDATES_VERSION, inputs=updates).key
-    checkpoints = Checkpoints((store.root / f"checkpoints/{unfinished}").uri)
+    updates = {name: value for name, value in step.inputs.items() if name != _KEPT_CHECKPOINT}
+    resume_key = replace(step, version=_UPDATES_VERSION, inputs=updates).key
+    checkpoints = Checkpoints((store.root / f"checkpoints/{resume_key}").uri)
     name = re.sub(r"[^\w-]+", "-", str(recipe.name))[:50]
-    board = f"tensorboard/{name}-{step.key[:12]}"
+    log_dir = f"tensorboard/{name}-{step.key[:12]}"
     cluster, timeout = find_cluster(recipe.compute.workers), recipe.compute.timeout_seconds
 
     def build(folder: Path) -> Built:
-        resume, damage = checkpoints.newest()
+        resume, damage_warnings = checkpoints.newest()
         job = TrainJob(
             runtime=runtime,
-            hyperparameters=chosen,
+            hyperparameters=params,
             settings=splits.settings,
             metric=splits.metric,
             base=base.place(),
@@ -85,17 +89,17 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
             keep_last=splits.too_few_to_pick,
             target=folder,
             checkpoints=checkpoints.folder.uri,
-            tensorboard=(store.root / board).uri,
+            tensorboard=(store.root / log_dir).uri,
             checkpoint_steps=recipe.train.checkpoint_steps,
             checkpoint_seconds=60 * recipe.train.checkpoint_minutes,
-            recipe=_as_run(recipe, method),
+            recipe=_resolved_recipe(recipe, resolved),
         )
-        log.info("%s", _plan(chosen, runtime, cluster.machines if cluster else 1))
+        log.info("%s", _describe_plan(params, runtime, cluster.machines if cluster else 1))
         log.info("Watch it with: tensorboard --logdir %s", job.tensorboard)
-        # The flow has given the others, before it knew that this model needs PyTorch.
-        for warning in [*damage, *(set(machine_warnings) - set(device_warnings(recipe)))]:
+        # The flow has logged the other warnings, before it knew that this model needs PyTorch.
+        for warning in [*damage_warnings, *(set(machine_warnings) - set(device_warnings(recipe)))]:
             log.warning("%s", warning)
-        history = lead(job, cluster, timeout)
+        history = cast(History, lead(job, cluster, timeout))
         warnings = history.pop("warnings")
         if job.keep_last:
             warnings.append(
@@ -104,7 +108,9 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
                 "its scores are not calibrated."
             )
         libraries = hardware.versions("bertsmith", runtime.engine, *_LIBRARIES)
-        return Built(history | method | {"tensorboard": board, "libraries": libraries}, warnings)
+        return Built(
+            {**history, **resolved, "tensorboard": log_dir, "libraries": libraries}, warnings
+        )
 
     artifact = store.cached(step, build)
     if not artifact.cached:
@@ -117,31 +123,31 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
 
 
 def training_result(store: Store, trained: Artifact) -> TrainingResult:
-    board = store.root / trained.facts["tensorboard"]
-    return TrainingResult(**trained.facts | {"tensorboard": board.uri})
+    log_dir = store.root / trained.facts["tensorboard"]
+    return TrainingResult(**trained.facts | {"tensorboard": log_dir.uri})
 
 
 def _hyperparameters(recipe: Recipe, base: Artifact, splits: Splits) -> Hyperparameters:
     train, sizes = splits.encoded["train"], sizes_of(read_config(small_files(base)))
     rows, tokens = train.examples.counts.rows, train.windows.facts["tokens"]
-    return choose_hyperparameters(recipe, sizes, rows, tokens)
+    return resolve_hyperparameters(recipe, sizes, rows, tokens)
 
 
-def _as_run(recipe: Recipe, method: dict[str, object]) -> dict[str, object]:
-    """The recipe with what was chosen for it, and without any token in an address."""
+def _resolved_recipe(recipe: Recipe, resolved: dict[str, object]) -> dict[str, object]:
+    """The recipe with its `auto` settings resolved, and without any secret in an address."""
     values = without_tokens(recipe).model_dump(mode="json")
-    values["train"] |= method
+    values["train"] |= resolved
     return values
 
 
-def _plan(chosen: Hyperparameters, runtime: Runtime, machines: int) -> str:
+def _describe_plan(params: Hyperparameters, runtime: Runtime, machines: int) -> str:
     workers = machines * runtime.processes
-    device = {"cpu": "the processor", "cuda": "NVIDIA GPU", "hpu": "Gaudi"}[runtime.device]
+    device = {"cpu": "the CPU", "cuda": "NVIDIA GPU", "hpu": "Gaudi"}[runtime.device]
     compiler = "XLA" if runtime.engine == "tensorflow" else "torch.compile"
     mode = "in lazy mode" if runtime.lazy else f"with {compiler}" if runtime.compiled else ""
     return (
-        f"Training for {chosen.epochs:g} epoch{'s' * (chosen.epochs != 1)} "
-        f"at a learning rate of {chosen.learning_rate:g}: "
+        f"Training for {params.epochs:g} epoch{'s' * (params.epochs != 1)} "
+        f"at a learning rate of {params.learning_rate:g}: "
         f"{runtime.engine} on {device} in {runtime.precision}, {mode or 'not compiled'}, "
         f"{workers} worker{'s' * (workers > 1)}."
     )

@@ -1,95 +1,82 @@
-"""The weights that training starts from."""
+"""The weights that training starts from: the base model's, with its head kept or replaced."""
 
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bertsmith.data.labels import identity
 from bertsmith.engines.packing import Ints
-from bertsmith.metrics.calibration import Units
+from bertsmith.metrics.calibration import ShiftAndScale
 from bertsmith.models.config import Config, architecture_of, read_config
+from bertsmith.models.heads import HEADS, OUTPUT_LAYER, init_dense
 from bertsmith.models.inference_config import Settings
-from bertsmith.models.weights import Weights, new_dense, read_weights
+from bertsmith.models.losses import Floats
+from bertsmith.models.weights import Weights, read_weights
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.checkpoint_head import has_one_logit, head_of, labels_of
 
-NEW_MASKED_HEAD = "The base model has no head for masked tokens, so a new one starts from nothing."
+if TYPE_CHECKING:
+    from bertsmith.engines.torch.transformers_model import TransformersModel
+
+_NEW_MASKED_HEAD = "The base model has no masked language model head, so a new one is initialized."
+_REPLACED_HEAD = "The base model's head is for other labels, so a new head of {} replaces it."
 
 
-def starting_weights(
-    base: Path, settings: Settings, seed: int, bias: Any = 0.0
+def init_weights(
+    base: Path, settings: Settings, seed: int, bias: Floats | float = 0.0
 ) -> tuple[Weights, list[str]]:
-    """The base model with a head for this task, and a warning if that replaces one it had.
-
-    A new head starts with `bias`.
-    """
+    """For our own encoder, with any warning about the head. A new output layer gets `bias`."""
     config, objective = read_config(base), objective_named(settings.objective)
     architecture, random = architecture_of(config), np.random.default_rng(seed)
+    head, outputs = HEADS[objective.head], objective.outputs(settings)
     weights = read_weights(base, architecture, objective.head)
-    if objective.head == "masked":
-        new = new_dense("transform", architecture.hidden, architecture, random) | {
-            "transform_norm.weight": np.ones(architecture.hidden, np.float32),
-            "transform_norm.bias": np.zeros(architecture.hidden, np.float32),
-            "vocabulary.bias": np.zeros(len(weights["words.weight"]), np.float32),
-        }
-        return (weights, []) if new.keys() <= weights.keys() else (weights | new, [NEW_MASKED_HEAD])
-    if objective.head == "sequence" and "pooler.weight" not in weights:
-        weights |= new_dense("pooler", architecture.hidden, architecture, random)
+    weights |= (new := head.init_missing(weights, architecture, random))
+    if head.tied:
+        return weights, [_NEW_MASKED_HEAD] if new else []
 
+    old_outputs, order = len(weights.get("head.bias", ())), _output_order(config, settings)
+    if keeps_one_logit(config, settings) and old_outputs == 1:
+        layer = _from_one_logit(weights["head.weight"], weights["head.bias"], outputs)
+        return weights | dict(zip(OUTPUT_LAYER, layer, strict=True)), []
+    if order and old_outputs == outputs:
+        return weights | {name: weights[name][order] for name in OUTPUT_LAYER}, []
+    replaced = _has_task_head(config) or "head.weight" in weights
+    weights |= init_dense("head", outputs, architecture, random)
+    weights["head.bias"] += bias
+    return weights, [_REPLACED_HEAD.format(outputs)] if replaced else []
+
+
+def init_transformers_model(
+    base: Path, settings: Settings, seed: int, dropout: float | None, bias: Floats | float = 0.0
+) -> tuple["TransformersModel", list[str]]:
+    """The same, for any other encoder."""
+    from bertsmith.engines.torch.transformers_model import load_base, load_fine_tuned
+
+    config, objective = read_config(base), objective_named(settings.objective)
     outputs = objective.outputs(settings)
-    order = kept_outputs(config, settings)
-    if keeps_one_logit(config, settings) and len(weights.get("head.bias", ())) == 1:
-        spread = from_one_logit(weights["head.weight"], weights["head.bias"], outputs)
-        return weights | dict(zip(("head.weight", "head.bias"), spread, strict=True)), []
-    if order and len(weights.get("head.bias", ())) == outputs:
-        return weights | {key: weights[key][order] for key in ("head.weight", "head.bias")}, []
-    warnings = [replaced_head(outputs)] if had_a_head(config) or "head.weight" in weights else []
-    head = new_dense("head", outputs, architecture, random)
-    head["head.bias"] += bias
-    return weights | head, warnings
-
-
-def had_a_head(config: Config) -> bool:
-    return head_of(config) not in (None, "masked")
-
-
-def in_units(kernel: Any, bias: Any, units: Units) -> tuple[Any, Any]:
-    """A head that gives the data's own values, or calibrated logits."""
-    shift, factor = units
-    return kernel * factor, bias * factor + shift
-
-
-def kept_outputs(config: Config, settings: Settings) -> list[int] | None:
-    """Which of the base model's outputs serves each of ours. None if its head is of no use."""
-    head = objective_named(settings.objective).head
-    if head_of(config) != head or settings.scale:
-        return None
-    if head == "span":
-        return [0, 1]
-    old = [identity(name) for name in labels_of(config)]
-    new = [identity(name) for name in settings.labels]
-    return [old.index(name) for name in new] if sorted(old) == sorted(new) else None
+    model, missing = load_base(base, objective.head, outputs, seed, dropout)
+    if model.head.tied:
+        return model, [_NEW_MASKED_HEAD] if missing else []
+    if keeps_one_logit(config, settings):
+        source = model if outputs == 1 else load_fine_tuned(base, objective.head)
+        model.set_output_layer(outputs, *_from_one_logit(*source.output_layer(1), outputs))
+        return model, []
+    if order := _output_order(config, settings):
+        model.set_output_layer(outputs, *(x[order] for x in model.output_layer(outputs)))
+        return model, []
+    model.set_output_layer(outputs, None, bias)
+    return model, [_REPLACED_HEAD.format(outputs)] if _has_task_head(config) else []
 
 
 def keeps_one_logit(config: Config, settings: Settings) -> bool:
     """A cross-encoder's score, or a regression's, can serve as a value or to tell two classes."""
-    two_classes = settings.objective == "classification" and len(settings.labels) == 2
-    return has_one_logit(config) and (two_classes or settings.objective == "regression")
+    can_reuse = {"classification": len(settings.labels) == 2, "regression": True}
+    return has_one_logit(config) and can_reuse.get(settings.objective, False)
 
 
-def from_one_logit(kernel: Any, bias: Any, outputs: int) -> tuple[Any, Any]:
-    """For two classes, a head whose softmax is that logit's sigmoid."""
-    if outputs == 1:
-        return kernel, bias
-    halves = np.array([-0.5, 0.5], np.float32)
-    return halves[:, None] * kernel, halves * bias
-
-
-def fitted_units(logits: NDArray[np.float32], targets: Ints) -> Units:
-    """What turns such a head to the data: a regression's units, or which class is the high one."""
+def fit_one_logit(logits: Floats, targets: Ints) -> ShiftAndScale:
+    """Fits such a head to the data: a regression's units, or which class scores high."""
     if logits.shape[1] == 2:
         scores = logits[:, 1] - logits[:, 0]
         return 0.0, -1.0 if (scores * (targets - targets.mean())).sum() < 0 else 1.0
@@ -99,29 +86,25 @@ def fitted_units(logits: NDArray[np.float32], targets: Ints) -> Units:
     return float(values.mean() - slope * scores.mean()), float(slope)
 
 
-def replaced_head(outputs: int) -> str:
-    return f"The base model's head is for other labels, so a new head of {outputs} replaces it."
+def _from_one_logit(kernel: Floats, bias: Floats, outputs: int) -> tuple[Floats, Floats]:
+    """For two classes, an output layer whose softmax is that logit's sigmoid."""
+    if outputs == 1:
+        return kernel, bias
+    halves = np.array([-0.5, 0.5], np.float32)
+    return halves[:, None] * kernel, halves * bias
 
 
-class UsedWords:
-    """The embedding rows that the data uses, as a smaller table to train.
+def _has_task_head(config: Config) -> bool:
+    return (head := head_of(config)) is not None and not HEADS[head].tied
 
-    A row that no batch touches has no gradient, no momentum and no decay, so AdamW leaves it as it
-    is. Leaving such rows out changes no result, and spares a third of DistilBERT's weights and two
-    thirds of XLM-R's their update and its memory.
-    """
 
-    def __init__(self, vocabulary: int, token_chunks: Iterable[Ints]) -> None:
-        used = np.zeros(vocabulary, bool)
-        for tokens in token_chunks:
-            used[tokens] = True
-        self.ids = np.flatnonzero(used)
-        self.rows: Ints = np.cumsum(used, dtype=np.int32) - 1
-
-    def narrow(self, weights: Weights) -> Weights:
-        return weights | {"words.weight": weights["words.weight"][self.ids]}
-
-    def widen(self, trained: Weights, table: NDArray[np.float32]) -> Weights:
-        """Fills the trained rows into `table`."""
-        table[self.ids] = trained["words.weight"]
-        return trained | {"words.weight": table}
+def _output_order(config: Config, settings: Settings) -> list[int] | None:
+    """Which of the base model's outputs serves each of ours. None if its head is of no use."""
+    head = objective_named(settings.objective).head
+    if head_of(config) != head or settings.scale:
+        return None
+    if (columns := len(HEADS[head].output_names)) > 1:  # they stand for no labels
+        return list(range(columns))
+    old = [identity(name) for name in labels_of(config)]
+    new = [identity(name) for name in settings.labels]
+    return [old.index(name) for name in new] if sorted(old) == sorted(new) else None

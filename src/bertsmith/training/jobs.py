@@ -1,62 +1,14 @@
-"""What a worker process is asked to do. Every `auto` has been settled by now."""
+"""What a worker process is asked to do, and what it returns. Every `auto` has been resolved."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired, TypedDict
 
 from pydantic import BaseModel
 
-from bertsmith.engines.base import Precision
-from bertsmith.models.families import Head
+from bertsmith.engines.config import Runtime
+from bertsmith.models.heads import HeadName
 from bertsmith.models.inference_config import Settings
 from bertsmith.store.file_ref import Place
-
-Device = Literal["cpu", "cuda", "hpu"]
-EngineName = Literal["tensorflow", "torch"]
-
-
-class Runtime(BaseModel):
-    """The engine, the precision and `fresh_dropout` are in a step's key. The rest is placement."""
-
-    engine: EngineName
-    device: Device
-    precision: Precision
-    # On each machine: one for each accelerator.
-    processes: int = 1
-    compiled: bool = False
-    # Gaudi's older mode, which gathers operations into a graph until it is told to run them.
-    lazy: bool = False
-    pass_tokens: int | None = None
-    fresh_dropout: bool = False
-
-    @property
-    def fixed_shapes(self) -> bool:
-        return self.compiled or self.device == "hpu"
-
-    @property
-    def plain_processor(self) -> bool:
-        """Shapes may vary and the host never waits, so loops and slices cost next to nothing."""
-        return self.device == "cpu" and not self.compiled
-
-    @property
-    def taped_dropout(self) -> bool:
-        return self.plain_processor and not self.fresh_dropout
-
-
-class Seat(BaseModel):
-    """One worker's place among all of them."""
-
-    rank: int = 0
-    local_rank: int = 0
-    # Each worker's host and a port that is free there. Empty for a worker that is alone.
-    addresses: list[tuple[str, int]] = []
-
-    @property
-    def workers(self) -> int:
-        return len(self.addresses) or 1
-
-    @property
-    def on_loopback(self) -> bool:
-        return all(host.startswith("127.") for host, _ in self.addresses)
 
 
 class Hyperparameters(BaseModel):
@@ -90,7 +42,7 @@ class TrainJob(BaseModel):
     resume: Place | None = None
     # There are too few validation rows to choose a checkpoint, stop early or calibrate on.
     keep_last: bool = False
-    # Only the first worker writes, to these three.
+    # Only the chief writes, to these three.
     target: Path
     checkpoints: str
     tensorboard: str
@@ -102,6 +54,30 @@ class TrainJob(BaseModel):
     def inputs(self) -> list[Place]:
         data = [self.train_windows, self.validation_windows, self.validation_examples]
         return [self.base, *data, *([self.resume] if self.resume else [])]
+
+
+class History(TypedDict):
+    """Of a finished run. It is stored in the fine-tune step's metadata, without `warnings`."""
+
+    steps: int
+    rows_per_second: float
+    resumed_from_step: int | None
+    workers: int
+    best_step: int
+    # The shift and scale of the saved head's logits.
+    calibration: tuple[float, float] | None
+    # (step, mean loss since the point before)
+    losses: list[tuple[int, float]]
+    # Each has the `step` and the objective's metrics.
+    validations: list[dict[str, float]]
+    warnings: NotRequired[list[str]]
+
+
+class Aborted(TypedDict):
+    """A run that diverged, or was `stopped` on request. `ending` is the message for the user."""
+
+    ending: str
+    stopped: bool
 
 
 class ScoreJob(BaseModel):
@@ -119,5 +95,13 @@ class OnnxJob(BaseModel):
 
     kind: Literal["onnx"] = "onnx"
     checkpoint: Path
-    head: Head
+    head: HeadName
     target: Path
+
+
+from bertsmith.engines import config  # fmt: skip  # isort: skip  # noqa: E402  # compat
+
+Device = config.DeviceType  # fmt: skip  # compat
+EngineName = config.EngineName  # compat
+Seat = config.Rank  # compat
+__all__ = ["Aborted", "Device", "EngineName", "History", "Hyperparameters", "OnnxJob", "Runtime", "ScoreJob", "Seat", "TrainJob"]  # fmt: skip  # noqa: E501  # compat

@@ -1,33 +1,26 @@
-"""How far a run has come, and how that is written into a checkpoint and read back.
+"""A run's progress, as a checkpoint stores it. The fields' names are that file's keys.
 
 The rows, the learning rate and dropout all follow from the step, so they need no saving.
 """
 
 import math
-import shutil
-from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
-from safetensors.numpy import load_file
 
-from bertsmith.engines.base import Engine, Part
-from bertsmith.models.weights import write_tensors
 from bertsmith.objectives import merit
 
-STANDING_FILE = "standing.json"
-BEST_FOLDER = "best"
-FIRST_LOSS_SCALE = 2.0**15
-_STEPS_BEFORE_DOUBLING = 1000
+INITIAL_LOSS_SCALE = 2.0**15
+_LOSS_SCALE_GROWTH_INTERVAL = 1000
 _CURVE_POINTS = 200
 
 
-class Standing(BaseModel):
+class TrainState(BaseModel):
     losses: list[float] = []
     # Each has the `step` and the objective's scores.
     validations: list[dict[str, Any]] = []
-    # What the best checkpoint's logits were shifted and multiplied by.
+    # The shift and scale of the best checkpoint's logits.
     calibration: tuple[float, float] | None = None
     # Float16 gradients underflow unless the loss is multiplied. None in other precisions.
     loss_scale: float | None = None
@@ -45,7 +38,7 @@ class Standing(BaseModel):
         return bool(self.validations) and self.validations[-1]["step"] == self.step
 
     @property
-    def speed(self) -> float:
+    def rows_per_second(self) -> float:
         return self.timed_rows / self.timed_seconds
 
     def time_step(self, rows: int, seconds: float, cold: bool) -> None:
@@ -59,7 +52,7 @@ class Standing(BaseModel):
     def advance(self, loss: float) -> None:
         self.losses.append(loss)
         self.steps_at_scale += 1
-        if self.loss_scale and self.steps_at_scale == _STEPS_BEFORE_DOUBLING:
+        if self.loss_scale and self.steps_at_scale == _LOSS_SCALE_GROWTH_INTERVAL:
             self.loss_scale, self.steps_at_scale = 2 * self.loss_scale, 0
 
     def lower_loss_scale(self) -> bool:
@@ -71,13 +64,13 @@ class Standing(BaseModel):
 
     def best(self, metric: str) -> dict[str, Any]:
         """On a tie the later one wins: it has seen more."""
-        return sorted(self.validations, key=lambda look: merit(metric, look[metric]))[-1]
+        return sorted(self.validations, key=lambda scores: merit(metric, scores[metric]))[-1]
 
     def looks_without_gain(self, metric: str) -> int:
-        scores = [merit(metric, look[metric]) for look in self.validations]
+        scores = [merit(metric, validation[metric]) for validation in self.validations]
         return len(scores) - 1 - scores.index(max(scores)) if scores else 0
 
-    def curve(self) -> list[tuple[int, float]]:
+    def loss_curve(self) -> list[tuple[int, float]]:
         """(step, mean loss since the point before), short enough for a manifest."""
         size = math.ceil(self.step / _CURVE_POINTS)
         return [
@@ -86,18 +79,4 @@ class Standing(BaseModel):
         ]
 
 
-def write_checkpoint(folder: Path, standing: Standing, engine: Engine, best: Path) -> None:
-    for part in get_args(Part):  # one at a time, so that only one is ever copied in memory
-        write_tensors(folder / f"{part}.safetensors", engine.read(part))
-    if standing.validations:
-        shutil.copytree(best, folder / BEST_FOLDER)
-    (folder / STANDING_FILE).write_text(standing.model_dump_json())
-
-
-def read_checkpoint(folder: Path, engine: Engine, best: Path | None) -> Standing:
-    """Also copies the best model so far into `best`."""
-    for part in get_args(Part):
-        engine.write(part, load_file(folder / f"{part}.safetensors"))
-    if best and (folder / BEST_FOLDER).exists():
-        shutil.copytree(folder / BEST_FOLDER, best, dirs_exist_ok=True)
-    return Standing.model_validate_json((folder / STANDING_FILE).read_text())
+Standing = TrainState  # fmt: skip  # compat

@@ -1,253 +1,238 @@
 """The training loop, written once for every engine and any number of workers.
 
-Every worker runs it in step with the others. Whatever decides its course is first summed over all
-of them, so that they all decide alike. Only the first one writes.
+Every worker runs it in lockstep. Whatever decides its course is first all-reduced, so that they
+all decide alike. Only the chief, rank 0, writes.
 """
 
 import math
 import time
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from bertsmith.data.arrow import load_examples
 from bertsmith.engines.base import Framework
-from bertsmith.engines.packing import shares
-from bertsmith.metrics.calibration import calibration
+from bertsmith.engines.config import Rank
+from bertsmith.engines.packing import shard_rows
 from bertsmith.models.config import read_config
 from bertsmith.models.inference_config import Settings
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.base import Logits
-from bertsmith.objectives.decoding import (
-    VALIDATION_TOKENS,
-    by_window,
-    sample_windows,
-    score_windows,
-    tuned,
-)
-from bertsmith.objectives.windows import StoredWindows, lengths_of
+from bertsmith.objectives.windows import StoredWindows
 from bertsmith.runtime.child_process import Send, stop_requested
-from bertsmith.training.checkpointing import Keeper
+from bertsmith.training.checkpointing import CheckpointManager, load_checkpoint
 from bertsmith.training.initialization import keeps_one_logit
-from bertsmith.training.jobs import Seat, TrainJob
-from bertsmith.training.learner import learner_for
+from bertsmith.training.jobs import Aborted, History, TrainJob
+from bertsmith.training.learner import load_for_training
 from bertsmith.training.profiling import Profiler
 from bertsmith.training.schedule import Schedule
-from bertsmith.training.state import FIRST_LOSS_SCALE, Standing, read_checkpoint
+from bertsmith.training.state import INITIAL_LOSS_SCALE, TrainState
 from bertsmith.training.tensorboard import Board
+from bertsmith.training.validation import Validator, calibrate
 
 
-class _EndError(Exception):
-    """The run cannot go on. Raised on every worker at the same point."""
+class _AbortError(Exception):
+    """The run cannot continue. Raised on every worker at the same point."""
 
 
-class _StopError(_EndError):
-    """It was asked to."""
+class _StopRequestedError(_AbortError):
+    """By Ctrl-C or SIGTERM."""
 
 
 class Training:
-    def __init__(self, job: TrainJob, framework: Framework, seat: Seat, send: Send) -> None:
-        self.job, self.framework, self.seat, self.send = job, framework, seat, send
-        self.first = seat.rank == 0
+    def __init__(self, job: TrainJob, framework: Framework, rank: Rank, send: Send) -> None:
+        self.job, self.framework, self.rank, self.send = job, framework, rank, send
+        self.is_chief = rank.rank == 0
         self.windows = StoredWindows(job.train_windows.local())
-        held = StoredWindows(job.validation_windows.local())
-        self.validation = [held[place] for place in sample_windows(held, VALIDATION_TOKENS)]
-        self.examples = load_examples(job.validation_examples.local())
+        validation = StoredWindows(job.validation_windows.local())
+        self.validator = Validator(job, validation)
         self.schedule = Schedule(len(self.windows), job.hyperparameters)
 
         tokenizer = load_tokenizer(job.base.local())
-        self.vary = objective_named(job.settings.objective).varying(tokenizer)
-        self.learner = learner_for(job, framework, [self.windows, held], seat.workers)
-        self.engine, self.feeder = self.learner.engine, self.learner.feeder
-        self.feeder.tell, self.feeder.stopping = self._tell, stop_requested.is_set
+        self.augment = objective_named(job.settings.objective).varying(tokenizer)
+        self.model = load_for_training(job, framework, [self.windows, validation], rank.world_size)
+        self.engine, self.batcher = self.model.engine, self.model.batcher
+        self.batcher.notify, self.batcher.should_stop = self._notify, stop_requested.is_set
         if job.resume:
-            best = job.target if self.first else None
-            self.standing = read_checkpoint(job.resume.local(), self.engine, best)
+            best = job.target if self.is_chief else None
+            self.state = load_checkpoint(job.resume.local(), self.engine, best)
         else:
-            scaled = job.runtime.precision == "float16"
-            self.standing = Standing(loss_scale=FIRST_LOSS_SCALE if scaled else None)
+            float16 = job.runtime.precision == "float16"
+            self.state = TrainState(loss_scale=INITIAL_LOSS_SCALE if float16 else None)
             if keeps_one_logit(read_config(job.base.local()), job.settings):
-                self.learner.fit_kept_head(self.windows)
-        self.resumed_from = self.standing.step
-        if self.resumed_from and self.first:
-            self._tell(f"Resuming after step {self.resumed_from} of {self.schedule.steps}.")
-        self.keeper = Keeper(job, self.engine, self.standing, self._tell)
+                self.model.fit_kept_head(self.windows)
+        self.resumed_from = self.state.step
+        if self.resumed_from and self.is_chief:
+            self._notify(f"Resuming after step {self.resumed_from} of {self.schedule.steps}.")
+        self.checkpoints = CheckpointManager(job, self.engine, self.state, self._notify)
         # For each worker, the rows that it took and the seconds that it spent on them.
-        self._work = np.zeros((2, seat.workers))
+        self._workloads = np.zeros((2, rank.world_size))
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> History | Aborted:
         """Leave the best model in the job's target, and return the run's history."""
-        ending, stopped = None, False
+        aborted = None
         with ExitStack() as stack:
-            board = profiler = None
-            if self.first:
-                board = stack.enter_context(Board(self.job, self.standing.step, self._tell))
+            writer = profiler = None
+            if self.is_chief:
+                writer = stack.enter_context(Board(self.job, self.state.step, self._notify))
                 if self.job.hyperparameters.profile:
-                    steps = range(self.standing.step + 1, self.schedule.steps + 1)
-                    profiler = stack.enter_context(Profiler(self.framework, board, steps))
+                    steps = range(self.state.step + 1, self.schedule.steps + 1)
+                    profiler = stack.enter_context(Profiler(self.framework, writer, steps))
             try:
-                self._train(board, profiler)
-            except _EndError as end:
-                ending = f"{end} {self.keeper.kept}" if self.first else str(end)
-                stopped = isinstance(end, _StopError)
-        self.framework.sum(np.zeros(1, np.float32))  # the others wait until all is written
-        return {"ending": ending, "stopped": stopped} if ending else self._history()
+                self._train(writer, profiler)
+            except _AbortError as error:
+                message = f"{error} {self.checkpoints.status}" if self.is_chief else str(error)
+                aborted = Aborted(ending=message, stopped=isinstance(error, _StopRequestedError))
+        self.framework.all_reduce(np.zeros(1, np.float32))  # a barrier, until all is written
+        return aborted or self._history()
 
-    def _train(self, board: Board | None, profiler: Profiler | None) -> None:
-        standing, patience = self.standing, self.job.hyperparameters.patience
+    def _train(self, writer: Board | None, profiler: Profiler | None) -> None:
+        state, patience = (
+            self.state,
+            None if self.job.keep_last else self.job.hyperparameters.patience,
+        )
         while True:
-            step = standing.step
-            if step and self.schedule.validates_after(step) and not standing.validated:
+            step = state.step
+            if step and self.schedule.validates_after(step) and not state.validated:
                 metrics = self._validate()
-                if board:
-                    board.add(step, {f"validation/{name}": x for name, x in metrics.items()})
+                if writer:
+                    writer.add(step, {f"validation/{name}": x for name, x in metrics.items()})
             if step == self.schedule.steps:
                 return
-            if (
-                patience
-                and not self.job.keep_last
-                and standing.looks_without_gain(self.job.metric) >= patience
-            ):
-                if self.first:
-                    self._tell(f"Stopping early: no gain in the last {patience} validations.")
+            if patience and state.looks_without_gain(self.job.metric) >= patience:
+                if self.is_chief:
+                    self._notify(f"Stopping early: no gain in the last {patience} validations.")
                 return
             if profiler:
                 profiler.before(step + 1)
-            series = self._step(step + 1)
-            if board:
-                board.add(step + 1, series)
+            scalars = self._step(step + 1)
+            if writer:
+                writer.add(step + 1, {f"train/{name}": x for name, x in scalars.items()})
 
     def _step(self, step: int) -> dict[str, float]:
-        began, standing, seat = time.perf_counter(), self.standing, self.seat
-        places, rate = self.schedule.rows(step), self.schedule.learning_rate(step)
-        batch = [self.windows[place] for place in places]
-        if self.vary:
+        started, state, rank, targets = (
+            time.perf_counter(),
+            self.state,
+            self.rank,
+            self.model.targets,
+        )
+        indices, learning_rate = self.schedule.rows(step), self.schedule.learning_rate(step)
+        batch = [self.windows[index] for index in indices]
+        if self.augment:
             random = np.random.default_rng([self.job.hyperparameters.seed, step, 1])
-            batch = [self.vary(window, random) for window in batch]
-        rows = [batch[at] for at in shares(self.windows.lengths[places], seat.workers)[seat.rank]]
-        assert self.feeder.lesson
-        total = self.feeder.lesson.total(batch)
-        seed = partial(self.schedule.dropout_seed, step, seat.rank)
-        while True:
-            scale, work = standing.loss_scale or 1.0, np.zeros_like(self._work)
-            losses = self.feeder.accumulate(self.engine, rows, scale / total, seed)
-            work[:, seat.rank] = len(rows), time.perf_counter() - began
-            stopping = stop_requested.is_set()  # some passes may then have been left out
-            # Only once the weights have given a finite loss are they worth keeping.
-            due = self.first and self.keeper.due and not stopping
+            batch = [self.augment(window, random) for window in batch]
+        shard = shard_rows(self.windows.lengths[indices], rank.world_size)[rank.rank]
+        rows = [batch[index] for index in shard]
+        normalizer = targets.loss.normalizer([window.targets for window in batch])
+        seed = partial(self.schedule.dropout_seed, step, rank.rank)
+        while True:  # again after a float16 overflow, with a lower loss scale
+            scale, workloads = state.loss_scale or 1.0, np.zeros_like(self._workloads)
+            losses = self.batcher.accumulate(self.engine, rows, targets, scale / normalizer, seed)
+            workloads[:, rank.rank] = len(rows), time.perf_counter() - started
+            stopping = stop_requested.is_set()  # some micro-batches may then have been left out
+            # Only once the weights have given a finite loss are they worth saving.
+            due = self.is_chief and self.checkpoints.is_due and not stopping
             if due and math.isfinite(sum(map(float, losses))):
                 paused = time.perf_counter()
-                self.keeper.save()
-                began += time.perf_counter() - paused
-            # The host first waits for the device here, when the whole step has been handed over.
-            norm = float(self.engine.update(step, rate, scale, veto=stopping))
+                self.checkpoints.save()
+                started += time.perf_counter() - paused
+            # The host first waits for the device here, when the whole step has been queued.
+            norm = float(self.engine.update(step, learning_rate, scale, skip=stopping))
             with np.errstate(over="ignore"):
-                mine = [sum(map(float, losses)) / scale, stopping, *work.ravel()]
-                loss, stopping, *everyones = self.framework.sum(np.array(mine, np.float32)).tolist()
+                local = [sum(map(float, losses)) / scale, stopping, *workloads.ravel()]
+                totals = self.framework.all_reduce(np.array(local, np.float32))
+            loss, stopping, *all_workloads = totals.tolist()
             if not math.isfinite(loss):
-                raise self._diverged(step)
+                raise self._divergence_error(step)
             if stopping:
-                raise self._stopped()
+                raise self._save_and_stop()
             if math.isfinite(norm):
                 break
-            if not standing.lower_loss_scale():
-                raise self._diverged(step)
+            if not state.lower_loss_scale():
+                raise self._divergence_error(step)
 
-        standing.advance(loss)
-        seconds = time.perf_counter() - began
-        standing.time_step(len(places), seconds, cold=step == self.resumed_from + 1)
+        state.advance(loss)
+        seconds = time.perf_counter() - started
+        state.time_step(len(indices), seconds, cold=step == self.resumed_from + 1)
         if step > self.resumed_from + 1:
-            self._work += np.reshape(everyones, self._work.shape)
-        self._show_step(step, loss)
-        series = {"loss": loss, "learning_rate": rate, "gradient_norm": norm}
-        series["rows_per_second"] = len(places) / seconds
-        if standing.loss_scale:
-            series["loss_scale"] = scale
-        return {f"train/{name}": value for name, value in series.items()}
+            self._workloads += np.reshape(all_workloads, self._workloads.shape)
+        self._report_step(step, loss)
+        scalars = {"loss": loss, "learning_rate": learning_rate, "gradient_norm": norm}
+        scalars["rows_per_second"] = len(indices) / seconds
+        return scalars | ({"loss_scale": scale} if state.loss_scale else {})
 
     def _validate(self) -> dict[str, float]:
-        settings, seat, standing = self.job.settings, self.seat, self.standing
-        objective, lengths = objective_named(settings.objective), lengths_of(self.validation)
-        own = shares(lengths, seat.workers)[seat.rank]
-        found = self.feeder.infer(self.engine, [self.validation[place] for place in own])
-        # Each worker fills in its own rows, so the sum holds every row once.
-        size = len(lengths) if objective.head == "sequence" else int(lengths.sum())
-        joined = np.zeros((size, objective.outputs(settings)), np.float32)
-        views = by_window(joined, self.validation, objective.head)
-        for place, values in zip(own, found, strict=False):  # fewer when stopping
-            views[place][...] = values
-        summed = self.framework.sum(np.append(joined, np.float32(stop_requested.is_set())))
-        if not np.isfinite(summed).all():
-            raise self._diverged(standing.step)
-        if summed[-1]:
-            raise self._stopped()
-
-        mean, spread = settings.scale or (0, 1)
-        joined = summed[:-1].reshape(joined.shape) * spread + mean
-        logits = by_window(joined, self.validation, objective.head)
-        settings = tuned(self.examples, self.validation, logits, settings, self.job.metric)
-        _, metrics = score_windows(self.examples, self.validation, logits, settings)
-        standing.validations.append({"step": standing.step, **metrics})
-        if self.first:
-            if self._best_step() == standing.step:
+        step, local = self.state.step, self.validator.infer_shard(self.model, self.rank)
+        totals = self.framework.all_reduce(np.append(local, np.float32(stop_requested.is_set())))
+        if not np.isfinite(totals).all():
+            raise self._divergence_error(step)
+        if totals[-1]:
+            raise self._save_and_stop()
+        logits, settings, metrics = self.validator.score(totals[:-1].reshape(local.shape))
+        self.state.validations.append({"step": step, **metrics})
+        if self.is_chief:
+            if self._best_step() == step:
                 self._save_best(logits, settings)
-            self.send({"kind": "validation", "step": standing.step, "metrics": metrics})
+            self.send({"kind": "validation", "step": step, "metrics": metrics})
         return metrics
 
     def _best_step(self) -> int:
-        standing = self.standing
-        return standing.step if self.job.keep_last else standing.best(self.job.metric)["step"]
+        return self.state.step if self.job.keep_last else self.state.best(self.job.metric)["step"]
 
     def _save_best(self, logits: list[Logits], settings: Settings) -> None:
-        job, units = self.job, None
+        job, validator, calibration = self.job, self.validator, None
         if job.hyperparameters.calibrate and not job.keep_last:
-            units = calibration(objective_named(settings.objective), self.validation, logits)
-        if units:  # thresholds are in the logits' units
-            logits = [units[0] + units[1] * values for values in logits]
-            settings = tuned(self.examples, self.validation, logits, job.settings, job.metric)
-        self.standing.calibration = units
-        self.learner.save(job.target, units or settings.scale)
+            calibration = calibrate(validator.objective, validator.windows, logits)
+        if calibration:  # thresholds are in the logits' units
+            shift, scale = calibration
+            settings = validator.tune_thresholds([shift + scale * values for values in logits])
+        self.state.calibration = calibration
+        self.model.save(job.target, calibration or settings.scale)
         settings.write(job.target)
 
-    def _stopped(self) -> _EndError:
-        if self.first:
-            self.keeper.save()
-        return _StopError(
-            f"Training was stopped after step {self.standing.step}. Run the same recipe to go on."
+    def _save_and_stop(self) -> _AbortError:
+        if self.is_chief:
+            self.checkpoints.save()
+        return _StopRequestedError(
+            f"Training was stopped after step {self.state.step}. Run the same recipe to resume."
         )
 
-    def _diverged(self, step: int) -> _EndError:
+    def _divergence_error(self, step: int) -> _AbortError:
         safer = ", or use float32" if self.job.runtime.precision != "float32" else ""
-        return _EndError(
+        return _AbortError(
             f"The loss turned NaN at step {step}, so training stopped. "
             f"Lower train.learning_rate{safer}."
         )
 
-    def _show_step(self, step: int, loss: float) -> None:
+    def _report_step(self, step: int, loss: float) -> None:
         print(f"step {step}: loss {loss:.4f}", flush=True)  # among its last lines, should it die
-        rows, seconds = self._work
-        event = {"kind": "step", "step": step, "steps": self.schedule.steps, "loss": loss}
-        event["speed"] = self.standing.speed
-        event["speeds"] = (rows / seconds).tolist() if seconds.all() else []
-        if self.first:
-            self.send(event)
+        rows, seconds = self._workloads
+        speeds = (rows / seconds).tolist() if seconds.all() else []
+        if self.is_chief:
+            self.send(
+                {
+                    "kind": "step",
+                    "step": step,
+                    "steps": self.schedule.steps,
+                    "loss": loss,
+                    "speed": self.state.rows_per_second,
+                    "speeds": speeds,
+                }
+            )
 
-    def _tell(self, text: str) -> None:
+    def _notify(self, text: str) -> None:
         self.send({"kind": "note", "text": text})
 
-    def _history(self) -> dict[str, Any]:
-        standing = self.standing
-        return {
-            "steps": standing.step,
-            "rows_per_second": standing.speed,
-            "resumed_from_step": self.resumed_from or None,
-            "workers": self.seat.workers,
-            "best_step": self._best_step(),
-            "calibration": standing.calibration,
-            "losses": standing.curve(),
-            "validations": standing.validations,
-            "warnings": self.learner.warnings,
-        }
+    def _history(self) -> History:
+        return History(
+            steps=self.state.step,
+            rows_per_second=self.state.rows_per_second,
+            resumed_from_step=self.resumed_from or None,
+            workers=self.rank.world_size,
+            best_step=self._best_step(),
+            calibration=self.state.calibration,
+            losses=self.state.loss_curve(),
+            validations=self.state.validations,
+            warnings=self.model.warnings,
+        )

@@ -4,27 +4,30 @@ import numpy as np
 import pytest
 import torch
 
+from bertsmith.engines.base import ModelSpec
+from bertsmith.engines.config import Rank, Runtime
 from bertsmith.engines.shapes import FixedShapes
 from bertsmith.engines.tensorflow.engine import TensorFlowEngine
 from bertsmith.engines.tensorflow.saved_model import write_saved_model
 from bertsmith.engines.torch.device import Device
 from bertsmith.engines.torch.encoder import Encoder
 from bertsmith.engines.torch.engine import TorchEngine
-from bertsmith.engines.torch.transformers_model import load_finished
+from bertsmith.engines.torch.transformers_model import load_fine_tuned
 from bertsmith.formats.onnx.graph import write_onnx
 from bertsmith.formats.onnx_int8 import write_int8
 from bertsmith.formats.runner import OnnxRunner, run_windows
 from bertsmith.formats.saved_model import SavedModelRunner
 from bertsmith.models.config import architecture_of, read_config
+from bertsmith.models.heads import HEADS
 from bertsmith.models.inference_config import Settings
+from bertsmith.models.losses import LOSSES
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.models.weights import read_weights, stored_names
 from bertsmith.objectives import OBJECTIVES
 from bertsmith.objectives.masked_lm import condensed, hidden_places
 from bertsmith.objectives.windows import lengths_of
-from bertsmith.training.batching import Feeder
-from bertsmith.training.jobs import Runtime, Seat
-from bertsmith.training.targets import Lesson, weigh_classes
+from bertsmith.training.batching import MicroBatcher
+from bertsmith.training.targets import TargetBuilder
 from exporting import StrictRunner
 from small_models import LABELS, TAGS, auto_class, tickets
 from unit.engines.test_parity import NO_DROPOUT, gradients_of
@@ -58,8 +61,9 @@ class Case:
             for n, (text, _) in enumerate(tickets()[:7])
         ]
         self.windows = self.objective.encode(examples, load_tokenizer(self.folder), settings)
-        weights = CLASS_WEIGHTS if name in ("classification", "multi_label") else None
-        self.lesson = Lesson(head, self.objective.loss, len(labels), weights)
+        self.targets = TargetBuilder(HEADS[head], LOSSES[self.objective.loss](len(labels)))
+        if name in ("classification", "multi_label"):
+            self.targets.loss.class_weights = CLASS_WEIGHTS
 
     def their_logits(self):
         rows = (torch.tensor(window.tokens)[None].long() for window in self.windows)
@@ -91,28 +95,27 @@ class Case:
 @pytest.mark.parametrize(("name", "family"), CASES)
 def test_losses_and_gradients_equal_transformers(small_model, name, family, kind):
     case = Case(small_model, name, family)
-    model, names = (case.architecture, case.head, case.weights), {}
-    device = Device(Runtime(engine="torch", device="cpu", precision="float32"), Seat())
+    model, names = ModelSpec(case.architecture, case.head, case.weights), {}
+    device = Device(Runtime(engine="torch", device="cpu", precision="float32"), Rank())
     if kind == "transformers":
-        engine = TorchEngine(load_finished(case.folder, case.head), device)
+        engine = TorchEngine(load_fine_tuned(case.folder, case.head), device)
     else:
         names = stored_names(case.architecture, case.head)
         tensorflow = kind == "tensorflow"
         engine = (
-            TensorFlowEngine(*model, device.runtime)
+            TensorFlowEngine(model, device.runtime)
             if tensorflow
-            else TorchEngine(Encoder(*model), device)
+            else TorchEngine(Encoder(model, True), device)
         )
     (loss := case.their_loss()).backward()
     expected = dict(case.theirs.named_parameters(remove_duplicate=False))
-    share = kind != "transformers"
-    for shapes in (None, lambda most: FixedShapes(lengths_of(case.windows), 99, 8, most, share)):
-        feeder = Feeder(case.architecture, case.head, 70, None, share, shapes, lesson=case.lesson)
-        case.assert_logits(feeder.infer(engine, case.windows), 1e-4)
-        engine.discard()
-        losses = feeder.accumulate(
-            engine, case.windows, 1 / case.lesson.total(case.windows), lambda _: 0
-        )
+    packed = kind != "transformers"
+    for shapes in (None, lambda most: FixedShapes(lengths_of(case.windows), 99, 8, most, packed)):
+        batcher = MicroBatcher(case.architecture, HEADS[case.head], 70, None, packed, shapes)
+        case.assert_logits(batcher.infer(engine, case.windows), 1e-4)
+        engine.zero_grad()
+        scale = 1 / case.targets.loss.normalizer([window.targets for window in case.windows])
+        losses = batcher.accumulate(engine, case.windows, case.targets, scale, lambda _: 0)
         assert sum(map(float, losses)) == pytest.approx(loss.item(), abs=1e-4)
         for weight, gradient in gradients_of(engine).items():
             theirs = expected[names.get(weight, weight)].grad
@@ -138,6 +141,22 @@ def test_every_format_equals_transformers(small_model, name, family, tmp_path):
 
 def test_balanced_weights_even_out_the_classes():
     counts = np.array([90, 9, 1])
-    assert np.ptp(counts * weigh_classes("balanced", LABELS, counts, 100, "class")) < 1e-4
-    assert list(weigh_classes("balanced", LABELS, counts, 100, "binary")[2:]) == [99]
-    assert list(weigh_classes({"high": 5}, LABELS, counts, 100, "class")) == [1, 1, 5]
+
+    def weigh(name, weights):
+        loss = LOSSES[name]()
+        loss.weigh_classes(weights, LABELS, counts, 100)
+        return loss.class_weights
+
+    assert np.ptp(counts * weigh("class", "balanced")) < 1e-4
+    assert list(weigh("binary", "balanced")[2:]) == [99]
+    assert list(weigh("class", {"high": 5})) == [1, 1, 5]
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_a_heads_output_shapes_are_those_of_transformers(small_model, head):
+    model = auto_class(head).from_pretrained(small_model("bert", head, **NO_DROPOUT))
+    outputs = model(torch.ones(1, 7).long())
+    shapes = HEADS[head].output_shapes(model.config.num_labels, model.config.vocab_size)
+    assert {
+        name: [7 if size < 0 else size for size in shape] for name, shape in shapes.items()
+    } == {name: list(values.shape[1:]) for name, values in outputs.items()}

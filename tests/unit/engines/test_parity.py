@@ -9,7 +9,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from bertsmith.engines.base import Optimizer, OutOfMemoryError
+from bertsmith.engines.base import ModelSpec, OptimizerConfig, OutOfMemoryError
+from bertsmith.engines.config import Rank, Runtime
 from bertsmith.engines.shapes import FixedShapes
 from bertsmith.engines.tensorflow import optimizers
 from bertsmith.engines.tensorflow.engine import TensorFlowEngine
@@ -22,14 +23,17 @@ from bertsmith.formats.onnx_int8 import write_int8
 from bertsmith.formats.runner import OnnxRunner, run_windows
 from bertsmith.formats.saved_model import SavedModelRunner
 from bertsmith.models.config import architecture_of, read_config
+from bertsmith.models.heads import HEADS
 from bertsmith.models.inference_config import Settings
+from bertsmith.models.losses import LOSSES
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.models.weights import is_matrix, read_weights, stored_names, write_weights
 from bertsmith.objectives.checkpoint_head import write_description
 from bertsmith.objectives.windows import Window, ints, lengths_of
-from bertsmith.training.batching import Feeder
-from bertsmith.training.initialization import UsedWords, starting_weights
-from bertsmith.training.jobs import Runtime, Seat
+from bertsmith.training.batching import MicroBatcher
+from bertsmith.training.embedding_subset import EmbeddingSubset
+from bertsmith.training.initialization import init_weights
+from bertsmith.training.targets import TargetBuilder
 from exporting import StrictRunner
 from small_models import FAMILIES, LABELS, auto_class, tickets
 
@@ -45,10 +49,15 @@ NO_DROPOUT = {
 }
 
 
+def target_builder(head):
+    return TargetBuilder(HEADS[head], LOSSES["span" if head == "span" else "class"]())
+
+
 class Case:
     def __init__(self, folder, head):
         self.head, self.architecture = head, architecture_of(read_config(folder))
         self.weights = read_weights(folder, self.architecture, head)
+        self.targets = target_builder(head)
         self.names = stored_names(self.architecture, head)
         self.theirs = auto_class(head).from_pretrained(folder).eval()
         texts = [text for text, _ in tickets()]
@@ -64,18 +73,20 @@ class Case:
         ]
 
     def engine(self, name, precision="float32", optimizer=None, weights=None, long=False, **how):
-        model = self.architecture, self.head, weights or self.weights
+        model = ModelSpec(self.architecture, self.head, weights or self.weights, long)
         runtime = Runtime(**{"engine": name, "device": "cpu", "precision": precision} | how)
         if name == "tensorflow":
-            return TensorFlowEngine(*model, runtime, optimizer, long_rows=long)
-        return TorchEngine(Encoder(*model, long), Device(runtime, Seat()), optimizer)
+            return TensorFlowEngine(model, runtime, optimizer)
+        return TorchEngine(Encoder(model, True), Device(runtime, Rank()), optimizer)
 
-    def feeder(self, most_tokens=10_000, fixed=False, **options):
+    def batcher(self, max_tokens=10_000, fixed=False, **options):
         def shapes(budget):
             return FixedShapes(lengths_of(self.windows), 512, 9, budget, True)
 
         fix = shapes if fixed else None
-        return Feeder(self.architecture, self.head, most_tokens, fix_shapes=fix, **options)
+        return MicroBatcher(
+            self.architecture, HEADS[self.head], max_tokens, make_shapes=fix, **options
+        )
 
     def their_output(self, window):
         inputs = {"input_ids": torch.tensor(window.tokens)[None].long()}
@@ -91,9 +102,10 @@ class Case:
     def their_loss(self):
         return torch.stack([self.their_output(window)[1] for window in self.windows]).mean()
 
-    def accumulate(self, engine, feeder=None, scale=1, seed=0, **options):
-        feeder = feeder or self.feeder(**options)
-        losses = feeder.accumulate(engine, self.windows, scale / len(self.windows), lambda _: seed)
+    def accumulate(self, engine, batcher=None, scale=1, seed=0, **options):
+        batcher = batcher or self.batcher(**options)
+        scale /= len(self.windows)
+        losses = batcher.accumulate(engine, self.windows, self.targets, scale, lambda _: seed)
         return sum(map(float, losses))
 
     def assert_logits(self, logits, tolerance=1e-4):
@@ -118,11 +130,11 @@ def test_outputs_and_gradients_equal_transformers(small_model, engine, family, h
     loss.backward()
     expected = dict(case.theirs.named_parameters())
     assert set(case.names.values()) == set(expected)
-    # One big batch, the same rows in uneven portions, and both again in fixed shapes.
-    for feeder in [case.feeder(most, fixed) for most in (10_000, 60) for fixed in (False, True)]:
-        case.assert_logits(feeder.infer(engine, case.windows))
-        engine.discard()
-        assert case.accumulate(engine, feeder) == pytest.approx(loss.item(), abs=1e-4)
+    # One big batch, the same rows in uneven micro-batches, and both again in fixed shapes.
+    for batcher in [case.batcher(most, fixed) for most in (10_000, 60) for fixed in (False, True)]:
+        case.assert_logits(batcher.infer(engine, case.windows))
+        engine.zero_grad()
+        assert case.accumulate(engine, batcher) == pytest.approx(loss.item(), abs=1e-4)
         for name, ours in gradients_of(engine).items():
             theirs = expected[case.names[name]].grad
             np.testing.assert_allclose(ours, theirs, atol=1e-4, rtol=0, err_msg=name)
@@ -130,12 +142,14 @@ def test_outputs_and_gradients_equal_transformers(small_model, engine, family, h
 
 @ON_EACH_ENGINE
 def test_updates_equal_pytorchs_adamw_with_clipping(small_model, engine, monkeypatch):
-    monkeypatch.setattr(optimizers, "_WORTH_COMPILING", 0)  # as for a model of real size
+    monkeypatch.setattr(optimizers, "_MIN_PARAMETERS_TO_COMPILE", 0)  # as for a model of real size
     case = Case(small_model("bert", "sequence", **NO_DROPOUT), "sequence")
     # Only the rows in use are trained here; transformers' whole table must still end the same.
-    words = UsedWords(case.architecture.vocabulary, [window.tokens for window in case.windows])
-    optimizer = Optimizer(weight_decay=0.5, max_gradient_norm=1, epsilon=1e-4)
-    engine = case.engine(engine, optimizer=optimizer, weights=words.narrow(case.weights))
+    words = EmbeddingSubset(
+        case.architecture.vocabulary, [window.tokens for window in case.windows]
+    )
+    optimizer = OptimizerConfig(weight_decay=0.5, max_gradient_norm=1, epsilon=1e-4)
+    engine = case.engine(engine, optimizer=optimizer, weights=words.select(case.weights))
     parameters = dict(case.theirs.named_parameters())
     groups = [
         {"params": [parameters[theirs]], "weight_decay": 0.5 * is_matrix(name)}
@@ -150,8 +164,8 @@ def test_updates_equal_pytorchs_adamw_with_clipping(small_model, engine, monkeyp
         adamw.step()
         assert norm > 1
         assert float(engine.update(step, 1e-2)) == pytest.approx(norm.item(), rel=1e-3)
-    for name, ours in words.widen(
-        engine.read("weights"), case.weights["words.weight"].copy()
+    for name, ours in words.restore(
+        engine.get_state("weights"), case.weights["words.weight"].copy()
     ).items():
         np.testing.assert_allclose(ours, parameters[case.names[name]].detach(), atol=1e-4)
 
@@ -159,11 +173,11 @@ def test_updates_equal_pytorchs_adamw_with_clipping(small_model, engine, monkeyp
 @ON_EACH_ENGINE
 def test_lamb_moves_each_matrix_by_the_rate_times_its_size(small_model, engine):
     case = Case(small_model("bert", "sequence", **NO_DROPOUT), "sequence")
-    engine = case.engine(engine, optimizer=Optimizer(0.5, 1e9, "lamb", epsilon=1e-3))
+    engine = case.engine(engine, optimizer=OptimizerConfig(0.5, 1e9, "lamb", epsilon=1e-3))
     case.accumulate(engine)
     gradients = gradients_of(engine)
     engine.update(1, 0.01)
-    for name, after in engine.read("weights").items():
+    for name, after in engine.get_state("weights").items():
         before, gradient = case.weights[name], gradients[name]
         # At the first step, Adam's two corrected means are the gradient and its square.
         change = gradient / (abs(gradient) + 1e-3) + 0.5 * is_matrix(name) * before
@@ -186,29 +200,33 @@ def test_half_precision_gradients_point_the_same_way(small_model, engine, precis
 @ON_EACH_ENGINE
 def test_an_overflow_changes_nothing_and_a_loss_scale_is_taken_out_again(small_model, engine):
     case = Case(small_model("bert", "sequence", **NO_DROPOUT), "sequence")
-    plain, half = (case.engine(engine, kind, Optimizer(0.1, 1)) for kind in ("float32", "float16"))
+    plain, half = (
+        case.engine(engine, kind, OptimizerConfig(0.1, 1)) for kind in ("float32", "float16")
+    )
     case.accumulate(half, scale=2**30)
     assert not np.isfinite(float(half.update(1, 0.01, 2**30)))
-    assert all((value == case.weights[name]).all() for name, value in half.read("weights").items())
-    assert not any(value.any() for value in half.read("first_moments").values())
+    assert all(
+        (value == case.weights[name]).all() for name, value in half.get_state("weights").items()
+    )
+    assert not any(value.any() for value in half.get_state("first_moments").values())
     case.accumulate(half, scale=512)
     case.accumulate(plain)
     assert float(half.update(1, 0.01, 512)) == pytest.approx(float(plain.update(1, 0.01)), rel=0.02)
-    ours, expected = (each.read("first_moments")["head.weight"] for each in (half, plain))
+    ours, expected = (each.get_state("first_moments")["head.weight"] for each in (half, plain))
     np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
 @ON_EACH_ENGINE
 @pytest.mark.parametrize("fixed", [False, True])
-def test_a_pass_that_runs_out_of_memory_is_split(small_model, engine, fixed):
+def test_a_micro_batch_that_runs_out_of_memory_is_split(small_model, engine, fixed):
     import tensorflow as tf
 
     case = Case(small_model("bert", "sequence", **NO_DROPOUT), "sequence")
     error = tf.errors.ResourceExhaustedError(None, None, "OOM")
     error = error if engine == "tensorflow" else None
-    engine, told = case.engine(engine), []
+    engine, notes = case.engine(engine), []
     expected = case.accumulate(engine), gradients_of(engine)
-    engine.discard()
+    engine.zero_grad()
     owner, key = (engine._backward, "class") if error else (vars(engine), "_logits")
     real = owner[key] if error else engine._logits
 
@@ -219,14 +237,14 @@ def test_a_pass_that_runs_out_of_memory_is_split(small_model, engine, fixed):
 
     owner[key] = on_a_small_device
     room = int(lengths_of(case.windows).max()) + 8
-    feeder = case.feeder(fixed=fixed, tell=told.append)
-    assert case.accumulate(engine, feeder) == pytest.approx(expected[0], abs=1e-5)
+    batcher = case.batcher(fixed=fixed, notify=notes.append)
+    assert case.accumulate(engine, batcher) == pytest.approx(expected[0], abs=1e-5)
     for name, ours in gradients_of(engine).items():
         np.testing.assert_allclose(ours, expected[1][name], atol=1e-5)
-    assert "Out of device memory" in told[0]
+    assert "Out of device memory" in notes[0]
     room = 20
     with pytest.raises(OutOfMemoryError, match="even with one row"):
-        case.accumulate(engine, feeder)
+        case.accumulate(engine, batcher)
 
 
 @pytest.mark.parametrize(("family", "head"), EVERY_MODEL)
@@ -268,9 +286,9 @@ def test_transformers_loads_our_checkpoint_whole(small_model, family, head, tmp_
     base, architecture = small_model(family), architecture_of(read_config(small_model(family)))
     objective, labels = ("qa", ()) if head == "span" else ("classification", ("x", "y", "z", "w"))
     settings = Settings(objective=objective, max_length=99, labels=labels)
-    weights, warnings = starting_weights(base, settings, seed=0)
+    weights, warnings = init_weights(base, settings, seed=0)
     write_weights(tmp_path, architecture, head, weights)
-    write_description(base, tmp_path, settings, architecture.family.class_name(head))
+    write_description(base, tmp_path, settings, HEADS[head].class_name(architecture))
     model, report = auto_class(head).from_pretrained(tmp_path, output_loading_info=True)
     assert not any(report.values())
     assert not warnings
@@ -279,13 +297,13 @@ def test_transformers_loads_our_checkpoint_whole(small_model, family, head, tmp_
     assert json.loads((tmp_path / "tokenizer_config.json").read_text())["model_max_length"] == 99
 
 
-def test_a_head_is_kept_by_label_name_or_replaced_with_a_line(small_model):
+def test_a_head_is_kept_by_label_name_or_replaced_with_a_warning(small_model):
     base = small_model("bert", "sequence")
     old = read_weights(base, architecture_of(read_config(base)), "sequence")["head.weight"]
 
     def start(labels):
         settings = Settings(objective="classification", max_length=99, labels=labels)
-        weights, warnings = starting_weights(base, settings, seed=0)
+        weights, warnings = init_weights(base, settings, seed=0)
         return weights["head.weight"], warnings
 
     kept, warnings = start(LABELS[::-1])

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from bertsmith.engines import probe
-from bertsmith.engines.probe import Probe, diagnose, why_no_gpu
+from bertsmith.engines.probe import ProbeResult, diagnose, why_no_gpu
 from bertsmith.formats import tensorrt
 from bertsmith.runtime import hardware
 from cluster import ROOT
@@ -20,7 +20,7 @@ TENSORFLOW = {"cuda": "12.5.1", "capabilities": [6.0, 7.0, 8.0, 8.9, 9.0], "has_
 def card(monkeypatch, tmp_path):
     """Gives a function that changes what nvidia-smi says."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(probe, "_answers", {})
+    monkeypatch.setattr(probe, "_reasons", {})
 
     def change(**values):
         for name, value in values.items():
@@ -44,32 +44,41 @@ def card(monkeypatch, tmp_path):
 )
 def test_each_cause_is_named_with_its_fix(card, engine, found, smi, message):
     card(**smi)
-    assert message in diagnose(engine, Probe(**found, error="failed"))
+    assert message in diagnose(engine, ProbeResult(**found, error="failed"))
 
 
 def test_tensorflows_build_is_read_from_its_wheel():
-    from bertsmith.engines.tensorflow.gpu import build
+    from bertsmith.engines.tensorflow.gpu import build_info
 
-    assert build() == (TENSORFLOW["cuda"], TENSORFLOW["capabilities"])
-
-
-def test_a_card_that_is_only_busy_has_no_lasting_cause(card):
-    assert diagnose("torch", Probe(**TORCH, error="out of memory")) is None
+    assert build_info() == (TENSORFLOW["cuda"], TENSORFLOW["capabilities"])
 
 
-@pytest.mark.parametrize("lasting", [True, False])
-def test_an_answer_is_kept_until_the_driver_changes(card, monkeypatch, lasting):
-    asked = []
-    monkeypatch.setattr(probe, "_ask", lambda engine: (asked.append(engine) or "No.", lasting))
+def test_a_card_that_is_only_busy_has_no_permanent_cause(card):
+    assert diagnose("torch", ProbeResult(**TORCH, error="out of memory")) is None
+
+
+@pytest.mark.parametrize("cacheable", [True, False])
+def test_a_result_is_cached_until_the_driver_changes(card, monkeypatch, cacheable):
+    probes = []
+    monkeypatch.setattr(
+        probe, "_run_probe", lambda engine: (probes.append(engine) or "No.", cacheable)
+    )
     assert why_no_gpu("torch") == why_no_gpu("torch") == "No."
-    assert len(asked) == 1
-    probe._answers.clear()  # as in the next run
+    assert len(probes) == 1
+    probe._reasons.clear()  # as in the next run
     assert why_no_gpu("torch") == "No."
-    assert len(asked) == 2 - lasting
+    assert len(probes) == 2 - cacheable
     card(driver="590.1")
     why_no_gpu("torch")
     why_no_gpu("torch", refresh=True)
-    assert len(asked) == 4 - lasting
+    assert len(probes) == 4 - cacheable
+
+
+def test_a_result_in_memory_costs_one_query_of_the_driver(card, monkeypatch):
+    monkeypatch.setattr(probe, "_run_probe", lambda _: ("No.", True))
+    why_no_gpu("torch")
+    monkeypatch.setattr(hardware, "gpus", lambda: pytest.fail("the cards were listed again"))
+    assert why_no_gpu("torch") == "No."
 
 
 def test_a_framework_that_cannot_load_gives_its_reason(card, monkeypatch, tmp_path):

@@ -1,4 +1,4 @@
-"""Each trick leaves the result as it was, and a step never makes the host wait for the device."""
+"""No optimization changes the result, and a step never makes the host wait for the device."""
 
 import sys
 from contextlib import nullcontext
@@ -9,12 +9,13 @@ import tensorflow as tf
 import torch
 
 from bertsmith.engines import dropout_masks
-from bertsmith.engines.base import Optimizer
-from bertsmith.engines.shapes import MOST_SHAPES, FixedShapes
+from bertsmith.engines.base import OptimizerConfig
+from bertsmith.engines.shapes import MAX_SHAPES, FixedShapes
 from bertsmith.engines.tensorflow import dropout as tensorflow_dropout
 from bertsmith.engines.torch import dropout as torch_dropout
+from bertsmith.models.heads import HEADS
 from bertsmith.objectives.windows import Window, ints
-from bertsmith.training.batching import Feeder
+from bertsmith.training.batching import MicroBatcher
 from unit.engines.test_parity import NO_DROPOUT, ON_EACH_ENGINE, Case, gradients_of
 
 
@@ -26,8 +27,8 @@ def test_attention_row_by_row_equals_transformers(small_model, engine, head):
     engine, loss = case.engine(engine, long=True), case.their_loss()
     loss.backward()
     expected = dict(case.theirs.named_parameters())
-    case.assert_logits(case.feeder(60).infer(engine, case.windows))
-    assert case.accumulate(engine, case.feeder(60)) == pytest.approx(loss.item(), abs=1e-4)
+    case.assert_logits(case.batcher(60).infer(engine, case.windows))
+    assert case.accumulate(engine, case.batcher(60)) == pytest.approx(loss.item(), abs=1e-4)
     for name, ours in gradients_of(engine).items():
         np.testing.assert_allclose(ours, expected[case.names[name]].grad, atol=1e-4, err_msg=name)
 
@@ -38,7 +39,7 @@ def test_with_dropout_the_gradient_is_the_slope_of_the_loss(small_model, engine,
     rates = dict.fromkeys(NO_DROPOUT, 0.3)
     case = Case(small_model("bert", "sequence", **rates), "sequence")
     engine = case.engine(engine, long=long, fresh_dropout=fresh)
-    assert (engine.tapes is None) == fresh
+    assert (engine.mask_cache is None) == fresh
     loss = case.accumulate(engine)
     gradients = {name: value.copy() for name, value in gradients_of(engine).items()}
     assert case.accumulate(engine) == loss != case.accumulate(engine, seed=1)
@@ -46,52 +47,58 @@ def test_with_dropout_the_gradient_is_the_slope_of_the_loss(small_model, engine,
         length, ends = np.linalg.norm(gradients[name]), []
         for step in (5e-3, -5e-3):
             moved = case.weights[name] + step * gradients[name] / length
-            engine.write("weights", case.weights | {name: moved})
+            engine.set_state("weights", case.weights | {name: moved})
             ends.append(case.accumulate(engine))
         assert (ends[0] - ends[1]) / 1e-2 == pytest.approx(length, rel=0.03), name
 
 
 @ON_EACH_ENGINE
-@pytest.mark.parametrize("taped", [False, True])
-def test_masks_keep_the_mean_and_are_unrelated_from_site_to_site(engine, taped):
-    tapes = {0.1: dropout_masks.draw_tape(0.1, 2**17)} if taped else {}
+@pytest.mark.parametrize("cached", [False, True])
+def test_masks_keep_the_mean_and_are_unrelated_from_layer_to_layer(engine, cached):
+    buffers = {0.1: dropout_masks.draw_mask_buffer(0.1, 2**17)} if cached else {}
     if engine == "torch":
         torch.manual_seed(0)
-        masks = torch_dropout.Masks(True, {k: torch.from_numpy(v) for k, v in tapes.items()})
+        masks = torch_dropout.Dropout(True, {k: torch.from_numpy(v) for k, v in buffers.items()})
         ones = torch.ones(301, 333)
     else:
-        masks, ones = tensorflow_dropout.Masks(tf.constant(1, tf.int64), tapes), tf.ones([301, 333])
-    first, second = (masks.drop(ones, 0.1).numpy().ravel() for _ in range(2))
+        masks, ones = (
+            tensorflow_dropout.Dropout(tf.constant(1, tf.int64), buffers),
+            tf.ones([301, 333]),
+        )
+    first, second = (masks.apply(ones, 0.1).numpy().ravel() for _ in range(2))
     assert ((first == 0).mean(), first.mean()) == pytest.approx((0.1, 1), abs=0.005)
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.02
 
 
-def test_a_longer_tape_begins_as_a_shorter_one():
-    short, long = dropout_masks.draw_tape(0.1, 100), dropout_masks.draw_tape(0.1, 5000)
+def test_a_longer_mask_buffer_begins_as_a_shorter_one():
+    short, long = (
+        dropout_masks.draw_mask_buffer(0.1, 100),
+        dropout_masks.draw_mask_buffer(0.1, 5000),
+    )
     assert (long[: len(short)] == short).all()
 
 
 @ON_EACH_ENGINE
-@pytest.mark.parametrize("rule", ["adamw", "lamb"])
-def test_a_veto_changes_nothing(small_model, engine, rule):
+@pytest.mark.parametrize("algorithm", ["adamw", "lamb"])
+def test_a_skipped_update_changes_nothing(small_model, engine, algorithm):
     case = Case(small_model("bert", "sequence"), "sequence")
-    engine = case.engine(engine, optimizer=Optimizer(0.1, 1, rule))
-    engine.summed = list  # as one of several workers, for TensorFlow
+    engine = case.engine(engine, optimizer=OptimizerConfig(0.1, 1, algorithm))
+    engine.all_reduce = list  # as one of several workers, for TensorFlow
     case.accumulate(engine)
-    assert np.isnan(float(engine.update(1, 0.01, veto=True)))
-    assert all((x == case.weights[name]).all() for name, x in engine.read("weights").items())
-    assert not any(x.any() for x in engine.read("second_moments").values())
+    assert np.isnan(float(engine.update(1, 0.01, skip=True)))
+    assert all((x == case.weights[name]).all() for name, x in engine.get_state("weights").items())
+    assert not any(x.any() for x in engine.get_state("second_moments").values())
 
 
-@pytest.mark.parametrize("rule", ["adamw", "lamb"])
+@pytest.mark.parametrize("algorithm", ["adamw", "lamb"])
 def test_pytorch_on_a_gpu_reads_nothing_back_and_asks_for_fused_attention(
-    small_model, rule, monkeypatch
+    small_model, algorithm, monkeypatch
 ):
     """The `meta` device has no values, so any read of one fails."""
     case, asked = Case(small_model("bert", "span"), "span"), []
     engine = case.engine("torch", fresh_dropout=True)
     device, attend = engine.device, torch.nn.functional.scaled_dot_product_attention
-    device.place = torch.device("meta")
+    device.torch_device = torch.device("meta")
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", id)
     monkeypatch.setattr(
@@ -99,8 +106,8 @@ def test_pytorch_on_a_gpu_reads_nothing_back_and_asks_for_fused_attention(
         "scaled_dot_product_attention",
         lambda *parts: asked.append(parts) or attend(*parts),
     )
-    engine = type(engine)(engine.network, device, Optimizer(0.1, 1, rule))
-    losses = case.feeder(60).accumulate(engine, case.windows, 1, lambda _: 0)
+    engine = type(engine)(engine.network, device, OptimizerConfig(0.1, 1, algorithm))
+    losses = case.batcher(60).accumulate(engine, case.windows, case.targets, 1, lambda _: 0)
     norm = engine.update(1, 0.01)
     with pytest.raises(RuntimeError, match="meta"):
         float(norm)
@@ -111,11 +118,11 @@ def test_pytorch_on_a_gpu_reads_nothing_back_and_asks_for_fused_attention(
 
 def test_tensorflow_on_a_gpu_has_no_branch_in_a_step(small_model):
     case = Case(small_model("bert", "span"), "span")
-    engine = case.engine("tensorflow", optimizer=Optimizer(0.1, 1), long=True, device="cuda")
-    losses = case.feeder().accumulate(engine, case.windows, 1, lambda _: 0)
+    engine = case.engine("tensorflow", optimizer=OptimizerConfig(0.1, 1), long=True, device="cuda")
+    losses = case.batcher().accumulate(engine, case.windows, case.targets, 1, lambda _: 0)
     traced = [
         engine._backward["span"].get_concrete_function(),
-        engine.updater.apply.get_concrete_function(engine.gradients, *[tf.constant(1.0)] * 3),
+        engine.optimizer.apply.get_concrete_function(engine.gradients, *[tf.constant(1.0)] * 3),
     ]
     assert all(map(tf.is_tensor, [*losses, engine.update(1, 0.01)]))
     graphs = [function.graph.as_graph_def() for function in traced]
@@ -141,10 +148,15 @@ def test_fixed_shapes_are_few_and_mostly_real_tokens(small_model):
     lengths = ints(np.clip(random.lognormal(2.6, 0.5, 3200), 4, 96))  # as Banking77's
     windows = [Window(0, ints([5] * n), ints([0] * n), ints([0])) for n in lengths]
     sizes = Case(small_model("bert", "sequence"), "sequence").architecture
-    feeder = Feeder(
-        sizes, "sequence", 30_000, None, True, lambda n: FixedShapes(lengths, 512, 32, n, True)
+    batcher = MicroBatcher(
+        sizes,
+        HEADS["sequence"],
+        30_000,
+        None,
+        True,
+        lambda n: FixedShapes(lengths, 512, 32, n, True),
     )
     steps = [windows[start : start + 32] for start in range(0, len(windows), 32)]
-    batches = [batch for rows in steps for _, batch in feeder.batches(rows)]
-    assert len({tuple(part.shape for part in batch) for batch in batches}) <= MOST_SHAPES
+    batches = [batch for rows in steps for *_, batch in batcher.split(rows)]
+    assert len({tuple(part.shape for part in batch) for batch in batches}) <= MAX_SHAPES
     assert lengths.sum() / sum(len(batch.tokens) for batch in batches) > 0.8

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bertsmith.engines.packing import pack, portions, shares
-from bertsmith.engines.shapes import MOST_SHAPES, FixedShapes
+from bertsmith.engines.packing import pack, shard_rows, split_micro_batches
+from bertsmith.engines.shapes import MAX_SHAPES, FixedShapes
+from bertsmith.training.hyperparameters import default_epochs
 from bertsmith.training.jobs import Hyperparameters
-from bertsmith.training.resolve import default_epochs
 from bertsmith.training.schedule import Schedule
 
 LENGTHS = st.lists(st.integers(1, 60), min_size=1, max_size=40)
@@ -34,37 +34,37 @@ def test_dense_layers_get_real_tokens_only_and_each_has_one_slot(lengths):
     assert len(batch.tokens) == sum(lengths) == (batch.slot_row >= 0).sum()
     assert list(batch.slot_token.ravel()[batch.token_slot]) == list(range(sum(lengths)))
     assert list(batch.slot_row.ravel()[batch.token_slot]) == list(batch.tokens)
-    # First fit leaves at most one lane half empty.
+    # First fit leaves at most one bin half empty.
     assert ((batch.slot_row >= 0).mean(axis=1) <= 0.5).sum() <= 1
 
 
 @given(LENGTHS, st.integers(1, 200))
-def test_portions_hold_every_row_once_within_the_budget(lengths, budget):
-    parts = portions(np.array(lengths, np.int32), budget)
+def test_micro_batches_hold_every_row_once_within_the_budget(lengths, budget):
+    parts = split_micro_batches(np.array(lengths, np.int32), budget)
     assert sorted(np.concatenate(parts)) == list(range(len(lengths)))
     assert all(len(part) == 1 or sum(lengths[row] for row in part) <= budget for part in parts)
 
 
 @given(LENGTHS, st.integers(1, 5))
-def test_workers_share_every_row_once_and_evenly(lengths, workers):
+def test_shards_hold_every_row_once_and_evenly(lengths, workers):
     lengths = np.array(lengths, np.int32)
-    parts = shares(lengths, workers)
+    parts = shard_rows(lengths, workers)
     assert sorted(np.concatenate(parts)) == list(range(len(lengths)))
     assert np.ptp([len(part) for part in parts]) <= 1
     assert np.ptp([lengths[part].sum() for part in parts]) <= lengths.max()
 
 
 @given(LENGTHS, st.integers(1, 12), st.integers(1, 500), st.booleans())
-def test_fixed_shapes_are_few_and_hold_every_token(lengths, rows, budget, share):
+def test_fixed_shapes_are_few_and_hold_every_token(lengths, rows, budget, packed):
     lengths = np.array(lengths, np.int32)
-    shapes = FixedShapes(lengths, 60, rows, budget, share)
-    parts = shapes.portions(lengths)
+    shapes = FixedShapes(lengths, 60, rows, budget, packed)
+    parts = shapes.split_micro_batches(lengths)
     assert sorted(np.concatenate(parts)) == list(range(len(lengths)))
-    assert len(shapes.lanes) <= MOST_SHAPES
+    assert len(shapes.bin_counts) <= MAX_SHAPES
     for part in parts:
         texts = [np.arange(lengths[row], dtype=np.int32) + 100 * row for row in part]
-        batch = shapes.pad(pack(texts, texts, None, shapes.width, share))
-        assert batch.slot_row.shape in [(lanes, shapes.width) for lanes in shapes.lanes]
+        batch = shapes.pad(pack(texts, texts, None, shapes.width, packed))
+        assert batch.slot_row.shape in [(bins, shapes.width) for bins in shapes.bin_counts]
         assert len(batch.starts) == rows
         assert batch.lengths.sum() == lengths[part].sum() == (batch.slot_row >= 0).sum()
         for start, text in zip(batch.starts, texts, strict=False):

@@ -1,6 +1,6 @@
 """Self-attention over a packed batch, in three ways that give the same result.
 
-Queries come already scaled. Each way takes and gives one vector for each token.
+Queries come already scaled. Each way takes and returns one vector for each token.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,84 +9,84 @@ from typing import Any
 
 import tensorflow as tf
 
-from bertsmith.engines.packing import Batch
+from bertsmith.engines.packing import PackedBatch
 from bertsmith.engines.tensorflow import operations as ops
-from bertsmith.engines.tensorflow.dropout import Masks
+from bertsmith.engines.tensorflow.dropout import Dropout
 from bertsmith.models.config import Architecture
 
-_FAR = -3e4  # in range for float16
+_MASKED = -3e4  # for masked scores; in range for float16
 
 
 class Attention:
     def __init__(
-        self, architecture: Architecture, batch: Batch, dtype: tf.DType, masks: Masks
+        self, architecture: Architecture, batch: PackedBatch, dtype: tf.DType, dropout: Dropout
     ) -> None:
-        self.batch, self.dtype, self.masks = batch, dtype, masks
+        self.batch, self.dtype, self.dropout = batch, dtype, dropout
         self.heads, self.hidden = architecture.heads, architecture.hidden
-        self.size, self.rate = self.hidden // self.heads, architecture.dropout.attention
+        self.head_dim, self.rate = self.hidden // self.heads, architecture.dropout.attention
         self.width = width = tf.shape(batch.slot_row)[1]
-        # These serve every layer. One gather both fills the lanes and moves the head axis forward.
-        head, wide = tf.range(self.heads, dtype=tf.int64), ops.wide(width)
-        token_slot, self.slot_row = ops.wide(batch.token_slot)[:, None], ops.wide(batch.slot_row)
-        self.to_lanes = ops.wide(batch.slot_token)[:, None, :] * self.heads + head[None, :, None]
-        lane, place = token_slot // wide, token_slot % wide
-        self.to_tokens = (lane * self.heads + head[None, :]) * wide + place
+        # These serve every layer. One gather both fills the bins and moves the head axis forward.
+        head, stride = tf.range(self.heads, dtype=tf.int64), ops.int64(width)
+        token_slot, self.slot_row = ops.int64(batch.token_slot)[:, None], ops.int64(batch.slot_row)
+        self.to_bins = ops.int64(batch.slot_token)[:, None, :] * self.heads + head[None, :, None]
+        bins, column = token_slot // stride, token_slot % stride
+        self.to_tokens = (bins * self.heads + head[None, :]) * stride + column
         same_row = tf.equal(self.slot_row[:, None, :, None], self.slot_row[:, None, None, :])
-        self.apart = tf.cast(tf.where(same_row, 0.0, _FAR), dtype)
+        self.block_mask = tf.cast(tf.where(same_row, 0.0, _MASKED), dtype)
         self.filled = tf.cast(self.slot_row[:, None, :, None] >= 0, dtype)
 
-    def in_lanes(self, *parts: tf.Tensor) -> tf.Tensor:
-        """All rows at once, kept apart by a block mask."""
-        there, back = self.to_lanes, self.to_tokens
-        query, key, value = (ops.move(part, there, back, self.size) for part in parts)
-        shape = tf.stack([tf.shape(there)[0], self.heads, self.width, self.width])
-        keep = self.masks.site(self.rate, self.dtype)(shape, 0)
+    def packed(self, *qkv: tf.Tensor) -> tf.Tensor:
+        """All rows at once, kept apart by a block-diagonal mask."""
+        order, inverse = self.to_bins, self.to_tokens
+        query, key, value = (ops.permute(part, order, inverse, self.head_dim) for part in qkv)
+        shape = tf.stack([tf.shape(order)[0], self.heads, self.width, self.width])
+        keep = self.dropout.layer(self.rate, self.dtype)(shape, 0)
 
-        def run(*parts: tf.Tensor) -> ops.WithGradient:
-            query, key, value = parts
-            done = ops.attend(query, key, value, keep, self.apart)
-            return done[0], partial(ops.attend_gradients, query, key, value, keep, *done)
+        def run(*qkv: tf.Tensor) -> ops.WithGradient:
+            query, key, value = qkv
+            context, probs = ops.attend(query, key, value, keep, self.block_mask)
+            return context, partial(ops.attend_gradients, query, key, value, keep, context, probs)
 
-        # `filled` stops the gradient that `move` hands to empty slots.
+        # `filled` stops the gradient that `permute` hands to empty slots.
         context = tf.custom_gradient(run)(query, key, value) * self.filled
-        return tf.reshape(ops.move(context, back, there, self.size), [-1, self.hidden])
+        return tf.reshape(ops.permute(context, inverse, order, self.head_dim), [-1, self.hidden])
 
-    def row_by_row(self, *parts: tf.Tensor) -> tf.Tensor:
-        """For long rows on a processor: no mask and no empty slot. A step takes 6% less time."""
+    def row_by_row(self, *qkv: tf.Tensor) -> tf.Tensor:
+        """For long rows on a CPU: no mask and no empty slot. A step takes 6% less time."""
         starts, lengths, heads = self.batch.starts, self.batch.lengths, self.heads
-        mask_of = self.masks.site(self.rate, self.dtype)
+        make_mask = self.dropout.layer(self.rate, self.dtype)
 
-        def own(row: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+        def take(row: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
             values = values[starts[row] * heads : (starts[row] + lengths[row]) * heads]
-            return tf.reshape(values, [heads, -1, self.size])
+            return tf.reshape(values, [heads, -1, self.head_dim])
 
         def keep(row: tf.Tensor) -> tf.Tensor | None:
-            return mask_of(tf.stack([heads, lengths[row], lengths[row]]), row)
+            return make_mask(tf.stack([heads, lengths[row], lengths[row]]), row)
 
-        def run(*parts: tf.Tensor) -> ops.WithGradient:
+        def run(*qkv: tf.Tensor) -> ops.WithGradient:
             def forward(row: tf.Tensor) -> Sequence[tf.Tensor]:
-                query, key, value = (own(row, part) for part in parts)
-                context, shares = ops.attend(query, key, value, keep(row))
-                return tf.reshape(context, [-1, self.size]), shares
+                query, key, value = (take(row, part) for part in qkv)
+                context, probs = ops.attend(query, key, value, keep(row))
+                return tf.reshape(context, [-1, self.head_dim]), probs
 
             def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
                 def backward(row: tf.Tensor) -> Sequence[tf.Tensor]:
-                    query, key, value, mine, given = (
-                        own(row, x) for x in (*parts, context, upstream)
+                    query, key, value, output = (take(row, x) for x in (*qkv, context))
+                    gradients = ops.attend_gradients(
+                        query, key, value, keep(row), output, probs.read(row), take(row, upstream)
                     )
-                    found = ops.attend_gradients(
-                        query, key, value, keep(row), mine, shares.read(row), given
-                    )
-                    return [tf.reshape(each, [-1, self.size]) for each in found]
+                    return [tf.reshape(x, [-1, self.head_dim]) for x in gradients]
 
-                return tuple(each.concat() for each in self._each_row(backward, 3))
+                return tuple(x.concat() for x in self._map_rows(backward, 3))
 
-            contexts, shares = self._each_row(forward, 2)
+            contexts, probs = self._map_rows(forward, 2)
             return (context := contexts.concat()), gradient
 
-        there, back = self._by_row_and_head
-        context = tf.custom_gradient(run)(*(ops.move(x, there, back, self.size) for x in parts))
-        return tf.reshape(ops.move(context, back, there, self.size), [-1, self.hidden])
+        order, inverse = self._by_row_and_head
+        context = tf.custom_gradient(run)(
+            *(ops.permute(x, order, inverse, self.head_dim) for x in qkv)
+        )
+        return tf.reshape(ops.permute(context, inverse, order, self.head_dim), [-1, self.hidden])
 
     @cached_property
     def _by_row_and_head(self) -> tuple[tf.Tensor, tf.Tensor]:
@@ -95,48 +95,52 @@ class Attention:
         start, length = (
             tf.gather(x, rows)[:, None] for x in (self.batch.starts, self.batch.lengths)
         )
-        place = tf.range(tf.size(rows))[:, None] - start
-        back = tf.reshape(start * self.heads + tf.range(self.heads) * length + place, [-1])
-        return tf.math.invert_permutation(back), back
+        position = tf.range(tf.size(rows))[:, None] - start
+        inverse = tf.reshape(start * self.heads + tf.range(self.heads) * length + position, [-1])
+        return tf.math.invert_permutation(inverse), inverse
 
-    def _each_row(
-        self, work: Callable[[tf.Tensor], Sequence[tf.Tensor]], results: int
+    def _map_rows(
+        self, function: Callable[[tf.Tensor], Sequence[tf.Tensor]], results: int
     ) -> list[tf.TensorArray]:
-        def turn(row: tf.Tensor, done: list[tf.TensorArray]) -> tuple[tf.Tensor, Any]:
-            return row + 1, [x.write(row, new) for x, new in zip(done, work(row), strict=True)]
+        def body(row: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[tf.Tensor, Any]:
+            return row + 1, [
+                x.write(row, new) for x, new in zip(arrays, function(row), strict=True)
+            ]
 
         rows = tf.size(self.batch.lengths)
         empty = [tf.TensorArray(self.dtype, rows, infer_shape=False) for _ in range(results)]
         return list(
-            tf.while_loop(lambda row, _: row < rows, turn, (0, empty), parallel_iterations=1)[1]
+            tf.while_loop(lambda row, _: row < rows, body, (0, empty), parallel_iterations=1)[1]
         )
 
-    def of_first_tokens(
+    def first_token(
         self,
         query: tf.Tensor,
         states: tf.Tensor,
-        keys: tf.Tensor,
-        values: tf.Tensor,
-        bias: tf.Tensor,
+        key_kernel: tf.Tensor,
+        value_kernel: tf.Tensor,
+        value_bias: tf.Tensor,
     ) -> tf.Tensor:
-        """With one query to a row, the matrices of `keys` and `values` can meet it in place of
-        every token. The keys' bias adds the same to all of a query's scores, so it drops out.
+        """Attention for each row's first token alone. The key and value kernels are applied to the
+        one query rather than to every token. The key bias shifts all scores alike, so it drops out.
 
         With the rest of the last layer skipped too, a step of DistilBERT takes 17% less time.
         """
-        batch, by_head = self.batch, [self.heads, self.size, self.hidden]
+        batch, by_head = self.batch, [self.heads, self.head_dim, self.hidden]
         slots = tf.gather(batch.token_slot, batch.starts)
-        lanes, owners = slots // self.width, tf.gather(tf.reshape(self.slot_row, [-1]), slots)
-        own = tf.equal(tf.gather(self.slot_row, lanes), owners[:, None])
-        around = ops.rows(states, tf.gather(batch.slot_token, lanes))
+        bins, rows = slots // self.width, tf.gather(tf.reshape(self.slot_row, [-1]), slots)
+        same_row = tf.equal(tf.gather(self.slot_row, bins), rows[:, None])
+        neighbors = ops.gather(states, tf.gather(batch.slot_token, bins))
 
-        query = tf.transpose(tf.reshape(query, [-1, self.heads, self.size]), [1, 0, 2])
-        sought = tf.transpose(tf.matmul(query, tf.reshape(keys, by_head)), [1, 0, 2])
-        scores = tf.cast(tf.matmul(sought, around, transpose_b=True), tf.float32)
-        shares = self.masks.drop(tf.nn.softmax(tf.where(own[:, None], scores, _FAR)), self.rate)
-        mixed = tf.transpose(tf.matmul(tf.cast(shares, self.dtype), around), [1, 0, 2])
-        context = tf.matmul(mixed, tf.reshape(values, by_head), transpose_b=True)
-        # After dropout the shares no longer add up to one.
-        shift = tf.reduce_sum(shares, -1, keepdims=True) * tf.reshape(bias, by_head[:2])
+        query = tf.transpose(tf.reshape(query, [-1, self.heads, self.head_dim]), [1, 0, 2])
+        projected = tf.transpose(tf.matmul(query, tf.reshape(key_kernel, by_head)), [1, 0, 2])
+        scores = tf.cast(tf.matmul(projected, neighbors, transpose_b=True), tf.float32)
+        probs = self.dropout.apply(
+            tf.nn.softmax(tf.where(same_row[:, None], scores, _MASKED)), self.rate
+        )
+        mixed = tf.transpose(tf.matmul(tf.cast(probs, self.dtype), neighbors), [1, 0, 2])
+        context = tf.matmul(mixed, tf.reshape(value_kernel, by_head), transpose_b=True)
+        # After dropout the probs no longer add up to one.
+        shift = tf.reduce_sum(probs, -1, keepdims=True) * tf.reshape(value_bias, by_head[:2])
         context = tf.transpose(context, [1, 0, 2]) + tf.cast(shift, self.dtype)
         return tf.reshape(context, [-1, self.hidden])

@@ -1,4 +1,4 @@
-"""One pass's dropout masks. The same seed gives the same masks."""
+"""One forward pass's dropout masks. The same seed gives the same masks."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -7,38 +7,37 @@ from typing import Any
 
 import tensorflow as tf
 
-from bertsmith.engines.dropout_masks import STARTS, STRIDE
+from bertsmith.engines.dropout_masks import OFFSETS, STRIDE
 
 
-class Masks:
-    """`seed` is None outside training. A rate that has no tape gets fresh draws."""
+class Dropout:
+    """`seed` is None outside training. A rate without a cached buffer gets fresh draws."""
 
     def __init__(
-        self, seed: tf.Tensor | None = None, tapes: Mapping[float, tf.Tensor] | None = None
+        self, seed: tf.Tensor | None = None, buffers: Mapping[float, tf.Tensor] | None = None
     ) -> None:
-        self.seed, self.tapes = seed, tapes or {}
-        self._sites = count()
+        self.seed, self.buffers = seed, buffers or {}
+        self._layers = count()
 
-    def drop(self, states: tf.Tensor, rate: float) -> tf.Tensor:
-        keep = self.site(rate, states.dtype)(tf.shape(states), 0)
+    def apply(self, states: tf.Tensor, rate: float) -> tf.Tensor:
+        keep = self.layer(rate, states.dtype)(tf.shape(states), 0)
         return states if keep is None else states * keep
 
-    def site(self, rate: float, dtype: tf.DType) -> Callable[[tf.Tensor, Any], tf.Tensor | None]:
-        """One place in the model: from a shape and the turn of a loop to what to multiply by."""
-        return partial(self._mask, next(self._sites), rate, dtype)
+    def layer(self, rate: float, dtype: tf.DType) -> Callable[[tf.Tensor, Any], tf.Tensor | None]:
+        """One dropout layer: from a shape and a loop's iteration to the mask to multiply by."""
+        return partial(self._mask, next(self._layers), rate, dtype)
 
     def _mask(
-        self, site: int, rate: float, dtype: tf.DType, shape: tf.Tensor, turn: Any
+        self, layer: int, rate: float, dtype: tf.DType, shape: tf.Tensor, iteration: Any
     ) -> tf.Tensor | None:
         if self.seed is None or rate == 0:
             return None
-        seed = tf.stack([self.seed, tf.cast(turn, tf.int64) * 2**16 + site])
+        seed = tf.stack([self.seed, tf.cast(iteration, tf.int64) * 2**16 + layer])
         size = tf.reduce_prod(shape)
-        if rate in self.tapes:
-            start = STRIDE * tf.random.stateless_uniform(
-                [], seed, 0, STARTS, tf.int32, alg="philox"
-            )
-            return tf.cast(tf.reshape(tf.slice(self.tapes[rate], [start], [size]), shape), dtype)
+        if rate in self.buffers:
+            offset = tf.random.stateless_uniform([], seed, 0, OFFSETS, tf.int32, alg="philox")
+            mask = tf.slice(self.buffers[rate], [STRIDE * offset], [size])
+            return tf.cast(tf.reshape(mask, shape), dtype)
         # One 32-bit draw serves two values, which halves the cost.
         draws = tf.random.stateless_uniform(
             [(size + 1) // 2], seed, None, None, tf.int32, alg="philox"

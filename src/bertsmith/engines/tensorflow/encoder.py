@@ -1,70 +1,68 @@
 """BERT, DistilBERT, RoBERTa and XLM-R as one function of the weights and a packed batch."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from bertsmith.engines.packing import Batch
+from bertsmith.engines.packing import PackedBatch
 from bertsmith.engines.tensorflow import operations as ops
 from bertsmith.engines.tensorflow.attention import Attention
-from bertsmith.engines.tensorflow.dropout import Masks
+from bertsmith.engines.tensorflow.dropout import Dropout
 from bertsmith.models.config import Architecture
-from bertsmith.models.families import Head
+from bertsmith.models.heads import HEADS, HeadName
 
 
+@dataclass
 class Encoder:
-    """One forward pass. Without `masks` there is no dropout."""
+    """One forward pass. By default there is no dropout."""
 
-    def __init__(
-        self,
-        architecture: Architecture,
-        weights: Mapping[str, tf.Tensor],
-        dtype: tf.DType,
-        masks: Masks | None = None,
-    ) -> None:
-        self.architecture = architecture
-        self.weights = weights
-        self.dtype = dtype
-        self.masks = masks or Masks()
+    architecture: Architecture
+    weights: Mapping[str, tf.Tensor]
+    dtype: tf.DType
+    dropout: Dropout = field(default_factory=Dropout)
 
-    def logits(self, batch: Batch, head: Head, row_by_row: bool = False) -> tf.Tensor:
-        rates, drop = self.architecture.dropout, self.masks.drop
+    def logits(
+        self, batch: PackedBatch, head_name: HeadName, row_by_row: bool = False
+    ) -> tf.Tensor:
+        head, rates, drop = HEADS[head_name], self.architecture.dropout, self.dropout.apply
         states = drop(self._embed(batch), rates.hidden)
-        attention = Attention(self.architecture, batch, self.dtype, self.masks)
-        attend = attention.row_by_row if row_by_row else attention.in_lanes
+        attention = Attention(self.architecture, batch, self.dtype, self.dropout)
+        attend = attention.row_by_row if row_by_row else attention.packed
         for layer in range(self.architecture.layers):
             # Only some tokens reach the head, so the last layer skips the others where it can.
             last = layer == self.architecture.layers - 1
-            if last and head == "sequence":
-                around, states = states, ops.rows(states, batch.starts)
+            if last and head.level == "row":
+                all_states, states = states, ops.gather(states, batch.starts)
                 names = "key.weight", "value.weight", "value.bias"
                 weights = (self.weights[f"{layer}.{name}"] for name in names)
-                context = attention.of_first_tokens(self._query(states, layer), around, *weights)
+                context = attention.first_token(self._query(states, layer), all_states, *weights)
             else:
                 key, value = (self._dense(states, f"{layer}.{part}") for part in ("key", "value"))
                 context = attend(self._query(states, layer), key, value)
-            if last and head == "masked":
-                context, states = ops.rows(context, batch.picks), ops.rows(states, batch.picks)
+            if last and head.level == "masked_token":
+                context, states = (ops.gather(x, batch.masked_positions) for x in (context, states))
             states += drop(self._dense(context, f"{layer}.attention_out"), rates.attention_out)
             states = self._norm(states, f"{layer}.attention_norm")
-            inner = ops.gelu(self._dense(states, f"{layer}.up"))
-            states += drop(self._dense(inner, f"{layer}.down"), rates.hidden)
+            intermediate = ops.gelu(self._dense(states, f"{layer}.up"))
+            states += drop(self._dense(intermediate, f"{layer}.down"), rates.hidden)
             states = self._norm(states, f"{layer}.output_norm")
 
-        if head == "sequence":
+        if head.level == "row":
             activation = getattr(tf.nn, self.architecture.family.pooler_activation)
             states = activation(self._dense(drop(states, rates.before_pooler), "pooler"))
-        if head == "masked":
+        if head.tied:
             states = self._norm(ops.gelu(self._dense(states, "transform")), "transform_norm")
             words = tf.cast(self.weights["words.weight"], self.dtype)
             return tf.cast(ops.dense(states, words, self.weights["vocabulary.bias"]), tf.float32)
-        return self._dense(tf.cast(drop(states, rates.before(head)), tf.float32), "head")
+        states = drop(states, rates.head.get(head_name, 0.0))
+        return self._dense(tf.cast(states, tf.float32), "head")
 
-    def _embed(self, batch: Batch) -> tf.Tensor:
-        states = ops.rows(self.weights["words.weight"], batch.tokens)
-        states += ops.rows(self.weights["positions.weight"], batch.positions)
+    def _embed(self, batch: PackedBatch) -> tf.Tensor:
+        states = ops.gather(self.weights["words.weight"], batch.tokens)
+        states += ops.gather(self.weights["positions.weight"], batch.positions)
         if self.architecture.segments:
-            states += ops.rows(self.weights["segments.weight"], batch.segments)
+            states += ops.gather(self.weights["segments.weight"], batch.segments)
         return self._norm(states, "embedding_norm")
 
     def _query(self, states: tf.Tensor, layer: int) -> tf.Tensor:

@@ -11,40 +11,34 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.engines.base import COLLECTIVE_SECONDS, Floats, Optimizer, PeerLostError
+from bertsmith.engines.base import (
+    COLLECTIVE_TIMEOUT_SECONDS,
+    ModelSpec,
+    OptimizerConfig,
+    PeerLostError,
+)
+from bertsmith.engines.config import Rank, Runtime
 from bertsmith.engines.tensorflow.engine import TensorFlowEngine
-from bertsmith.engines.tensorflow.loopback import kept_on_loopback
+from bertsmith.engines.tensorflow.loopback import bind_to_loopback
 from bertsmith.errors import InputError
-from bertsmith.models.config import Architecture
-from bertsmith.models.families import Head
-from bertsmith.models.weights import Weights
-from bertsmith.training.jobs import Runtime, Seat
+from bertsmith.models.losses import Floats
 
 _PACK_BYTES = 32 * 2**20
 
 
 class TensorFlowFramework:
-    def __init__(self, runtime: Runtime, seat: Seat) -> None:
+    def __init__(self, runtime: Runtime, rank: Rank) -> None:
         self.runtime = runtime
-        _choose_device(runtime.device, seat)
-        self._strategy = _join(seat, runtime.device) if seat.addresses else None
-        self._reduce = tf.function(self._all_reduce, autograph=False)
+        _select_device(runtime.device, rank)
+        self._strategy = _build_strategy(rank, runtime.device) if rank.addresses else None
+        self._collective = tf.function(self._run_collective, autograph=False)
 
-    def sum(self, values: Floats) -> Floats:
-        return np.asarray(self._summed([tf.constant(values)])[0]) if self._strategy else values
+    def all_reduce(self, values: Floats) -> Floats:
+        return np.asarray(self._sum_tensors([tf.constant(values)])[0]) if self._strategy else values
 
-    def engine(
-        self,
-        architecture: Architecture,
-        head: Head,
-        weights: Weights,
-        optimizer: Optimizer | None,
-        long_rows: bool,
-    ) -> TensorFlowEngine:
-        summed = self._summed if self._strategy else None
-        return TensorFlowEngine(
-            architecture, head, weights, self.runtime, optimizer, summed, long_rows
-        )
+    def build_engine(self, model: ModelSpec, optimizer: OptimizerConfig | None) -> TensorFlowEngine:
+        all_reduce = self._sum_tensors if self._strategy else None
+        return TensorFlowEngine(model, self.runtime, optimizer, all_reduce)
 
     @contextmanager
     def profile(self, folder: Path) -> Iterator[dict[str, float]]:
@@ -54,17 +48,17 @@ class TensorFlowFramework:
         for path in folder.rglob("*.xplane.pb"):
             seconds.update(_operation_seconds(path, self.runtime.device))
 
-    def _summed(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+    def _sum_tensors(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
         try:
-            return list(self._reduce(tensors))
+            return list(self._collective(tensors))
         except tf.errors.ResourceExhaustedError:
             raise
         except tf.errors.OpError as error:
             raise PeerLostError from error
 
-    def _all_reduce(self, tensors: list[tf.Tensor]) -> Any:
+    def _run_collective(self, tensors: list[tf.Tensor]) -> Any:
         options = tf.distribute.experimental.CommunicationOptions(
-            bytes_per_pack=_PACK_BYTES, timeout_seconds=COLLECTIVE_SECONDS
+            bytes_per_pack=_PACK_BYTES, timeout_seconds=COLLECTIVE_TIMEOUT_SECONDS
         )
 
         def replica() -> Any:
@@ -75,35 +69,35 @@ class TensorFlowFramework:
         return self._strategy.run(replica)
 
 
-def _choose_device(device: str, seat: Seat) -> None:
+def _select_device(device: str, rank: Rank) -> None:
     if device == "cpu":
         tf.config.set_visible_devices([], "GPU")
         # Each kernel already uses every core; two at once only evict each other's caches.
-        # A sum over workers waits in a thread of its own.
-        tf.config.threading.set_inter_op_parallelism_threads(2 if seat.addresses else 1)
+        # An all-reduce waits in a thread of its own.
+        tf.config.threading.set_inter_op_parallelism_threads(2 if rank.addresses else 1)
         return
     gpus = tf.config.list_physical_devices("GPU")
-    if len(gpus) <= seat.local_rank:
+    if len(gpus) <= rank.local_rank:
         raise InputError(
             "TensorFlow cannot use this machine's GPU. `bertsmith doctor` says why. "
             "Set compute.devices to 0 to use the CPU."
         )
-    tf.config.set_visible_devices(gpus[seat.local_rank], "GPU")
-    tf.config.experimental.set_memory_growth(gpus[seat.local_rank], True)
+    tf.config.set_visible_devices(gpus[rank.local_rank], "GPU")
+    tf.config.experimental.set_memory_growth(gpus[rank.local_rank], True)
     tf.config.experimental.enable_tensor_float_32_execution(False)
 
 
-def _join(seat: Seat, device: str) -> Any:
+def _build_strategy(rank: Rank, device: str) -> Any:
     # Never the platform's own TF_CONFIG: it knows of one process a machine, and Vertex AI's may
     # name a role that TensorFlow rejects.
-    cluster = {"worker": [f"{host}:{port}" for host, port in seat.addresses]}
-    task = {"type": "worker", "index": seat.rank}
+    cluster = {"worker": [f"{host}:{port}" for host, port in rank.addresses]}
+    task = {"type": "worker", "index": rank.rank}
     os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": task})
-    kinds = tf.distribute.experimental.CommunicationImplementation
+    backends = tf.distribute.experimental.CommunicationImplementation
     options = tf.distribute.experimental.CommunicationOptions(
-        implementation=kinds.NCCL if device == "cuda" else kinds.RING
+        implementation=backends.NCCL if device == "cuda" else backends.RING
     )
-    with kept_on_loopback(seat.addresses[seat.rank][1]) if seat.on_loopback else nullcontext():
+    with bind_to_loopback(rank.addresses[rank.rank][1]) if rank.on_loopback else nullcontext():
         return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
 
 
@@ -115,8 +109,8 @@ def _operation_seconds(trace: Path, device: str) -> dict[str, float]:
         if plane.name.startswith("/device:") != (device != "cpu"):
             continue
         for event in (event for line in plane.lines for event in line.events):
-            about = plane.event_metadata[event.metadata_id]
+            metadata = plane.event_metadata[event.metadata_id]
             # On the host, only operations have a display name, which is their kind.
-            if name := about.display_name if device == "cpu" else about.name:
+            if name := metadata.display_name if device == "cpu" else metadata.name:
                 seconds[name] += event.duration_ps
     return {name: picoseconds / 1e12 for name, picoseconds in seconds.items()}

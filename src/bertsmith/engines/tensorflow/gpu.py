@@ -9,7 +9,7 @@ import tensorflow as tf
 _HEADER = "third_party/gpus/cuda/cuda_config.h"
 
 
-def build() -> tuple[str | None, list[float]]:
+def build_info() -> tuple[str | None, list[float]]:
     """Its version of CUDA, and the compute capabilities that it has code for."""
     if not tf.test.is_built_with_cuda():
         return None, []
@@ -21,8 +21,8 @@ def build() -> tuple[str | None, list[float]]:
     return defined.get("VERSION", "12"), [int(number) / 10 for number in numbers]
 
 
-def compute() -> None:
-    """A product needs cuBLAS, and the rest TensorFlow's own kernels."""
+def run_test_op() -> None:
+    """A matmul needs cuBLAS, and the rest TensorFlow's own kernels."""
     gpus = tf.config.list_physical_devices("GPU")
     if not gpus:
         raise RuntimeError("it cannot load its GPU libraries, or finds no card")

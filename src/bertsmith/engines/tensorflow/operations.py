@@ -14,11 +14,11 @@ Tensor: TypeAlias = tf.Tensor
 WithGradient = tuple[Tensor, Callable[[Tensor], Tensor | tuple[Tensor, ...]]]
 
 
-def _single(values: Tensor) -> Tensor:
+def _float32(values: Tensor) -> Tensor:
     return tf.cast(values, tf.float32)
 
 
-def wide(indices: Tensor) -> Tensor:
+def int64(indices: Tensor) -> Tensor:
     """Beside a GPU, TensorFlow does int32 arithmetic on the host, and then copies the result."""
     return tf.cast(indices, tf.int64)
 
@@ -32,7 +32,7 @@ def dense(states: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
             return (
                 tf.matmul(upstream, kernel),
                 tf.matmul(upstream, states, transpose_a=True),
-                _single(tf.matmul(ones, upstream)[0]),
+                _float32(tf.matmul(ones, upstream)[0]),
             )
 
         product = tf.matmul(states, kernel, transpose_b=True)
@@ -41,7 +41,7 @@ def dense(states: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     return tf.custom_gradient(run)(states, kernel, bias)
 
 
-def rows(table: Tensor, indices: Tensor) -> Tensor:
+def gather(table: Tensor, indices: Tensor) -> Tensor:
     """A gather whose gradient is dense."""
 
     def run(table: Tensor) -> WithGradient:
@@ -53,14 +53,16 @@ def rows(table: Tensor, indices: Tensor) -> Tensor:
     return tf.custom_gradient(run)(table)
 
 
-def move(values: Tensor, there: Tensor, back: Tensor, size: int) -> Tensor:
+def permute(values: Tensor, order: Tensor, inverse: Tensor, size: int) -> Tensor:
     """Reorder vectors of `size`. The gradient is the inverse gather rather than a scatter."""
 
     def run(values: Tensor) -> WithGradient:
         def gradient(upstream: Tensor) -> Tensor:
-            return tf.reshape(tf.gather(tf.reshape(upstream, [-1, size]), back), tf.shape(values))
+            return tf.reshape(
+                tf.gather(tf.reshape(upstream, [-1, size]), inverse), tf.shape(values)
+            )
 
-        return tf.gather(tf.reshape(values, [-1, size]), there), gradient
+        return tf.gather(tf.reshape(values, [-1, size]), order), gradient
 
     return tf.custom_gradient(run)(values)
 
@@ -72,46 +74,48 @@ def layer_norm(
         return tf.reduce_mean(values, axis=-1, keepdims=True)
 
     def run(states: Tensor, scale: Tensor, shift: Tensor) -> WithGradient:
-        centred = _single(states)
+        centred = _float32(states)
         centred -= mean(centred)
-        inverse = tf.math.rsqrt(mean(tf.square(centred)) + epsilon)
-        unit = centred * inverse
+        inverse_std = tf.math.rsqrt(mean(tf.square(centred)) + epsilon)
+        normalized = centred * inverse_std
 
         def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
-            upstream = _single(upstream)
+            upstream = _float32(upstream)
             scaled = upstream * scale
-            inner = (scaled - mean(scaled) - unit * mean(scaled * unit)) * inverse
+            grad_states = (
+                scaled - mean(scaled) - normalized * mean(scaled * normalized)
+            ) * inverse_std
             return (
-                tf.cast(inner, states.dtype),
-                tf.reduce_sum(upstream * unit, axis=0),
+                tf.cast(grad_states, states.dtype),
+                tf.reduce_sum(upstream * normalized, axis=0),
                 tf.reduce_sum(upstream, axis=0),
             )
 
-        return tf.cast(tf.nn.bias_add(unit * scale, shift), dtype), gradient
+        return tf.cast(tf.nn.bias_add(normalized * scale, shift), dtype), gradient
 
     return tf.custom_gradient(run)(states, scale, shift)
 
 
 def gelu(states: Tensor) -> Tensor:
     def run(states: Tensor) -> WithGradient:
-        below = 0.5 * tf.math.erf(states * math.sqrt(0.5)) + 0.5
+        cdf = 0.5 * tf.math.erf(states * math.sqrt(0.5)) + 0.5
 
         def gradient(upstream: Tensor) -> Tensor:
             density = tf.exp(-0.5 * tf.square(states)) * (1 / math.sqrt(2 * math.pi))
-            return upstream * (below + states * density)
+            return upstream * (cdf + states * density)
 
-        return states * below, gradient
+        return states * cdf, gradient
 
     return tf.custom_gradient(run)(states)
 
 
 def attend(
-    query: Tensor, key: Tensor, value: Tensor, keep: Tensor | None, apart: Tensor | None = None
+    query: Tensor, key: Tensor, value: Tensor, keep: Tensor | None, mask: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The context, and the shares before dropout by `keep`. `apart` is added to the scores."""
+    """The context, and the probs before dropout by `keep`. `mask` is added to the scores."""
     scores = tf.matmul(query, key, transpose_b=True)
-    shares = tf.nn.softmax(scores if apart is None else scores + apart)
-    return tf.matmul(shares if keep is None else shares * keep, value), shares
+    probs = tf.nn.softmax(scores if mask is None else scores + mask)
+    return tf.matmul(probs if keep is None else probs * keep, value), probs
 
 
 def attend_gradients(
@@ -120,15 +124,16 @@ def attend_gradients(
     value: Tensor,
     keep: Tensor | None,
     context: Tensor,
-    shares: Tensor,
+    probs: Tensor,
     upstream: Tensor,
 ) -> tuple[Tensor, ...]:
-    # Softmax's gradient needs this sum, which is far cheaper here than over the square.
-    total = tf.reduce_sum(_single(upstream) * _single(context), axis=-1, keepdims=True)
-    inner = tf.matmul(upstream, value, transpose_b=True)
-    inner = ((inner if keep is None else inner * keep) - tf.cast(total, inner.dtype)) * shares
+    # Softmax's gradient needs this sum, which is far cheaper here than over the scores.
+    total = tf.reduce_sum(_float32(upstream) * _float32(context), axis=-1, keepdims=True)
+    grad_probs = tf.matmul(upstream, value, transpose_b=True)
+    grad_probs = grad_probs if keep is None else grad_probs * keep
+    grad_scores = (grad_probs - tf.cast(total, grad_probs.dtype)) * probs
     return (
-        tf.matmul(inner, key),
-        tf.matmul(inner, query, transpose_a=True),
-        tf.matmul(shares if keep is None else shares * keep, upstream, transpose_a=True),
+        tf.matmul(grad_scores, key),
+        tf.matmul(grad_scores, query, transpose_a=True),
+        tf.matmul(probs if keep is None else probs * keep, upstream, transpose_a=True),
     )

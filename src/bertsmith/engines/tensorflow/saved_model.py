@@ -7,11 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from bertsmith.engines.base import Floats
-from bertsmith.engines.packing import Batch
+from bertsmith.engines.packing import PackedBatch
 from bertsmith.engines.tensorflow.encoder import Encoder
 from bertsmith.models.config import Architecture
-from bertsmith.models.families import Head
+from bertsmith.models.heads import HEADS, HeadName
+from bertsmith.models.losses import Floats
 from bertsmith.models.weights import Weights
 
 # The only name that Vertex AI's containers call.
@@ -19,7 +19,7 @@ SIGNATURE = "serving_default"
 
 
 def write_saved_model(
-    folder: Path, architecture: Architecture, head: Head, weights: Weights
+    folder: Path, architecture: Architecture, head: HeadName, weights: Weights
 ) -> None:
     module = tf.Module()
     module.weights = {name: tf.Variable(value, trainable=False) for name, value in weights.items()}
@@ -27,14 +27,13 @@ def write_saved_model(
 
     def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         values = {name: variable.value() for name, variable in module.weights.items()}
-        batch = _one_lane_a_row(architecture, *(tf.cast(each, tf.int32) for each in inputs))
+        batch = _padded_batch(architecture, *(tf.cast(x, tf.int32) for x in inputs))
         logits = Encoder(architecture, values, tf.float32).logits(batch, head)
-        if head == "sequence":
-            return {"logits": logits}
-        logits = tf.reshape(logits, [*tf.unstack(tf.shape(inputs[0])), -1])
-        if head != "span":
-            return {"logits": logits}
-        return {"start_logits": logits[:, :, 0], "end_logits": logits[:, :, 1]}
+        if HEADS[head].level != "row":
+            logits = tf.reshape(logits, [*tf.unstack(tf.shape(inputs[0])), -1])
+        if len(outputs := HEADS[head].output_names) == 1:
+            return {outputs[0]: logits}
+        return {name: logits[:, :, column] for column, name in enumerate(outputs)}
 
     specs = [tf.TensorSpec([None, None], tf.int64, name) for name in names]
     signature = tf.function(serve, autograph=False).get_concrete_function(*specs)
@@ -59,12 +58,12 @@ class Served:
         return {name: values.numpy() for name, values in outputs.items()}
 
 
-def _one_lane_a_row(
+def _padded_batch(
     architecture: Architecture,
     tokens: tf.Tensor,
     mask: tf.Tensor,
     segments: tf.Tensor | None = None,
-) -> Batch:
+) -> PackedBatch:
     rows, width = tf.unstack(tf.shape(tokens))
     if (pad_id := architecture.position_pad_id) is None:
         positions = tf.broadcast_to(tf.range(width), [rows, width])
@@ -72,7 +71,7 @@ def _one_lane_a_row(
         real = tf.cast(tf.not_equal(tokens, pad_id), tf.int32)
         positions = tf.cumsum(real, axis=1) * real + pad_id
     slots = tf.range(rows * width)
-    return Batch(
+    return PackedBatch(
         tokens=tf.reshape(tokens, [-1]),
         positions=tf.reshape(positions, [-1]),
         segments=tf.zeros_like(slots) if segments is None else tf.reshape(segments, [-1]),
@@ -81,5 +80,5 @@ def _one_lane_a_row(
         slot_token=tf.reshape(slots, [rows, width]),
         slot_row=tf.where(mask > 0, tf.range(rows)[:, None], -1),
         token_slot=slots,
-        picks=slots,
+        masked_positions=slots,
     )

@@ -1,4 +1,4 @@
-"""What differs between a processor, an NVIDIA GPU and a Gaudi card."""
+"""What differs between a CPU, an NVIDIA GPU and a Gaudi card."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -6,36 +6,38 @@ from typing import Any
 
 import torch
 
-from bertsmith.engines.shapes import MOST_SHAPES
+from bertsmith.engines.config import Rank, Runtime
+from bertsmith.engines.shapes import MAX_SHAPES
 from bertsmith.errors import InputError
-from bertsmith.training.jobs import Runtime, Seat
 
 
 class Device:
-    def __init__(self, runtime: Runtime, seat: Seat) -> None:
+    def __init__(self, runtime: Runtime, rank: Rank) -> None:
         self.runtime = runtime
-        self.place = torch.device(runtime.device)
-        self.collectives = {"cpu": "gloo", "cuda": "nccl", "hpu": "hccl"}[runtime.device]
+        self.torch_device = torch.device(runtime.device)
+        self.backend = {"cpu": "gloo", "cuda": "nccl", "hpu": "hccl"}[runtime.device]
         # In lazy mode, runs the operations gathered so far.
         self.mark_step: Callable[[], None] = lambda: None
         if runtime.device == "cuda":
-            if torch.cuda.device_count() <= seat.local_rank:
+            if torch.cuda.device_count() <= rank.local_rank:
                 raise InputError(
                     "PyTorch cannot use this machine's GPU. `bertsmith doctor` says why. Set "
                     "compute.devices to 0 to use the CPU."
                 )
-            torch.cuda.set_device(seat.local_rank)
+            torch.cuda.set_device(rank.local_rank)
             # On an H100 masked attention prefers cuDNN, which builds a plan for each new shape.
             torch.backends.cuda.enable_cudnn_sdp(False)
         elif runtime.device == "hpu":
-            core = import_module("habana_frameworks.torch.core")  # teaches PyTorch the device
+            core = import_module(
+                "habana_frameworks.torch.core"
+            )  # registers the device with PyTorch
             if runtime.lazy:
                 self.mark_step = core.mark_step
-            if seat.addresses:  # registers the back end, and picks this worker's card
+            if rank.addresses:  # registers the back end, and selects this worker's card
                 hccl = import_module("habana_frameworks.torch.distributed.hccl")
-                hccl.initialize_distributed_hpu(seat.workers, seat.rank, seat.local_rank)
+                hccl.initialize_distributed_hpu(rank.world_size, rank.rank, rank.local_rank)
         else:
-            # A resumed run must repeat an unbroken one, whatever operations a model uses.
+            # A resumed run must repeat an uninterrupted one, whatever operations a model uses.
             torch.use_deterministic_algorithms(True, warn_only=True)
             torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
 
@@ -44,7 +46,7 @@ class Device:
         half = torch.float16 if precision == "float16" else torch.bfloat16
         return torch.autocast(self.runtime.device, half, enabled=precision != "float32")
 
-    def norm(self, tensors: list[torch.Tensor]) -> torch.Tensor:
+    def total_norm(self, tensors: list[torch.Tensor]) -> torch.Tensor:
         if self.runtime.device != "cpu":
             return torch.nn.utils.get_total_norm(tensors)
         # A dot product uses every core, and takes half the time.
@@ -54,6 +56,6 @@ class Device:
         if not self.runtime.compiled:
             return function
         # Each shape is compiled for training and for validation, and again if memory runs out.
-        torch._dynamo.config.recompile_limit = 8 * MOST_SHAPES
+        torch._dynamo.config.recompile_limit = 8 * MAX_SHAPES
         backend = "hpu_backend" if self.runtime.device == "hpu" else "inductor"
         return torch.compile(function, backend=backend, dynamic=False)

@@ -1,4 +1,4 @@
-"""One pass's dropout. It follows PyTorch's seed."""
+"""One forward pass's dropout. It follows PyTorch's seed."""
 
 from collections.abc import Mapping
 
@@ -6,17 +6,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bertsmith.engines.dropout_masks import STARTS, STRIDE
+from bertsmith.engines.dropout_masks import OFFSETS, STRIDE
 
 
-class Masks:
-    """A rate that has no tape gets fresh draws."""
+class Dropout:
+    """A rate without a cached buffer gets fresh draws."""
 
-    def __init__(self, training: bool, tapes: Mapping[float, Tensor] | None = None) -> None:
-        self.training, self.tapes = training, tapes or {}
+    def __init__(self, training: bool, buffers: Mapping[float, Tensor] | None = None) -> None:
+        self.training, self.buffers = training, buffers or {}
 
-    def drop(self, states: Tensor, rate: float) -> Tensor:
-        if rate not in self.tapes:
+    def apply(self, states: Tensor, rate: float) -> Tensor:
+        if rate not in self.buffers:
             return functional.dropout(states, rate, self.training)
-        start = STRIDE * int(torch.randint(STARTS, ()))
-        return states * self.tapes[rate][start : start + states.numel()].view(states.shape)
+        start = STRIDE * int(torch.randint(OFFSETS, ()))
+        return states * self.buffers[rate][start : start + states.numel()].view(states.shape)

@@ -10,47 +10,44 @@ from pathlib import Path
 import torch
 from torch import Tensor, distributed, profiler
 
-from bertsmith.engines.base import COLLECTIVE_SECONDS, Floats, Optimizer, PeerLostError
+from bertsmith.engines.base import (
+    COLLECTIVE_TIMEOUT_SECONDS,
+    ModelSpec,
+    OptimizerConfig,
+    PeerLostError,
+)
+from bertsmith.engines.config import Rank, Runtime
 from bertsmith.engines.torch.device import Device
 from bertsmith.engines.torch.encoder import Encoder
 from bertsmith.engines.torch.engine import TorchEngine
 from bertsmith.engines.torch.network import Network
 from bertsmith.engines.xplane import Span, write_xplane
-from bertsmith.models.config import Architecture
-from bertsmith.models.families import Head
-from bertsmith.models.weights import Weights
-from bertsmith.training.jobs import Runtime, Seat
+from bertsmith.models.losses import Floats
 
 TRACE_FILE = "plugins/profile/torch/worker.xplane.pb"
 
 
 class TorchFramework:
-    def __init__(self, runtime: Runtime, seat: Seat) -> None:
-        self.device = Device(runtime, seat)
-        self.alone = not seat.addresses
-        if not self.alone:
-            _join(seat, self.device.collectives)
+    def __init__(self, runtime: Runtime, rank: Rank) -> None:
+        self.device = Device(runtime, rank)
+        self.is_distributed = bool(rank.addresses)
+        if self.is_distributed:
+            _init_process_group(rank, self.device.backend)
 
-    def sum(self, values: Floats) -> Floats:
-        if self.alone:
+    def all_reduce(self, values: Floats) -> Floats:
+        if not self.is_distributed:
             return values
-        tensor = torch.tensor(values).to(self.device.place)
-        _add_up(tensor)
+        tensor = torch.tensor(values).to(self.device.torch_device)
+        _all_reduce(tensor)
         return tensor.cpu().numpy()
 
-    def engine(
-        self,
-        architecture: Architecture,
-        head: Head,
-        weights: Weights,
-        optimizer: Optimizer | None,
-        long_rows: bool,
+    def build_engine(
+        self, model: ModelSpec | Network, optimizer: OptimizerConfig | None
     ) -> TorchEngine:
-        row_by_row = long_rows and self.device.runtime.plain_processor
-        return self.engine_of(Encoder(architecture, head, weights, row_by_row), optimizer)
-
-    def engine_of(self, network: Network, optimizer: Optimizer | None) -> TorchEngine:
-        return TorchEngine(network, self.device, optimizer, None if self.alone else _add_up)
+        if isinstance(model, ModelSpec):
+            model = Encoder(model, self.device.runtime.eager_cpu)
+        all_reduce = _all_reduce if self.is_distributed else None
+        return TorchEngine(model, self.device, optimizer, all_reduce)
 
     @contextmanager
     def profile(self, folder: Path) -> Iterator[dict[str, float]]:
@@ -76,23 +73,23 @@ class TorchFramework:
                 seconds[row.key] = row.self_device_time_total / 1e6
 
 
-def _join(seat: Seat, backend: str) -> None:
-    if seat.on_loopback:
+def _init_process_group(rank: Rank, backend: str) -> None:
+    if rank.on_loopback:
         for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ.setdefault(variable, socket.if_nameindex()[0][1])
-    (host, port), first = seat.addresses[0], seat.rank == 0
-    timeout = timedelta(seconds=COLLECTIVE_SECONDS)
+    (host, port), is_master = rank.addresses[0], rank.rank == 0
+    timeout = timedelta(seconds=COLLECTIVE_TIMEOUT_SECONDS)
     # Left to itself, the store would listen on every interface.
-    listener = socket.create_server((host, port)).detach() if first else None
+    listener = socket.create_server((host, port)).detach() if is_master else None
     store = distributed.TCPStore(  # type: ignore[attr-defined]
-        host, port, seat.workers, first, timeout, master_listen_fd=listener, use_libuv=False
+        host, port, rank.world_size, is_master, timeout, master_listen_fd=listener, use_libuv=False
     )
     distributed.init_process_group(
-        backend, store=store, rank=seat.rank, world_size=seat.workers, timeout=timeout
+        backend, store=store, rank=rank.rank, world_size=rank.world_size, timeout=timeout
     )
 
 
-def _add_up(tensor: Tensor) -> None:
+def _all_reduce(tensor: Tensor) -> None:
     try:
         distributed.all_reduce(tensor)
     except RuntimeError as error:

@@ -5,7 +5,7 @@ import re
 import torch
 
 
-def build() -> tuple[str | None, list[float]]:
+def build_info() -> tuple[str | None, list[float]]:
     """Its version of CUDA, and the compute capabilities that it has code for."""
     if not torch.version.cuda:
         return None, []
@@ -13,8 +13,8 @@ def build() -> tuple[str | None, list[float]]:
     return torch.version.cuda, [int(number) / 10 for number in re.findall(r"sm_(\d+)", flags)]
 
 
-def compute() -> None:
-    """A product needs cuBLAS, and the rest PyTorch's own kernels."""
+def run_test_op() -> None:
+    """A matmul needs cuBLAS, and the rest PyTorch's own kernels."""
     values = torch.ones(8, 8, device="cuda", requires_grad=True)
     (values @ values).softmax(-1).square().sum().backward()  # type: ignore[no-untyped-call]
     torch.cuda.synchronize()

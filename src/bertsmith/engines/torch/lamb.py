@@ -1,4 +1,4 @@
-"""LAMB: Adam's step, rescaled for each matrix to a share of that matrix's own size."""
+"""LAMB: Adam's step, rescaled for each matrix to a fraction of that matrix's norm."""
 
 from typing import Any
 
@@ -16,19 +16,19 @@ class Lamb(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        sound = 1 - self.found_inf  # a factor, since a branch would make the host wait
+        finite = 1 - self.found_inf  # a factor, since a branch would make the host wait
         for group in self.param_groups:
             beta1, beta2 = group["betas"]
             for weight in group["params"]:
                 state, gradient = self.state[weight], weight.grad / self.grad_scale
-                gradient = torch.where(sound > 0, gradient, 0)
+                gradient = torch.where(finite > 0, gradient, 0)
                 step = float(state["step"].add_(1))
-                first = state["exp_avg"].lerp_(gradient, (1 - beta1) * sound)
-                second = state["exp_avg_sq"].lerp_(gradient.square(), (1 - beta2) * sound)
-                spread = (second / (1 - beta2**step)).sqrt_().add_(group["eps"])
-                change = (first / (1 - beta1**step)).div_(spread)
-                change.add_(weight, alpha=group["weight_decay"])
+                exp_avg = state["exp_avg"].lerp_(gradient, (1 - beta1) * finite)
+                exp_avg_sq = state["exp_avg_sq"].lerp_(gradient.square(), (1 - beta2) * finite)
+                denominator = (exp_avg_sq / (1 - beta2**step)).sqrt_().add_(group["eps"])
+                update = (exp_avg / (1 - beta1**step)).div_(denominator)
+                update.add_(weight, alpha=group["weight_decay"])
                 if weight.ndim > 1:
-                    size, length = weight.square().sum().sqrt(), change.square().sum().sqrt()
-                    change *= torch.where((size > 0) & (length > 0), size / length, 1.0)
-                weight.addcmul_(change, sound, value=-group["lr"])
+                    w_norm, u_norm = weight.square().sum().sqrt(), update.square().sum().sqrt()
+                    update *= torch.where((w_norm > 0) & (u_norm > 0), w_norm / u_norm, 1.0)
+                weight.addcmul_(update, finite, value=-group["lr"])

@@ -4,12 +4,11 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor, device, nn
 
-from bertsmith.engines.torch.dropout import Masks
-from bertsmith.models.families import Head
+from bertsmith.engines.torch.dropout import Dropout
 
 
-class Tensors(NamedTuple):
-    """A `Batch` on the device."""
+class DeviceBatch(NamedTuple):
+    """A `PackedBatch` on the device."""
 
     tokens: Tensor
     positions: Tensor
@@ -19,16 +18,14 @@ class Tensors(NamedTuple):
     slot_token: Tensor
     slot_row: Tensor
     token_slot: Tensor
-    picks: Tensor
+    masked_positions: Tensor
 
 
 class Network(Protocol):
-    head: Head
-
-    def move_to(self, place: device) -> dict[str, nn.Parameter]:
+    def move_to(self, target: device) -> dict[str, nn.Parameter]:
         """Returns the weights, by name."""
 
-    def decays(self, name: str) -> bool: ...
+    def has_weight_decay(self, name: str) -> bool: ...
 
-    def logits(self, batch: Tensors, masks: Masks) -> Tensor:
-        """For each row, each pick or each token, as the head has it."""
+    def logits(self, batch: DeviceBatch, dropout: Dropout) -> Tensor:
+        """At the head's level: for each row, token or masked token."""

@@ -1,4 +1,4 @@
-"""A process that reads a pickle of tensors, and nothing else, and writes safetensors."""
+"""A child process that reads a pickle of tensors, and nothing else, and writes safetensors."""
 
 from typing import Any
 
@@ -12,9 +12,9 @@ from bertsmith.runtime.child_process import Send, serve
 def _convert(paths: Any, _: Send) -> None:
     source, target = paths
     try:
-        stored = torch.load(source, map_location="cpu", weights_only=True)
+        state_dict = torch.load(source, map_location="cpu", weights_only=True)
         # Cloned, because safetensors refuses tied weights.
-        tensors = {name: value.clone().contiguous() for name, value in stored.items()}
+        tensors = {name: value.clone().contiguous() for name, value in state_dict.items()}
     except Exception as error:  # unpickling has no narrower kind
         raise InputError(
             f"The model's pickled weights are damaged, or hold more than tensors "

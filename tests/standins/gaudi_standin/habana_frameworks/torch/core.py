@@ -1,4 +1,4 @@
-"""A Gaudi card that computes on the processor, and fails on what a real one would not forgive.
+"""A Gaudi card that computes on the CPU, and fails on what a real one would not forgive.
 
 Until this is imported PyTorch has no `hpu`, as on a real host. What it sees goes to STANDIN_LOG.
 """
@@ -12,7 +12,7 @@ from torch.optim import optimizer
 if os.environ.get("PT_HPU_LAZY_MODE") not in ("0", "1"):
     raise RuntimeError("PT_HPU_LAZY_MODE must be set before habana_frameworks is imported")
 LAZY = os.environ["PT_HPU_LAZY_MODE"] == "1"
-PROMISED_SHAPES = 4
+MAX_SHAPES = 4
 _LOWERED = {"layer_norm", "softmax", "linear"}  # among those of Intel's own list
 if _list := os.environ.get("PT_HPU_AUTOCAST_LOWER_PRECISION_OPS_LIST"):
     _LOWERED = set(Path(_list).read_text().splitlines())
@@ -45,7 +45,7 @@ def _need_mark(before):
 def _count_shape(kind, shape):
     shapes = _shapes.setdefault(kind, set())
     shapes.add(shape)
-    if len(shapes) > PROMISED_SHAPES:
+    if len(shapes) > MAX_SHAPES:
         raise RuntimeError(f"more shapes than promised: {sorted(shapes)}")
 
 
@@ -62,7 +62,7 @@ def _graph_shapes(node, seen):
     if node is None or node in seen:
         return []
     seen.add(node)
-    own = [tuple(about.shape) for about in node._input_metadata]
+    own = [tuple(metadata.shape) for metadata in node._input_metadata]
     return own + [s for earlier, _ in node.next_functions for s in _graph_shapes(earlier, seen)]
 
 

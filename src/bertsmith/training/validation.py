@@ -1,0 +1,65 @@
+"""Validation during training: the logits of all workers' shards, their scores and calibration."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bertsmith.data.arrow import load_examples
+from bertsmith.engines.config import Rank
+from bertsmith.engines.packing import shard_rows
+from bertsmith.metrics.calibration import ShiftAndScale, fit_calibration
+from bertsmith.models.heads import HEADS
+from bertsmith.models.inference_config import Settings
+from bertsmith.models.losses import LOSSES
+from bertsmith.objectives import objective_named
+from bertsmith.objectives.base import Logits, Objective
+from bertsmith.objectives.decoding import (
+    VALIDATION_TOKENS,
+    by_window,
+    sample_windows,
+    score_windows,
+    tuned,
+)
+from bertsmith.objectives.windows import StoredWindows, Window, lengths_of
+from bertsmith.training.jobs import TrainJob
+from bertsmith.training.learner import TrainableModel
+
+
+class Validator:
+    def __init__(self, job: TrainJob, split: StoredWindows) -> None:
+        self.job, self.objective = job, objective_named(job.settings.objective)
+        self.windows = [split[index] for index in sample_windows(split, VALIDATION_TOKENS)]
+        self.examples = load_examples(job.validation_examples.local())
+
+    def infer_shard(self, model: TrainableModel, rank: Rank) -> Logits:
+        """All logits end to end, with zeros for other workers' rows, so that a sum joins them."""
+        head, lengths = self.objective.head, lengths_of(self.windows)
+        shard = shard_rows(lengths, rank.world_size)[rank.rank]
+        logits = model.batcher.infer(model.engine, [self.windows[index] for index in shard])
+        size = len(lengths) if HEADS[head].level == "row" else int(lengths.sum())
+        joined = np.zeros((size, self.objective.outputs(self.job.settings)), np.float32)
+        views = by_window(joined, self.windows, head)
+        for index, values in zip(shard, logits, strict=False):  # fewer when stopping
+            views[index][...] = values
+        return joined
+
+    def score(self, joined: Logits) -> tuple[list[Logits], Settings, dict[str, float]]:
+        """Each window's logits in the data's units, the config with its thresholds, and metrics."""
+        mean, std = self.job.settings.scale or (0, 1)
+        logits = by_window(joined * std + mean, self.windows, self.objective.head)
+        settings = self.tune_thresholds(logits)
+        return logits, settings, score_windows(self.examples, self.windows, logits, settings)[1]
+
+    def tune_thresholds(self, logits: list[Logits]) -> Settings:
+        return tuned(self.examples, self.windows, logits, self.job.settings, self.job.metric)
+
+
+def calibrate(
+    objective: Objective, windows: Sequence[Window], logits: Sequence[Logits]
+) -> ShiftAndScale | None:
+    """None for a head that gives no probabilities, or whose weights are the embeddings."""
+    if HEADS[objective.head].tied:
+        return None
+    loss = LOSSES[objective.loss]()
+    log_loss = loss.log_loss(logits, [window.targets for window in windows])
+    return fit_calibration(log_loss, loss.calibrates_shift) if log_loss else None
