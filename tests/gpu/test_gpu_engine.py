@@ -52,15 +52,13 @@ class Case:
         return windows
 
     def batcher(self, max_tokens=10_000, **options):
-        return MicroBatcher(self.architecture, HEADS[self.head], max_tokens, **options)
+        return MicroBatcher(self.architecture, self.targets, max_tokens, **options)
 
     def step(self, engine, windows, batcher=None, seed=0, scale=LOSS_SCALE):
         """The loss and all gradients, end to end."""
         engine.zero_grad()
         batcher = batcher or self.batcher()
-        losses = batcher.accumulate(
-            engine, windows, self.targets, scale / len(windows), lambda _: seed
-        )
+        losses = batcher.accumulate(engine, windows, scale / len(windows), lambda _: seed)
         return sum(map(float, losses)), gradient_of(engine)
 
 

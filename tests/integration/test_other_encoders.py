@@ -12,7 +12,7 @@ from bertsmith.examples import TICKETS
 from bertsmith.models.config import sizes_of
 from bertsmith.models.inference_config import Settings
 from bertsmith.models.support import check_supported
-from bertsmith.training.initialization import init_transformers_model
+from bertsmith.training.initialization import init_network
 from runs import command, questions, write_json_lines
 from small_models import LABELS, auto_class, tickets
 
@@ -64,7 +64,7 @@ def test_a_head_is_kept_by_label_name_or_replaced_with_a_warning(small_model):
 
     def start(labels):
         settings = Settings(objective="classification", max_length=99, labels=labels)
-        network, warnings = init_transformers_model(base, settings, 0, None)
+        network, warnings = init_network(base, settings, 0, None)
         return network.model.classifier.weight, warnings
 
     kept, warnings = start(LABELS[::-1])

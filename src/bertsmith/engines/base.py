@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol, SupportsFloat
+from typing import Any, Literal, NamedTuple, Protocol, SupportsFloat
 
 from bertsmith.engines.config import Precision as Precision  # compat
 from bertsmith.engines.packing import PackedBatch
 from bertsmith.errors import BertsmithError
 from bertsmith.models.config import Architecture
-from bertsmith.models.heads import HeadName
+from bertsmith.models.heads import HeadName, Weights
 from bertsmith.models.losses import Floats, Targets
-from bertsmith.models.weights import Weights
 
+# The device may still be computing it: `float` of it waits for that.
+Scalar = SupportsFloat
 # All that an engine needs to resume. A checkpoint's files have these names.
 StateName = Literal["weights", "first_moments", "second_moments"]
 
@@ -56,24 +57,17 @@ class OptimizerConfig:
 
 
 class Engine(Protocol):
-    """Each method may raise OutOfMemoryError.
-
-    The device may still be computing a SupportsFloat: `float` of it waits for that.
-    """
+    """Each method may raise OutOfMemoryError."""
 
     def infer(self, batch: PackedBatch) -> Floats:
         """Logits without dropout, at the head's level."""
 
-    def accumulate(
-        self, batch: PackedBatch, targets: Targets, scale: float, seed: int
-    ) -> SupportsFloat:
+    def accumulate(self, batch: PackedBatch, targets: Targets, scale: float, seed: int) -> Scalar:
         """Add the gradient of `scale` times the summed loss, and return that product."""
 
     def zero_grad(self) -> None: ...
 
-    def update(
-        self, step: int, learning_rate: float, loss_scale: float = 1.0, skip: bool = False
-    ) -> SupportsFloat:
+    def update(self, step: int, lr: float, loss_scale: float = 1.0, skip: bool = False) -> Scalar:
         """All-reduce the gradients, unscale, clip and apply them. `step` counts from 1.
 
         Returns their norm. If that is not finite, nothing has changed. One worker's `skip` makes
@@ -92,7 +86,8 @@ class Framework(Protocol):
     def all_reduce(self, values: Floats) -> Floats:
         """The sum over all workers, each of which must call this at the same point."""
 
-    def build_engine(self, model: ModelSpec, optimizer: OptimizerConfig | None) -> Engine: ...
+    def build_engine(self, model: Any, optimizer: OptimizerConfig | None) -> Engine:
+        """For a ModelSpec. PyTorch also takes a TransformersModel."""
 
     def profile(self, folder: Path) -> AbstractContextManager[dict[str, float]]:
         """Trace into `folder`. On exit the dict holds the seconds of each kind of operation."""

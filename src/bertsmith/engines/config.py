@@ -26,10 +26,6 @@ class Runtime(BaseModel):
     fresh_dropout: bool = False
 
     @property
-    def fixed_shapes(self) -> bool:
-        return self.compiled or self.device == "hpu"
-
-    @property
     def eager_cpu(self) -> bool:
         """Shapes may vary and the host never waits, so loops and slices cost next to nothing."""
         return self.device == "cpu" and not self.compiled

@@ -35,18 +35,18 @@ class DropoutMaskCache(Generic[Tensor]):
     ) -> None:
         self.architecture, self.row_by_row, self.convert = architecture, row_by_row, convert
         self.rates = sorted({architecture.dropout.hidden, architecture.dropout.attention} - {0})
-        self._capacity = 0
-        self._buffers: list[Tensor] = []
+        self._size = 0
+        self._buffers: dict[float, Tensor] = {}
 
-    def buffers_for(self, batch: PackedBatch) -> list[Tensor]:
-        """In the order of `rates`, and long enough for this batch's largest mask."""
+    def buffers_for(self, batch: PackedBatch) -> dict[float, Tensor]:
+        """By rate, and long enough for this batch's largest mask."""
         bins, width = batch.slot_row.shape
         matrices = 1 if self.row_by_row else bins
         needed = max(
             len(batch.tokens) * self.architecture.hidden,
             self.architecture.heads * width * max(matrices * width, len(batch.starts)),
         )
-        if needed > self._capacity:
-            self._capacity = 1 << (needed - 1).bit_length()
-            self._buffers = [self.convert(draw_mask_buffer(p, self._capacity)) for p in self.rates]
+        if needed > self._size:
+            self._size = 1 << (needed - 1).bit_length()
+            self._buffers = {p: self.convert(draw_mask_buffer(p, self._size)) for p in self.rates}
         return self._buffers

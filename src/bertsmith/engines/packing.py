@@ -6,25 +6,28 @@ apart. A slot is one token's place in a bin.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import TypeVar
 
 Ints = NDArray[np.int32]
 Indices = NDArray[np.intp]
+# An engine holds a batch in its own tensors.
+Array = TypeVar("Array", default=Ints)
 
 
-class PackedBatch(NamedTuple):
-    tokens: Ints  # [tokens] vocabulary ids
-    positions: Ints  # [tokens]
-    segments: Ints  # [tokens]
-    starts: Ints  # [rows] each row's first token
-    lengths: Ints  # [rows]
-    slot_token: Ints  # [bins, width] the token in each attention slot; 0 in an empty one
-    slot_row: Ints  # [bins, width] the row that owns each slot; -1 for an empty one
-    token_slot: Ints  # [tokens] each token's slot, counted bin after bin
-    masked_positions: Ints  # the tokens that a masked head predicts
+class PackedBatch(NamedTuple, Generic[Array]):
+    tokens: Array  # [tokens] vocabulary ids
+    positions: Array  # [tokens]
+    segments: Array  # [tokens]
+    starts: Array  # [rows] each row's first token
+    lengths: Array  # [rows]
+    slot_token: Array  # [bins, width] the token in each attention slot; 0 in an empty one
+    slot_row: Array  # [bins, width] the row that owns each slot; -1 for an empty one
+    token_slot: Array  # [tokens] each token's slot, counted bin after bin
+    masked_positions: Array  # the tokens that a masked head predicts
 
 
 def pack(

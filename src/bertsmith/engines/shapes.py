@@ -13,24 +13,21 @@ class FixedShapes:
     """Every batch has `rows` rows, bins of one `width`, and one of a few `bin_counts`."""
 
     def __init__(
-        self, lengths: Ints, max_length: int, rows: int, max_tokens: int, packed: bool
+        self, lengths: Ints, max_length: int, rows: int, budget: int, packed: bool
     ) -> None:
-        self.rows = rows
-        self.packed = packed
+        self.rows, self.packed = rows, packed
         self.width = min(8 * math.ceil(int(lengths.max()) / 8), max_length)
         # Room for a little more than the typical batch, so that most steps take one micro-batch.
         typical = math.ceil(1.3 * rows * lengths.mean() / self.width) if packed else rows
-        largest = max(1, min(typical, rows, max_tokens // self.width))
-        self.bin_counts = sorted(
-            {math.ceil(largest * n / MAX_SHAPES) for n in range(1, MAX_SHAPES + 1)}
-        )
+        largest = max(1, min(typical, rows, budget // self.width))
+        counts = {math.ceil(largest * n / MAX_SHAPES) for n in range(1, MAX_SHAPES + 1)}
+        self.bin_counts = sorted(counts)
 
     def split_micro_batches(self, lengths: Ints) -> list[Indices]:
         groups = []
         for start in range(0, len(lengths), self.rows):
-            first_slots, _ = assign_bins(
-                lengths[start : start + self.rows], self.width, self.packed
-            )
+            chunk = lengths[start : start + self.rows]
+            first_slots, _ = assign_bins(chunk, self.width, self.packed)
             group = first_slots // self.width // self.bin_counts[-1]
             groups += [start + np.flatnonzero(group == number) for number in np.unique(group)]
         return groups

@@ -24,43 +24,34 @@ _EMBEDDINGS = {
     "positions": "embeddings.position_embeddings",
     "embedding_norm": "embeddings.LayerNorm",
 }
+# In BERT, and in DistilBERT.
+_LAYER = {
+    "query": ("attention.self.query", "attention.q_lin"),
+    "key": ("attention.self.key", "attention.k_lin"),
+    "value": ("attention.self.value", "attention.v_lin"),
+    "attention_out": ("attention.output.dense", "attention.out_lin"),
+    "attention_norm": ("attention.output.LayerNorm", "sa_layer_norm"),
+    "up": ("intermediate.dense", "ffn.lin1"),
+    "down": ("output.dense", "ffn.lin2"),
+    "output_norm": ("output.LayerNorm", "output_layer_norm"),
+}
 
 _BERT = Family(
     prefix="bert",
     class_prefix="Bert",
     embeddings={**_EMBEDDINGS, "segments": "embeddings.token_type_embeddings"},
     layer_prefix="encoder.layer",
-    layer={
-        "query": "attention.self.query",
-        "key": "attention.self.key",
-        "value": "attention.self.value",
-        "attention_out": "attention.output.dense",
-        "attention_norm": "attention.output.LayerNorm",
-        "up": "intermediate.dense",
-        "down": "output.dense",
-        "output_norm": "output.LayerNorm",
-    },
+    layer={ours: name for ours, (name, _) in _LAYER.items()},
     pooler_activation="tanh",
 )
-
 _DISTILBERT = Family(
     prefix="distilbert",
     class_prefix="DistilBert",
     embeddings=_EMBEDDINGS,
     layer_prefix="transformer.layer",
-    layer={
-        "query": "attention.q_lin",
-        "key": "attention.k_lin",
-        "value": "attention.v_lin",
-        "attention_out": "attention.out_lin",
-        "attention_norm": "sa_layer_norm",
-        "up": "ffn.lin1",
-        "down": "ffn.lin2",
-        "output_norm": "output_layer_norm",
-    },
+    layer={ours: name for ours, (_, name) in _LAYER.items()},
     pooler_activation="relu",
 )
-
 _ROBERTA = replace(_BERT, prefix="roberta", class_prefix="Roberta")
 
 FAMILIES: Mapping[str, Family] = {
@@ -69,7 +60,5 @@ FAMILIES: Mapping[str, Family] = {
     "roberta": _ROBERTA,
     "xlm-roberta": replace(_ROBERTA, class_prefix="XLMRoberta"),
 }
-from bertsmith.models import heads  # fmt: skip  # isort: skip  # noqa: E402  # compat
-
-Head = heads.HeadName  # fmt: skip  # compat
-TASKS = heads.TASKS  # compat
+Head = Literal["sequence", "span", "token", "masked"]  # compat
+TASKS: Mapping[Head, str] = {"sequence": "SequenceClassification", "span": "QuestionAnswering", "token": "TokenClassification", "masked": "MaskedLM"}  # fmt: skip  # noqa: E501  # compat

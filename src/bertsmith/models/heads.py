@@ -1,19 +1,17 @@
 """The task heads: their weights, initial values and outputs. Each engine has the arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from bertsmith.models.config import Architecture
-    from bertsmith.models.weights import Weights
+from bertsmith.models.config import Architecture
 
 HeadName = Literal["sequence", "span", "token", "masked"]
-
+Weights = dict[str, NDArray[np.float32]]
+Rng: TypeAlias = "np.random.Generator"  # quoted, so that numpy.random loads only when it is used
 # The last dense layer, with one row for each output.
 OUTPUT_LAYER = "head.weight", "head.bias"
 
@@ -42,16 +40,14 @@ class Head:
         width = [] if len(self.output_names) > 1 else [vocab_size if self.tied else outputs]
         return dict.fromkeys(self.output_names, length + width)
 
-    def init_missing(
-        self, weights: Weights, architecture: Architecture, random: np.random.Generator
-    ) -> Weights:
+    def init_missing(self, weights: Weights, architecture: Architecture, rng: Rng) -> Weights:
         """New values for what the base model lacks, apart from the OUTPUT_LAYER."""
         hidden = architecture.hidden
         if self.level == "row" and "pooler.weight" not in weights:
-            return init_dense("pooler", hidden, architecture, random)
+            return init_dense("pooler", hidden, architecture, rng)
         if not self.tied:
             return {}
-        new = init_dense("transform", hidden, architecture, random) | {
+        new = init_dense("transform", hidden, architecture, rng) | {
             "transform_norm.weight": np.ones(hidden, np.float32),
             "transform_norm.bias": np.zeros(hidden, np.float32),
             "vocabulary.bias": np.zeros(len(weights["words.weight"]), np.float32),
@@ -59,42 +55,33 @@ class Head:
         return {} if new.keys() <= weights.keys() else new
 
 
-def init_dense(
-    name: str, outputs: int, architecture: Architecture, random: np.random.Generator
-) -> Weights:
-    kernel = random.normal(0, architecture.initializer_range, (outputs, architecture.hidden))
+def init_dense(name: str, outputs: int, architecture: Architecture, rng: Rng) -> Weights:
+    kernel = rng.normal(0, architecture.initializer_range, (outputs, architecture.hidden))
     bias = np.zeros(outputs, np.float32)
     return {f"{name}.weight": kernel.astype(np.float32), f"{name}.bias": bias}
 
 
-def _one_dense(name: str) -> dict[str, dict[str, str]]:
-    return {prefix: {"head": name} for prefix in ("bert", "distilbert", "roberta")}
-
-
-def _language_model(dense: str, norm: str, decoder: str) -> dict[str, str]:
-    return {"transform": dense, "transform_norm": norm, "vocabulary": decoder}
-
-
-_CLASSIFIERS = {
+_CLASSIFIER = {
     "bert": {"pooler": "bert.pooler.dense", "head": "classifier"},
     "distilbert": {"pooler": "pre_classifier", "head": "classifier"},
     "roberta": {"pooler": "classifier.dense", "head": "classifier.out_proj"},
 }
-_LANGUAGE_MODELS = {
-    "bert": _language_model(
-        "cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm", "cls.predictions"
-    ),
-    "distilbert": _language_model("vocab_transform", "vocab_layer_norm", "vocab_projector"),
-    "roberta": _language_model("lm_head.dense", "lm_head.layer_norm", "lm_head"),
+_QA = {prefix: {"head": "qa_outputs"} for prefix in _CLASSIFIER}
+_TAGGER = {prefix: {"head": "classifier"} for prefix in _CLASSIFIER}
+_BERT_LM = "cls.predictions"
+_LANGUAGE_MODEL = {
+    prefix: {"transform": dense, "transform_norm": norm, "vocabulary": decoder}
+    for prefix, dense, norm, decoder in [
+        ("bert", f"{_BERT_LM}.transform.dense", f"{_BERT_LM}.transform.LayerNorm", _BERT_LM),
+        ("distilbert", "vocab_transform", "vocab_layer_norm", "vocab_projector"),
+        ("roberta", "lm_head.dense", "lm_head.layer_norm", "lm_head"),
+    ]
 }
-_SPAN_OUTPUTS = "start_logits", "end_logits"
 
 HEADS: Mapping[HeadName, Head] = {
-    "sequence": Head("SequenceClassification", "row", _CLASSIFIERS),
-    "span": Head(
-        "QuestionAnswering", "token", _one_dense("qa_outputs"), output_names=_SPAN_OUTPUTS
-    ),
-    "token": Head("TokenClassification", "token", _one_dense("classifier"), token_targets=True),
-    "masked": Head("MaskedLM", "masked_token", _LANGUAGE_MODELS, token_targets=True, tied=True),
+    "sequence": Head("SequenceClassification", "row", _CLASSIFIER),
+    "span": Head("QuestionAnswering", "token", _QA, output_names=("start_logits", "end_logits")),
+    "token": Head("TokenClassification", "token", _TAGGER, token_targets=True),
+    "masked": Head("MaskedLM", "masked_token", _LANGUAGE_MODEL, token_targets=True, tied=True),
 }
 TASKS = {name: head.task for name, head in HEADS.items()}

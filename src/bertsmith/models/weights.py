@@ -4,15 +4,12 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from bertsmith.errors import InputError, listed
 from bertsmith.models.config import Architecture
-from bertsmith.models.heads import HEADS, HeadName
-
-Weights = dict[str, NDArray[np.float32]]
+from bertsmith.models.heads import HEADS, HeadName, Weights
 
 _EMBEDDINGS = ("words", "positions", "segments")
 # The masked head's matrix is the word embeddings.
@@ -86,13 +83,11 @@ def read_weights(
     weights = {}
     for path in folder.glob("*.safetensors"):
         with safe_open(path, framework="numpy", backend="pread") as file:
-            keys = set(file.keys())
-            for name, key in names.items():
-                if key in keys:
-                    if file.get_slice(key).get_dtype() == "BF16":
-                        import_module("ml_dtypes")  # teaches NumPy the type
-                    weights[name] = file.get_tensor(key).astype(np.float32, copy=False)
-    return {name: weights[name] for name in names}
+            for key in sorted(set(file.keys()) & set(names.values())):
+                if file.get_slice(key).get_dtype() == "BF16":
+                    import_module("ml_dtypes")  # registers the type with NumPy
+                weights[key] = file.get_tensor(key).astype(np.float32, copy=False)
+    return {name: weights[key] for name, key in names.items()}
 
 
 def write_weights(
@@ -111,3 +106,6 @@ def write_tensors(path: Path, weights: Weights) -> None:
 def make_readable(path: Path) -> None:
     """safetensors makes its files private, but others who share the store must read them."""
     path.chmod(path.parent.stat().st_mode & 0o666)
+
+
+__all__ = ["Weights"]  # compat

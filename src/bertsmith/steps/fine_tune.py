@@ -76,6 +76,8 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
 
     def build(folder: Path) -> Built:
         resume, damage_warnings = checkpoints.newest()
+        resolved_recipe = without_tokens(recipe).model_dump(mode="json")
+        resolved_recipe["train"] |= resolved
         job = TrainJob(
             runtime=runtime,
             hyperparameters=params,
@@ -92,7 +94,7 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
             tensorboard=(store.root / log_dir).uri,
             checkpoint_steps=recipe.train.checkpoint_steps,
             checkpoint_seconds=60 * recipe.train.checkpoint_minutes,
-            recipe=_resolved_recipe(recipe, resolved),
+            recipe=resolved_recipe,
         )
         log.info("%s", _describe_plan(params, runtime, cluster.machines if cluster else 1))
         log.info("Watch it with: tensorboard --logdir %s", job.tensorboard)
@@ -108,9 +110,8 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
                 "its scores are not calibrated."
             )
         libraries = hardware.versions("bertsmith", runtime.engine, *_LIBRARIES)
-        return Built(
-            {**history, **resolved, "tensorboard": log_dir, "libraries": libraries}, warnings
-        )
+        metadata = {**history, **resolved, "tensorboard": log_dir, "libraries": libraries}
+        return Built(metadata, warnings)
 
     artifact = store.cached(step, build)
     if not artifact.cached:
@@ -131,13 +132,6 @@ def _hyperparameters(recipe: Recipe, base: Artifact, splits: Splits) -> Hyperpar
     train, sizes = splits.encoded["train"], sizes_of(read_config(small_files(base)))
     rows, tokens = train.examples.counts.rows, train.windows.facts["tokens"]
     return resolve_hyperparameters(recipe, sizes, rows, tokens)
-
-
-def _resolved_recipe(recipe: Recipe, resolved: dict[str, object]) -> dict[str, object]:
-    """The recipe with its `auto` settings resolved, and without any secret in an address."""
-    values = without_tokens(recipe).model_dump(mode="json")
-    values["train"] |= resolved
-    return values
 
 
 def _describe_plan(params: Hyperparameters, runtime: Runtime, machines: int) -> str:

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import SupportsFloat, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from bertsmith.engines.base import Engine, OutOfMemoryError
+from bertsmith.engines.base import Engine, OutOfMemoryError, Scalar
 from bertsmith.engines.packing import Indices, Ints, PackedBatch, pack, split_micro_batches
 from bertsmith.engines.shapes import FixedShapes
 from bertsmith.models.config import Sizes
-from bertsmith.models.heads import Head
 from bertsmith.objectives.base import Logits
 from bertsmith.objectives.masked_lm import HIDDEN_SHARE, condensed, hidden_places
 from bertsmith.objectives.windows import Window, lengths_of
 from bertsmith.training.targets import TargetBuilder
 
 T = TypeVar("T")
+Rows = Sequence[Window]
+Report = Callable[[int], None]
 
 
 def token_budget(sizes: Sizes, device: str, precision: str) -> int:
@@ -31,7 +32,7 @@ def token_budget(sizes: Sizes, device: str, precision: str) -> int:
 @dataclass
 class MicroBatcher:
     sizes: Sizes
-    head: Head
+    targets: TargetBuilder
     max_tokens: int
     # Each token id's row in the engine's embedding table, when that table is a subset.
     embedding_rows: Ints | None = None
@@ -45,9 +46,7 @@ class MicroBatcher:
     _shapes: FixedShapes | None = field(default=None, init=False)
     _latest: PackedBatch | None = field(default=None, init=False)
 
-    def split(
-        self, windows: Sequence[Window]
-    ) -> Iterator[tuple[Indices, list[Window], PackedBatch]]:
+    def split(self, windows: Rows) -> Iterator[tuple[Indices, Rows, PackedBatch]]:
         """Each micro-batch, with its windows and their indices."""
         if self.make_shapes and not self._shapes:
             self._shapes = self.make_shapes(self.max_tokens)
@@ -68,36 +67,26 @@ class MicroBatcher:
             if self.embedding_rows is not None:
                 batch = batch._replace(tokens=self.embedding_rows[batch.tokens])
             batch = shapes.pad(batch) if shapes else batch
-            if self.head.level == "masked_token":
+            if self.targets.head.level == "masked_token":
                 batch = _add_masked_positions(batch, rows, fixed=bool(shapes))
             self._latest = batch
             yield indices, rows, batch
 
     def accumulate(
-        self,
-        engine: Engine,
-        windows: Sequence[Window],
-        targets: TargetBuilder,
-        scale: float,
-        seed: Callable[[int], int],
-    ) -> list[SupportsFloat]:
+        self, engine: Engine, windows: Rows, scale: float, seed: Callable[[int], int]
+    ) -> list[Scalar]:
         """Add up the gradients, and return each micro-batch's loss. `seed` gives its dropout's."""
 
-        def run() -> list[SupportsFloat]:
+        def run() -> list[Scalar]:
             return [
-                engine.accumulate(batch, targets.build(rows, batch), scale, seed(number))
+                engine.accumulate(batch, self.targets.build(rows, batch), scale, seed(number))
                 for number, (_, rows, batch) in enumerate(self.split(windows))
             ]
 
         return self._retry_smaller(engine, run)
 
-    def infer(
-        self,
-        engine: Engine,
-        windows: Sequence[Window],
-        on_progress: Callable[[int], None] = lambda _: None,
-    ) -> list[Logits]:
-        """Each window's logits, in the windows' own order. `on_progress` gets the tokens done."""
+    def infer(self, engine: Engine, windows: Rows, report: Report = lambda _: None) -> list[Logits]:
+        """Each window's logits, in the windows' own order. `report` gets the tokens done."""
 
         def run() -> list[Logits]:
             logits: dict[int, Logits] = {}
@@ -106,15 +95,15 @@ class MicroBatcher:
                 by_row = self._by_row(engine.infer(batch), rows, batch)
                 logits.update(zip(indices.tolist(), by_row, strict=True))
                 done += int(batch.lengths.sum())
-                on_progress(done)
+                report(done)
             return [logits[index] for index in sorted(logits)]
 
         return self._retry_smaller(engine, run)
 
-    def _by_row(self, logits: Logits, rows: Sequence[Window], batch: PackedBatch) -> list[Logits]:
-        if self.head.level == "row":
+    def _by_row(self, logits: Logits, rows: Rows, batch: PackedBatch) -> list[Logits]:
+        if self.targets.head.level == "row":
             return list(logits[: len(rows)])
-        if self.head.level == "masked_token":
+        if self.targets.head.level == "masked_token":
             parts = np.split(logits, np.cumsum([len(hidden_places(row)) for row in rows]))
             return list(map(condensed, rows, parts))
         starts = batch.starts.tolist()
@@ -133,12 +122,10 @@ class MicroBatcher:
             engine.zero_grad()
             tokens = len(failed.tokens) if self.packed else failed.slot_row.size
             self.max_tokens, self._shapes = max(1, tokens // 2), None
-            self.notify(
-                f"Out of device memory: micro-batches shrink to {self.max_tokens:,} tokens."
-            )
+            self.notify(f"Out of device memory: retrying with {self.max_tokens:,} tokens at once.")
 
 
-def _add_masked_positions(batch: PackedBatch, rows: Sequence[Window], fixed: bool) -> PackedBatch:
+def _add_masked_positions(batch: PackedBatch, rows: Rows, fixed: bool) -> PackedBatch:
     starts = batch.starts.tolist()
     masked = np.concatenate([at + hidden_places(x) for at, x in zip(starts, rows, strict=False)])
     size = int(HIDDEN_SHARE * len(batch.tokens)) + len(starts) + 1 if fixed else max(len(masked), 1)

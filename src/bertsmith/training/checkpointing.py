@@ -26,9 +26,7 @@ class CheckpointManager:
         self.job, self.engine, self.state, self.notify = job, engine, state, notify
         self._last_step, self._last_time = state.step, time.monotonic()
         # For the message of a run that ends early.
-        self.status = "No checkpoint had been saved yet."
-        if job.resume:
-            self.status = self._describe(job.resume.uri)
+        self.status = self._describe(job.resume.uri) if job.resume else "No checkpoint was saved."
 
     @property
     def is_due(self) -> bool:

@@ -10,8 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from bertsmith.engines.packing import Ints
-from bertsmith.models.losses import Floats
-from bertsmith.models.weights import Weights
+from bertsmith.models.heads import Weights
 
 
 class EmbeddingSubset:
@@ -25,7 +24,7 @@ class EmbeddingSubset:
     def select(self, weights: Weights) -> Weights:
         return weights | {"words.weight": weights["words.weight"][self.ids]}
 
-    def restore(self, trained: Weights, table: Floats) -> Weights:
-        """Writes the trained rows into the whole `table`."""
-        table[self.ids] = trained["words.weight"]
-        return trained | {"words.weight": table}
+    def restore(self, trained: Weights, original: Weights) -> Weights:
+        """Writes the trained rows into the `original` table, in place."""
+        original["words.weight"][self.ids] = trained["words.weight"]
+        return trained | {"words.weight": original["words.weight"]}

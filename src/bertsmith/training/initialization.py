@@ -9,10 +9,10 @@ from bertsmith.data.labels import identity
 from bertsmith.engines.packing import Ints
 from bertsmith.metrics.calibration import ShiftAndScale
 from bertsmith.models.config import Config, architecture_of, read_config
-from bertsmith.models.heads import HEADS, OUTPUT_LAYER, init_dense
+from bertsmith.models.heads import HEADS, OUTPUT_LAYER, Weights, init_dense
 from bertsmith.models.inference_config import Settings
 from bertsmith.models.losses import Floats
-from bertsmith.models.weights import Weights, read_weights
+from bertsmith.models.weights import read_weights
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.checkpoint_head import has_one_logit, head_of, labels_of
 
@@ -28,10 +28,10 @@ def init_weights(
 ) -> tuple[Weights, list[str]]:
     """For our own encoder, with any warning about the head. A new output layer gets `bias`."""
     config, objective = read_config(base), objective_named(settings.objective)
-    architecture, random = architecture_of(config), np.random.default_rng(seed)
+    architecture, rng = architecture_of(config), np.random.default_rng(seed)
     head, outputs = HEADS[objective.head], objective.outputs(settings)
     weights = read_weights(base, architecture, objective.head)
-    weights |= (new := head.init_missing(weights, architecture, random))
+    weights |= (new := head.init_missing(weights, architecture, rng))
     if head.tied:
         return weights, [_NEW_MASKED_HEAD] if new else []
 
@@ -42,15 +42,15 @@ def init_weights(
     if order and old_outputs == outputs:
         return weights | {name: weights[name][order] for name in OUTPUT_LAYER}, []
     replaced = _has_task_head(config) or "head.weight" in weights
-    weights |= init_dense("head", outputs, architecture, random)
+    weights |= init_dense("head", outputs, architecture, rng)
     weights["head.bias"] += bias
     return weights, [_REPLACED_HEAD.format(outputs)] if replaced else []
 
 
-def init_transformers_model(
+def init_network(
     base: Path, settings: Settings, seed: int, dropout: float | None, bias: Floats | float = 0.0
 ) -> tuple["TransformersModel", list[str]]:
-    """The same, for any other encoder."""
+    """The same, for any other encoder, which transformers builds."""
     from bertsmith.engines.torch.transformers_model import load_base, load_fine_tuned
 
     config, objective = read_config(base), objective_named(settings.objective)

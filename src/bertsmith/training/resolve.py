@@ -17,8 +17,8 @@ def choose_runtime(
 ) -> tuple[Runtime, list[str]]:
     """How this machine will train, and any warning about that. `config` is the model's."""
     compute = recipe.compute
-    not_built_in = why_not_built_in(config) if config else None
-    engine, cards, gpus, warnings = _resolve_devices(recipe, not_built_in)
+    torch_only = why_not_built_in(config) if config else None
+    engine, cards, gpus, warnings = _resolve_devices(recipe, torch_only)
     device: DeviceType = "hpu" if cards else "cuda" if gpus else "cpu"
     precisions: list[Precision]  # the one for `auto` first
     if cards:
@@ -34,9 +34,8 @@ def choose_runtime(
     lazy = device == "hpu" and compute.gaudi_mode == "lazy"
     if lazy and recipe.train.compile:
         raise InputError("train.compile: Gaudi's lazy mode cannot compile. Leave one of them out.")
-    compile_by_default = (
-        not lazy if cards else bool(gpus) and not not_built_in and steps >= _MIN_STEPS_TO_COMPILE
-    )
+    long_run = steps >= _MIN_STEPS_TO_COMPILE
+    compile_by_default = not lazy if cards else bool(gpus) and long_run and not torch_only
     runtime = Runtime(
         engine=engine,
         device=device,
@@ -79,13 +78,13 @@ def scoring_runtime(recipe: Recipe, config: Config) -> Runtime:
     return runtime.model_copy(update={"processes": 1})
 
 
-def need_for_torch(requested: str, not_built_in: str | None, gaudi: bool) -> str | None:
-    """Why only PyTorch will do, if so. Refuses a recipe that still names TensorFlow."""
+def need_for_torch(requested: str, torch_only: str | None, gaudi: bool) -> str | None:
+    """Why only PyTorch will do, if so. `torch_only` is the model's reason. Refuses TensorFlow."""
     reason = None
     if gaudi:
         reason = "A Gaudi card needs PyTorch"
-    if not_built_in:
-        reason = f"The model needs PyTorch, because {not_built_in}"
+    if torch_only:
+        reason = f"The model needs PyTorch, because {torch_only}"
     if requested == "tensorflow" and reason:
         raise InputError(f"train.engine: {reason}. Use auto or torch.")
     return reason
@@ -100,12 +99,12 @@ def device_warnings(recipe: Recipe, config: Config | None = None) -> list[str]:
 
 
 def _resolve_devices(
-    recipe: Recipe, not_built_in: str | None
+    recipe: Recipe, torch_only: str | None
 ) -> tuple[EngineName, list[str], list[hardware.Gpu], list[str]]:
     """The engine, the Gaudi cards and the GPUs that it can use, and a warning of any it cannot."""
     allowed = recipe.compute.devices != 0
     cards = hardware.gaudi_cards() if allowed else []
-    engines = _usable_engines(recipe.train.engine, not_built_in, bool(cards))
+    engines = _usable_engines(recipe.train.engine, torch_only, bool(cards))
     if cards and not hardware.installed("habana_frameworks"):
         reason = "habana_frameworks is missing. Run in Intel's Gaudi image."
         return engines[0], [], [], [f"This machine's {cards[0]} is not used, because {reason}"]
@@ -116,20 +115,18 @@ def _resolve_devices(
         if (problem := why_no_gpu(engine)) is None:
             return engine, [], gpus, []
         reasons.append(problem)
-    if recipe.train.engine != "auto" and not not_built_in:
+    if recipe.train.engine != "auto" and not torch_only:
         reasons.append("`bertsmith doctor` shows whether the other engine can use it.")
     causes = " ".join(dict.fromkeys(reasons))
     return engines[0], [], [], [f"This machine's {gpus[0].name} is not used. {causes}"]
 
 
-def _usable_engines(requested: str, not_built_in: str | None, gaudi: bool) -> list[EngineName]:
+def _usable_engines(requested: str, torch_only: str | None, gaudi: bool) -> list[EngineName]:
     """Those that are installed and may run the recipe, the preferred one first."""
-    reason = need_for_torch(requested, not_built_in, gaudi)
+    reason = need_for_torch(requested, torch_only, gaudi)
     allowed: list[EngineName] = ["torch"] if reason else ["tensorflow", "torch"]
-    if found := [
-        name for name in allowed if requested in ("auto", name) and hardware.installed(name)
-    ]:
-        return found
+    if usable := [x for x in allowed if requested in ("auto", x) and hardware.installed(x)]:
+        return usable
     if requested == "tensorflow":
         raise InputError("train.engine: TensorFlow is not installed. Install it, or use auto.")
     raise InputError(

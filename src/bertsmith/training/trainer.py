@@ -24,7 +24,7 @@ from bertsmith.runtime.child_process import Send, stop_requested
 from bertsmith.training.checkpointing import CheckpointManager, load_checkpoint
 from bertsmith.training.initialization import keeps_one_logit
 from bertsmith.training.jobs import Aborted, History, TrainJob
-from bertsmith.training.learner import load_for_training
+from bertsmith.training.learner import TrainableModel
 from bertsmith.training.profiling import Profiler
 from bertsmith.training.schedule import Schedule
 from bertsmith.training.state import INITIAL_LOSS_SCALE, TrainState
@@ -51,7 +51,7 @@ class Training:
 
         tokenizer = load_tokenizer(job.base.local())
         self.augment = objective_named(job.settings.objective).varying(tokenizer)
-        self.model = load_for_training(job, framework, [self.windows, validation], rank.world_size)
+        self.model = TrainableModel(job, framework, [self.windows, validation], rank.world_size)
         self.engine, self.batcher = self.model.engine, self.model.batcher
         self.batcher.notify, self.batcher.should_stop = self._notify, stop_requested.is_set
         if job.resume:
@@ -88,10 +88,8 @@ class Training:
         return aborted or self._history()
 
     def _train(self, writer: Board | None, profiler: Profiler | None) -> None:
-        state, patience = (
-            self.state,
-            None if self.job.keep_last else self.job.hyperparameters.patience,
-        )
+        state, patience = self.state, self.job.hyperparameters.patience
+        patience = None if self.job.keep_last else patience
         while True:
             step = state.step
             if step and self.schedule.validates_after(step) and not state.validated:
@@ -111,12 +109,7 @@ class Training:
                 writer.add(step + 1, {f"train/{name}": x for name, x in scalars.items()})
 
     def _step(self, step: int) -> dict[str, float]:
-        started, state, rank, targets = (
-            time.perf_counter(),
-            self.state,
-            self.rank,
-            self.model.targets,
-        )
+        started, state, rank = time.perf_counter(), self.state, self.rank
         indices, learning_rate = self.schedule.rows(step), self.schedule.learning_rate(step)
         batch = [self.windows[index] for index in indices]
         if self.augment:
@@ -124,11 +117,11 @@ class Training:
             batch = [self.augment(window, random) for window in batch]
         shard = shard_rows(self.windows.lengths[indices], rank.world_size)[rank.rank]
         rows = [batch[index] for index in shard]
-        normalizer = targets.loss.normalizer([window.targets for window in batch])
+        normalizer = self.batcher.targets.loss.normalizer([window.targets for window in batch])
         seed = partial(self.schedule.dropout_seed, step, rank.rank)
         while True:  # again after a float16 overflow, with a lower loss scale
             scale, workloads = state.loss_scale or 1.0, np.zeros_like(self._workloads)
-            losses = self.batcher.accumulate(self.engine, rows, targets, scale / normalizer, seed)
+            losses = self.batcher.accumulate(self.engine, rows, scale / normalizer, seed)
             workloads[:, rank.rank] = len(rows), time.perf_counter() - started
             stopping = stop_requested.is_set()  # some micro-batches may then have been left out
             # Only once the weights have given a finite loss are they worth saving.
@@ -208,18 +201,11 @@ class Training:
     def _report_step(self, step: int, loss: float) -> None:
         print(f"step {step}: loss {loss:.4f}", flush=True)  # among its last lines, should it die
         rows, seconds = self._workloads
-        speeds = (rows / seconds).tolist() if seconds.all() else []
+        event = {"kind": "step", "step": step, "steps": self.schedule.steps, "loss": loss}
+        event["speed"] = self.state.rows_per_second
+        event["speeds"] = (rows / seconds).tolist() if seconds.all() else []
         if self.is_chief:
-            self.send(
-                {
-                    "kind": "step",
-                    "step": step,
-                    "steps": self.schedule.steps,
-                    "loss": loss,
-                    "speed": self.state.rows_per_second,
-                    "speeds": speeds,
-                }
-            )
+            self.send(event)
 
     def _notify(self, text: str) -> None:
         self.send({"kind": "note", "text": text})

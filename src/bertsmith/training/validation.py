@@ -11,15 +11,8 @@ from bertsmith.metrics.calibration import ShiftAndScale, fit_calibration
 from bertsmith.models.heads import HEADS
 from bertsmith.models.inference_config import Settings
 from bertsmith.models.losses import LOSSES
-from bertsmith.objectives import objective_named
+from bertsmith.objectives import decoding, objective_named
 from bertsmith.objectives.base import Logits, Objective
-from bertsmith.objectives.decoding import (
-    VALIDATION_TOKENS,
-    by_window,
-    sample_windows,
-    score_windows,
-    tuned,
-)
 from bertsmith.objectives.windows import StoredWindows, Window, lengths_of
 from bertsmith.training.jobs import TrainJob
 from bertsmith.training.learner import TrainableModel
@@ -28,7 +21,8 @@ from bertsmith.training.learner import TrainableModel
 class Validator:
     def __init__(self, job: TrainJob, split: StoredWindows) -> None:
         self.job, self.objective = job, objective_named(job.settings.objective)
-        self.windows = [split[index] for index in sample_windows(split, VALIDATION_TOKENS)]
+        sample = decoding.sample_windows(split, decoding.VALIDATION_TOKENS)
+        self.windows = [split[index] for index in sample]
         self.examples = load_examples(job.validation_examples.local())
 
     def infer_shard(self, model: TrainableModel, rank: Rank) -> Logits:
@@ -38,7 +32,7 @@ class Validator:
         logits = model.batcher.infer(model.engine, [self.windows[index] for index in shard])
         size = len(lengths) if HEADS[head].level == "row" else int(lengths.sum())
         joined = np.zeros((size, self.objective.outputs(self.job.settings)), np.float32)
-        views = by_window(joined, self.windows, head)
+        views = decoding.by_window(joined, self.windows, head)
         for index, values in zip(shard, logits, strict=False):  # fewer when stopping
             views[index][...] = values
         return joined
@@ -46,12 +40,15 @@ class Validator:
     def score(self, joined: Logits) -> tuple[list[Logits], Settings, dict[str, float]]:
         """Each window's logits in the data's units, the config with its thresholds, and metrics."""
         mean, std = self.job.settings.scale or (0, 1)
-        logits = by_window(joined * std + mean, self.windows, self.objective.head)
+        logits = decoding.by_window(joined * std + mean, self.windows, self.objective.head)
         settings = self.tune_thresholds(logits)
-        return logits, settings, score_windows(self.examples, self.windows, logits, settings)[1]
+        _, metrics = decoding.score_windows(self.examples, self.windows, logits, settings)
+        return logits, settings, metrics
 
     def tune_thresholds(self, logits: list[Logits]) -> Settings:
-        return tuned(self.examples, self.windows, logits, self.job.settings, self.job.metric)
+        return decoding.tuned(
+            self.examples, self.windows, logits, self.job.settings, self.job.metric
+        )
 
 
 def calibrate(

@@ -1,5 +1,6 @@
 """The worker process: the only place where a framework is loaded."""
 
+import pkgutil
 import signal
 import time
 import traceback
@@ -15,20 +16,16 @@ from bertsmith.runtime.startup import TENSORFLOW_EXTRAS, collect_seldom, do_with
 from bertsmith.training.jobs import Aborted, History, OnnxJob, ScoreJob, TrainJob
 from bertsmith.training.learner import scorer_for
 
+_CLASSES = {"tensorflow": "TensorFlowFramework", "torch": "TorchFramework"}
 # Long enough for the worker that really failed to be reported first.
 _PEER_LOST_DELAY_SECONDS = 20
 
 
 def framework_class(engine: EngineName) -> Any:
     print(f"loading {engine}", flush=True)
-    if engine == "torch":
-        from bertsmith.engines.torch.framework import TorchFramework
-
-        return TorchFramework
-    do_without(*TENSORFLOW_EXTRAS)
-    from bertsmith.engines.tensorflow.framework import TensorFlowFramework
-
-    return TensorFlowFramework
+    if engine == "tensorflow":
+        do_without(*TENSORFLOW_EXTRAS)
+    return pkgutil.resolve_name(f"bertsmith.engines.{engine}.framework:{_CLASSES[engine]}")
 
 
 def open_framework(runtime: Runtime, rank: Rank, send: Send) -> Framework:

@@ -111,11 +111,11 @@ def test_losses_and_gradients_equal_transformers(small_model, name, family, kind
     expected = dict(case.theirs.named_parameters(remove_duplicate=False))
     packed = kind != "transformers"
     for shapes in (None, lambda most: FixedShapes(lengths_of(case.windows), 99, 8, most, packed)):
-        batcher = MicroBatcher(case.architecture, HEADS[case.head], 70, None, packed, shapes)
+        batcher = MicroBatcher(case.architecture, case.targets, 70, None, packed, shapes)
         case.assert_logits(batcher.infer(engine, case.windows), 1e-4)
         engine.zero_grad()
         scale = 1 / case.targets.loss.normalizer([window.targets for window in case.windows])
-        losses = batcher.accumulate(engine, case.windows, case.targets, scale, lambda _: 0)
+        losses = batcher.accumulate(engine, case.windows, scale, lambda _: 0)
         assert sum(map(float, losses)) == pytest.approx(loss.item(), abs=1e-4)
         for weight, gradient in gradients_of(engine).items():
             theirs = expected[names.get(weight, weight)].grad

@@ -84,9 +84,7 @@ class Case:
             return FixedShapes(lengths_of(self.windows), 512, 9, budget, True)
 
         fix = shapes if fixed else None
-        return MicroBatcher(
-            self.architecture, HEADS[self.head], max_tokens, make_shapes=fix, **options
-        )
+        return MicroBatcher(self.architecture, self.targets, max_tokens, make_shapes=fix, **options)
 
     def their_output(self, window):
         inputs = {"input_ids": torch.tensor(window.tokens)[None].long()}
@@ -105,7 +103,7 @@ class Case:
     def accumulate(self, engine, batcher=None, scale=1, seed=0, **options):
         batcher = batcher or self.batcher(**options)
         scale /= len(self.windows)
-        losses = batcher.accumulate(engine, self.windows, self.targets, scale, lambda _: seed)
+        losses = batcher.accumulate(engine, self.windows, scale, lambda _: seed)
         return sum(map(float, losses))
 
     def assert_logits(self, logits, tolerance=1e-4):
@@ -165,7 +163,7 @@ def test_updates_equal_pytorchs_adamw_with_clipping(small_model, engine, monkeyp
         assert norm > 1
         assert float(engine.update(step, 1e-2)) == pytest.approx(norm.item(), rel=1e-3)
     for name, ours in words.restore(
-        engine.get_state("weights"), case.weights["words.weight"].copy()
+        engine.get_state("weights"), {"words.weight": case.weights["words.weight"].copy()}
     ).items():
         np.testing.assert_allclose(ours, parameters[case.names[name]].detach(), atol=1e-4)
 
@@ -227,7 +225,7 @@ def test_a_micro_batch_that_runs_out_of_memory_is_split(small_model, engine, fix
     engine, notes = case.engine(engine), []
     expected = case.accumulate(engine), gradients_of(engine)
     engine.zero_grad()
-    owner, key = (engine._backward, "class") if error else (vars(engine), "_logits")
+    owner, key = (engine._traced, "class") if error else (vars(engine), "_logits")
     real = owner[key] if error else engine._logits
 
     def on_a_small_device(batch, *rest):

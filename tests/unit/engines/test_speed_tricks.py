@@ -13,10 +13,9 @@ from bertsmith.engines.base import OptimizerConfig
 from bertsmith.engines.shapes import MAX_SHAPES, FixedShapes
 from bertsmith.engines.tensorflow import dropout as tensorflow_dropout
 from bertsmith.engines.torch import dropout as torch_dropout
-from bertsmith.models.heads import HEADS
 from bertsmith.objectives.windows import Window, ints
 from bertsmith.training.batching import MicroBatcher
-from unit.engines.test_parity import NO_DROPOUT, ON_EACH_ENGINE, Case, gradients_of
+from unit.engines.test_parity import NO_DROPOUT, ON_EACH_ENGINE, Case, gradients_of, target_builder
 
 
 @ON_EACH_ENGINE
@@ -98,7 +97,7 @@ def test_pytorch_on_a_gpu_reads_nothing_back_and_asks_for_fused_attention(
     case, asked = Case(small_model("bert", "span"), "span"), []
     engine = case.engine("torch", fresh_dropout=True)
     device, attend = engine.device, torch.nn.functional.scaled_dot_product_attention
-    device.torch_device = torch.device("meta")
+    device.target = torch.device("meta")
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", id)
     monkeypatch.setattr(
@@ -107,7 +106,7 @@ def test_pytorch_on_a_gpu_reads_nothing_back_and_asks_for_fused_attention(
         lambda *parts: asked.append(parts) or attend(*parts),
     )
     engine = type(engine)(engine.network, device, OptimizerConfig(0.1, 1, algorithm))
-    losses = case.batcher(60).accumulate(engine, case.windows, case.targets, 1, lambda _: 0)
+    losses = case.batcher(60).accumulate(engine, case.windows, 1, lambda _: 0)
     norm = engine.update(1, 0.01)
     with pytest.raises(RuntimeError, match="meta"):
         float(norm)
@@ -119,9 +118,9 @@ def test_pytorch_on_a_gpu_reads_nothing_back_and_asks_for_fused_attention(
 def test_tensorflow_on_a_gpu_has_no_branch_in_a_step(small_model):
     case = Case(small_model("bert", "span"), "span")
     engine = case.engine("tensorflow", optimizer=OptimizerConfig(0.1, 1), long=True, device="cuda")
-    losses = case.batcher().accumulate(engine, case.windows, case.targets, 1, lambda _: 0)
+    losses = case.batcher().accumulate(engine, case.windows, 1, lambda _: 0)
     traced = [
-        engine._backward["span"].get_concrete_function(),
+        engine._traced["span"].get_concrete_function(),
         engine.optimizer.apply.get_concrete_function(engine.gradients, *[tf.constant(1.0)] * 3),
     ]
     assert all(map(tf.is_tensor, [*losses, engine.update(1, 0.01)]))
@@ -150,7 +149,7 @@ def test_fixed_shapes_are_few_and_mostly_real_tokens(small_model):
     sizes = Case(small_model("bert", "sequence"), "sequence").architecture
     batcher = MicroBatcher(
         sizes,
-        HEADS["sequence"],
+        target_builder("sequence"),
         30_000,
         None,
         True,

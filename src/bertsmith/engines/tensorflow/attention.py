@@ -37,18 +37,17 @@ class Attention:
 
     def packed(self, *qkv: tf.Tensor) -> tf.Tensor:
         """All rows at once, kept apart by a block-diagonal mask."""
-        order, inverse = self.to_bins, self.to_tokens
-        query, key, value = (ops.permute(part, order, inverse, self.head_dim) for part in qkv)
-        shape = tf.stack([tf.shape(order)[0], self.heads, self.width, self.width])
+        shape = tf.stack([tf.shape(self.to_bins)[0], self.heads, self.width, self.width])
         keep = self.dropout.layer(self.rate, self.dtype)(shape, 0)
 
         def run(*qkv: tf.Tensor) -> ops.WithGradient:
-            query, key, value = qkv
-            context, probs = ops.attend(query, key, value, keep, self.block_mask)
-            return context, partial(ops.attend_gradients, query, key, value, keep, context, probs)
+            context, probs = ops.attend(qkv, keep, self.block_mask)
+            return context, partial(ops.attend_gradients, qkv, keep, context, probs)
 
+        order, inverse = self.to_bins, self.to_tokens
+        in_bins = (ops.permute(x, order, inverse, self.head_dim) for x in qkv)
         # `filled` stops the gradient that `permute` hands to empty slots.
-        context = tf.custom_gradient(run)(query, key, value) * self.filled
+        context = tf.custom_gradient(run)(*in_bins) * self.filled
         return tf.reshape(ops.permute(context, inverse, order, self.head_dim), [-1, self.hidden])
 
     def row_by_row(self, *qkv: tf.Tensor) -> tf.Tensor:
@@ -65,17 +64,14 @@ class Attention:
 
         def run(*qkv: tf.Tensor) -> ops.WithGradient:
             def forward(row: tf.Tensor) -> Sequence[tf.Tensor]:
-                query, key, value = (take(row, part) for part in qkv)
-                context, probs = ops.attend(query, key, value, keep(row))
+                context, probs = ops.attend([take(row, x) for x in qkv], keep(row))
                 return tf.reshape(context, [-1, self.head_dim]), probs
 
             def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
                 def backward(row: tf.Tensor) -> Sequence[tf.Tensor]:
-                    query, key, value, output = (take(row, x) for x in (*qkv, context))
-                    gradients = ops.attend_gradients(
-                        query, key, value, keep(row), output, probs.read(row), take(row, upstream)
-                    )
-                    return [tf.reshape(x, [-1, self.head_dim]) for x in gradients]
+                    *inputs, output, grad = (take(row, x) for x in (*qkv, context, upstream))
+                    grads = ops.attend_gradients(inputs, keep(row), output, probs.read(row), grad)
+                    return [tf.reshape(x, [-1, self.head_dim]) for x in grads]
 
                 return tuple(x.concat() for x in self._map_rows(backward, 3))
 
@@ -83,18 +79,16 @@ class Attention:
             return (context := contexts.concat()), gradient
 
         order, inverse = self._by_row_and_head
-        context = tf.custom_gradient(run)(
-            *(ops.permute(x, order, inverse, self.head_dim) for x in qkv)
-        )
+        by_row = (ops.permute(x, order, inverse, self.head_dim) for x in qkv)
+        context = tf.custom_gradient(run)(*by_row)
         return tf.reshape(ops.permute(context, inverse, order, self.head_dim), [-1, self.hidden])
 
     @cached_property
     def _by_row_and_head(self) -> tuple[tf.Tensor, tf.Tensor]:
         """The order in which a row's vectors lie together, head after head; and its inverse."""
         rows = tf.gather(tf.reshape(self.batch.slot_row, [-1]), self.batch.token_slot)
-        start, length = (
-            tf.gather(x, rows)[:, None] for x in (self.batch.starts, self.batch.lengths)
-        )
+        start = tf.gather(self.batch.starts, rows)[:, None]
+        length = tf.gather(self.batch.lengths, rows)[:, None]
         position = tf.range(tf.size(rows))[:, None] - start
         inverse = tf.reshape(start * self.heads + tf.range(self.heads) * length + position, [-1])
         return tf.math.invert_permutation(inverse), inverse
@@ -103,29 +97,20 @@ class Attention:
         self, function: Callable[[tf.Tensor], Sequence[tf.Tensor]], results: int
     ) -> list[tf.TensorArray]:
         def body(row: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[tf.Tensor, Any]:
-            return row + 1, [
-                x.write(row, new) for x, new in zip(arrays, function(row), strict=True)
-            ]
+            return row + 1, [a.write(row, x) for a, x in zip(arrays, function(row), strict=True)]
 
         rows = tf.size(self.batch.lengths)
         empty = [tf.TensorArray(self.dtype, rows, infer_shape=False) for _ in range(results)]
-        return list(
-            tf.while_loop(lambda row, _: row < rows, body, (0, empty), parallel_iterations=1)[1]
-        )
+        _, done = tf.while_loop(lambda row, _: row < rows, body, (0, empty), parallel_iterations=1)
+        return list(done)
 
-    def first_token(
-        self,
-        query: tf.Tensor,
-        states: tf.Tensor,
-        key_kernel: tf.Tensor,
-        value_kernel: tf.Tensor,
-        value_bias: tf.Tensor,
-    ) -> tf.Tensor:
+    def first_token(self, query: tf.Tensor, states: tf.Tensor, *weights: tf.Tensor) -> tf.Tensor:
         """Attention for each row's first token alone. The key and value kernels are applied to the
         one query rather than to every token. The key bias shifts all scores alike, so it drops out.
 
         With the rest of the last layer skipped too, a step of DistilBERT takes 17% less time.
         """
+        key_kernel, value_kernel, value_bias = weights
         batch, by_head = self.batch, [self.heads, self.head_dim, self.hidden]
         slots = tf.gather(batch.token_slot, batch.starts)
         bins, rows = slots // self.width, tf.gather(tf.reshape(self.slot_row, [-1]), slots)
@@ -135,9 +120,8 @@ class Attention:
         query = tf.transpose(tf.reshape(query, [-1, self.heads, self.head_dim]), [1, 0, 2])
         projected = tf.transpose(tf.matmul(query, tf.reshape(key_kernel, by_head)), [1, 0, 2])
         scores = tf.cast(tf.matmul(projected, neighbors, transpose_b=True), tf.float32)
-        probs = self.dropout.apply(
-            tf.nn.softmax(tf.where(same_row[:, None], scores, _MASKED)), self.rate
-        )
+        probs = tf.nn.softmax(tf.where(same_row[:, None], scores, _MASKED))
+        probs = self.dropout.apply(probs, self.rate)
         mixed = tf.transpose(tf.matmul(tf.cast(probs, self.dtype), neighbors), [1, 0, 2])
         context = tf.matmul(mixed, tf.reshape(value_kernel, by_head), transpose_b=True)
         # After dropout the probs no longer add up to one.

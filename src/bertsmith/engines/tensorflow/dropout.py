@@ -9,13 +9,13 @@ import tensorflow as tf
 
 from bertsmith.engines.dropout_masks import OFFSETS, STRIDE
 
+Buffers = Mapping[float, tf.Tensor]
+
 
 class Dropout:
     """`seed` is None outside training. A rate without a cached buffer gets fresh draws."""
 
-    def __init__(
-        self, seed: tf.Tensor | None = None, buffers: Mapping[float, tf.Tensor] | None = None
-    ) -> None:
+    def __init__(self, seed: tf.Tensor | None = None, buffers: Buffers | None = None) -> None:
         self.seed, self.buffers = seed, buffers or {}
         self._layers = count()
 
@@ -39,8 +39,7 @@ class Dropout:
             mask = tf.slice(self.buffers[rate], [STRIDE * offset], [size])
             return tf.cast(tf.reshape(mask, shape), dtype)
         # One 32-bit draw serves two values, which halves the cost.
-        draws = tf.random.stateless_uniform(
-            [(size + 1) // 2], seed, None, None, tf.int32, alg="philox"
-        )
+        pairs = (size + 1) // 2
+        draws = tf.random.stateless_uniform([pairs], seed, None, None, tf.int32, alg="philox")
         halves = tf.reshape(tf.reshape(tf.bitcast(draws, tf.int16), [-1])[:size], shape)
         return tf.cast(halves >= round(rate * 2**16) - 2**15, dtype) * (1 / (1 - rate))

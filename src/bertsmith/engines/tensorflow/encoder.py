@@ -22,10 +22,8 @@ class Encoder:
     dtype: tf.DType
     dropout: Dropout = field(default_factory=Dropout)
 
-    def logits(
-        self, batch: PackedBatch, head_name: HeadName, row_by_row: bool = False
-    ) -> tf.Tensor:
-        head, rates, drop = HEADS[head_name], self.architecture.dropout, self.dropout.apply
+    def logits(self, batch: PackedBatch, kind: HeadName, row_by_row: bool = False) -> tf.Tensor:
+        head, rates, drop = HEADS[kind], self.architecture.dropout, self.dropout.apply
         states = drop(self._embed(batch), rates.hidden)
         attention = Attention(self.architecture, batch, self.dtype, self.dropout)
         attend = attention.row_by_row if row_by_row else attention.packed
@@ -55,7 +53,7 @@ class Encoder:
             states = self._norm(ops.gelu(self._dense(states, "transform")), "transform_norm")
             words = tf.cast(self.weights["words.weight"], self.dtype)
             return tf.cast(ops.dense(states, words, self.weights["vocabulary.bias"]), tf.float32)
-        states = drop(states, rates.head.get(head_name, 0.0))
+        states = drop(states, rates.head.get(kind, 0.0))
         return self._dense(tf.cast(states, tf.float32), "head")
 
     def _embed(self, batch: PackedBatch) -> tf.Tensor:

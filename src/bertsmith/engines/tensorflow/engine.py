@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, SupportsFloat
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
 
-from bertsmith.engines.base import ModelSpec, OptimizerConfig, OutOfMemoryError, StateName
+from bertsmith.engines.base import ModelSpec, OptimizerConfig, OutOfMemoryError, Scalar, StateName
 from bertsmith.engines.config import Runtime
 from bertsmith.engines.dropout_masks import DropoutMaskCache
 from bertsmith.engines.packing import PackedBatch
@@ -17,18 +17,9 @@ from bertsmith.engines.tensorflow.dropout import Dropout
 from bertsmith.engines.tensorflow.encoder import Encoder
 from bertsmith.engines.tensorflow.losses import unreduced_loss
 from bertsmith.engines.tensorflow.optimizers import Optimizer, Tensors
+from bertsmith.models.heads import Weights
 from bertsmith.models.losses import Floats, LossName, Targets
-from bertsmith.models.weights import Weights, is_matrix
-
-_VECTOR, _MATRIX = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, None], tf.int32)
-_BATCH = PackedBatch(
-    *(_MATRIX if name.startswith("slot_") else _VECTOR for name in PackedBatch._fields)
-)
-_FLOAT, _SEED = tf.TensorSpec([], tf.float32), tf.TensorSpec([], tf.int64)
-
-
-def _spec(array: Any) -> tf.TensorSpec:
-    return tf.TensorSpec([None] * len(array.shape), array.dtype)
+from bertsmith.models.weights import is_matrix
 
 
 @contextmanager
@@ -59,49 +50,33 @@ class TensorFlowEngine:
                 self.optimizer = Optimizer(self.variables, optimizer)
         self.mask_cache = None
         if runtime.caches_dropout_masks:
-            cast = partial(tf.cast, dtype=self.dtype)
-            self.mask_cache = DropoutMaskCache(self.architecture, self.row_by_row, cast)
+            convert = partial(tf.cast, dtype=self.dtype)
+            self.mask_cache = DropoutMaskCache(self.architecture, self.row_by_row, convert)
         # XLA takes the forward and backward pass. It does not work around a distributed update.
         self._trace = partial(tf.function, autograph=False, jit_compile=runtime.compiled)
-        self._infer = self._trace(self._logits, input_signature=[_BATCH])
-        self._backward: dict[LossName, Callable[..., tuple[SupportsFloat, Tensors]]] = {}
+        self._traced: dict[str, Callable[..., Any]] = {}
 
     @_memory_errors()
     def infer(self, batch: PackedBatch) -> Floats:
-        return np.asarray(self._infer(batch))
+        return np.asarray(self._call("infer", self._logits, batch))
 
     @_memory_errors()
-    def accumulate(
-        self, batch: PackedBatch, targets: Targets, scale: float, seed: int
-    ) -> SupportsFloat:
-        buffers = self.mask_cache.buffers_for(batch) if self.mask_cache else []
-        arrays = targets.values, targets.weights
-        if targets.loss not in self._backward:
-            self._backward[targets.loss] = self._trace(
-                partial(self._loss_and_gradients, targets.loss),
-                input_signature=[
-                    _BATCH,
-                    *map(_spec, arrays),
-                    _FLOAT,
-                    _SEED,
-                    [*map(_spec, buffers)],
-                ],
-            )
-        loss, gradients = self._backward[targets.loss](batch, *arrays, scale, seed, buffers)
+    def accumulate(self, batch: PackedBatch, targets: Targets, scale: float, seed: int) -> Scalar:
+        buffers = self.mask_cache.buffers_for(batch) if self.mask_cache else {}
+        inputs = batch, targets[1:], np.float32(scale), np.int64(seed), buffers
+        loss, gradients = self._call(targets.loss, partial(self._backward, targets.loss), *inputs)
         for name in self.variables:
             earlier, new = self.gradients.get(name), gradients.pop(name)
-            self.gradients[name] = (
-                new if earlier is None else tf.cast(earlier, tf.float32) + tf.cast(new, tf.float32)
-            )
-        return loss
+            if earlier is not None:
+                new = tf.cast(earlier, tf.float32) + tf.cast(new, tf.float32)
+            self.gradients[name] = new
+        return cast(Scalar, loss)
 
     def zero_grad(self) -> None:
         self.gradients = {}
 
     @_memory_errors()
-    def update(
-        self, step: int, learning_rate: float, loss_scale: float = 1.0, skip: bool = False
-    ) -> SupportsFloat:
+    def update(self, step: int, lr: float, loss_scale: float = 1.0, skip: bool = False) -> Scalar:
         gradients, self.gradients = self.gradients, {}
         if skip and not self.all_reduce:
             return math.nan
@@ -113,9 +88,8 @@ class TensorFlowEngine:
             if skip:
                 local[-1] *= math.nan
             gradients = dict(zip(self.variables, self.all_reduce(local), strict=True))
-        scalars = (tf.constant(float(number)) for number in (step, learning_rate, loss_scale))
-        norm: SupportsFloat = self.optimizer.apply(gradients, *scalars)
-        return norm
+        scalars = (tf.constant(float(number)) for number in (step, lr, loss_scale))
+        return cast(Scalar, self.optimizer.apply(gradients, *scalars))
 
     def get_state(self, name: StateName, only: Sequence[str] = ()) -> Weights:
         state = self._state(name)
@@ -131,6 +105,13 @@ class TensorFlowEngine:
             return self.variables
         return self.optimizer.moment1 if name == "first_moments" else self.optimizer.moment2
 
+    def _call(self, key: str, function: Callable[..., Any], *inputs: Any) -> Any:
+        """Traced on first use, for inputs of these types and ranks but of any size."""
+        if key not in self._traced:
+            specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * x.ndim, x.dtype), inputs)
+            self._traced[key] = self._trace(function, input_signature=specs)
+        return self._traced[key](*inputs)
+
     def _cast_weights(self) -> Tensors:
         """Dense matrices in the compute precision. All else, the head too, stays in float32."""
         return {
@@ -144,19 +125,10 @@ class TensorFlowEngine:
         encoder = Encoder(self.architecture, self._cast_weights(), self.dtype)
         return encoder.logits(batch, self.head, self.row_by_row)
 
-    def _loss_and_gradients(
-        self,
-        loss_name: LossName,
-        batch: PackedBatch,
-        targets: tf.Tensor,
-        loss_weights: tf.Tensor,
-        scale: tf.Tensor,
-        seed: tf.Tensor,
-        buffers: list[tf.Tensor],
-    ) -> tuple[tf.Tensor, Tensors]:
-        weights, rates = self._cast_weights(), self.mask_cache.rates if self.mask_cache else []
-        dropout = Dropout(seed, dict(zip(rates, buffers, strict=True)))
-        encoder = Encoder(self.architecture, weights, self.dtype, dropout)
+    def _backward(self, loss_name: LossName, *inputs: Any) -> tuple[tf.Tensor, Tensors]:
+        batch, (targets, loss_weights), scale, seed, buffers = inputs
+        weights = self._cast_weights()
+        encoder = Encoder(self.architecture, weights, self.dtype, Dropout(seed, buffers))
         logits = encoder.logits(batch, self.head, self.row_by_row)
         losses = unreduced_loss(loss_name, logits, targets, batch)
         loss = scale * tf.reduce_sum(tf.where(loss_weights > 0, losses * loss_weights, 0.0))

@@ -5,13 +5,14 @@ taken in float32.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import tensorflow as tf
 
 Tensor: TypeAlias = tf.Tensor
 WithGradient = tuple[Tensor, Callable[[Tensor], Tensor | tuple[Tensor, ...]]]
+custom_gradient: Callable[[Callable[..., WithGradient]], Callable[..., Tensor]] = tf.custom_gradient
 
 
 def _float32(values: Tensor) -> Tensor:
@@ -23,22 +24,18 @@ def int64(indices: Tensor) -> Tensor:
     return tf.cast(indices, tf.int64)
 
 
-def dense(states: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+@custom_gradient
+def dense(states: Tensor, kernel: Tensor, bias: Tensor) -> WithGradient:
     """`kernel` is [outputs, inputs] in the states' type; `bias` is float32."""
 
-    def run(states: Tensor, kernel: Tensor, bias: Tensor) -> WithGradient:
-        def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
-            ones = tf.ones([1, tf.shape(upstream)[0]], upstream.dtype)
-            return (
-                tf.matmul(upstream, kernel),
-                tf.matmul(upstream, states, transpose_a=True),
-                _float32(tf.matmul(ones, upstream)[0]),
-            )
+    def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
+        ones = tf.ones([1, tf.shape(upstream)[0]], upstream.dtype)
+        grad_states = tf.matmul(upstream, kernel)
+        grad_kernel = tf.matmul(upstream, states, transpose_a=True)
+        return grad_states, grad_kernel, _float32(tf.matmul(ones, upstream)[0])
 
-        product = tf.matmul(states, kernel, transpose_b=True)
-        return tf.nn.bias_add(product, tf.cast(bias, states.dtype)), gradient
-
-    return tf.custom_gradient(run)(states, kernel, bias)
+    product = tf.matmul(states, kernel, transpose_b=True)
+    return tf.nn.bias_add(product, tf.cast(bias, states.dtype)), gradient
 
 
 def gather(table: Tensor, indices: Tensor) -> Tensor:
@@ -58,9 +55,8 @@ def permute(values: Tensor, order: Tensor, inverse: Tensor, size: int) -> Tensor
 
     def run(values: Tensor) -> WithGradient:
         def gradient(upstream: Tensor) -> Tensor:
-            return tf.reshape(
-                tf.gather(tf.reshape(upstream, [-1, size]), inverse), tf.shape(values)
-            )
+            vectors = tf.gather(tf.reshape(upstream, [-1, size]), inverse)
+            return tf.reshape(vectors, tf.shape(values))
 
         return tf.gather(tf.reshape(values, [-1, size]), order), gradient
 
@@ -82,51 +78,39 @@ def layer_norm(
         def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
             upstream = _float32(upstream)
             scaled = upstream * scale
-            grad_states = (
-                scaled - mean(scaled) - normalized * mean(scaled * normalized)
-            ) * inverse_std
-            return (
-                tf.cast(grad_states, states.dtype),
-                tf.reduce_sum(upstream * normalized, axis=0),
-                tf.reduce_sum(upstream, axis=0),
-            )
+            projected = scaled - mean(scaled) - normalized * mean(scaled * normalized)
+            grad_states = tf.cast(projected * inverse_std, states.dtype)
+            grad_scale = tf.reduce_sum(upstream * normalized, axis=0)
+            return grad_states, grad_scale, tf.reduce_sum(upstream, axis=0)
 
         return tf.cast(tf.nn.bias_add(normalized * scale, shift), dtype), gradient
 
     return tf.custom_gradient(run)(states, scale, shift)
 
 
-def gelu(states: Tensor) -> Tensor:
-    def run(states: Tensor) -> WithGradient:
-        cdf = 0.5 * tf.math.erf(states * math.sqrt(0.5)) + 0.5
+@custom_gradient
+def gelu(states: Tensor) -> WithGradient:
+    cdf = 0.5 * tf.math.erf(states * math.sqrt(0.5)) + 0.5
 
-        def gradient(upstream: Tensor) -> Tensor:
-            density = tf.exp(-0.5 * tf.square(states)) * (1 / math.sqrt(2 * math.pi))
-            return upstream * (cdf + states * density)
+    def gradient(upstream: Tensor) -> Tensor:
+        density = tf.exp(-0.5 * tf.square(states)) * (1 / math.sqrt(2 * math.pi))
+        return upstream * (cdf + states * density)
 
-        return states * cdf, gradient
-
-    return tf.custom_gradient(run)(states)
+    return states * cdf, gradient
 
 
-def attend(
-    query: Tensor, key: Tensor, value: Tensor, keep: Tensor | None, mask: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
+def attend(qkv: Sequence[Tensor], keep: Tensor | None, mask: Tensor | None = None) -> list[Tensor]:
     """The context, and the probs before dropout by `keep`. `mask` is added to the scores."""
+    query, key, value = qkv
     scores = tf.matmul(query, key, transpose_b=True)
     probs = tf.nn.softmax(scores if mask is None else scores + mask)
-    return tf.matmul(probs if keep is None else probs * keep, value), probs
+    return [tf.matmul(probs if keep is None else probs * keep, value), probs]
 
 
 def attend_gradients(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    keep: Tensor | None,
-    context: Tensor,
-    probs: Tensor,
-    upstream: Tensor,
+    qkv: Sequence[Tensor], keep: Tensor | None, context: Tensor, probs: Tensor, upstream: Tensor
 ) -> tuple[Tensor, ...]:
+    query, key, value = qkv
     # Softmax's gradient needs this sum, which is far cheaper here than over the scores.
     total = tf.reduce_sum(_float32(upstream) * _float32(context), axis=-1, keepdims=True)
     grad_probs = tf.matmul(upstream, value, transpose_b=True)

@@ -1,5 +1,7 @@
 """AdamW and LAMB in TensorFlow."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from bertsmith.engines.base import OptimizerConfig
@@ -37,31 +39,21 @@ class Optimizer:
         for name, gradient in gradients.items():
             state = self.variables[name], self.moment1[name], self.moment2[name]
             decay = tf.constant(self.config.weight_decay * is_matrix(name), tf.float32)
-            self._update(*state, gradient, finite, factor, rate, decay, *corrections)
+            self._update(state, gradient, (finite, factor, rate, decay, *corrections))
         return norm
 
-    def _update_weight(
-        self,
-        weight: tf.Variable,
-        moment1: tf.Variable,
-        moment2: tf.Variable,
-        gradient: tf.Tensor,
-        finite: tf.Tensor,
-        factor: tf.Tensor,
-        rate: tf.Tensor,
-        decay: tf.Tensor,
-        correction1: tf.Tensor,
-        correction2: tf.Tensor,
-    ) -> None:
+    def _update_weight(self, state: Any, gradient: tf.Tensor, scalars: Any) -> None:
+        weight, moment1, moment2 = state
+        finite, factor, rate, decay, correction1, correction2 = scalars
+
         def assign_if_finite(variable: tf.Variable, new: tf.Tensor) -> tf.Tensor:
             # A branch would make the host wait for the device.
             return variable.assign(tf.where(finite, new, variable))
 
         config, gradient = self.config, tf.cast(gradient, tf.float32) * factor
-        mean = assign_if_finite(moment1, config.beta1 * moment1 + (1 - config.beta1) * gradient)
-        square = assign_if_finite(
-            moment2, config.beta2 * moment2 + (1 - config.beta2) * tf.square(gradient)
-        )
+        beta1, beta2 = config.beta1, config.beta2
+        mean = assign_if_finite(moment1, beta1 * moment1 + (1 - beta1) * gradient)
+        square = assign_if_finite(moment2, beta2 * moment2 + (1 - beta2) * tf.square(gradient))
         update = mean * correction1 / (tf.sqrt(square * correction2) + config.epsilon)
         update += decay * weight
         if config.algorithm == "lamb" and weight.shape.rank > 1:

@@ -10,9 +10,8 @@ import tensorflow as tf
 from bertsmith.engines.packing import PackedBatch
 from bertsmith.engines.tensorflow.encoder import Encoder
 from bertsmith.models.config import Architecture
-from bertsmith.models.heads import HEADS, HeadName
+from bertsmith.models.heads import HEADS, HeadName, Weights
 from bertsmith.models.losses import Floats
-from bertsmith.models.weights import Weights
 
 # The only name that Vertex AI's containers call.
 SIGNATURE = "serving_default"
@@ -27,7 +26,7 @@ def write_saved_model(
 
     def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         values = {name: variable.value() for name, variable in module.weights.items()}
-        batch = _padded_batch(architecture, *(tf.cast(x, tf.int32) for x in inputs))
+        batch = _padded_batch(architecture, *inputs)
         logits = Encoder(architecture, values, tf.float32).logits(batch, head)
         if HEADS[head].level != "row":
             logits = tf.reshape(logits, [*tf.unstack(tf.shape(inputs[0])), -1])
@@ -58,12 +57,8 @@ class Served:
         return {name: values.numpy() for name, values in outputs.items()}
 
 
-def _padded_batch(
-    architecture: Architecture,
-    tokens: tf.Tensor,
-    mask: tf.Tensor,
-    segments: tf.Tensor | None = None,
-) -> PackedBatch:
+def _padded_batch(architecture: Architecture, *inputs: tf.Tensor) -> PackedBatch:
+    tokens, mask, *segments = (tf.cast(x, tf.int32) for x in inputs)
     rows, width = tf.unstack(tf.shape(tokens))
     if (pad_id := architecture.position_pad_id) is None:
         positions = tf.broadcast_to(tf.range(width), [rows, width])
@@ -74,7 +69,7 @@ def _padded_batch(
     return PackedBatch(
         tokens=tf.reshape(tokens, [-1]),
         positions=tf.reshape(positions, [-1]),
-        segments=tf.zeros_like(slots) if segments is None else tf.reshape(segments, [-1]),
+        segments=tf.reshape(segments[0], [-1]) if segments else tf.zeros_like(slots),
         starts=tf.range(rows) * width,
         lengths=tf.reduce_sum(mask, axis=1),
         slot_token=tf.reshape(slots, [rows, width]),

@@ -27,26 +27,19 @@ class Attention:
         rows = (x[None].split_with_sizes(self.batch.lengths.tolist(), 1) for x in qkv)
         return torch.cat([self._attend(list(row), None) for row in zip(*rows, strict=True)])
 
-    def first_token(
-        self,
-        query: Tensor,
-        states: Tensor,
-        key_kernel: Tensor,
-        value_kernel: Tensor,
-        value_bias: Tensor,
-    ) -> Tensor:
+    def first_token(self, query: Tensor, states: Tensor, *weights: Tensor) -> Tensor:
         """Attention for each row's first token alone. The key and value kernels are applied to the
         one query rather than to every token. The key bias shifts all scores alike, so it drops out.
 
         With the rest of the last layer skipped too, a step of DistilBERT takes 17% less time.
         """
+        key_kernel, value_kernel, value_bias = weights
         batch, by_head = self.batch, (self.heads, self.head_dim, self.hidden)
         slots = batch.token_slot[batch.starts]
         bins = slots // batch.slot_row.shape[1]
         same_row = batch.slot_row[bins] == batch.slot_row.flatten()[slots, None]
-        neighbors = states.index_select(0, batch.slot_token[bins].flatten()).view(
-            *same_row.shape, -1
-        )
+        neighbors = states.index_select(0, batch.slot_token[bins].flatten())
+        neighbors = neighbors.view(*same_row.shape, -1)
 
         query = query.view(-1, self.heads, self.head_dim).transpose(0, 1) * self.head_dim**-0.5
         scores = (query @ key_kernel.view(by_head)).transpose(0, 1) @ neighbors.mT

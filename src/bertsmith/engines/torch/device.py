@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from bertsmith.engines.base import PeerLostError
 from bertsmith.engines.config import Rank, Runtime
 from bertsmith.engines.shapes import MAX_SHAPES
 from bertsmith.errors import InputError
@@ -14,8 +15,9 @@ from bertsmith.errors import InputError
 class Device:
     def __init__(self, runtime: Runtime, rank: Rank) -> None:
         self.runtime = runtime
-        self.torch_device = torch.device(runtime.device)
+        self.target = torch.device(runtime.device)
         self.backend = {"cpu": "gloo", "cuda": "nccl", "hpu": "hccl"}[runtime.device]
+        self.is_distributed = bool(rank.addresses)
         # In lazy mode, runs the operations gathered so far.
         self.mark_step: Callable[[], None] = lambda: None
         if runtime.device == "cuda":
@@ -33,7 +35,7 @@ class Device:
             )  # registers the device with PyTorch
             if runtime.lazy:
                 self.mark_step = core.mark_step
-            if rank.addresses:  # registers the back end, and selects this worker's card
+            if self.is_distributed:  # registers the back end, and selects this worker's card
                 hccl = import_module("habana_frameworks.torch.distributed.hccl")
                 hccl.initialize_distributed_hpu(rank.world_size, rank.rank, rank.local_rank)
         else:
@@ -45,6 +47,12 @@ class Device:
         precision = self.runtime.precision
         half = torch.float16 if precision == "float16" else torch.bfloat16
         return torch.autocast(self.runtime.device, half, enabled=precision != "float32")
+
+    def all_reduce(self, tensor: torch.Tensor) -> None:
+        try:
+            torch.distributed.all_reduce(tensor)
+        except RuntimeError as error:
+            raise PeerLostError from error
 
     def total_norm(self, tensors: list[torch.Tensor]) -> torch.Tensor:
         if self.runtime.device != "cpu":

@@ -18,13 +18,11 @@ class Encoder:
         self.head_dropout = self.architecture.dropout.head.get(model.head, 0.0)
         self.row_by_row = model.long_rows and eager_cpu
         self.weights = {name: nn.Parameter(torch.tensor(w)) for name, w in model.weights.items()}
+        self.matrices = set(filter(is_matrix, self.weights))
 
     def move_to(self, target: torch.device) -> dict[str, nn.Parameter]:
         self.weights = {name: nn.Parameter(w.data.to(target)) for name, w in self.weights.items()}
         return self.weights
-
-    def has_weight_decay(self, name: str) -> bool:
-        return is_matrix(name)
 
     def logits(self, batch: DeviceBatch, dropout: Dropout) -> Tensor:
         rates, drop = self.architecture.dropout, dropout.apply
@@ -44,9 +42,8 @@ class Encoder:
                 parts = "query", "key", "value"
                 context = attend(*(self._dense(states, f"{layer}.{part}") for part in parts))
             if last and self.head.level == "masked_token":
-                context, states = (
-                    x.index_select(0, batch.masked_positions) for x in (context, states)
-                )
+                context = context.index_select(0, batch.masked_positions)
+                states = states.index_select(0, batch.masked_positions)
             attended = drop(self._dense(context, f"{layer}.attention_out"), rates.attention_out)
             states = self._norm(states + attended, f"{layer}.attention_norm")
             intermediate = functional.gelu(self._dense(states, f"{layer}.up"))

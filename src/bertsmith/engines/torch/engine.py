@@ -1,16 +1,16 @@
 """Forward, backward and update in PyTorch."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any, SupportsFloat
+from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bertsmith.engines.base import OptimizerConfig, OutOfMemoryError, StateName
+from bertsmith.engines.base import OptimizerConfig, OutOfMemoryError, Scalar, StateName
 from bertsmith.engines.dropout_masks import DropoutMaskCache
 from bertsmith.engines.packing import PackedBatch
 from bertsmith.engines.torch.device import Device
@@ -18,13 +18,13 @@ from bertsmith.engines.torch.dropout import Dropout
 from bertsmith.engines.torch.encoder import Encoder
 from bertsmith.engines.torch.lamb import Lamb
 from bertsmith.engines.torch.losses import unreduced_loss
-from bertsmith.engines.torch.network import DeviceBatch, Network
+from bertsmith.engines.torch.network import Network
+from bertsmith.models.heads import Weights
 from bertsmith.models.losses import Floats, Targets
-from bertsmith.models.weights import Weights
 
 _STATE_KEYS = {"first_moments": "exp_avg", "second_moments": "exp_avg_sq"}
 # Only CUDA has an error class for it. These are the CPU's message, and Gaudi's.
-_OUT_OF_MEMORY = ("can't allocate memory", "Allocation failed")
+_OOM_TEXTS = ("can't allocate memory", "Allocation failed")
 
 
 @contextmanager
@@ -32,26 +32,18 @@ def _memory_errors() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if isinstance(error, torch.OutOfMemoryError) or any(
-            s in str(error) for s in _OUT_OF_MEMORY
-        ):
+        if isinstance(error, torch.OutOfMemoryError) or any(s in str(error) for s in _OOM_TEXTS):
             raise OutOfMemoryError from error
         raise
 
 
 class TorchEngine:
-    """`all_reduce` sums a tensor over the workers, in place."""
-
     def __init__(
-        self,
-        network: Network,
-        device: Device,
-        optimizer: OptimizerConfig | None = None,
-        all_reduce: Callable[[Tensor], None] | None = None,
+        self, network: Network, device: Device, optimizer: OptimizerConfig | None = None
     ) -> None:
-        self.network, self.device, self.all_reduce = network, device, all_reduce
+        self.network, self.device = network, device
         with _memory_errors():
-            self.weights = network.move_to(device.torch_device)
+            self.weights = network.move_to(device.target)
             if optimizer:
                 self.max_norm = optimizer.max_gradient_norm
                 self.optimizer = self._build_optimizer(optimizer)
@@ -66,20 +58,16 @@ class TorchEngine:
     @_memory_errors()
     def infer(self, batch: PackedBatch) -> Floats:
         with torch.no_grad(), self.device.autocast():
-            tensors = DeviceBatch(*map(self._to_device, batch))
+            tensors = PackedBatch(*map(self._to_device, batch))
             logits: Tensor = self._logits(tensors, Dropout(False))
         self.device.mark_step()
         return logits.cpu().numpy()
 
     @_memory_errors()
-    def accumulate(
-        self, batch: PackedBatch, targets: Targets, scale: float, seed: int
-    ) -> SupportsFloat:
+    def accumulate(self, batch: PackedBatch, targets: Targets, scale: float, seed: int) -> Scalar:
         torch.manual_seed(seed)
-        tensors = DeviceBatch(*map(self._to_device, batch))
-        dropout = Dropout(True)
-        if cache := self.mask_cache:
-            dropout.buffers = dict(zip(cache.rates, cache.buffers_for(batch), strict=True))
+        tensors = PackedBatch(*map(self._to_device, batch))
+        dropout = Dropout(True, self.mask_cache.buffers_for(batch) if self.mask_cache else None)
         with self.device.autocast():
             logits = self._logits(tensors, dropout)
         values, loss_weights = self._to_device(targets.values), self._to_device(targets.weights)
@@ -94,14 +82,12 @@ class TorchEngine:
             weight.grad = None
 
     @_memory_errors()
-    def update(
-        self, step: int, learning_rate: float, loss_scale: float = 1.0, skip: bool = False
-    ) -> SupportsFloat:
+    def update(self, step: int, lr: float, loss_scale: float = 1.0, skip: bool = False) -> Scalar:
         gradients = self._reduce_gradients(skip)
         norm = self.device.total_norm(gradients) / loss_scale
         divisor = ((norm + 1e-6) / self.max_norm).clamp(min=1) * loss_scale
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
+            group["lr"] = lr
         for state in self.optimizer.state.values():
             state["step"].fill_(step - 1)
         if not self._habana_adamw:
@@ -139,9 +125,9 @@ class TorchEngine:
         gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
         if skip:
             gradients[-1].fill_(math.nan)
-        if self.all_reduce:
+        if self.device.is_distributed:
             flat = torch.cat([gradient.flatten() for gradient in gradients])
-            self.all_reduce(flat)
+            self.device.all_reduce(flat)
             parts = flat.split([weight.numel() for weight in weights])  # type: ignore[no-untyped-call]
             gradients = [part.view_as(w) for part, w in zip(parts, weights, strict=True)]
         for weight, gradient in zip(weights, gradients, strict=True):
@@ -151,7 +137,7 @@ class TorchEngine:
     def _build_optimizer(self, config: OptimizerConfig) -> torch.optim.Optimizer:
         params: dict[bool, list[Tensor]] = {True: [], False: []}
         for name, weight in self.weights.items():
-            params[self.network.has_weight_decay(name)].append(weight)
+            params[name in self.network.matrices].append(weight)
         groups = [{"params": params[on], "weight_decay": config.weight_decay * on} for on in params]
         betas, epsilon = (config.beta1, config.beta2), config.epsilon
         self._habana_adamw = config.algorithm == "adamw" and self.device.runtime.device == "hpu"
@@ -167,7 +153,7 @@ class TorchEngine:
         # Made now rather than at the first step, so that a checkpoint can be read into it.
         for weight in self.weights.values():
             moments = {key: torch.zeros_like(weight) for key in _STATE_KEYS.values()}
-            step = torch.zeros(()).to(self.device.torch_device if fused else "cpu")
+            step = torch.zeros(()).to(self.device.target if fused else "cpu")
             optimizer.state[weight] = {"step": step, **moments}
         return optimizer
 
@@ -175,6 +161,4 @@ class TorchEngine:
         tensor = torch.from_numpy(values)
         tensor = tensor if tensor.is_floating_point() else tensor.long()
         # A blocking copy waits for all the work that is queued on the GPU.
-        return tensor.to(
-            self.device.torch_device, non_blocking=self.device.runtime.device == "cuda"
-        )
+        return tensor.to(self.device.target, non_blocking=self.device.runtime.device == "cuda")

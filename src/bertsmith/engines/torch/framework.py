@@ -8,13 +8,12 @@ from datetime import timedelta
 from pathlib import Path
 
 import torch
-from torch import Tensor, distributed, profiler
+from torch import distributed, profiler
 
 from bertsmith.engines.base import (
     COLLECTIVE_TIMEOUT_SECONDS,
     ModelSpec,
     OptimizerConfig,
-    PeerLostError,
 )
 from bertsmith.engines.config import Rank, Runtime
 from bertsmith.engines.torch.device import Device
@@ -30,15 +29,14 @@ TRACE_FILE = "plugins/profile/torch/worker.xplane.pb"
 class TorchFramework:
     def __init__(self, runtime: Runtime, rank: Rank) -> None:
         self.device = Device(runtime, rank)
-        self.is_distributed = bool(rank.addresses)
-        if self.is_distributed:
+        if self.device.is_distributed:
             _init_process_group(rank, self.device.backend)
 
     def all_reduce(self, values: Floats) -> Floats:
-        if not self.is_distributed:
+        if not self.device.is_distributed:
             return values
-        tensor = torch.tensor(values).to(self.device.torch_device)
-        _all_reduce(tensor)
+        tensor = torch.tensor(values).to(self.device.target)
+        self.device.all_reduce(tensor)
         return tensor.cpu().numpy()
 
     def build_engine(
@@ -46,8 +44,7 @@ class TorchFramework:
     ) -> TorchEngine:
         if isinstance(model, ModelSpec):
             model = Encoder(model, self.device.runtime.eager_cpu)
-        all_reduce = _all_reduce if self.is_distributed else None
-        return TorchEngine(model, self.device, optimizer, all_reduce)
+        return TorchEngine(model, self.device, optimizer)
 
     @contextmanager
     def profile(self, folder: Path) -> Iterator[dict[str, float]]:
@@ -87,10 +84,3 @@ def _init_process_group(rank: Rank, backend: str) -> None:
     distributed.init_process_group(
         backend, store=store, rank=rank.rank, world_size=rank.world_size, timeout=timeout
     )
-
-
-def _all_reduce(tensor: Tensor) -> None:
-    try:
-        distributed.all_reduce(tensor)
-    except RuntimeError as error:
-        raise PeerLostError from error

@@ -3,22 +3,12 @@
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
 
-from bertsmith.engines.torch.transformers_model import TransformersModel, load_fine_tuned
+from bertsmith.engines.torch.transformers_model import load_fine_tuned
 from bertsmith.errors import BertsmithError
 from bertsmith.models.heads import HeadName
 
 _OPSET = 20
-
-
-class _ExportWrapper(nn.Module):
-    def __init__(self, network: TransformersModel) -> None:
-        super().__init__()
-        self.model, self.logits = network.model, network.padded_logits
-
-    def forward(self, tokens: Tensor, mask: Tensor, segments: Tensor | None = None) -> list[Tensor]:
-        return self.logits(tokens, mask, segments)
 
 
 def write_onnx(checkpoint: Path, head: HeadName, target: Path) -> None:
@@ -31,7 +21,7 @@ def write_onnx(checkpoint: Path, head: HeadName, target: Path) -> None:
         inputs["token_type_ids"] = torch.zeros_like(mask)
     try:
         torch.onnx.export(
-            _ExportWrapper(network).eval(),
+            network.eval(),
             tuple(inputs.values()),
             target,
             input_names=list(inputs),

@@ -13,37 +13,32 @@ from bertsmith.engines.torch.dropout import Dropout
 from bertsmith.engines.torch.network import DeviceBatch
 from bertsmith.errors import InputError
 from bertsmith.models.config import sizes_of
-from bertsmith.models.heads import HEADS, HeadName
+from bertsmith.models.heads import HEADS, HeadName, Weights
 from bertsmith.models.losses import Floats
-from bertsmith.models.weights import Weights, check_none_missing, make_readable
+from bertsmith.models.weights import check_none_missing, make_readable
 
 
-class TransformersModel:
+class TransformersModel(nn.Module):
     def __init__(self, model: Any, head: HeadName) -> None:
+        super().__init__()
         self.model, self.head = model, HEADS[head]
-        accepted = inspect.signature(model.forward).parameters
-        self.has_segments = (
-            "token_type_ids" in accepted and sizes_of(vars(model.config)).segments > 1
-        )
+        takes_segments = "token_type_ids" in inspect.signature(model.forward).parameters
+        self.has_segments = takes_segments and sizes_of(vars(model.config)).segments > 1
         self._pad_id = getattr(model.config, "pad_token_id", None) or 0
         dense = (name for name, module in model.named_modules() if isinstance(module, nn.Linear))
-        self._matrices = {f"{name}.weight" for name in dense}
+        self.matrices = {f"{name}.weight" for name in dense}
 
     def move_to(self, target: torch.device) -> dict[str, nn.Parameter]:
         weights = self.model.to(target).named_parameters()
         return {name: weight for name, weight in weights if weight.requires_grad}
-
-    def has_weight_decay(self, name: str) -> bool:
-        return name in self._matrices
 
     def logits(self, batch: DeviceBatch, dropout: Dropout) -> Tensor:
         self.model.train(dropout.training)
         mask = batch.slot_row >= 0
         # A bin that only fills out a fixed shape needs one token, or its softmax is 0 / 0.
         mask = torch.cat([torch.ones_like(mask[:, :1]), mask[:, 1:]], dim=1)
-        outputs = self.padded_logits(
-            batch.tokens[batch.slot_token], mask.long(), batch.segments[batch.slot_token]
-        )
+        tokens, segments = batch.tokens[batch.slot_token], batch.segments[batch.slot_token]
+        outputs = self.forward(tokens, mask.long(), segments)
         if self.head.level == "row":
             bins = batch.token_slot[batch.starts] // batch.slot_row.shape[1]
             return outputs[0].index_select(0, bins)
@@ -52,7 +47,7 @@ class TransformersModel:
         slots = slots[batch.masked_positions] if self.head.level == "masked_token" else slots
         return by_slot.flatten(0, 1).index_select(0, slots)
 
-    def padded_logits(self, tokens: Tensor, mask: Tensor, segments: Tensor | None) -> list[Tensor]:
+    def forward(self, tokens: Tensor, mask: Tensor, segments: Tensor | None = None) -> list[Tensor]:
         inputs = {"input_ids": tokens.masked_fill(mask == 0, self._pad_id), "attention_mask": mask}
         if self.has_segments and segments is not None:
             inputs["token_type_ids"] = segments
