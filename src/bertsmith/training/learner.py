@@ -1,19 +1,19 @@
-"""A model made ready to train or to score: its engine, its feeder, and a way to save it."""
+"""Load a model into an engine, to train or to score."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from bertsmith.engines.base import Engine, Framework, Optimizer
-from bertsmith.engines.packing import are_long
+from bertsmith.engines.base import Engine, Framework, ModelSpec, OptimizerConfig
+from bertsmith.engines.config import Runtime
+from bertsmith.engines.packing import Ints, has_long_rows
 from bertsmith.engines.shapes import FixedShapes
-from bertsmith.metrics.calibration import Units
+from bertsmith.metrics.calibration import ShiftAndScale
 from bertsmith.models.config import (
     architecture_of,
     read_config,
@@ -21,137 +21,117 @@ from bertsmith.models.config import (
     why_not_built_in,
     with_dropout,
 )
+from bertsmith.models.heads import HEADS, OUTPUT_LAYER, Weights
 from bertsmith.models.inference_config import Settings
+from bertsmith.models.losses import LOSSES
 from bertsmith.models.weights import read_weights, write_weights
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.checkpoint_head import write_description
 from bertsmith.objectives.windows import StoredWindows
-from bertsmith.training.batching import Feeder, token_budget
-from bertsmith.training.initialization import UsedWords, fitted_units, in_units, starting_weights
-from bertsmith.training.jobs import Runtime, ScoreJob, TrainJob
-from bertsmith.training.targets import Lesson, weigh_classes
+from bertsmith.training.batching import MicroBatcher, token_budget
+from bertsmith.training.embedding_subset import EmbeddingSubset
+from bertsmith.training.initialization import fit_one_logit, init_network, init_weights
+from bertsmith.training.jobs import ScoreJob, TrainJob
+from bertsmith.training.targets import TargetBuilder
 
 MAX_GRADIENT_NORM = 1.0
-_SCORING_ROWS = 128
-_FITTING_ROWS = 256
-_HEAD = "head.weight", "head.bias"
+_SCORING_BATCH_SIZE = 128
+_ONE_LOGIT_FIT_ROWS = 256
 
 
-@dataclass
-class Learner:
-    engine: Engine
-    feeder: Feeder
-    # Writes the present weights as a Hugging Face folder, with the head's output in these units.
-    save: Callable[[Path, Units | None], None]
-    warnings: list[str] = field(default_factory=list)
-    # Of the head's matrix and bias, among the engine's weights.
-    head_names: tuple[str, str] = _HEAD
+class TrainableModel:
+    """The base model with a head for the job. `splits` has the training split first."""
+
+    def __init__(
+        self, job: TrainJob, framework: Framework, splits: Sequence[StoredWindows], world_size: int
+    ) -> None:
+        params, train = job.hyperparameters, splits[0]
+        self.base, self.settings = base, settings = job.base.local(), job.settings
+        config, self.head = read_config(base), objective_named(settings.objective).head
+        rows = math.ceil(params.batch_size / world_size)
+        self.batcher = _build_batcher(base, settings, job.runtime, splits, rows)
+        head, loss = self.batcher.targets
+        if params.class_weights:
+            counts = train.target_counts(loss.outputs)
+            loss.weigh_classes(params.class_weights, settings.labels, counts, len(train))
+        bias = loss.initial_bias(train.target_counts, len(train))
+        lamb = params.optimizer == "lamb"
+        optimizer = OptimizerConfig(
+            params.weight_decay, MAX_GRADIENT_NORM, params.optimizer, epsilon=1e-6 if lamb else 1e-8
+        )
+        self.network, self.output_layer = None, OUTPUT_LAYER
+        if why_not_built_in(config):
+            seed, dropout = params.seed, params.dropout
+            self.network, self.warnings = init_network(base, settings, seed, dropout, bias)
+            if not head.tied:
+                self.output_layer = self.network.output_layer_names(loss.outputs)
+            self.engine = framework.build_engine(self.network, optimizer)
+            return
+
+        self.architecture = architecture_of(with_dropout(config, params.dropout))
+        weights, self.warnings = init_weights(base, settings, params.seed, bias)
+        vocab_size = len(weights["words.weight"])
+        used: Iterable[Ints] = chain(*(split.token_chunks() for split in splits))
+        # LAMB scales a step by the whole table's norm, and a tied head scores every word.
+        used = [np.arange(vocab_size, dtype=np.int32)] if lamb or head.tied else used
+        self.embeddings = EmbeddingSubset(vocab_size, used)
+        self.batcher.embedding_rows, weights = self.embeddings.rows, self.embeddings.select(weights)
+        model = ModelSpec(self.architecture, self.head, weights, has_long_rows(train.lengths))
+        self.engine = framework.build_engine(model, optimizer)
+
+    def save(self, folder: Path, transform: ShiftAndScale | None) -> None:
+        """As a Hugging Face folder. `transform` calibrates the head, or sets its units."""
+        overrides = self._transform_output_layer(transform) if transform else {}
+        if self.network:
+            self.network.save_weights(folder, overrides)
+            class_name = type(self.network.model).__name__
+        else:
+            original = read_weights(self.base, self.architecture, self.head, only="words.weight")
+            weights = self.embeddings.restore(self.engine.get_state("weights"), original)
+            write_weights(folder, self.architecture, self.head, weights | overrides)
+            class_name = HEADS[self.head].class_name(self.architecture)
+        write_description(self.base, folder, self.settings, class_name)
 
     def fit_kept_head(self, windows: StoredWindows) -> None:
         """Start a base model's one logit in the data's own units and direction."""
-        rows = windows[:: len(windows) // _FITTING_ROWS + 1]
-        logits = np.vstack(replace(self.feeder, stopping=lambda: False).infer(self.engine, rows))
-        units = fitted_units(logits, np.concatenate([row.targets for row in rows]))
-        weights, (kernel, bias) = self.engine.read("weights"), self.head_names
-        head = in_units(weights[kernel], weights[bias], units)
-        self.engine.write("weights", weights | {kernel: head[0], bias: head[1]})
+        rows = windows[:: len(windows) // _ONE_LOGIT_FIT_ROWS + 1]
+        logits = replace(self.batcher, should_stop=lambda: False).infer(self.engine, rows)
+        transform = fit_one_logit(np.vstack(logits), np.concatenate([row.targets for row in rows]))
+        fitted = self._transform_output_layer(transform)
+        self.engine.set_state("weights", self.engine.get_state("weights") | fitted)
 
-
-def learner_for(
-    job: TrainJob, framework: Framework, splits: Sequence[StoredWindows], workers: int
-) -> Learner:
-    chosen, base, settings = job.hyperparameters, job.base.local(), job.settings
-    config, head = read_config(base), objective_named(settings.objective).head
-    feeder = _feeder(base, settings, job.runtime, splits, math.ceil(chosen.batch_size / workers))
-    feeder.lesson, bias = _lesson(job, splits[0])
-    lamb = chosen.optimizer == "lamb"
-    optimizer = Optimizer(
-        chosen.weight_decay, MAX_GRADIENT_NORM, chosen.optimizer, epsilon=1e-6 if lamb else 1e-8
-    )
-    if why_not_built_in(config):
-        from bertsmith.engines.torch.framework import TorchFramework
-        from bertsmith.engines.torch.transformers_model import start_from
-
-        assert isinstance(framework, TorchFramework)
-        network, warnings = start_from(base, settings, chosen.seed, chosen.dropout, bias)
-        saving = partial(network.save, base, settings)
-        names = _HEAD if head == "masked" else network.head_names(settings)
-        return Learner(framework.engine_of(network, optimizer), feeder, saving, warnings, names)
-
-    architecture = architecture_of(with_dropout(config, chosen.dropout))
-    weights, warnings = starting_weights(base, settings, chosen.seed, bias)
-    vocabulary = len(weights["words.weight"])
-    # LAMB scales a step by the whole table's norm, and a masked head scores every word.
-    every_row = [np.arange(vocabulary, dtype=np.int32)]
-    used = (
-        every_row
-        if lamb or head == "masked"
-        else chain(*(split.token_chunks() for split in splits))
-    )
-    words = UsedWords(vocabulary, used)
-    feeder.embedding_rows = words.rows
-    long_rows = are_long(splits[0].lengths)
-    engine = framework.engine(architecture, head, words.narrow(weights), optimizer, long_rows)
-
-    def save(folder: Path, units: Units | None) -> None:
-        table = read_weights(base, architecture, head, only="words.weight")["words.weight"]
-        trained = words.widen(engine.read("weights"), table)
-        if units:
-            scaled = in_units(trained[_HEAD[0]], trained[_HEAD[1]], units)
-            trained |= dict(zip(_HEAD, scaled, strict=True))
-        write_weights(folder, architecture, head, trained)
-        write_description(base, folder, settings, architecture.family.class_name(head))
-
-    return Learner(engine, feeder, save, warnings)
+    def _transform_output_layer(self, transform: ShiftAndScale) -> Weights:
+        (shift, scale), (kernel, bias) = transform, self.output_layer
+        weights = self.engine.get_state("weights", only=self.output_layer)
+        return {kernel: weights[kernel] * scale, bias: weights[bias] * scale + shift}
 
 
 def scorer_for(
     job: ScoreJob, framework: Framework, windows: StoredWindows
-) -> tuple[Engine, Feeder]:
-    config, head = read_config(job.checkpoint), objective_named(job.settings.objective).head
-    feeder = _feeder(job.checkpoint, job.settings, job.runtime, [windows], _SCORING_ROWS)
-    if why_not_built_in(config):
-        from bertsmith.engines.torch.framework import TorchFramework
-        from bertsmith.engines.torch.transformers_model import load_finished
+) -> tuple[Engine, MicroBatcher]:
+    folder, head = job.checkpoint, objective_named(job.settings.objective).head
+    batcher = _build_batcher(folder, job.settings, job.runtime, [windows], _SCORING_BATCH_SIZE)
+    if why_not_built_in(config := read_config(folder)):
+        from bertsmith.engines.torch.transformers_model import load_fine_tuned
 
-        assert isinstance(framework, TorchFramework)
-        return framework.engine_of(load_finished(job.checkpoint, head), None), feeder
+        return framework.build_engine(load_fine_tuned(folder, head), None), batcher
     architecture = architecture_of(config)
-    weights = read_weights(job.checkpoint, architecture, head)
-    return framework.engine(architecture, head, weights, None, are_long(windows.lengths)), feeder
+    weights = read_weights(folder, architecture, head)
+    model = ModelSpec(architecture, head, weights, has_long_rows(windows.lengths))
+    return framework.build_engine(model, None), batcher
 
 
-def _lesson(job: TrainJob, train: StoredWindows) -> tuple[Lesson, Any]:
-    """Also the bias that a new head starts with."""
-    objective, asked = objective_named(job.settings.objective), job.hyperparameters.class_weights
-    lesson = Lesson(objective.head, objective.loss, objective.outputs(job.settings))
-    if not (asked or lesson.loss == "binary"):
-        return lesson, 0.0
-    counts = train.target_counts(lesson.outputs)
-    if asked:
-        labels = job.settings.labels
-        lesson.class_weights = weigh_classes(asked, labels, counts, len(train), lesson.loss)
-    if lesson.loss != "binary":
-        return lesson, 0.0
-    # Each label starts at its own frequency, so no steps go into learning that most are absent.
-    weight = 1 if lesson.class_weights is None else lesson.class_weights
-    return lesson, np.log(weight * (counts + 1) / (len(train) - counts + 1)).astype(np.float32)
-
-
-def _feeder(
+def _build_batcher(
     model: Path, settings: Settings, runtime: Runtime, splits: Sequence[StoredWindows], rows: int
-) -> Feeder:
-    config = read_config(model)
-    sizes, built_in = sizes_of(config), not why_not_built_in(config)
+) -> MicroBatcher:
+    config, objective = read_config(model), objective_named(settings.objective)
+    sizes, packed = sizes_of(config), not why_not_built_in(config)
     lengths = np.concatenate([split.lengths for split in splits])
-
-    def shapes(most_tokens: int) -> FixedShapes:
-        return FixedShapes(lengths, settings.max_length, rows, most_tokens, built_in)
-
-    return Feeder(
+    make_shapes = partial(FixedShapes, lengths, settings.max_length, rows, packed=packed)
+    return MicroBatcher(
         sizes,
-        objective_named(settings.objective).head,
+        TargetBuilder(HEADS[objective.head], LOSSES[objective.loss](objective.outputs(settings))),
         runtime.pass_tokens or token_budget(sizes, runtime.device, runtime.precision),
-        share_lanes=built_in,
-        fix_shapes=shapes if runtime.fixed_shapes else None,
+        packed=packed,
+        make_shapes=make_shapes if runtime.compiled or runtime.device == "hpu" else None,
     )

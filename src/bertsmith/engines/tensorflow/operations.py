@@ -5,43 +5,40 @@ taken in float32.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import tensorflow as tf
 
 Tensor: TypeAlias = tf.Tensor
 WithGradient = tuple[Tensor, Callable[[Tensor], Tensor | tuple[Tensor, ...]]]
+custom_gradient: Callable[[Callable[..., WithGradient]], Callable[..., Tensor]] = tf.custom_gradient
 
 
-def _single(values: Tensor) -> Tensor:
+def _float32(values: Tensor) -> Tensor:
     return tf.cast(values, tf.float32)
 
 
-def wide(indices: Tensor) -> Tensor:
+def int64(indices: Tensor) -> Tensor:
     """Beside a GPU, TensorFlow does int32 arithmetic on the host, and then copies the result."""
     return tf.cast(indices, tf.int64)
 
 
-def dense(states: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+@custom_gradient
+def dense(states: Tensor, kernel: Tensor, bias: Tensor) -> WithGradient:
     """`kernel` is [outputs, inputs] in the states' type; `bias` is float32."""
 
-    def run(states: Tensor, kernel: Tensor, bias: Tensor) -> WithGradient:
-        def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
-            ones = tf.ones([1, tf.shape(upstream)[0]], upstream.dtype)
-            return (
-                tf.matmul(upstream, kernel),
-                tf.matmul(upstream, states, transpose_a=True),
-                _single(tf.matmul(ones, upstream)[0]),
-            )
+    def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
+        ones = tf.ones([1, tf.shape(upstream)[0]], upstream.dtype)
+        grad_states = tf.matmul(upstream, kernel)
+        grad_kernel = tf.matmul(upstream, states, transpose_a=True)
+        return grad_states, grad_kernel, _float32(tf.matmul(ones, upstream)[0])
 
-        product = tf.matmul(states, kernel, transpose_b=True)
-        return tf.nn.bias_add(product, tf.cast(bias, states.dtype)), gradient
-
-    return tf.custom_gradient(run)(states, kernel, bias)
+    product = tf.matmul(states, kernel, transpose_b=True)
+    return tf.nn.bias_add(product, tf.cast(bias, states.dtype)), gradient
 
 
-def rows(table: Tensor, indices: Tensor) -> Tensor:
+def gather(table: Tensor, indices: Tensor) -> Tensor:
     """A gather whose gradient is dense."""
 
     def run(table: Tensor) -> WithGradient:
@@ -53,14 +50,15 @@ def rows(table: Tensor, indices: Tensor) -> Tensor:
     return tf.custom_gradient(run)(table)
 
 
-def move(values: Tensor, there: Tensor, back: Tensor, size: int) -> Tensor:
+def permute(values: Tensor, order: Tensor, inverse: Tensor, size: int) -> Tensor:
     """Reorder vectors of `size`. The gradient is the inverse gather rather than a scatter."""
 
     def run(values: Tensor) -> WithGradient:
         def gradient(upstream: Tensor) -> Tensor:
-            return tf.reshape(tf.gather(tf.reshape(upstream, [-1, size]), back), tf.shape(values))
+            vectors = tf.gather(tf.reshape(upstream, [-1, size]), inverse)
+            return tf.reshape(vectors, tf.shape(values))
 
-        return tf.gather(tf.reshape(values, [-1, size]), there), gradient
+        return tf.gather(tf.reshape(values, [-1, size]), order), gradient
 
     return tf.custom_gradient(run)(values)
 
@@ -72,63 +70,54 @@ def layer_norm(
         return tf.reduce_mean(values, axis=-1, keepdims=True)
 
     def run(states: Tensor, scale: Tensor, shift: Tensor) -> WithGradient:
-        centred = _single(states)
+        centred = _float32(states)
         centred -= mean(centred)
-        inverse = tf.math.rsqrt(mean(tf.square(centred)) + epsilon)
-        unit = centred * inverse
+        inverse_std = tf.math.rsqrt(mean(tf.square(centred)) + epsilon)
+        normalized = centred * inverse_std
 
         def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
-            upstream = _single(upstream)
+            upstream = _float32(upstream)
             scaled = upstream * scale
-            inner = (scaled - mean(scaled) - unit * mean(scaled * unit)) * inverse
-            return (
-                tf.cast(inner, states.dtype),
-                tf.reduce_sum(upstream * unit, axis=0),
-                tf.reduce_sum(upstream, axis=0),
-            )
+            projected = scaled - mean(scaled) - normalized * mean(scaled * normalized)
+            grad_states = tf.cast(projected * inverse_std, states.dtype)
+            grad_scale = tf.reduce_sum(upstream * normalized, axis=0)
+            return grad_states, grad_scale, tf.reduce_sum(upstream, axis=0)
 
-        return tf.cast(tf.nn.bias_add(unit * scale, shift), dtype), gradient
+        return tf.cast(tf.nn.bias_add(normalized * scale, shift), dtype), gradient
 
     return tf.custom_gradient(run)(states, scale, shift)
 
 
-def gelu(states: Tensor) -> Tensor:
-    def run(states: Tensor) -> WithGradient:
-        below = 0.5 * tf.math.erf(states * math.sqrt(0.5)) + 0.5
+@custom_gradient
+def gelu(states: Tensor) -> WithGradient:
+    cdf = 0.5 * tf.math.erf(states * math.sqrt(0.5)) + 0.5
 
-        def gradient(upstream: Tensor) -> Tensor:
-            density = tf.exp(-0.5 * tf.square(states)) * (1 / math.sqrt(2 * math.pi))
-            return upstream * (below + states * density)
+    def gradient(upstream: Tensor) -> Tensor:
+        density = tf.exp(-0.5 * tf.square(states)) * (1 / math.sqrt(2 * math.pi))
+        return upstream * (cdf + states * density)
 
-        return states * below, gradient
-
-    return tf.custom_gradient(run)(states)
+    return states * cdf, gradient
 
 
-def attend(
-    query: Tensor, key: Tensor, value: Tensor, keep: Tensor | None, apart: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """The context, and the shares before dropout by `keep`. `apart` is added to the scores."""
+def attend(qkv: Sequence[Tensor], keep: Tensor | None, mask: Tensor | None = None) -> list[Tensor]:
+    """The context, and the probs before dropout by `keep`. `mask` is added to the scores."""
+    query, key, value = qkv
     scores = tf.matmul(query, key, transpose_b=True)
-    shares = tf.nn.softmax(scores if apart is None else scores + apart)
-    return tf.matmul(shares if keep is None else shares * keep, value), shares
+    probs = tf.nn.softmax(scores if mask is None else scores + mask)
+    return [tf.matmul(probs if keep is None else probs * keep, value), probs]
 
 
 def attend_gradients(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    keep: Tensor | None,
-    context: Tensor,
-    shares: Tensor,
-    upstream: Tensor,
+    qkv: Sequence[Tensor], keep: Tensor | None, context: Tensor, probs: Tensor, upstream: Tensor
 ) -> tuple[Tensor, ...]:
-    # Softmax's gradient needs this sum, which is far cheaper here than over the square.
-    total = tf.reduce_sum(_single(upstream) * _single(context), axis=-1, keepdims=True)
-    inner = tf.matmul(upstream, value, transpose_b=True)
-    inner = ((inner if keep is None else inner * keep) - tf.cast(total, inner.dtype)) * shares
+    query, key, value = qkv
+    # Softmax's gradient needs this sum, which is far cheaper here than over the scores.
+    total = tf.reduce_sum(_float32(upstream) * _float32(context), axis=-1, keepdims=True)
+    grad_probs = tf.matmul(upstream, value, transpose_b=True)
+    grad_probs = grad_probs if keep is None else grad_probs * keep
+    grad_scores = (grad_probs - tf.cast(total, grad_probs.dtype)) * probs
     return (
-        tf.matmul(inner, key),
-        tf.matmul(inner, query, transpose_a=True),
-        tf.matmul(shares if keep is None else shares * keep, upstream, transpose_a=True),
+        tf.matmul(grad_scores, key),
+        tf.matmul(grad_scores, query, transpose_a=True),
+        tf.matmul(probs if keep is None else probs * keep, upstream, transpose_a=True),
     )

@@ -7,19 +7,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from bertsmith.engines.base import Floats
-from bertsmith.engines.packing import Batch
+from bertsmith.engines.packing import PackedBatch
 from bertsmith.engines.tensorflow.encoder import Encoder
 from bertsmith.models.config import Architecture
-from bertsmith.models.families import Head
-from bertsmith.models.weights import Weights
+from bertsmith.models.heads import HEADS, HeadName, Weights
+from bertsmith.models.losses import Floats
 
 # The only name that Vertex AI's containers call.
 SIGNATURE = "serving_default"
 
 
 def write_saved_model(
-    folder: Path, architecture: Architecture, head: Head, weights: Weights
+    folder: Path, architecture: Architecture, head: HeadName, weights: Weights
 ) -> None:
     module = tf.Module()
     module.weights = {name: tf.Variable(value, trainable=False) for name, value in weights.items()}
@@ -27,14 +26,13 @@ def write_saved_model(
 
     def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         values = {name: variable.value() for name, variable in module.weights.items()}
-        batch = _one_lane_a_row(architecture, *(tf.cast(each, tf.int32) for each in inputs))
+        batch = _padded_batch(architecture, *inputs)
         logits = Encoder(architecture, values, tf.float32).logits(batch, head)
-        if head == "sequence":
-            return {"logits": logits}
-        logits = tf.reshape(logits, [*tf.unstack(tf.shape(inputs[0])), -1])
-        if head != "span":
-            return {"logits": logits}
-        return {"start_logits": logits[:, :, 0], "end_logits": logits[:, :, 1]}
+        if HEADS[head].level != "row":
+            logits = tf.reshape(logits, [*tf.unstack(tf.shape(inputs[0])), -1])
+        if len(outputs := HEADS[head].output_names) == 1:
+            return {outputs[0]: logits}
+        return {name: logits[:, :, column] for column, name in enumerate(outputs)}
 
     specs = [tf.TensorSpec([None, None], tf.int64, name) for name in names]
     signature = tf.function(serve, autograph=False).get_concrete_function(*specs)
@@ -59,12 +57,8 @@ class Served:
         return {name: values.numpy() for name, values in outputs.items()}
 
 
-def _one_lane_a_row(
-    architecture: Architecture,
-    tokens: tf.Tensor,
-    mask: tf.Tensor,
-    segments: tf.Tensor | None = None,
-) -> Batch:
+def _padded_batch(architecture: Architecture, *inputs: tf.Tensor) -> PackedBatch:
+    tokens, mask, *segments = (tf.cast(x, tf.int32) for x in inputs)
     rows, width = tf.unstack(tf.shape(tokens))
     if (pad_id := architecture.position_pad_id) is None:
         positions = tf.broadcast_to(tf.range(width), [rows, width])
@@ -72,14 +66,14 @@ def _one_lane_a_row(
         real = tf.cast(tf.not_equal(tokens, pad_id), tf.int32)
         positions = tf.cumsum(real, axis=1) * real + pad_id
     slots = tf.range(rows * width)
-    return Batch(
+    return PackedBatch(
         tokens=tf.reshape(tokens, [-1]),
         positions=tf.reshape(positions, [-1]),
-        segments=tf.zeros_like(slots) if segments is None else tf.reshape(segments, [-1]),
+        segments=tf.reshape(segments[0], [-1]) if segments else tf.zeros_like(slots),
         starts=tf.range(rows) * width,
         lengths=tf.reduce_sum(mask, axis=1),
         slot_token=tf.reshape(slots, [rows, width]),
         slot_row=tf.where(mask > 0, tf.range(rows)[:, None], -1),
         token_slot=slots,
-        picks=slots,
+        masked_positions=slots,
     )

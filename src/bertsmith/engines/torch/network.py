@@ -1,34 +1,21 @@
 """What the engine needs of a model, ours or transformers'."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from torch import Tensor, device, nn
 
-from bertsmith.engines.torch.dropout import Masks
-from bertsmith.models.families import Head
+from bertsmith.engines.packing import PackedBatch
+from bertsmith.engines.torch.dropout import Dropout
 
-
-class Tensors(NamedTuple):
-    """A `Batch` on the device."""
-
-    tokens: Tensor
-    positions: Tensor
-    segments: Tensor
-    starts: Tensor
-    lengths: Tensor
-    slot_token: Tensor
-    slot_row: Tensor
-    token_slot: Tensor
-    picks: Tensor
+DeviceBatch = PackedBatch[Tensor]
 
 
 class Network(Protocol):
-    head: Head
+    # The names of the dense layers' kernels, which alone have weight decay.
+    matrices: set[str]
 
-    def move_to(self, place: device) -> dict[str, nn.Parameter]:
+    def move_to(self, target: device) -> dict[str, nn.Parameter]:
         """Returns the weights, by name."""
 
-    def decays(self, name: str) -> bool: ...
-
-    def logits(self, batch: Tensors, masks: Masks) -> Tensor:
-        """For each row, each pick or each token, as the head has it."""
+    def logits(self, batch: DeviceBatch, dropout: Dropout) -> Tensor:
+        """At the head's level: for each row, token or masked token."""
