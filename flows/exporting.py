@@ -9,9 +9,10 @@ from bertsmith.recipe.schema import DataOptional
 from bertsmith.results import Result
 from bertsmith.steps.checks import check_exporting
 from bertsmith.steps.download import scoring_sources
-from bertsmith.steps.export import Exports, is_due
+from bertsmith.steps.export import Exports, requested_formats
 from bertsmith.steps.publish import Run, publish
 from bertsmith.store import Store
+from bertsmith.tasks.export import FORMAT_TASKS, export_onnx
 
 
 @flow
@@ -30,12 +31,9 @@ def export(recipe: DataOptional) -> Result:
 
 
 def each_format(recipe: Recipe, run: Run) -> list[Exports]:
-    checked_on = run.model, run.splits, run.scores.artifact
-    exports = [onnx := tasks.export_onnx(recipe, *checked_on)]
-    if is_due("onnx_int8", recipe, onnx):
-        exports.append(tasks.export_onnx_int8(recipe, *checked_on, onnx))
-    if is_due("saved_model", recipe, onnx):
-        exports.append(tasks.export_saved_model(recipe, *checked_on))
-    if is_due("tensorrt", recipe, onnx):
-        exports.append(tasks.export_tensorrt(recipe, *checked_on, onnx))
+    inputs = run.model, run.splits, run.scores.artifact
+    exports = [onnx := export_onnx(recipe, *inputs)]
+    for name in requested_formats(recipe):
+        if name in FORMAT_TASKS and name not in onnx.not_built:
+            exports.append(FORMAT_TASKS[name](recipe, *inputs, onnx))
     return exports

@@ -13,11 +13,12 @@ from bertsmith.store import Store
 
 @flow
 def predict(recipe: Recipe) -> PredictResult:
-    """Answer each row of the recipe's test file, else its validation file, else data.train."""
+    """Predict each row of the recipe's test file, else its validation file, else data.train."""
     with reported(), with_secrets(recipe) as recipe:
         check_predicting(Store(), recipe)
         check_prediction_pool(Store().root.uri, recipe)
         warnings = forewarned(recipe, "predict")
         inputs = tasks.download_inputs(recipe)
-        answers = tasks.predict(recipe, inputs)
-        return announce_predictions(recipe, deliver(Store(), recipe, inputs, answers), warnings)
+        predictions = tasks.predict(recipe, inputs)
+        result = deliver(Store(), recipe, inputs, predictions)
+        return announce_predictions(recipe, result, warnings)

@@ -1,4 +1,4 @@
-"""Checkpoints to export, with transformers' own answers to hold the exports against."""
+"""Checkpoints to export, with transformers' own logits to hold the exports against."""
 
 import os
 import sys
@@ -23,7 +23,7 @@ TEXTS = [text for text, _ in tickets()[:80]]
 
 
 def classifier(folder, store_folder):
-    """A stored checkpoint, and rows labelled with what transformers answers for them."""
+    """A stored checkpoint, and rows labelled with what transformers predicts for them."""
     import torch
 
     settings = checkpoint_settings(folder, "model")
@@ -39,8 +39,8 @@ def classifier(folder, store_folder):
     return checkpoint, Reference(examples, windows, logits, settings, "accuracy")
 
 
-def exporter_of(store, checked, max_drop=0.05):
-    return Exporter(store, checked[0], "test", max_drop, {}, lambda: checked[1])
+def exporter_of(store, stored_model, max_drop=0.05):
+    return Exporter(store, stored_model[0], "test", max_drop, {}, lambda: stored_model[1])
 
 
 @contextmanager

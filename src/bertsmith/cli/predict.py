@@ -9,14 +9,13 @@ import tempfile
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from bertsmith.cli import terminal
-from bertsmith.data.readers.unlabelled import opened_inputs
-from bertsmith.data.writers import format_of
+from bertsmith.data.readers.unlabelled import open_inputs, read_parts
+from bertsmith.data.writers import column_types, format_of
 from bertsmith.errors import InputError
-from bertsmith.inference.batch import Batch, device_for
-from bertsmith.inference.predictor import Predictor
+from bertsmith.inference.batch import BatchScorer, resolve_device
+from bertsmith.inference.model import load_model
 from bertsmith.objectives.base import Prediction
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
@@ -51,28 +50,26 @@ def predict(
     files = files_here(Store(), source, "test") if source and source != "-" else {}
     if output:
         _check_output(output, files)
-    asked = recipe.predict
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # for a SavedModel
-    with opened_inputs(files, recipe.data) as sources:
-        predictor = Predictor(recipe.model, format=asked.format, device=device_for(recipe))
-        batch = Batch(predictor, recipe)
+    with open_inputs(files, recipe.data) as sources:
+        model = load_model(recipe.model, recipe.predict.format, resolve_device(recipe))
+        scorer = BatchScorer(model, recipe)
+        parts = read_parts(sources, recipe.data, scorer.input_spec)
         if texts:
-            wishes: dict[str, Any] = {"top_k": asked.top_k, "min_score": asked.min_score}
-            _show([predictor.predict(texts, asked.question, **wishes)], as_json)
+            _show([model.predict(texts, scorer.question, scorer.options)], as_json)
         elif source == "-":
-            answers = (list(batch.answers([item])) for item in _stream())
-            _show(answers, as_json, lines_of_json=True)
+            _show((scorer.predict([item]) for item in _read_stdin()), as_json, json_lines=True)
         elif output:
             with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
-                batch.write(sources, Path(scratch, "answers"), format_of(output))
-                folder, name = _split(output)
-                folder.put(Path(scratch, "answers"), name)
+                path = Path(scratch, "predictions")
+                scorer.write(parts, column_types(sources), path, format_of(output))
+                folder, name = _split_path(output)
+                folder.put(path, name)
             note_output(Store(), str(source), folder, name)
-            counts = {"rows": batch.rows, "errors": batch.errors, "abstained": batch.abstained}
-            _summarize({"format": predictor.format, **counts}, output, as_json)
+            _summarize(model.ref.format, scorer.counts, output, as_json)
         else:
-            _show(batch.of_files(sources), as_json)
-    for warning in batch.warnings:
+            _show(scorer.stream(parts), as_json)
+    for warning in scorer.warnings:
         log.warning("%s", warning)
 
 
@@ -81,13 +78,13 @@ def _predict_in_shards(recipe: Recipe, source: str, output: str, as_json: bool) 
 
     format_of(output)
     result = run_flow.predict(recipe._with({"data.train": source, "name": None}))
-    counts = result.model_dump(include={"format", "rows", "errors", "abstained"})
-    _summarize(counts, output, as_json)
+    counts = result.model_dump(include={"rows", "errors", "abstained"})
+    _summarize(result.format, counts, output, as_json)
     for warning in result.warnings:
         log.warning("%s", warning)
 
 
-def _split(output: str) -> tuple[Folder, str]:
+def _split_path(output: str) -> tuple[Folder, str]:
     parent, name = os.path.split(output)
     return Folder(parent or "."), name
 
@@ -95,15 +92,15 @@ def _split(output: str) -> tuple[Folder, str]:
 def _check_output(output: str, files: dict[str, Path]) -> None:
     format_of(output)
     if not files:
-        raise InputError("--output needs --input with a file. Redirect other answers with >.")
+        raise InputError("--output needs --input with a file. Redirect other output with >.")
     if os.path.isdir(output):
         raise InputError(f"--output: {output} is a folder. Name a file.")
     if os.path.exists(output) and any(path.samefile(output) for path in files.values()):
         raise InputError(f"--output: {output} is also the input. Name another file.")
-    _split(output)[0].check_writable("the folder", "Name another file with --output.")
+    _split_path(output)[0].check_writable("the folder", "Name another file with --output.")
 
 
-def _stream() -> Iterator[Any]:
+def _read_stdin() -> Iterator[object]:
     for line in sys.stdin.buffer:
         try:
             yield json.loads(line.removeprefix(codecs.BOM_UTF8).decode())
@@ -111,39 +108,40 @@ def _stream() -> Iterator[Any]:
             yield InputError('not a line of JSON, such as {"text": "..."}.')
 
 
-def _show(parts: Iterable[list[Prediction]], as_json: bool, lines_of_json: bool = False) -> None:
+def _show(parts: Iterable[list[Prediction]], as_json: bool, json_lines: bool = False) -> None:
     opening = "["
-    for answers in filter(None, parts):
+    for predictions in filter(None, parts):
         if as_json:
-            items = (textwrap.indent(json.dumps(answer, indent=2), "  ") for answer in answers)
+            items = (textwrap.indent(json.dumps(each, indent=2), "  ") for each in predictions)
             print(opening, ",\n".join(items), sep="\n", end="", flush=True)
             opening = ","
         else:
-            terminal.out("\n".join(map(json.dumps if lines_of_json else _line, answers)))
+            terminal.out("\n".join(map(json.dumps if json_lines else _format_line, predictions)))
     if as_json:
         print("[]" if opening == "[" else "\n]")
 
 
-def _summarize(counts: dict[str, Any], output: str, as_json: bool) -> None:
-    text = f"Rows answered by {runtime_in_words(counts['format'])}: {counts['rows']:,}, in {output}"
-    terminal.out(json.dumps(counts | {"output": output}, indent=2) if as_json else text)
+def _summarize(format: str, counts: dict[str, int], output: str, as_json: bool) -> None:
+    text = f"Rows predicted by {runtime_in_words(format)}: {counts['rows']:,}, in {output}"
+    summary = {"format": format, **counts, "output": output}
+    terminal.out(json.dumps(summary, indent=2) if as_json else text)
 
 
-def _line(prediction: Prediction) -> str:
+def _format_line(prediction: Prediction) -> str:
     if "error" in prediction:
         return f"error\t{prediction['error']}"
     if prediction.get("abstained"):
-        top = f"\t{_line({'top': prediction['top']})}" if "top" in prediction else ""
+        top = f"\t{_format_line({'top': prediction['top']})}" if "top" in prediction else ""
         return f"abstained\t{prediction['score']:.4f}{top}"
     if "value" in prediction:
         return f"{prediction['value']:.6g}"
-    answers = prediction.get("top") or [prediction]
+    candidates = prediction.get("top") or [prediction]
     if "entities" in prediction:
-        answers = [x | {"label": f"{x['text']} ({x['label']})"} for x in prediction["entities"]]
+        candidates = [x | {"label": f"{x['text']} ({x['label']})"} for x in prediction["entities"]]
     elif "labels" in prediction and "top" not in prediction:
         pairs = zip(prediction["labels"], prediction["scores"], strict=True)
-        answers = [{"label": label, "score": score} for label, score in pairs]
+        candidates = [{"label": label, "score": score} for label, score in pairs]
     return "\t".join(
         f"{' '.join(str(each.get('label', each.get('answer'))).split())}\t{each['score']:.4f}"
-        for each in answers
+        for each in candidates
     )

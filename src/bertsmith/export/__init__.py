@@ -1,1 +1,1 @@
-"""Build exports from a checkpoint, and publish only those that answer as it does."""
+"""Build exports from a checkpoint, and publish only those that predict as it does."""

@@ -1,8 +1,9 @@
-"""ONNX for a checkpoint that has no export yet, and no labelled rows to score one on."""
+"""Predictor's child process, which exports a checkpoint that has no export and no labelled rows."""
 
 import logging
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from bertsmith.examples import TICKETS
 from bertsmith.export.build import Exporter
 from bertsmith.export.sample_rows import probe_examples
 from bertsmith.export.verify import Reference
+from bertsmith.formats.base import BASE_FORMAT
+from bertsmith.formats.child import serve_call
 from bertsmith.models.config import read_config
 from bertsmith.models.inference_config import SETTINGS_FILE, Settings
 from bertsmith.models.tokenizer import load_tokenizer
@@ -25,10 +28,12 @@ from bertsmith.training.distributed.launch import run_job
 from bertsmith.training.jobs import ScoreJob
 from bertsmith.training.resolve import scoring_runtime
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("bertsmith.export")  # __name__ is __main__ here
 
 
-def export_on_first_use(store: Store, checkpoint: Artifact, model: str) -> Artifact:
+def run(request: Any) -> str:
+    """Returns the export's address."""
+    store, checkpoint, model = Store(request[0]), Artifact(**request[1]), request[2]
     folder = store.local(checkpoint)
     settings = checkpoint_settings(folder, model)
     inputs: dict[str, object] = {"the rows": "bundled tickets"}
@@ -36,14 +41,15 @@ def export_on_first_use(store: Store, checkpoint: Artifact, model: str) -> Artif
         plain = foreign_settings(read_config(folder), model, Tokenize(), None)
         if settings.sigmoid or settings != plain:  # only then, so that other models keep their keys
             inputs["the settings"] = settings.model_dump()
-    export = Exporter(store, checkpoint, model, 0, inputs, lambda: _probe(folder, settings)).onnx()
+    exporter = Exporter(store, checkpoint, model, 0, inputs, lambda: _reference(folder, settings))
+    export = exporter.export(BASE_FORMAT)
     if not export.files:
         raise BertsmithError(export.warnings[0])
     log.info("Its outputs match the checkpoint's on %d bundled texts.", export.facts["rows"])
-    return export
+    return export.uri
 
 
-def _probe(folder: Path, settings: Settings) -> Reference:
+def _reference(folder: Path, settings: Settings) -> Reference:
     examples = probe_examples(settings)
     objective = objective_named(settings.objective)
     windows = objective.encode(examples, load_tokenizer(folder), settings)
@@ -59,3 +65,7 @@ def _probe(folder: Path, settings: Settings) -> Reference:
         run_job(job)
         logits = by_window(np.load(job.target), windows, objective.head)
     return Reference(examples, windows, logits, settings, metric=None)
+
+
+if __name__ == "__main__":
+    serve_call(run)

@@ -1,42 +1,51 @@
-"""A Triton model repository for an ONNX file or an engine."""
+"""A Triton model repository inside an export's folder."""
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bertsmith.formats.runner import MOST_ROWS
+from bertsmith.components import FORMATS
+from bertsmith.export.measure import Measurement
+from bertsmith.formats.base import BuildRequest
+from bertsmith.formats.package import TRITON_FOLDER
+from bertsmith.formats.runner import MAX_BATCH_SIZE
+from bertsmith.models.config import read_config, sizes_of
+from bertsmith.objectives import objective_named
 
-FOLDER = "triton"
 
-
-def write_repository(
-    export: Path,
-    kind: str,
-    inputs: Sequence[str],
-    outputs: Mapping[str, list[int]],
-    profiles: int = 0,
-) -> None:
-    """`outputs` has each one's shape without the batch axis. Only an engine has `profiles`."""
-    files, model = list(export.iterdir()), export / FOLDER / kind
+def write_repository(name: str, request: BuildRequest, measurement: Measurement) -> None:
+    format, export = FORMATS[name], request.target.parent
+    files, model = list(export.iterdir()), export / TRITON_FOLDER / name
     (model / "1").mkdir(parents=True)
     for path in files:
-        _link(path, (model / "1" if path.name.startswith("model.") else model) / path.name)
+        versioned = path.name.startswith(f"{request.target.stem}.")
+        _link(path, (model / "1" if versioned else model) / path.name)
+    inputs, outputs = measurement.inputs, _output_shapes(request)
     lines = [
-        f'name: "{kind}"',
-        f'platform: "{"tensorrt_plan" if profiles else "onnxruntime_onnx"}"',
-        f"max_batch_size: {MOST_ROWS}",
-        *(f'input {{ name: "{name}" data_type: TYPE_INT64 dims: [-1] }}' for name in inputs),
+        f'name: "{name}"',
+        f'platform: "{format.triton_platform}"',
+        f"max_batch_size: {MAX_BATCH_SIZE}",
+        *(f'input {{ name: "{n}" data_type: TYPE_INT64 dims: [-1] }}' for n in inputs),
         *(f'output {{ name: "{n}" data_type: TYPE_FP32 dims: {x} }}' for n, x in outputs.items()),
         "# Only requests of one length are merged, so pad to a few lengths.",
         "dynamic_batching {}",
     ]
-    if profiles:
-        numbers = ", ".join(f'"{number}"' for number in range(profiles))
-        lines.append(f"instance_group {{ kind: KIND_GPU profile: [{numbers}] }}")
-    elif kind == "onnx_int8":
-        lines.append("instance_group { kind: KIND_CPU }")
+    if format.triton_instance_kind:
+        numbers = ", ".join(f'"{number}"' for number in range(measurement.profiles))
+        profiles = numbers and f" profile: [{numbers}]"
+        lines.append(f"instance_group {{ kind: {format.triton_instance_kind}{profiles} }}")
     (model / "config.pbtxt").write_text("\n".join(lines) + "\n")
+
+
+def _output_shapes(request: BuildRequest) -> dict[str, list[int]]:
+    """Without the batch axis."""
+    settings = request.settings
+    if request.head == "span":
+        return {"start_logits": [-1], "end_logits": [-1]}
+    if request.head == "masked":
+        return {"logits": [-1, sizes_of(read_config(request.checkpoint)).vocabulary]}
+    width = objective_named(settings.objective).outputs(settings)
+    return {"logits": [-1, width] if request.head == "token" else [width]}
 
 
 def _link(source: Path, target: Path) -> None:

@@ -1,4 +1,4 @@
-"""Judge an export's trial against its checkpoint."""
+"""Compare an export's logits, predictions and score with its checkpoint's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bertsmith.data.examples import Example
-from bertsmith.export.trial_run import Trial, spread_out
+from bertsmith.export.measure import Measurement, sample_by_length
+from bertsmith.formats.base import Tolerance
 from bertsmith.models.inference_config import Settings
 from bertsmith.objectives import merit, objective_named
 from bertsmith.objectives.base import Logits
@@ -15,13 +16,9 @@ from bertsmith.objectives.windows import Window
 from bertsmith.results import ExportResult
 
 # About a minute of DistilBERT on two cores. Larger splits are sampled.
-MOST_TOKENS = 200_000
-# A weak model's score can hide a broken graph, so logits are held to bounds too. Float32 graphs
-# differ from the checkpoint by about 1e-5. Rounded ones are measured against the logits' own
-# spread: INT8 moves DistilBERT's by 2% of it on average.
-_EXACT = 0.01
-_ROUNDED_SHARE = 0.2
-_LEAST_SPREAD = 0.05
+MAX_TOKENS = 200_000
+# The least standard deviation of the logits that a relative tolerance is taken of.
+_MIN_STD = 0.05
 
 
 @dataclass
@@ -35,41 +32,44 @@ class Reference:
     # None when the rows have no labels.
     metric: str | None
 
-    def sampled(self) -> "Reference":
-        places = sample_windows(self.windows, MOST_TOKENS)
-        windows, logits = [self.windows[p] for p in places], [self.logits[p] for p in places]
+    def sample(self) -> "Reference":
+        indices = sample_windows(self.windows, MAX_TOKENS)
+        windows, logits = [self.windows[i] for i in indices], [self.logits[i] for i in indices]
         return replace(self, windows=windows, logits=logits)
 
 
-def judge(trial: Trial, reference: Reference, max_drop: float, rounded: bool) -> ExportResult:
-    """`rounded` is for INT8 and float16, which cannot match the checkpoint closely."""
+def verify(
+    run: Measurement, reference: Reference, max_drop: float, tolerance: Tolerance
+) -> ExportResult:
     examples, windows, settings = reference.examples, reference.windows, reference.settings
-    again = [reference.logits[place] for place in spread_out(windows)] * 2
-    batched, reshaped = _errors(trial.batched, reference.logits), _errors(trial.reshaped, again)
+    expected = [reference.logits[index] for index in sample_by_length(windows)] * 2
+    batched = _absolute_errors(run.batched, reference.logits)
+    reshaped = _absolute_errors(run.reshaped, expected)
     if not (np.isfinite(batched).all() and np.isfinite(reshaped).all()):
-        return ExportResult(status="rejected", reason="its outputs are not numbers")
+        return ExportResult(status="rejected", reason="its logits are NaN or infinite")
 
     objective, metric = objective_named(settings.objective), reference.metric
-    both = trial.batched, reference.logits
-    answers = [decode_all(examples, windows, logits, settings) for logits in both]
+    both = run.batched, reference.logits
+    predictions = [decode_all(examples, windows, logits, settings) for logits in both]
     result = ExportResult(
         status="verified" if metric else "compared",
-        rows=len(answers[0]),
+        rows=len(predictions[0]),
         agreement=float(
-            np.mean([objective.agree(a, b, settings) for a, b in zip(*answers, strict=True)])
+            np.mean([objective.agree(a, b, settings) for a, b in zip(*predictions, strict=True)])
         ),
         largest_logit_difference=float(max(batched.max(), reshaped.max())),
-        latency_ms=round(trial.latency_ms, 3),
-        rows_per_second=round(len(answers[0]) / trial.seconds, 1),
+        latency_ms=round(run.latency_ms, 3),
+        rows_per_second=round(len(predictions[0]) / run.seconds, 1),
     )
-    fault = None
+    reason = None
     if metric:
         result.metrics, result.checkpoint_metrics = (
             score_windows(examples, windows, logits, settings)[1] for logits in both
         )
-        fault = _lost(metric, result.metrics[metric], result.checkpoint_metrics[metric], max_drop)
-    if fault := fault or _strayed(batched, reshaped, reference, rounded):
-        result.status, result.reason = "rejected", fault
+        scores = result.metrics[metric], result.checkpoint_metrics[metric]
+        reason = _check_score(metric, *scores, max_drop)
+    if reason := reason or _check_logits(batched, reshaped, reference, tolerance):
+        result.status, result.reason = "rejected", reason
     elif not metric:
         result.reason = (
             f"only its outputs were compared with the checkpoint's, on {result.rows} bundled "
@@ -78,26 +78,28 @@ def judge(trial: Trial, reference: Reference, max_drop: float, rounded: bool) ->
     return result
 
 
-def _errors(ours: Sequence[Logits], theirs: Sequence[Logits]) -> Logits:
-    return np.concatenate([np.abs(a - b).ravel() for a, b in zip(ours, theirs, strict=True)])
+def _absolute_errors(actual: Sequence[Logits], expected: Sequence[Logits]) -> Logits:
+    return np.concatenate([np.abs(a - b).ravel() for a, b in zip(actual, expected, strict=True)])
 
 
-def _lost(metric: str, ours: float, theirs: float, max_drop: float) -> str | None:
-    if merit(metric, theirs) - merit(metric, ours) <= max_drop * abs(theirs):
+def _check_score(metric: str, actual: float, expected: float, max_drop: float) -> str | None:
+    if merit(metric, expected) - merit(metric, actual) <= max_drop * abs(expected):
         return None
     return (
-        f"its {metric} is {ours:.4f} against the checkpoint's {theirs:.4f}, a loss of more than "
-        f"export.max_drop ({max_drop:g})"
+        f"its {metric} is {actual:.4f} against the checkpoint's {expected:.4f}, a loss of more "
+        f"than export.max_drop ({max_drop:g})"
     )
 
 
-def _strayed(batched: Logits, reshaped: Logits, reference: Reference, rounded: bool) -> str | None:
-    mean, spread = reference.settings.scale or (0, 1)
-    if not rounded:
+def _check_logits(
+    batched: Logits, reshaped: Logits, reference: Reference, tolerance: Tolerance
+) -> str | None:
+    mean, std = reference.settings.scale or (0, 1)
+    if not tolerance.relative:
         worst = max(batched.max(), reshaped.max())
-        fault = f"its logits differ from the checkpoint's by up to {worst:.3g}"
-        return fault if worst > _EXACT * spread + 1e-6 * abs(mean) else None
-    allowed = _ROUNDED_SHARE * max(float(np.vstack(reference.logits).std()), _LEAST_SPREAD * spread)
+        reason = f"its logits differ from the checkpoint's by up to {worst:.3g}"
+        return reason if worst > tolerance.limit * std + 1e-6 * abs(mean) else None
+    allowed = tolerance.limit * max(float(np.vstack(reference.logits).std()), _MIN_STD * std)
     if batched.mean() > allowed:
         return f"its logits differ from the checkpoint's by {batched.mean():.3g} on average"
     if reshaped.max() > max(allowed, 2 * float(batched.max())):

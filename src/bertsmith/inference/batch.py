@@ -1,122 +1,110 @@
-"""Answer every row of files of any size, in order, in memory that does not grow with them."""
+"""Predict any number of rows, in order, in memory that does not grow with them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from bertsmith.data.readers.unlabelled import Reads, input_parts
-from bertsmith.data.table import Source, Table
-from bertsmith.data.writers import column_types, writer
+from bertsmith.data.table import Table
+from bertsmith.data.writers import Types, writer
 from bertsmith.errors import BertsmithError, InputError
-from bertsmith.inference.predictor import Predictor
-from bertsmith.inference.selection import Device
-from bertsmith.objectives.base import Prediction, Wishes
+from bertsmith.formats.base import Device
+from bertsmith.inference.model import LoadedModel, takes_questions
+from bertsmith.objectives.base import Prediction
 from bertsmith.recipe import Recipe
+
+# Some rows of a file, and for each the model's input or an InputError.
+Part = tuple[Table, Sequence[object]]
 
 _FIRST_ROWS = 8
 
 
-@dataclass
-class Batch:
-    predictor: Predictor
-    recipe: Recipe
-    rows: int = field(default=0, init=False)
-    errors: int = field(default=0, init=False)
-    abstained: int = field(default=0, init=False)
-    _first_error: str = field(default="", init=False)
-
-    def __post_init__(self) -> None:
-        asked = self.recipe.predict
-        self._wishes: Wishes = self.predictor._wishes(asked.top_k, asked.min_score)
+class BatchScorer:
+    def __init__(self, model: LoadedModel, recipe: Recipe) -> None:
+        self.model, self.question = model, recipe.predict.question
+        self.options = model.options(recipe.predict.top_k, recipe.predict.min_score)
+        # What a reader must know of the model. It is also in a cache key.
+        self.input_spec = {"questions": takes_questions(model.config), "pairs": model.config.pairs}
+        self.counts = {"rows": 0, "errors": 0, "abstained": 0}
+        self._first_error = ""
 
     @property
     def warnings(self) -> list[str]:
-        counts = f"{self.errors:,} of {self.rows:,} rows"
-        return [f"{counts} have an error. The first: {self._first_error}"] if self.errors else []
+        text = "{errors:,} of {rows:,} rows have an error.".format_map(self.counts)
+        return [f"{text} The first: {self._first_error}"] if self._first_error else []
 
-    def answers(self, inputs: Sequence[Any]) -> Iterator[Prediction]:
-        """An input may be an InputError. Each bad one gets `{"error": ...}`."""
-        answers = self.predictor._answers(inputs, self.recipe.predict.question, self._wishes)
-        return self._counted({"error": str(x)} if isinstance(x, InputError) else x for x in answers)
+    def predict(self, inputs: Sequence[object]) -> list[Prediction]:
+        """Each bad input gets `{"error": ...}`."""
+        results = self.model.predict_each(inputs, self.question, self.options)
+        return self._count([{"error": str(x)} if isinstance(x, InputError) else x for x in results])
 
-    def _counted(self, answers: Iterable[Prediction]) -> Iterator[Prediction]:
-        for answer in answers:
-            self.rows += 1
-            self.abstained += answer.get("abstained", False)
-            if "error" in answer:
-                self.errors += 1
-                self._first_error = self._first_error or f"input {self.rows:,}, {answer['error']}"
-            yield answer
-
-    def inputs(self, sources: Sequence[Source]) -> Iterator[list[Any]]:
-        """A part at a time, for other processes to answer."""
-        return (inputs for _, inputs in self._parts(sources, quiet=True))
-
-    def of_files(self, sources: Sequence[Source]) -> Iterator[list[Prediction]]:
-        for _, inputs in self._parts(sources):
-            # A few first, so that a reader of the output does not wait for a whole part.
-            for some in [inputs] if self.rows else [inputs[:_FIRST_ROWS], inputs[_FIRST_ROWS:]]:
-                yield list(self.answers(some))
+    def stream(self, parts: Iterable[Part]) -> Iterator[list[Prediction]]:
+        for _, inputs in self.check_first_part(parts):
+            if not self.counts["rows"]:  # so that the output's reader need not wait for a part
+                yield self.predict(inputs[:_FIRST_ROWS])
+                inputs = inputs[_FIRST_ROWS:]
+            yield self.predict(inputs)
 
     def write(
         self,
-        sources: Sequence[Source],
+        parts: Iterable[Part],
+        columns: Types,
         path: Path,
-        kind: str,
+        file_type: str,
         stored: Iterator[list[Prediction]] | None = None,
     ) -> None:
-        """The files' own columns, then the answer's, then `error`.
+        """The input's `columns`, then the prediction's, then `error`.
 
-        `stored` has each part's answers, if other processes have given them.
+        `stored` has each part's predictions, if other processes have made them.
         """
-        own, predictor = column_types(sources), self.predictor
-        added = predictor._objective.fields(predictor._settings, self._wishes) | {"error": str}
-        names = {key: _free_name(key, own) for key in added}
-        with writer(path, kind, own | {names[key]: x for key, x in added.items()}) as write:
-            for table, inputs in self._parts(sources):
-                answers = list(self._counted(next(stored, [])) if stored else self.answers(inputs))
-                if len(answers) != len(inputs):
+        added = self.model.objective.fields(self.model.config, self.options) | {"error": str}
+        names = {key: _unused_name(key, columns) for key in added}
+        types = {**columns, **{names[key]: kind for key, kind in added.items()}}
+        with writer(path, file_type, types) as write:
+            for table, inputs in self.check_first_part(parts):
+                predictions = self._count(next(stored, [])) if stored else self.predict(inputs)
+                if len(predictions) != len(inputs):
                     raise BertsmithError(
                         "The stored shards do not line up with the input. Set compute.workers to 1 "
                         "on the local pool, or run `bertsmith store clean`."
                     )
                 write(
                     [
-                        {name: values[place] for name, values in table.columns.items()}
-                        | {names[key]: value for key, value in answer.items()}
-                        for place, answer in enumerate(answers)
+                        {name: values[index] for name, values in table.columns.items()}
+                        | {names[key]: value for key, value in prediction.items()}
+                        for index, prediction in enumerate(predictions)
                     ]
                 )
 
-    def _parts(
-        self, sources: Sequence[Source], quiet: bool = False
-    ) -> Iterator[tuple[Table, list[Any]]]:
-        first = True
-        reads = Reads(self.predictor.objective == "qa", self.predictor._settings.pairs)
-        for source in sources:
-            for table, inputs in input_parts(source, self.recipe.data, reads, quiet):
-                if first:
-                    self._refuse_if_all_bad(inputs)
-                first = False
-                yield table, inputs
+    def check_first_part(self, parts: Iterable[Part]) -> Iterator[Part]:
+        """If none of its rows can be used, the command is wrong, and not the rows."""
+        for number, part in enumerate(parts):
+            if number == 0:
+                self._check_any_usable(part[1])
+            yield part
 
-    def _refuse_if_all_bad(self, inputs: Sequence[Any]) -> None:
-        """Then the command is wrong, and not the rows."""
+    def _check_any_usable(self, inputs: Sequence[object]) -> None:
         first = None
         for item in inputs:
             try:
-                self.predictor._example(item, self.recipe.predict.question)
+                self.model.to_example(item, self.question)
                 return
             except InputError as error:
                 first = first or error
         raise InputError(f"No input can be used: {first}")
 
+    def _count(self, predictions: list[Prediction]) -> list[Prediction]:
+        for prediction in predictions:
+            self.counts["rows"] += 1
+            self.counts["abstained"] += prediction.get("abstained", False)
+            if error := prediction.get("error"):
+                self.counts["errors"] += 1
+                self._first_error = self._first_error or f"input {self.counts['rows']:,}, {error}"
+        return predictions
 
-def device_for(recipe: Recipe) -> Device:
-    asked = recipe.predict.device
-    return "cpu" if asked == "auto" and recipe.compute.devices == 0 else asked
+
+def resolve_device(recipe: Recipe) -> Device:
+    device = recipe.predict.device
+    return "cpu" if device == "auto" and recipe.compute.devices == 0 else device
 
 
-def _free_name(key: str, taken: dict[str, Any]) -> str:
-    return _free_name(f"predicted_{key}", taken) if key in taken else key
+def _unused_name(key: str, columns: Types) -> str:
+    return _unused_name(f"predicted_{key}", columns) if key in columns else key

@@ -1,33 +1,27 @@
-"""Which of a model's exports answers: the one named, or the fastest that passed its check."""
+"""Which of a model's exports predicts: the one named, or the fastest verified one."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Literal
 
-from bertsmith.errors import InputError, did_you_mean
-from bertsmith.export.lookup import checkpoint_behind, find_export, is_export_of
-from bertsmith.export.package import MODEL_FILES, Record, folder_named, read_export_record
-from bertsmith.formats import tensorrt
-from bertsmith.formats.onnx.mapping import MAPPED_FILE
-from bertsmith.formats.runner import OnnxRunner, Runner
+from bertsmith.components import FORMATS
+from bertsmith.errors import InputError
+from bertsmith.formats import child
+from bertsmith.formats.base import BASE_FORMAT, FULL_PRECISION, Device, get_format
+from bertsmith.formats.package import ExportRecord, model_folder, read_export_record
+from bertsmith.inference import lookup
 from bertsmith.models.config import read_config
-from bertsmith.models.conventions import read_conventions
-from bertsmith.models.inference_config import SETTINGS_FILE, Settings, read_settings
+from bertsmith.models.inference_config import SETTINGS_FILE, read_settings
 from bertsmith.recipe.schema import Tokenize
-from bertsmith.registry import located
-from bertsmith.registry.ledger import PREFIX
 from bertsmith.runtime import hardware
 from bertsmith.store import Artifact, Store
 from bertsmith.store.artifact import small_files
 from bertsmith.store.folder import Folder
 from bertsmith.store.output import check_complete
 
-Device = Literal["auto", "cpu", "cuda"]
-GPU_FORMATS = (None, "tensorrt", "saved_model")
-# What `Predictor.format` says when a training engine answers.
+GPU_FORMATS = (None, "tensorrt", "saved_model")  # compat
+# What `Predictor.format` says when a training engine predicts.
 CHECKPOINT = "checkpoint"
 
 log = logging.getLogger(__name__)
@@ -36,43 +30,64 @@ log = logging.getLogger(__name__)
 @dataclass
 class Export:
     folder: Folder
-    record: Record
+    record: ExportRecord
     device: Device = "auto"
-    # Runs in the export's place, with its tokenizer and settings.
+    # Runs in the export's place, with its tokenizer and inference config, on this runtime (JSON).
     checkpoint: Artifact | None = None
+    runtime: str = ""
 
     @property
     def format(self) -> str:
         return CHECKPOINT if self.checkpoint else self.record.format
 
-    def on_gpu(self, checkpoint: Artifact) -> "Export":
-        from bertsmith.formats.checkpoint import gpu_runtime
+    @property
+    def needs_gpu(self) -> bool:
+        return get_format(self.record.format).needs_gpu
 
-        gpu_runtime(read_config(small_files(checkpoint)))  # refuses a GPU that no engine can use
-        return replace(self, device="cuda", checkpoint=checkpoint)
+    @property
+    def verified(self) -> bool:
+        """On labelled rows, and not only by its logits."""
+        return self.record.check.status == "verified"
+
+    def why_unusable(self, device: Device) -> str | None:
+        if self.needs_gpu and device == "cpu":
+            return "the device is cpu"
+        return FORMATS[self.record.format].why_incompatible(self.record.platform)
 
 
-def choose_export(model: str, kind: str | None, device: Device, bulk: bool = False) -> Export:
-    """On a GPU with no TensorRT engine, the checkpoint runs on TensorFlow or PyTorch.
+def read_export(folder: Folder | None, device: Device = "auto") -> Export | None:
+    record = read_export_record(folder) if folder else None
+    return Export(folder, record, device) if folder and record else None
 
-    Those take seconds to load, so `auto` goes that far only for `bulk` work.
-    """
-    _check_request(kind, device)
-    if kind or not (device == "cuda" or (bulk and device == "auto" and hardware.gpus())):
-        return replace(_choose(model, kind, device), device=device)
+
+def own_record(model: str) -> ExportRecord | None:
+    """If `model` names an export, and not a checkpoint."""
+    export = read_export(model_folder(lookup.resolve_address(model)))
+    return export.record if export else None
+
+
+def choose_export(model: str, format: str | None, device: Device, bulk: bool = False) -> Export:
+    """A training engine takes seconds to load, so `auto` falls back on one only for `bulk` work."""
+    _check_request(format, device)
+    if format or not (device == "cuda" or (bulk and device == "auto" and hardware.gpus())):
+        return replace(_choose(model, format, device), device=device)
     if record := own_record(model):
         _check_request(record.format, device)
         return replace(_choose(model, None, device), device=device)
     if not hardware.gpus():
         raise InputError("The device cuda cannot be used: this machine has no NVIDIA GPU.")
     export = _choose(model, None, "auto")
-    if export.format == "tensorrt":
-        return export
-    if device == "cuda":
-        with suppress(InputError):  # asking for the device accepts an engine that was not scored
-            return _choose(model, "tensorrt", device)
+
+    def candidates() -> Iterator[Export]:
+        yield export
+        for name in gpu_only_formats() if device == "cuda" else ():
+            with suppress(InputError):
+                yield _choose(model, name, device)
+
     try:
-        return export.on_gpu(checkpoint_of(model, export))
+        return choose_for_gpu(
+            candidates(), export, lambda: download_checkpoint(model, export), device == "cuda"
+        )
     except InputError as error:
         if device == "cuda":
             raise
@@ -80,17 +95,51 @@ def choose_export(model: str, kind: str | None, device: Device, bulk: bool = Fal
         return export
 
 
-def own_record(model: str) -> Record | None:
-    """If `model` names an export, and not a checkpoint."""
-    folder = folder_named(located(model))
-    return read_export_record(folder) if folder else None
+def choose_for_gpu(
+    candidates: Iterable[Export],
+    cpu_export: Export,
+    get_checkpoint: Callable[[], Artifact],
+    allow_unscored: bool,
+    required_format: str | None = None,
+) -> Export:
+    """The first candidate that was built for this GPU, or else the checkpoint."""
+    problem = None
+    for export in candidates:
+        eligible = export.needs_gpu and (export.verified or allow_unscored)
+        if eligible and not (problem := export.why_unusable("cuda")):
+            return export
+    if required_format:
+        format = FORMATS[required_format]
+        raise InputError(
+            f"No {format.title} can be used on this machine: "
+            f"{format.why_unavailable() or problem or 'the model has none'}. "
+            "Export the model on this pool, or leave predict.format out."
+        )
+    checkpoint = get_checkpoint()
+    config = read_config(small_files(checkpoint))
+    runtime = child.call("The GPU's probe", "bertsmith.formats.checkpoint.probe", config)
+    return replace(cpu_export, device="cuda", checkpoint=checkpoint, runtime=runtime)
 
 
-def checkpoint_of(model: str, export: Export) -> Artifact:
+def gpu_only_formats() -> list[str]:
+    return [name for name, format in FORMATS.items() if format.needs_gpu]
+
+
+def stored_exports(store: Store, checkpoint: str, formats: Iterable[str]) -> Iterator[Artifact]:
+    """Those for this machine. `checkpoint` is a digest."""
+    for name in formats:
+        if FORMATS[name].needs_gpu and FORMATS[name].why_unavailable():
+            continue
+        if export := lookup.find_export(store, checkpoint, name, FORMATS[name].platform()):
+            yield export
+
+
+def download_checkpoint(model: str, export: Export) -> Artifact:
     from bertsmith.models.download import download_model
 
     store = Store()
-    checkpoint = download_model(store, checkpoint_behind(store, model), f"{model}: download")
+    address = lookup.resolve_checkpoint(store, model)
+    checkpoint = download_model(store, address, f"{model}: download")
     if checkpoint.digest != export.record.checkpoint:
         raise InputError(
             f"The checkpoint of {model} is not the one that its export was made from. Make a new "
@@ -99,134 +148,106 @@ def checkpoint_of(model: str, export: Export) -> Artifact:
     return checkpoint
 
 
-def _choose(model: str, kind: str | None, device: Device) -> Export:
-    if folder := folder_named(located(model)):
-        check_complete(folder)
-        if record := read_export_record(folder):
-            if kind not in (None, record.format):
-                raise InputError(
-                    f"{model} is an export to {record.format}, not {kind}. Name the checkpoint."
-                )
-            return _fit(Export(folder, record), device)
-        if export := _best(_read(folder / f"exports/{name}" for name in MODEL_FILES), kind, device):
-            # A registered version never changes.
-            if model.startswith(PREFIX) or is_export_of(folder, export.record):
-                return export
-            log.warning(
-                "The checkpoint in %s has changed since it was exported, so its exports are passed "
-                "over. `bertsmith export` makes new ones.",
-                folder.uri,
-            )
-    return _from_store(model, kind, device)
-
-
-def runner_for(export: Export, folder: Path, settings: Settings) -> Runner:
-    record, kind = export.record, export.format
-    if export.checkpoint:
-        from bertsmith.formats.checkpoint import CheckpointRunner, gpu_runtime
-
-        weights = Store().local(export.checkpoint)
-        return CheckpointRunner(weights, settings, gpu_runtime(read_config(weights)))
-    if kind == "tensorrt":
-        from bertsmith.formats.tensorrt.runner import TensorRtRunner
-
-        return TensorRtRunner(folder / MODEL_FILES[kind])
-    if kind == "saved_model":
-        from bertsmith.formats.saved_model import SavedModelRunner
-
-        return SavedModelRunner(folder, export.device)
-    return OnnxRunner(folder / (MAPPED_FILE if MAPPED_FILE in record.files else MODEL_FILES[kind]))
-
-
-def _check_request(kind: str | None, device: str) -> None:
+def _check_request(format: str | None, device: str) -> None:
     if device not in ("auto", "cpu", "cuda"):
         raise InputError(f"There is no device {device!r}. Use auto, cpu or cuda.")
-    if kind is not None and kind not in MODEL_FILES:
-        advice = did_you_mean(kind, MODEL_FILES) or f" Use {', '.join(MODEL_FILES)}."
-        raise InputError(f"There is no export format {kind!r}.{advice}")
-    if device == "cuda" and kind not in GPU_FORMATS:
-        raise InputError(f"{kind} does not run on the device cuda. Leave one of the two out.")
+    if format is not None and "cuda" not in get_format(format).devices and device == "cuda":
+        raise InputError(f"{format} does not run on the device cuda. Leave one of the two out.")
 
 
-def _from_store(model: str, kind: str | None, device: Device) -> Export:
+def _choose(model: str, format: str | None, device: Device) -> Export:
+    address = lookup.resolve_address(model)
+    if folder := model_folder(address):
+        check_complete(folder)
+        if export := read_export(folder):
+            if format not in (None, export.format):
+                raise InputError(
+                    f"{model} is an export to {export.format}, not {format}. Name the checkpoint."
+                )
+            return _check_usable(export, device)
+        if export := _best((folder / f"exports/{name}" for name in FORMATS), format, device):
+            registered = address != model  # such a version never changes
+            if registered or lookup.is_export_of(folder, export.record):
+                return export
+            log.warning(
+                "The checkpoint in %s has changed since it was exported, so its exports are "
+                "ignored. `bertsmith export` makes new ones.",
+                folder.uri,
+            )
+    return _choose_from_store(model, address, format, device)
+
+
+def _choose_from_store(model: str, address: str, format: str | None, device: Device) -> Export:
     from bertsmith.models.download import download_model
 
     store = Store()
-    checkpoint = download_model(store, located(model), f"{model}: download")
+    checkpoint = download_model(store, address, f"{model}: download")
     for warning in checkpoint.warnings:
         log.warning("%s", warning)
-    found = [find_export(store, checkpoint.digest, name) for name in MODEL_FILES]
-    no_engine = "the device is cpu" if device == "cpu" else tensorrt.why_unavailable()
-    if not no_engine:
-        found.insert(0, find_export(store, checkpoint.digest, "tensorrt", tensorrt.platform()))
-    current = (Folder(x.uri) for x in found if x and _reads_text_alike(checkpoint, x, model))
-    if export := _best(_read(current), kind, device):
+    names = [name for name in FORMATS if device != "cpu" or not FORMATS[name].needs_gpu]
+    stored = stored_exports(store, checkpoint.digest, names)
+    current = (Folder(each.uri) for each in stored if _tokenizes_alike(checkpoint, each, model))
+    if export := _best(current, format, device):
         return export
-    if kind == "tensorrt" and no_engine:
-        raise InputError(
-            f"A TensorRT engine cannot be used: {no_engine}. Leave the format and device out."
-        )
-    if kind not in (None, "onnx"):
-        raise InputError(
-            f"{model} has no {kind} export{' for this GPU' * (kind == 'tensorrt')} that passed its "
-            f"check. Make one with `bertsmith export {model} --format {kind} --data FILE`."
-        )
-    from bertsmith.export.first_use import export_on_first_use
-
-    return next(_read([Folder(export_on_first_use(store, checkpoint, model).uri)]))
-
-
-def _reads_text_alike(checkpoint: Artifact, export: Artifact, model: str) -> bool:
-    """An older export of another tool's model may ignore what that one's tokenizer declares."""
-    if SETTINGS_FILE in checkpoint.files:
-        return True
-    from bertsmith.objectives.resolve_config import foreign_settings
-
-    folder, theirs = small_files(checkpoint), read_settings(small_files(export))
-    assert theirs
-    return theirs == foreign_settings(
-        read_config(folder), model, Tokenize(), theirs.objective, read_conventions(folder)
+    if format is None or format == BASE_FORMAT:
+        request = [store.root.uri, checkpoint.model_dump(mode="json"), model]
+        uri = child.call("The ONNX export", "bertsmith.export.first_use", request)
+        export = read_export(Folder(uri))
+        assert export
+        return export
+    if needs_gpu := FORMATS[format].needs_gpu:
+        problem = "the device is cpu" if device == "cpu" else FORMATS[format].why_unavailable()
+        if problem:
+            raise InputError(
+                f"A {FORMATS[format].title} cannot be used: {problem}. Leave the format and device "
+                "out."
+            )
+    raise InputError(
+        f"{model} has no {format} export{' for this GPU' * needs_gpu} that passed verification. "
+        f"Make one with `bertsmith export {model} --format {format} --data FILE`."
     )
 
 
-def _read(folders: Iterable[Folder]) -> Iterator[Export]:
-    return (Export(folder, record) for folder in folders if (record := read_export_record(folder)))
+def _tokenizes_alike(checkpoint: Artifact, export: Artifact, model: str) -> bool:
+    """An older export of another tool's model may ignore what that one's tokenizer declares."""
+    if SETTINGS_FILE in checkpoint.files:
+        return True
+    from bertsmith.models.conventions import read_conventions
+    from bertsmith.objectives.resolve_config import foreign_settings
+
+    folder, exported = small_files(checkpoint), read_settings(small_files(export))
+    assert exported
+    return exported == foreign_settings(
+        read_config(folder), model, Tokenize(), exported.objective, read_conventions(folder)
+    )
 
 
-def _best(exports: Iterable[Export], kind: str | None, device: Device) -> Export | None:
-    if kind:
-        return next((_fit(each, device) for each in exports if each.record.format == kind), None)
+def _best(folders: Iterable[Folder], name: str | None, device: Device) -> Export | None:
+    exports = filter(None, map(read_export, folders))
+    if name:
+        return next((_check_usable(each, device) for each in exports if each.format == name), None)
     usable = []
     for export in exports:
-        name, check = export.record.format, export.record.check
-        # A rounded export that was never scored answers only when it is asked for.
-        trusted = check.status == "verified" or name == "onnx"
-        if name == "saved_model" or not trusted:
+        format = get_format(export.format)
+        # An export in reduced precision that was never scored is used only when it is named.
+        if not format.auto_select or not (export.verified or format.tolerance == FULL_PRECISION):
             continue
-        if not (problem := _why_unfit(export, device)):
+        if not (problem := export.why_unusable(device)):
             usable.append(export)
-        elif device != "cpu" and not tensorrt.why_unavailable():
-            log.warning("The engine in %s is passed over: %s.", export.folder.uri, problem)
+        elif device != "cpu" and not format.why_unavailable():
+            log.warning("The %s in %s is ignored: %s.", format.title, export.folder.uri, problem)
     return max(usable, key=_speed, default=None)
 
 
 def _speed(export: Export) -> tuple[bool, float]:
-    check = export.record.check
     # Speeds on different rows say nothing, so a verified export goes before a compared one.
-    speed = (check.rows_per_second or 1) if check.status == "verified" else 0
-    return export.record.format == "tensorrt", speed
+    return export.needs_gpu, (export.record.check.rows_per_second or 1) if export.verified else 0
 
 
-def _why_unfit(export: Export, device: Device) -> str | None:
-    if export.record.format != "tensorrt":
-        return None
-    return "the device is cpu" if device == "cpu" else tensorrt.why_unfit(export.record.platform)
-
-
-def _fit(export: Export, device: Device) -> Export:
-    if problem := _why_unfit(export, device):
+def _check_usable(export: Export, device: Device) -> Export:
+    if problem := export.why_unusable(device):
         raise InputError(
-            f"The engine in {export.folder.uri} cannot be used: {problem}. Export the model again "
-            "on this kind of GPU, or use its ONNX export."
+            f"The {FORMATS[export.format].title} in {export.folder.uri} cannot be used: {problem}. "
+            "Export the model again on this kind of machine, or use its ONNX export."
         )
     return export

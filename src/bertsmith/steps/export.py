@@ -1,14 +1,15 @@
-"""Export: each format from the checkpoint or its ONNX, checked on the scored split."""
+"""Export: each format from the checkpoint or its ONNX, verified on the scored split."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from pydantic import Field
 
+from bertsmith.components import FORMATS
 from bertsmith.errors import BertsmithError, InputError
-from bertsmith.export.build import Exporter, result_of
-from bertsmith.formats import tensorrt
-from bertsmith.formats.saved_model import why_no_saved_model
-from bertsmith.models.config import read_config
+from bertsmith.export.build import Exporter, export_result
+from bertsmith.formats.base import BASE_FORMAT
+from bertsmith.models.config import Config, read_config
 from bertsmith.recipe import Recipe
 from bertsmith.results import ExportResult
 from bertsmith.steps.evaluate import LOGITS_FILE, load_reference
@@ -16,6 +17,9 @@ from bertsmith.steps.outcome import Outcome
 from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Store
 from bertsmith.store.artifact import small_files
+
+# The one format whose build a pool can take: the job spec has no other.
+POOL_FORMAT = "tensorrt"
 
 
 class Exports(Outcome):
@@ -28,8 +32,8 @@ class Exports(Outcome):
     @property
     def failures(self) -> list[str]:
         return [
-            f"The {kind} export failed. {result.reason}"
-            for kind, result in self.not_built.items()
+            f"The {name} export failed. {result.reason}"
+            for name, result in self.not_built.items()
             if result.status == "failed"
         ]
 
@@ -43,7 +47,24 @@ class Exports(Outcome):
 
     @property
     def results(self) -> dict[str, ExportResult]:
-        return {kind: result_of(artifact) for kind, artifact in self.built.items()} | self.not_built
+        return {name: export_result(export) for name, export in self.built.items()} | self.not_built
+
+
+def requested_formats(recipe: Recipe) -> list[str]:
+    """In the order of building: last those that may have to wait for a pool's GPU."""
+    names = recipe.export.formats
+    if names is None:
+        names = [name for name, format in FORMATS.items() if format.default]
+    return sorted(
+        (name for name in FORMATS if name in names), key=lambda name: FORMATS[name].needs_gpu
+    )
+
+
+def check_formats(recipe: Recipe, config: Config | None) -> None:
+    """Refuse a named format that this machine cannot build, unless a pool may build it."""
+    for name in recipe.export.formats or ():
+        if name != POOL_FORMAT and (reason := FORMATS[name].why_unavailable(config)):
+            raise InputError(f"export.formats names {name}, but {reason}. Leave it out.")
 
 
 def export_onnx(
@@ -52,26 +73,28 @@ def export_onnx(
     checkpoint: Artifact,
     splits: Splits,
     scores: Artifact,
-    why_no_tensorrt: Callable[[], str | None] = tensorrt.why_unavailable,
+    why_pool_cannot: Callable[[], str | None] | None = None,
 ) -> Exports:
-    """Also settles which formats are skipped, which is looked at again on every run."""
-    from_onnx = [kind for kind in ("onnx_int8", "tensorrt") if _wants(kind, recipe)]
-    if not (_wants("onnx", recipe) or from_onnx):
-        return Exports()
-    onnx = _exporter(store, recipe, checkpoint, splits, scores).onnx()
-    exports = Exports(built={"onnx": onnx})
-    for kind in from_onnx:
-        reason = None if onnx.files else "the ONNX export was rejected"
-        if reason := reason or (why_no_tensorrt() if kind == "tensorrt" else None):
-            exports.not_built[kind] = ExportResult(status="skipped", reason=reason)
+    """Also decides which of the other formats are skipped. That decision is never cached."""
+    names, exports = requested_formats(recipe), Exports()
+    if any(BASE_FORMAT in (name, FORMATS[name].built_from) for name in names):
+        exporter = _exporter(store, recipe, checkpoint, splits, scores)
+        exports.built[BASE_FORMAT] = exporter.export(BASE_FORMAT)
+    for name in names:
+        format, reason = FORMATS[name], None
+        if format.built_from and not exports.built[format.built_from].files:
+            reason = "the ONNX export was rejected"
+        elif name == POOL_FORMAT and why_pool_cannot:
+            reason = why_pool_cannot()
+        elif format.default:
+            reason = format.why_unavailable(read_config(small_files(checkpoint)))
+        if reason:
+            exports.not_built[name] = ExportResult(status="skipped", reason=reason)
     return exports
 
 
-def is_due(kind: str, recipe: Recipe, onnx: Exports) -> bool:
-    return _wants(kind, recipe) and kind not in onnx.not_built
-
-
-def export_onnx_int8(
+def export_format(
+    name: str,
     store: Store,
     recipe: Recipe,
     checkpoint: Artifact,
@@ -79,48 +102,33 @@ def export_onnx_int8(
     scores: Artifact,
     onnx: Exports,
 ) -> Exports:
-    exporter = _exporter(store, recipe, checkpoint, splits, scores)
-    return Exports(built={"onnx_int8": exporter.onnx_int8(onnx.built["onnx"])})
-
-
-def export_saved_model(
-    store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits, scores: Artifact
-) -> Exports:
-    if reason := why_no_saved_model(read_config(small_files(checkpoint))):
-        raise InputError(f"export.formats names saved_model, but {reason}. Leave it out.")
-    exporter = _exporter(store, recipe, checkpoint, splits, scores)
-    return Exports(built={"saved_model": exporter.saved_model()})
-
-
-def export_tensorrt(
-    store: Store,
-    recipe: Recipe,
-    checkpoint: Artifact,
-    splits: Splits,
-    scores: Artifact,
-    onnx: Exports,
-) -> Exports:
-    exporter = _exporter(store, recipe, checkpoint, splits, scores)
+    """Any format but the first. `onnx` is what `export_onnx` returned."""
+    check_formats(recipe, read_config(small_files(checkpoint)))
+    format, exporter = FORMATS[name], _exporter(store, recipe, checkpoint, splits, scores)
+    source = onnx.built[format.built_from] if format.built_from else None
     try:
-        return Exports(built={"tensorrt": exporter.tensorrt(onnx.built["onnx"])})
+        return Exports(built={name: exporter.export(name, source)})
     except (BertsmithError, ImportError) as error:
-        return tensorrt_failure(recipe, error)
+        if not format.default:
+            raise
+        return handle_failure(name, recipe, error)
 
 
-def tensorrt_failure(recipe: Recipe, error: Exception) -> Exports:
+def handle_failure(name: str, recipe: Recipe, error: Exception) -> Exports:
     if recipe.export.formats:
-        raise BertsmithError(f"The tensorrt export failed. {error}") from error
+        raise BertsmithError(f"The {name} export failed. {error}") from error
     # Nobody asked for it by name, so the model and its ONNX are still delivered.
-    return Exports(not_built={"tensorrt": ExportResult(status="failed", reason=str(error))})
+    return Exports(not_built={name: ExportResult(status="failed", reason=str(error))})
+
+
+export_tensorrt = partial(export_format, POOL_FORMAT)
+tensorrt_failure = partial(handle_failure, POOL_FORMAT)
+export_onnx_int8 = partial(export_format, "onnx_int8")  # compat
+export_saved_model = partial(export_format, "saved_model")  # compat
 
 
 def wants_tensorrt(recipe: Recipe) -> bool:
-    return _wants("tensorrt", recipe)
-
-
-def _wants(kind: str, recipe: Recipe) -> bool:
-    formats = recipe.export.formats
-    return kind in (("onnx", "tensorrt") if formats is None else formats)
+    return POOL_FORMAT in requested_formats(recipe)
 
 
 def _exporter(

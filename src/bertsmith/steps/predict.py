@@ -1,20 +1,20 @@
-"""Predict: answer every row of the recipe's data, and deliver the file."""
+"""Predict: score every row of the recipe's data, and deliver the file."""
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from bertsmith.data.readers.unlabelled import opened_inputs
-from bertsmith.data.writers import format_named
-from bertsmith.export.lookup import checkpoint_behind
-from bertsmith.export.package import folder_named, read_export_record
-from bertsmith.inference.batch import Batch, device_for
-from bertsmith.inference.predictor import Predictor
-from bertsmith.inference.selection import Device, Export, checkpoint_of, choose_export, own_record
+from bertsmith.data.readers.unlabelled import open_inputs, read_parts
+from bertsmith.data.writers import column_types, format_named
+from bertsmith.formats.base import Device
+from bertsmith.formats.package import model_folder
+from bertsmith.inference import selection
+from bertsmith.inference.batch import BatchScorer, resolve_device
+from bertsmith.inference.lookup import resolve_address, resolve_checkpoint
+from bertsmith.inference.model import LoadedModel
+from bertsmith.inference.selection import Export, choose_export
 from bertsmith.recipe import Recipe
-from bertsmith.registry import located
 from bertsmith.results import PredictResult, StepResult
 from bertsmith.sources.download import DataFiles, download_data
 from bertsmith.sources.own_outputs import note_output
@@ -64,11 +64,12 @@ def output_name(recipe: Recipe) -> str:
 
 def predict(store: Store, recipe: Recipe, inputs: Inputs) -> Stored:
     """On this machine."""
-    with steady(recipe.model):  # so that the key is of the model that answers
-        export = choose_export(recipe.model, recipe.predict.format, device_for(recipe), bulk=True)
+    format, device = recipe.predict.format, resolve_device(recipe)
+    with steady(recipe.model):  # so that the key is of the model that predicts
+        export = choose_export(recipe.model, format, device, bulk=True)
         if recipe.compute.workers == 1:
             return _predict(store, recipe, inputs, export)
-        stored = sharding.in_store(store, export, str(recipe.name))
+        stored = sharding.copy_to_store(store, export, str(recipe.name))
     model = ShardedModel(export=stored, device=export.device, checkpoint=export.checkpoint)
     return _predict(store, recipe, inputs, export, model, sharding.score_in_processes)
 
@@ -76,30 +77,32 @@ def predict(store: Store, recipe: Recipe, inputs: Inputs) -> Stored:
 def predict_on_pool(
     store: Store, recipe: Recipe, inputs: Inputs, on_gpu: bool, run_jobs: RunJobs
 ) -> Stored:
-    name, kind = str(recipe.name), recipe.predict.format
+    name, format = str(recipe.name), recipe.predict.format
     with steady(recipe.model):
-        record, checkpoint, engine = own_record(recipe.model), None, None
-        if on_gpu and (kind or (record and record.format)) in (None, "tensorrt"):
+        record, checkpoint, engine = selection.own_record(recipe.model), None, None
+        fixed_format = format or (record.format if record else None)
+        if on_gpu and fixed_format in (None, *selection.gpu_only_formats()):
             # Only the job can tell whether the engine fits its GPU.
-            behind = checkpoint_behind(store, recipe.model)
-            export = choose_export(behind, None, "cpu")
-            checkpoint = checkpoint_of(behind, export)
-            if found := _engine_beside(recipe.model, checkpoint):
-                engine = sharding.in_store(store, found, name)
+            address = resolve_checkpoint(store, recipe.model)
+            export = choose_export(address, None, "cpu")
+            checkpoint = selection.download_checkpoint(address, export)
+            if found := _find_gpu_export(recipe.model, checkpoint):
+                engine = sharding.copy_to_store(store, found, name)
         else:
-            export = choose_export(recipe.model, kind, "cpu")
-        stored = sharding.in_store(store, export, name)
+            export = choose_export(recipe.model, format, "cpu")
+        stored = sharding.copy_to_store(store, export, name)
     device: Device = "cuda" if on_gpu else "cpu"
     model = ShardedModel(export=stored, device=device, checkpoint=checkpoint, tensorrt=engine)
     return _predict(store, recipe, inputs, export, model, run_jobs)
 
 
-def _engine_beside(model: str, checkpoint: Artifact) -> Export | None:
-    folder = folder_named(located(model))
-    for place in (folder, folder / "exports/tensorrt") if folder else ():
-        record = read_export_record(place)
-        if record and (record.format, record.checkpoint) == ("tensorrt", checkpoint.digest):
-            return Export(place, record)
+def _find_gpu_export(model: str, checkpoint: Artifact) -> Export | None:
+    """The export for a GPU that `model` names, or holds if it is an output folder."""
+    if folder := model_folder(resolve_address(model)):
+        nested = (folder / f"exports/{name}" for name in selection.gpu_only_formats())
+        for export in map(selection.read_export, [folder, *nested]):
+            if export and export.needs_gpu and export.record.checkpoint == checkpoint.digest:
+                return export
     return None
 
 
@@ -111,78 +114,76 @@ def _predict(
     model: ShardedModel | None = None,
     run_jobs: RunJobs | None = None,
 ) -> Stored:
-    asked, name = recipe.predict, file_name(recipe)
-    read = recipe.data.model_dump(exclude={"train", "validation", "test", "allow_stale"})
-    reading = {
+    options, name = recipe.predict, file_name(recipe)
+    data_keys = recipe.data.model_dump(exclude={"train", "validation", "test", "allow_stale"})
+    input_key = {
         "the inputs": inputs.files.artifact.digest,
         "the inputs' suffixes": [Path(title).suffixes[-2:] for title in inputs.files.titles],
-        **{f"data.{key}": value for key, value in read.items()},
+        **{f"data.{key}": value for key, value in data_keys.items()},
     }
 
     def build(folder: Path) -> Built:
-        own = Export(Folder(model.export.uri), export.record) if model else export
-        batch = Batch(Predictor._of(own, recipe.model, runtime=not model), recipe)
-        stored, formats = None, {batch.predictor.format}
+        source = Export(Folder(model.export.uri), export.record) if model else export
+        scorer = BatchScorer(LoadedModel(source, recipe.model, with_runner=not model), recipe)
+        stored, formats = None, {source.format}
         if model and run_jobs:
-            results = _sharded(store, batch, inputs, reading, model, run_jobs)
-            stored = sharding.predictions(results)
+            results = _score_shards(store, recipe, scorer, inputs, input_key, model, run_jobs)
+            stored = sharding.read_predictions(results)
             formats = {each.facts["format"] for each in results} or formats
-        with opened_inputs(inputs.files.open(store), recipe.data) as sources:
-            batch.write(sources, folder / name, name.rpartition(".")[2], stored)
-        facts = {"objective": batch.predictor.objective, "format": " and ".join(sorted(formats))}
-        counts = {"rows": batch.rows, "errors": batch.errors, "abstained": batch.abstained}
-        return Built(facts | counts, batch.warnings)
+        with open_inputs(inputs.files.open(store), recipe.data) as sources:
+            parts = read_parts(sources, recipe.data, scorer.input_spec)
+            scorer.write(parts, column_types(sources), folder / name, name.split(".")[-1], stored)
+        used = {"objective": scorer.model.config.objective, "format": " and ".join(sorted(formats))}
+        return Built(used | scorer.counts, scorer.warnings)
 
     key = {
         "the export": digest_of_files(export.record.files),
         "the file": name,
-        **reading,
-        **{f"predict.{key}": getattr(asked, key) for key in ("top_k", "min_score", "question")},
+        **input_key,
+        **{f"predict.{key}": getattr(options, key) for key in ("top_k", "min_score", "question")},
     }
-    if export.checkpoint or (model and model.checkpoint):  # the export is not what answers
-        key["the GPU's runtime"] = [
-            asked.format,
-            model and model.tensorrt and model.tensorrt.digest,
-        ]
+    if export.checkpoint or (model and model.checkpoint):  # the export is not what predicts
+        engine = model and model.tensorrt and model.tensorrt.digest
+        key["the GPU's runtime"] = [options.format, engine]
     return Stored(artifact=store.cached(Step("predict", 1, key, f"{recipe.name}: predict"), build))
 
 
-def _sharded(
+def _score_shards(
     store: Store,
-    batch: Batch,
+    recipe: Recipe,
+    scorer: BatchScorer,
     inputs: Inputs,
-    reading: dict[str, Any],
+    input_key: Mapping[str, object],
     model: ShardedModel,
     run_jobs: RunJobs,
 ) -> list[Artifact]:
-    recipe, predictor = batch.recipe, batch.predictor
-
     def split(folder: Path) -> Built:
-        with opened_inputs(inputs.files.open(store), recipe.data) as sources:
-            return sharding.write_shards(folder, batch.inputs(sources))
+        with open_inputs(inputs.files.open(store), recipe.data) as sources:
+            parts = read_parts(sources, recipe.data, scorer.input_spec, quiet=True)
+            return sharding.write_shards(folder, scorer.check_first_part(parts))
 
-    takes = {"questions": predictor.objective == "qa", "pairs": predictor._settings.pairs}
-    step = Step("split_inputs", 1, reading | takes, f"{recipe.name}: split the inputs")
+    key = {**input_key, **scorer.input_spec}
+    step = Step("split_inputs", 1, key, f"{recipe.name}: split the inputs")
     shards = Shards(model=model, inputs=store.cached(step, split))
-    shares = shards.unfinished(store, recipe, recipe.compute.workers)
-    rows, count = shards.inputs.facts["rows"], len(shards.inputs.files)
-    log.info("Rows: %s. Shards: %d. Workers with shards left: %d.", f"{rows:,}", count, len(shares))
-    run_jobs(store, recipe, shares)
-    return sharding.finished(store, recipe, shards)
+    jobs = shards.assign_unfinished(store, recipe, recipe.compute.workers)
+    counts = f"{shards.inputs.facts['rows']:,}", len(shards.inputs.files), len(jobs)
+    log.info("Rows: %s. Shards: %d. Workers with shards left: %d.", *counts)
+    run_jobs(store, recipe, jobs)
+    return sharding.find_results(store, recipe, shards)
 
 
-def deliver(store: Store, recipe: Recipe, inputs: Inputs, answers: Stored) -> PredictResult:
-    artifact, name, output = answers.artifact, file_name(recipe), None
-    if recipe.output and (place := output_folder(recipe)):
-        folder, own_name = Folder(place), output_name(recipe)
-        if place == recipe.output:
+def deliver(store: Store, recipe: Recipe, inputs: Inputs, predictions: Stored) -> PredictResult:
+    artifact, name, output = predictions.artifact, file_name(recipe), None
+    if recipe.output and (location := output_folder(recipe)):
+        folder, target_name = Folder(location), output_name(recipe)
+        if location == recipe.output:
             copy_out(folder, {name: artifact.place(name)})
         else:
-            folder.put(artifact.place(name).checked(), own_name)
-        output = f"{folder.uri}/{own_name}"
+            folder.put(artifact.place(name).checked(), target_name)
+        output = f"{folder.uri}/{target_name}"
         for source in scoring_sources(recipe).values():
-            note_output(store, source, folder, own_name)
-    steps = {"download": inputs, "predict": answers}
+            note_output(store, source, folder, target_name)
+    steps = {"download": inputs, "predict": predictions}
     return PredictResult(
         steps={
             k: StepResult(cached=x.cached, seconds=round(x.seconds, 3)) for k, x in steps.items()
@@ -190,6 +191,6 @@ def deliver(store: Store, recipe: Recipe, inputs: Inputs, answers: Stored) -> Pr
         model=recipe.model,
         predictions=f"{artifact.uri}/{name}",
         output=output,
-        warnings=inputs.warnings + answers.warnings,
+        warnings=inputs.warnings + predictions.warnings,
         **artifact.facts,
     )

@@ -1,6 +1,6 @@
 """Predict in shards: split the inputs, score each shard as a cached step, and merge in order.
 
-A shard is a whole number of the parts that one machine reads at a time. So each row meets the same
+A shard is a whole number of the parts that one machine reads at a time. So each row is in the same
 batch, and the merged file is the one that a single machine writes.
 """
 
@@ -16,13 +16,12 @@ from typing import Any
 from pydantic import BaseModel
 
 from bertsmith.errors import BertsmithError, InputError, InterruptionError
-from bertsmith.export import triton
-from bertsmith.export.lookup import find_export
-from bertsmith.export.package import RECORD_FILE, checked_copy, read_export_record
-from bertsmith.formats import tensorrt
-from bertsmith.inference.batch import Batch
-from bertsmith.inference.predictor import Predictor
-from bertsmith.inference.selection import Device, Export
+from bertsmith.formats.base import Device
+from bertsmith.formats.package import RECORD_FILE, open_export
+from bertsmith.inference import selection
+from bertsmith.inference.batch import BatchScorer, Part
+from bertsmith.inference.model import LoadedModel
+from bertsmith.inference.selection import Export
 from bertsmith.objectives.base import Prediction
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import without_tokens
@@ -35,10 +34,10 @@ from bertsmith.store.folder import Folder
 from bertsmith.training.progress import listener
 
 SHARD_FILE = "predictions.jsonl"
-# Shards start small, so that a short file can be shared out, and grow, so that a long one has few.
-_SHARDS_OF_A_SIZE = 16
-_MOST_PARTS = 50
-_MOST_BYTES = 64 * 2**20
+# Shards start small, so that a short file can be divided, and grow, so that a long one has few.
+_SHARDS_PER_SIZE = 16
+_MAX_PARTS = 50
+_MAX_BYTES = 64 * 2**20
 
 
 class ShardedModel(BaseModel):
@@ -57,14 +56,14 @@ class Shards(BaseModel):
     inputs: Artifact
 
     def step(self, recipe: Recipe, name: str) -> Step:
-        model, asked = self.model, recipe.predict
+        model, options = self.model, recipe.predict
         inputs = {
             "the shard": self.inputs.digest_of(name),
             "the export": model.export.digest,
             "the TensorRT engine": model.tensorrt and model.tensorrt.digest,
             "the device": model.device,
             **{
-                f"predict.{k}": getattr(asked, k)
+                f"predict.{k}": getattr(options, k)
                 for k in ("format", "top_k", "min_score", "question")
             },
         }
@@ -72,27 +71,27 @@ class Shards(BaseModel):
             "predict_shard", 1, inputs, f"{recipe.name}: shard {Path(name).stem.lstrip('0')}"
         )
 
-    def unfinished(self, store: Store, recipe: Recipe, workers: int) -> list["Shards"]:
-        """Each worker's share, if any of it is left. Shares are fixed, so a run can re-attach."""
-        names, shares = sorted(self.inputs.files), []
-        for own in (names[first::workers] for first in range(workers)):
-            if not all(store.find("predict_shard", self.step(recipe, name).key) for name in own):
-                files = {name: self.inputs.files[name] for name in own}
+    def assign_unfinished(self, store: Store, recipe: Recipe, workers: int) -> list["Shards"]:
+        """Each worker's shards, if any is left. The assignment is fixed, so a run can re-attach."""
+        names, jobs = sorted(self.inputs.files), []
+        for assigned in (names[first::workers] for first in range(workers)):
+            steps = (self.step(recipe, name) for name in assigned)
+            if not all(store.find(step.name, step.key) for step in steps):
+                files = {name: self.inputs.files[name] for name in assigned}
                 inputs = self.inputs.model_copy(update={"files": files})
-                shares.append(Shards(model=self.model, inputs=inputs))
-        return shares
+                jobs.append(Shards(model=self.model, inputs=inputs))
+        return jobs
 
 
-def in_store(store: Store, export: Export, subject: str) -> Artifact:
+def copy_to_store(store: Store, export: Export, subject: str) -> Artifact:
     """A pool's machines reach nothing else."""
     if artifact := store.artifact_at(export.folder.uri):
         return artifact
 
     def build(folder: Path) -> Built:
-        with checked_copy(export.folder, export.record) as source:
-            for name in export.record.files:
-                if not name.startswith(f"{triton.FOLDER}/"):
-                    Folder(str(folder)).put(source / name, name)
+        with open_export(export.folder, export.record) as source:
+            for name in export.record.inference_files:
+                Folder(str(folder)).put(source / name, name)
         (folder / RECORD_FILE).write_text(export.record.model_dump_json(), encoding="utf-8")
         return Built()
 
@@ -100,30 +99,32 @@ def in_store(store: Store, export: Export, subject: str) -> Artifact:
     return store.cached(Step("copy_export", 1, inputs, f"{subject}: copy the export"), build)
 
 
-def write_shards(folder: Path, parts: Iterator[list[Any]]) -> Built:
-    number, held, rows = 1, 0, 0
-    for part in parts:
+def write_shards(folder: Path, parts: Iterator[Part]) -> Built:
+    number, part_count, rows = 1, 0, 0
+    for _, part in parts:
         with (folder / f"{number:06}.jsonl").open("a", encoding="ascii") as file:
             file.write(
                 json.dumps([str(x) if isinstance(x, InputError) else x for x in part]) + "\n"
             )
-            held, rows, size = held + 1, rows + len(part), file.tell()
-        if held >= min(_MOST_PARTS, 1 + (number - 1) // _SHARDS_OF_A_SIZE) or size >= _MOST_BYTES:
-            number, held = number + 1, 0
+            part_count, rows, size = part_count + 1, rows + len(part), file.tell()
+        max_parts = min(_MAX_PARTS, 1 + (number - 1) // _SHARDS_PER_SIZE)
+        if part_count >= max_parts or size >= _MAX_BYTES:
+            number, part_count = number + 1, 0
     return Built({"rows": rows})
 
 
 def score(store: Store, recipe: Recipe, shards: Shards) -> None:
     @cache
-    def batch() -> Batch:
-        return Batch(Predictor._of(_export_here(store, recipe, shards.model), recipe.model), recipe)
+    def scorer() -> BatchScorer:
+        export = _choose_export(store, recipe, shards.model)
+        return BatchScorer(LoadedModel(export, recipe.model), recipe)
 
     def build(name: str, folder: Path) -> Built:
         with (folder / SHARD_FILE).open("w", encoding="ascii") as file:
-            for part in _lines(shards.inputs, name):
+            for part in _read_json_lines(shards.inputs, name):
                 inputs = [InputError(x) if isinstance(x, str) else x for x in part]
-                file.write(json.dumps(list(batch().answers(inputs))) + "\n")
-        return Built({"format": batch().predictor.format})
+                file.write(json.dumps(scorer().predict(inputs)) + "\n")
+        return Built({"format": scorer().model.ref.format})
 
     names = sorted(shards.inputs.files)
     for done, name in enumerate(names, 1):
@@ -132,29 +133,29 @@ def score(store: Store, recipe: Recipe, shards: Shards) -> None:
             listen(f"Scoring: shard {done} of {len(names)}", done / len(names))
 
 
-def finished(store: Store, recipe: Recipe, shards: Shards) -> list[Artifact]:
+def find_results(store: Store, recipe: Recipe, shards: Shards) -> list[Artifact]:
     steps = [shards.step(recipe, name) for name in sorted(shards.inputs.files)]
     found = [artifact for step in steps if (artifact := store.find(step.name, step.key))]
     if len(found) < len(steps):
         raise BertsmithError(
-            f"The jobs ended well, but a shard is missing from {store.root.uri}. Run again."
+            f"The jobs succeeded, but a shard is missing from {store.root.uri}. Run again."
         )
     return found
 
 
-def predictions(results: Sequence[Artifact]) -> Iterator[list[Prediction]]:
-    return (part for result in results for part in _lines(result, SHARD_FILE))
+def read_predictions(results: Sequence[Artifact]) -> Iterator[list[Prediction]]:
+    return (part for result in results for part in _read_json_lines(result, SHARD_FILE))
 
 
-def score_in_processes(store: Store, recipe: Recipe, shares: Sequence[Shards]) -> None:
-    """On the local pool. Each process gets its share of the cores, and one of the GPUs."""
+def score_in_processes(store: Store, recipe: Recipe, jobs: Sequence[Shards]) -> None:
+    """On the local pool. Each process gets a fraction of the cores, and one of the GPUs."""
     gpus, values = hardware.gpus(), without_tokens(recipe).model_dump(mode="json")
     with ExitStack() as stack:
         children = []
-        for number, share in enumerate(shares):
-            request = [store.root.uri, values, share.model_dump(mode="json"), number, len(shares)]
-            own = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)].uuid} if gpus else {}
-            children.append(stack.enter_context(Child(f"Worker {number}", __name__, request, own)))
+        for number, job in enumerate(jobs):
+            request = [store.root.uri, values, job.model_dump(mode="json"), number, len(jobs)]
+            env = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)].uuid} if gpus else {}
+            children.append(stack.enter_context(Child(f"Worker {number}", __name__, request, env)))
         try:
             side_by_side({child.title: partial(list, child.events()) for child in children})
         except InterruptionError as error:
@@ -163,30 +164,22 @@ def score_in_processes(store: Store, recipe: Recipe, shares: Sequence[Shards]) -
             ) from None
 
 
-def _export_here(store: Store, recipe: Recipe, model: ShardedModel) -> Export:
-    def opened(artifact: Artifact) -> Export:
-        record = read_export_record(Folder(artifact.uri))
-        if not record:
-            raise BertsmithError(f"{artifact.uri} is gone from the store. Run the recipe again.")
-        return Export(Folder(artifact.uri), record, model.device)
+def _choose_export(store: Store, recipe: Recipe, model: ShardedModel) -> Export:
+    def read(artifact: Artifact) -> Export:
+        if export := selection.read_export(Folder(artifact.uri), model.device):
+            return export
+        raise BertsmithError(f"{artifact.uri} is gone from the store. Run the recipe again.")
 
-    if not model.checkpoint:
-        return opened(model.export)
-    if not (problem := tensorrt.why_unavailable()):
-        stored = find_export(store, model.checkpoint.digest, "tensorrt", tensorrt.platform())
-        for export in map(opened, filter(None, [model.tensorrt, stored])):
-            trusted = export.record.check.status == "verified" or recipe.predict.format
-            if trusted and not (problem := tensorrt.why_unfit(export.record.platform)):
-                return export
-    if recipe.predict.format == "tensorrt":
-        raise InputError(
-            f"No TensorRT engine can be used on this machine: {problem or 'the model has none'}. "
-            "Export the model on this pool, or leave predict.format out."
-        )
-    return opened(model.export).on_gpu(model.checkpoint)
+    if not (checkpoint := model.checkpoint):
+        return read(model.export)
+    stored = selection.stored_exports(store, checkpoint.digest, selection.gpu_only_formats())
+    engines, format = map(read, filter(None, [model.tensorrt, *stored])), recipe.predict.format
+    return selection.choose_for_gpu(
+        engines, read(model.export), lambda: checkpoint, bool(format), format
+    )
 
 
-def _lines(artifact: Artifact, name: str) -> Iterator[Any]:
+def _read_json_lines(artifact: Artifact, name: str) -> Iterator[Any]:
     content = Folder(artifact.uri).read(name) or b""
     if hashlib.sha256(content).hexdigest() != artifact.digest_of(name):
         raise BertsmithError(

@@ -15,22 +15,22 @@ import pytest
 
 from bertsmith import BertsmithError, InputError, Predictor, Recipe
 from bertsmith.examples import TICKETS
-from bertsmith.export.build import result_of
+from bertsmith.export.build import export_result
 from bertsmith.formats import tensorrt
 from bertsmith.formats.onnx import graph as onnx_graph
-from bertsmith.formats.tensorrt.engine import build_engine, profiles_for
+from bertsmith.formats.tensorrt.engine import build_engine, choose_profiles
 from bertsmith.steps import predict, sharding
 from exporting import TEXTS, classifier, exporter_of, tensorrt_standin
 
 
 @pytest.fixture(scope="module")
-def checked(small_model, tmp_path_factory):
+def stored_model(small_model, tmp_path_factory):
     return classifier(small_model("bert", "sequence"), tmp_path_factory.mktemp("store"))
 
 
 @pytest.fixture
-def exporter(store, checked):
-    return exporter_of(store, checked)
+def exporter(store, stored_model):
+    return exporter_of(store, stored_model)
 
 
 @pytest.fixture
@@ -40,11 +40,11 @@ def standin():
 
 
 def engine_of(exporter):
-    return exporter.tensorrt(exporter.onnx())
+    return exporter.export("tensorrt", exporter.export("onnx"))
 
 
 def test_an_engine_is_float16_and_tied_to_its_gpu_and_version(exporter, standin, monkeypatch):
-    result = result_of(engine_of(exporter))
+    result = export_result(engine_of(exporter))
     assert (result.status, result.precision) == ("verified", "float16")
     types = {
         tensor.name: tensor.data_type for tensor in standin._builds[0]["model"].graph.initializer
@@ -70,19 +70,19 @@ def test_an_engine_is_float16_and_tied_to_its_gpu_and_version(exporter, standin,
 
 def test_robertas_positions_need_no_int64_cumsum(small_model, standin, store, tmp_path):
     roberta = classifier(small_model("roberta", "sequence"), tmp_path / "models")
-    assert result_of(engine_of(exporter_of(store, roberta))).status == "verified"
+    assert export_result(engine_of(exporter_of(store, roberta))).status == "verified"
 
 
 def test_a_gpu_job_predicts_with_the_engine_that_fits_it(exporter, standin, store):
     engine_of(exporter)
     recipe = Recipe(model=exporter.checkpoint.uri, data={"train": str(TICKETS)})
 
-    def run_jobs(store, recipe, shares):
-        sharding.score(store, recipe, *shares)
+    def run_jobs(store, recipe, jobs):
+        sharding.score(store, recipe, *jobs)
 
     inputs = predict.download_inputs(store, recipe)
-    facts = predict.predict_on_pool(store, recipe, inputs, True, run_jobs).artifact.facts
-    assert (facts["format"], facts["rows"]) == ("tensorrt", 300)
+    metadata = predict.predict_on_pool(store, recipe, inputs, True, run_jobs).artifact.facts
+    assert (metadata["format"], metadata["rows"]) == ("tensorrt", 300)
 
 
 def test_the_runner_picks_profiles_reuses_buffers_and_serves_threads(exporter, standin):
@@ -103,9 +103,9 @@ def test_the_runner_picks_profiles_reuses_buffers_and_serves_threads(exporter, s
 
 
 def test_profiles_follow_the_datas_lengths():
-    short = profiles_for(np.arange(1, 102), 512)
+    short = choose_profiles(np.arange(1, 102), 512)
     assert short == [((32, 192), (32, 512)), ((1, 51), (1, 512)), ((32, 51), (32, 96))]
-    assert profiles_for(np.full(9, 384), 384) == [((32, 384), (32, 384)), ((1, 384), (1, 384))]
+    assert choose_profiles(np.full(9, 384), 384) == [((32, 384), (32, 384)), ((1, 384), (1, 384))]
 
 
 def test_timings_are_kept_for_the_next_build_unless_damaged(exporter, standin, store):
@@ -125,8 +125,11 @@ def test_a_model_that_float16_cannot_hold_gets_a_float32_engine(exporter, standi
 
     monkeypatch.setattr(onnx_graph, "write_onnx", overflowing)
     engine = engine_of(exporter)
-    assert (result_of(engine).status, result_of(engine).precision) == ("verified", "float32")
-    assert "float16 engine failed" in engine.warnings[0]
+    assert (export_result(engine).status, export_result(engine).precision) == (
+        "verified",
+        "float32",
+    )
+    assert "float16 TensorRT engine failed" in engine.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +146,7 @@ def test_each_failing_call_is_an_error_in_the_librarys_words(exporter, standin, 
 
 
 def test_the_parsers_words_and_a_missing_driver(exporter, standin, monkeypatch, tmp_path):
-    graph = Path(exporter.onnx_int8(exporter.onnx()).uri, "model.onnx")
+    graph = Path(exporter.export("onnx_int8", exporter.export("onnx")).uri, "model.onnx")
     with pytest.raises(BertsmithError, match="No importer for MatMulIntegerToFloat"):
         build_engine(graph, tmp_path / "plan", [], b"")
     monkeypatch.setenv("STANDIN_FAIL", "__init__")
@@ -214,10 +217,10 @@ def test_every_name_and_call_is_in_nvidias_bindings(
 ):
     monkeypatch.setenv("STANDIN_VERSION", f"{version}.0.0")
     with tensorrt_standin() as standin:
-        graph = Path(exporter.onnx_int8(exporter.onnx()).uri, "model.onnx")
+        graph = Path(exporter.export("onnx_int8", exporter.export("onnx")).uri, "model.onnx")
         with pytest.raises(BertsmithError):
             build_engine(graph, tmp_path / "plan", [], b"")
-        assert result_of(engine_of(exporter)).status == "verified"
+        assert export_result(engine_of(exporter)).status == "verified"
     names = {*public_names(standin), "ILogger.log", "ILogger.Severity.ERROR"}
     called = {f"{kind}.{method}" for kind, method, _ in standin._calls}
     methods = {name for name in public_names(standin) if "." in name and is_function(standin, name)}
@@ -243,8 +246,10 @@ def test_every_cuda_name_and_call_is_in_nvidias_bindings(standin, vendors):
 
 @pytest.mark.skipif(tensorrt.why_unavailable() is not None, reason="needs a GPU and TensorRT")
 def test_tensorrt_on_a_real_gpu(exporter):
-    result = result_of(engine_of(exporter))
+    result = export_result(engine_of(exporter))
     assert (result.status, result.precision) == ("verified", "float16")
     texts = [*TEXTS, " ".join(TEXTS)]
-    ours, theirs = (Predictor(uri).predict(texts) for uri in (result.uri, exporter.onnx().uri))
+    ours, theirs = (
+        Predictor(uri).predict(texts) for uri in (result.uri, exporter.export("onnx").uri)
+    )
     assert [x["score"] for x in ours] == pytest.approx([x["score"] for x in theirs], abs=0.02)

@@ -1,4 +1,4 @@
-"""Another tool's checkpoint gives transformers' answer, or a refusal that says why."""
+"""Another tool's checkpoint gives transformers' prediction, or a refusal that says why."""
 
 import json
 import shutil
@@ -34,10 +34,12 @@ def checkpoint(small_model, store, in_process, tmp_path):
 
 def assert_as_transformers(folder, inputs, ours=None):
     pipeline = transformers.pipeline("text-classification", str(folder), device="cpu")
-    for item, answer in zip(inputs, Predictor(ours or folder).predict(inputs), strict=True):
+    for item, prediction in zip(inputs, Predictor(ours or folder).predict(inputs), strict=True):
         [theirs] = pipeline([item], truncation=True)
-        assert answer.get("score", answer.get("value")) == pytest.approx(theirs["score"], abs=1e-4)
-        assert answer.get("label", theirs["label"]) == theirs["label"]
+        assert prediction.get("score", prediction.get("value")) == pytest.approx(
+            theirs["score"], abs=1e-4
+        )
+        assert prediction.get("label", theirs["label"]) == theirs["label"]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +57,7 @@ def test_what_the_tokenizer_declares_is_honoured(checkpoint, tokenizer):
     assert_as_transformers(checkpoint(tokenizer=tokenizer), [LONG, TEXTS[3], *pairs])
 
 
-def test_a_model_trained_from_such_a_tokenizer_answers_as_it_does_in_transformers(
+def test_a_model_trained_from_such_a_tokenizer_predicts_as_it_does_in_transformers(
     checkpoint, tmp_path
 ):
     declared = {"truncation_side": "left", "model_input_names": ["input_ids", "attention_mask"]}

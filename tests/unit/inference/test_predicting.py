@@ -3,6 +3,7 @@
 import csv
 import json
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,13 +20,15 @@ from runs import COMMAND, command, computed, write_csv, write_json_lines
 
 
 @pytest.fixture(scope="module")
-def checked(small_model, tmp_path_factory):
+def stored_model(small_model, tmp_path_factory):
     return classifier(small_model("bert", "sequence"), tmp_path_factory.mktemp("store"))
 
 
 @pytest.fixture(scope="module")
-def model(checked, tmp_path_factory):
-    return exporter_of(Store(str(tmp_path_factory.mktemp("store"))), checked).onnx().uri
+def model(stored_model, tmp_path_factory):
+    return (
+        exporter_of(Store(str(tmp_path_factory.mktemp("store"))), stored_model).export("onnx").uri
+    )
 
 
 @pytest.fixture
@@ -40,8 +43,8 @@ def predict(model, capsys, tmp_path, monkeypatch):
     return run
 
 
-def labels(checked, count):
-    return [example["label"] for example in checked[1].examples[:count]]
+def labels(stored_model, count):
+    return [example["label"] for example in stored_model[1].examples[:count]]
 
 
 def read_csv(path):
@@ -49,7 +52,7 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
-def test_top_answers_and_abstaining(model):
+def test_top_predictions_and_abstaining(model):
     predictor = Predictor(model)
     [best], [ranked] = predictor.predict(TEXTS[0]), predictor.predict(TEXTS[0], top_k=9)
     scores = [each["score"] for each in ranked["top"]]
@@ -69,7 +72,7 @@ def test_threads_share_a_predictor(model):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
-def test_a_file_keeps_its_columns_and_order(predict, checked, suffix, monkeypatch):
+def test_a_file_keeps_its_columns_and_order(predict, stored_model, suffix, monkeypatch):
     monkeypatch.setattr(unlabelled, "PART_ROWS", 7)
     rows = [(f"{n:03}", text, "theirs") for n, text in enumerate(TEXTS[:30])]
     write_csv(Path("in.csv"), rows, ("id", "text", "label"))
@@ -81,7 +84,7 @@ def test_a_file_keeps_its_columns_and_order(predict, checked, suffix, monkeypatc
         "parquet": lambda path: pyarrow.parquet.read_table(path).to_pylist(),
     }[suffix](Path(f"out.{suffix}"))
     assert [(row["id"], row["text"], row["label"]) for row in written] == rows
-    assert [row["predicted_label"] for row in written] == labels(checked, 30)
+    assert [row["predicted_label"] for row in written] == labels(stored_model, 30)
     top = written[0]["top"]
     assert len(json.loads(top) if suffix == "csv" else top) == 2
 
@@ -111,7 +114,7 @@ def test_each_bad_line_gets_an_error_in_its_place(predict, model, content):
 
 def test_a_broken_first_line_does_not_make_json_a_table(predict):
     Path("in").write_text('rcel"}\n{"text": "a box"}\n')
-    assert [next(iter(answer)) for answer in predict("--input", "in")] == ["error", "label"]
+    assert [next(iter(prediction)) for prediction in predict("--input", "in")] == ["error", "label"]
 
 
 def test_no_cell_becomes_a_formula(predict):
@@ -137,7 +140,7 @@ def test_a_wrong_command_is_refused(predict, flags, message):
     assert message in predict("--input", "in.csv", *flags.split(), status=2)
 
 
-def test_a_stream_is_answered_line_by_line(model):
+def test_a_stream_is_predicted_line_by_line(model):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 1, "text": True}
     with subprocess.Popen([COMMAND, "predict", model, "--input", "-"], **pipes) as process:
         for line, key in [('"a box"', "label"), ("", "error"), ('{"text": "late"}', "label")]:
@@ -146,29 +149,36 @@ def test_a_stream_is_answered_line_by_line(model):
     assert process.returncode == 0
 
 
-@pytest.mark.parametrize("output", ["answers", "answers/mine.csv"])
-def test_stored_answers_with_a_changed_byte_are_not_delivered(model, store, tmp_path, output):
+@pytest.mark.parametrize("output", ["predictions", "predictions/mine.csv"])
+def test_stored_predictions_with_a_changed_byte_are_not_delivered(model, store, tmp_path, output):
     data = {"train": str(write_csv(tmp_path / "new.csv", [("one text", "a")]))}
     recipe = Recipe(model=model, data=data, output=str(tmp_path / output))
     inputs = step.download_inputs(store, recipe)
-    answers = step.predict(store, recipe, inputs)
-    stored = answers.artifact.place(step.file_name(recipe)).local()
+    predictions = step.predict(store, recipe, inputs)
+    stored = predictions.artifact.place(step.file_name(recipe)).local()
     stored.write_bytes(stored.read_bytes().replace(b"one", b"two"))
     with pytest.raises(BertsmithError, match="verify --repair"):
-        step.deliver(store, recipe, inputs, answers)
-    assert not list(tmp_path.glob("answers/*"))
+        step.deliver(store, recipe, inputs, predictions)
+    assert not list(tmp_path.glob("predictions/*"))
 
 
 def test_export_to_a_bucket_then_score_a_batch_there(
-    checked, store, bucket, prefect_server, tmp_path
+    stored_model, store, bucket, prefect_server, tmp_path
 ):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     from bertsmith import flows
 
-    rows = list(zip(TEXTS, labels(checked, 80), strict=True))
+    rows = list(zip(TEXTS, labels(stored_model, 80), strict=True))
     data, out = write_csv(tmp_path / "held.csv", rows), f"{bucket}/model"
-    arguments = ["export", checked[0].uri, "--output", out, "--json", "--set=export.max_drop=0.1"]
+    arguments = [
+        "export",
+        stored_model[0].uri,
+        "--output",
+        out,
+        "--json",
+        "--set=export.max_drop=0.1",
+    ]
     formats = ["--data", data, "--format", "onnx_int8,saved_model"]
     result = json.loads(command(*arguments, *formats, PREFECT_API_URL=prefect_server).stdout)
     statuses = {kind: export["status"] for kind, export in result["exports"].items()}
@@ -181,11 +191,28 @@ def test_export_to_a_bucket_then_score_a_batch_there(
         assert Folder(out).size("exports/saved_model/saved_model.pb")
         assert b'"verified"' in Folder(out).read("exports/onnx/export.json")
 
-        recipe = {"model": out, "data": {"train": data}, "output": f"{bucket}/answers"}
+        recipe = {"model": out, "data": {"train": data}, "output": f"{bucket}/predictions"}
         recipe["predict"] = {"format": "onnx", "file_type": "csv"}
         first, again = flows.predict(recipe), flows.predict(recipe)
         with pytest.raises(InputError, match="holds a trained model"):
             flows.predict(recipe | {"output": out})
     assert (first.rows, computed(again.model_dump())) == (80, [])
-    written = Folder(f"{bucket}/answers").read("predictions.csv").decode().splitlines()
-    assert [row["predicted_label"] for row in csv.DictReader(written)] == labels(checked, 80)
+    written = Folder(f"{bucket}/predictions").read("predictions.csv").decode().splitlines()
+    assert [row["predicted_label"] for row in csv.DictReader(written)] == labels(stored_model, 80)
+
+
+def test_first_use_exports_in_a_child_and_loads_no_training_code(small_model, store):
+    script = """
+import json, logging, sys
+from bertsmith import Predictor
+logging.basicConfig(level=logging.INFO, format="%(message)s")
+Predictor(sys.argv[1]).predict("a box")
+print(json.dumps(list(sys.modules)))
+"""
+    arguments = [sys.executable, "-c", script, small_model("bert", "sequence")]
+    done = subprocess.run(arguments, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "export onnx: running for the first time" in done.stderr
+    assert "Its outputs match the checkpoint's" in done.stderr
+    unwanted = ("bertsmith.training", "bertsmith.engines", "bertsmith.export", "prefect", "onnx.")
+    assert not [name for name in json.loads(done.stdout) if name.startswith(unwanted)]

@@ -27,8 +27,8 @@ def train(small_model, store, in_process, tmp_path):
     return run
 
 
-def labels_of(answers):
-    return [answer["label"] for answer in answers]
+def labels_of(predictions):
+    return [prediction["label"] for prediction in predictions]
 
 
 def test_a_table_is_read_by_its_rows(train):
@@ -42,7 +42,7 @@ def test_a_table_is_read_by_its_rows(train):
         predictor.predict(pandas.DataFrame({"text": ["a", None]}))
 
 
-def test_a_pickle_answers_with_the_model_that_was_loaded(train, store):
+def test_a_pickle_predicts_with_the_model_that_was_loaded(train, store):
     predictor = Predictor(train())
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert labels_of(pool.submit(predictor.predict, TEXTS).result(120)) == LABELS

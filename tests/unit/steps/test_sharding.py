@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from bertsmith import BertsmithError, InputError, Predictor, Recipe
-from bertsmith.data.readers.unlabelled import Reads, input_parts, opened_inputs
-from bertsmith.formats import checkpoint
+from bertsmith.data.readers.unlabelled import open_inputs, read_parts
+from bertsmith.formats.checkpoint import probe
 from bertsmith.recipe import Data
 from bertsmith.runtime import hardware
 from bertsmith.steps import predict, sharding
@@ -41,11 +41,11 @@ def gpu(monkeypatch):
     monkeypatch.setattr(hardware, "gpus", lambda: [hardware.Gpu("L4", 8.9)])
     monkeypatch.setattr("bertsmith.training.resolve.why_no_gpu", lambda _: "No driver.")
     runtime = Runtime(engine="torch", device="cpu", precision="float32")
-    monkeypatch.setattr(checkpoint, "gpu_runtime", lambda _: runtime)
+    monkeypatch.setattr(probe, "run", lambda _: runtime.model_dump_json())
 
 
-def in_turn(store, recipe, shares):
-    for shards in reversed(shares):
+def run_serially(store, recipe, jobs):
+    for shards in reversed(jobs):
         sharding.score(store, recipe, shards)
 
 
@@ -63,7 +63,7 @@ def test_shards_give_the_file_that_one_machine_does(rows, store, head, file_type
     expected = content(alone)
     (store.root / "steps/predict").remove_all()
     shared = predict.predict_on_pool(
-        store, recipe._with({"compute.workers": 3}), inputs, False, in_turn
+        store, recipe._with({"compute.workers": 3}), inputs, False, run_serially
     )
     assert not shared.cached
     assert content(shared) == expected
@@ -83,32 +83,32 @@ def test_processes_score_only_the_shards_that_have_changed(rows, store, caplog):
 def test_a_file_with_only_a_header_has_no_shard(rows, store, tmp_path):
     empty = write_csv(tmp_path / "empty.csv", [], ("id", "text"))
     recipe, inputs = rows(1, {"data.train": str(empty), "compute.workers": 2})
-    facts = predict.predict(store, recipe, inputs).artifact.facts
-    assert (facts["rows"], facts["format"]) == (0, "onnx")
+    metadata = predict.predict(store, recipe, inputs).artifact.facts
+    assert (metadata["rows"], metadata["format"]) == (0, "onnx")
 
 
 def test_a_pair_models_columns_may_repeat_their_texts(tmp_path):
     pairs = [(TEXTS[n % 3], TEXTS[n % 5]) for n in range(500)]
     path, data = write_csv(tmp_path / "a.csv", pairs, ("sentence1", "sentence2")), Data(train="-")
-    with opened_inputs({"a.csv": path}, data) as [source]:
-        [(_, inputs)] = input_parts(source, data, Reads(questions=False, pairs=True))
+    with open_inputs({"a.csv": path}, data) as sources:
+        [(_, inputs)] = read_parts(sources, data, {"questions": False, "pairs": True})
     assert inputs[1] == {"text": TEXTS[1], "text_pair": TEXTS[1]}
 
 
 def test_a_damaged_shard_is_never_merged(rows, store):
-    def spoil(store, recipe, shares):
-        in_turn(store, recipe, shares)
+    def corrupt(store, recipe, jobs):
+        run_serially(store, recipe, jobs)
         path = Path(next(store.finished("predict_shard")).uri, sharding.SHARD_FILE)
         path.write_text(path.read_text().replace("0.", "1.", 1))
 
     with pytest.raises(BertsmithError, match="does not match its checksum"):
-        predict.predict_on_pool(store, *rows(30), False, spoil)
+        predict.predict_on_pool(store, *rows(30), False, corrupt)
 
 
 def test_a_gpu_job_without_tensorrt_runs_the_checkpoint(rows, store, gpu):
     recipe, inputs = rows(30, head="token")
     on_cpu = predict.predict(store, recipe._with({"predict.device": "cpu"}), inputs)
-    on_gpu = predict.predict_on_pool(store, recipe, inputs, True, in_turn)
+    on_gpu = predict.predict_on_pool(store, recipe, inputs, True, run_serially)
     assert [x.artifact.facts["format"] for x in (on_cpu, on_gpu)] == ["onnx", "checkpoint"]
 
     def rounded(outcome):
@@ -120,7 +120,7 @@ def test_a_gpu_job_without_tensorrt_runs_the_checkpoint(rows, store, gpu):
     assert [json.loads(line) for line in content(on_gpu).splitlines()] == rounded(on_cpu)
     with pytest.raises(InputError, match="No TensorRT engine can be used"):
         predict.predict_on_pool(
-            store, recipe._with({"predict.format": "tensorrt"}), inputs, True, in_turn
+            store, recipe._with({"predict.format": "tensorrt"}), inputs, True, run_serially
         )
 
 
@@ -129,7 +129,7 @@ def test_only_bulk_work_or_the_named_device_loads_an_engine(rows, store, gpu):
     assert Predictor(recipe.model).format == "onnx"
     assert predict.predict(store, recipe, inputs).artifact.facts["format"] == "checkpoint"
     copy = pickle.loads(pickle.dumps(Predictor(recipe.model, device="cuda")))
-    assert copy._loaded.reference.format == "checkpoint"
+    assert copy._model.ref.format == "checkpoint"
 
 
 def test_a_gpu_that_no_engine_can_use(rows, store, monkeypatch):

@@ -32,13 +32,13 @@ def write_onnx(
         ir_version=IR_VERSION,
         producer_name="bertsmith",
     )
-    _Writer(model.graph, architecture, weights, half).write(head)
-    twice = weights["words.weight"].nbytes if head == "masked" else 0
-    external = sum(value.nbytes for value in weights.values()) + twice > LARGEST_SINGLE_FILE
+    _GraphBuilder(model.graph, architecture, weights, half).write(head)
+    tied_bytes = weights["words.weight"].nbytes if head == "masked" else 0
+    external = sum(value.nbytes for value in weights.values()) + tied_bytes > LARGEST_SINGLE_FILE
     onnx.save_model(model, path, save_as_external_data=external, location=f"{path.name}.data")
 
 
-class _Writer:
+class _GraphBuilder:
     def __init__(
         self, graph: Any, architecture: Architecture, weights: Weights, half: bool
     ) -> None:
@@ -50,9 +50,9 @@ class _Writer:
 
     def write(self, head: Head) -> None:
         states = self._embed()
-        hidden_keys = self._node("Equal", self._input("attention_mask"), self._ints(0))
+        padding = self._node("Equal", self._input("attention_mask"), self._ints(0))
         # Far enough down for any softmax, and far enough from float16's end to add a score to.
-        mask = self._node("Where", hidden_keys, self._float(-3e4), self._float(0))
+        mask = self._node("Where", padding, self._float(-3e4), self._float(0))
         mask = self._node("Unsqueeze", mask, self._ints([1, 2]))
         for layer in range(self.architecture.layers):
             first_only = head == "sequence" and layer == self.architecture.layers - 1
@@ -66,7 +66,7 @@ class _Writer:
             return
         if head == "masked":
             states = self._node("Gelu", self._dense(states, "transform"))
-            states = self._widened(self._norm(self._widened(states), "transform_norm"))
+            states = self._to_float32(self._norm(self._to_float32(states), "transform_norm"))
             words = self._constant(self.weights["words.weight"].T)
             logits = self._node("MatMul", states, words)
             logits = self._node("Add", logits, self._weight("vocabulary.bias"))
@@ -88,33 +88,34 @@ class _Writer:
         else:
             real = self._node("Not", self._node("Equal", tokens, self._ints(pad_id)))
             real = self._node("Cast", real, to=TensorProto.INT32)  # TensorRT 10.1 sums no int64
-            counted = self._node("Mul", self._node("CumSum", real, self._ints(1)), real)
-            counted = self._node("Cast", counted, to=TensorProto.INT64)
-            positions = self._node("Add", counted, self._ints(pad_id))
-        states = self._sum(self._rows("words", tokens), self._rows("positions", positions))
+            cumulative = self._node("Mul", self._node("CumSum", real, self._ints(1)), real)
+            cumulative = self._node("Cast", cumulative, to=TensorProto.INT64)
+            positions = self._node("Add", cumulative, self._ints(pad_id))
+        states = self._sum(self._gather("words", tokens), self._gather("positions", positions))
         if self.architecture.segments:
-            several = self.architecture.segments > 1
-            segments = self._input("token_type_ids") if several else self._ints(0)
-            states = self._node("Add", states, self._widened(self._rows("segments", segments)))
+            has_segments = self.architecture.segments > 1
+            segments = self._input("token_type_ids") if has_segments else self._ints(0)
+            states = self._node("Add", states, self._to_float32(self._gather("segments", segments)))
         return self._norm(states, "embedding_norm")
 
     def _layer(self, states: str, mask: str, layer: int, first_only: bool) -> str:
         heads, hidden = self.architecture.heads, self.architecture.hidden
 
-        def by_head(source: str, part: str, order: list[int]) -> str:
+        def split_heads(source: str, part: str, order: list[int]) -> str:
             shape = self._ints([0, 0, heads, hidden // heads])
             split = self._node("Reshape", self._dense(source, f"{layer}.{part}"), shape)
             return self._node("Transpose", split, perm=order)
 
-        key, value = by_head(states, "key", [0, 2, 3, 1]), by_head(states, "value", [0, 2, 1, 3])
+        key = split_heads(states, "key", [0, 2, 3, 1])
+        value = split_heads(states, "value", [0, 2, 1, 3])
         if first_only:  # only the first token reaches a sequence head
             states = self._node("Slice", states, self._ints([0]), self._ints([1]), self._ints([1]))
         # Scaled before the product, which could otherwise leave float16's range.
-        query = by_head(states, "query", [0, 2, 1, 3])
+        query = split_heads(states, "query", [0, 2, 1, 3])
         query = self._node("Mul", query, self._float((hidden // heads) ** -0.5))
         scores = self._node("MatMul", query, key)
-        shares = self._node("Softmax", self._node("Add", scores, mask), axis=-1)
-        context = self._node("Transpose", self._node("MatMul", shares, value), perm=[0, 2, 1, 3])
+        probs = self._node("Softmax", self._node("Add", scores, mask), axis=-1)
+        context = self._node("Transpose", self._node("MatMul", probs, value), perm=[0, 2, 1, 3])
         context = self._node("Reshape", context, self._ints([0, 0, hidden]))
         states = self._sum(self._dense(context, f"{layer}.attention_out"), states)
         states = self._norm(states, f"{layer}.attention_norm")
@@ -123,17 +124,17 @@ class _Writer:
         return self._norm(states, f"{layer}.output_norm")
 
     def _dense(self, states: str, name: str) -> str:
-        product = self._node("MatMul", states, self._working(f"{name}.weight", turned=True))
-        return self._node("Add", product, self._working(f"{name}.bias"))
+        product = self._node("MatMul", states, self._layer_weight(f"{name}.weight", transpose=True))
+        return self._node("Add", product, self._layer_weight(f"{name}.bias"))
 
     def _head(self, states: str) -> str:
         kernel = self._constant(self.weights["head.weight"].T, "head.weight")
-        product = self._node("MatMul", self._widened(states), kernel)
+        product = self._node("MatMul", self._to_float32(states), kernel)
         return self._node("Add", product, self._weight("head.bias"))
 
     def _sum(self, first: str, second: str) -> str:
         """In float32, for LayerNorm: the square of anything above 256 overflows float16."""
-        return self._node("Add", self._widened(first), self._widened(second))
+        return self._node("Add", self._to_float32(first), self._to_float32(second))
 
     def _norm(self, states: str, name: str) -> str:
         scale, shift = self._weight(f"{name}.weight"), self._weight(f"{name}.bias")
@@ -141,15 +142,15 @@ class _Writer:
         states = self._node("LayerNormalization", states, scale, shift, axis=-1, epsilon=epsilon)
         return self._node("Cast", states, to=TensorProto.FLOAT16) if self.half else states
 
-    def _widened(self, states: str) -> str:
+    def _to_float32(self, states: str) -> str:
         return self._node("Cast", states, to=TensorProto.FLOAT) if self.half else states
 
-    def _working(self, name: str, turned: bool = False) -> str:
+    def _layer_weight(self, name: str, transpose: bool = False) -> str:
         values = self.weights[name].astype(np.float16) if self.half else self.weights[name]
-        return self._constant(values.T if turned else values, name)
+        return self._constant(values.T if transpose else values, name)
 
-    def _rows(self, table: str, indices: str) -> str:
-        return self._node("Gather", self._working(f"{table}.weight"), indices)
+    def _gather(self, table: str, indices: str) -> str:
+        return self._node("Gather", self._layer_weight(f"{table}.weight"), indices)
 
     def _node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         name = next(self.names)

@@ -6,7 +6,7 @@ from typing import Any
 from bertsmith.errors import BertsmithError
 
 
-class Log:
+class ErrorLog:
     def __init__(self, trt: Any) -> None:
         self.lines: list[str] = []
 
@@ -16,18 +16,18 @@ class Log:
 
         self.logger = type("Logger", (trt.ILogger,), {"log": log})()
 
-    def start(self, kind: Callable[..., Any], *arguments: Any) -> Any:
+    def create(self, factory: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return kind(*arguments, self.logger)
+            return factory(*arguments, self.logger)
         except TypeError as error:  # how the bindings report a null object, as with no driver
             raise self.failure("start") from error
 
-    def need(self, result: Any, action: str) -> Any:
+    def check(self, result: Any, action: str) -> Any:
         if result is None or result is False:
             raise self.failure(action)
         return result
 
     def failure(self, action: str) -> BertsmithError:
-        words = " ".join(self.lines[-5:]) or "it gave no reason"
+        reason = " ".join(self.lines[-5:]) or "it gave no reason"
         self.lines.clear()
-        return BertsmithError(f"TensorRT could not {action}: {words}")
+        return BertsmithError(f"TensorRT could not {action}: {reason}")

@@ -11,32 +11,34 @@ import pytest
 from google.protobuf import text_format
 
 from bertsmith import InputError, Predictor
-from bertsmith.export.build import result_of
-from bertsmith.export.lookup import find_export
-from bertsmith.export.trial_run import try_out
-from bertsmith.export.verify import judge
-from bertsmith.formats import onnx_int8
+from bertsmith.export.build import export_result
+from bertsmith.export.measure import measure
+from bertsmith.export.verify import verify
+from bertsmith.formats.base import FULL_PRECISION, REDUCED_PRECISION
 from bertsmith.formats.onnx import graph as onnx_graph
-from bertsmith.formats.runner import OnnxRunner, padded, run_windows
+from bertsmith.formats.onnx import quantize
+from bertsmith.formats.onnx.runner import OnnxRunner
+from bertsmith.formats.runner import pad_batch, run_windows
+from bertsmith.inference.lookup import find_export
 from bertsmith.models.config import architecture_of, read_config
 from bertsmith.models.weights import read_weights
 from exporting import TEXTS, StrictRunner, classifier, exporter_of, tensorrt_standin
 
 
 @pytest.fixture(scope="module")
-def checked(small_model, tmp_path_factory):
+def stored_model(small_model, tmp_path_factory):
     return classifier(
         small_model("bert", "sequence", vocab_size=1500), tmp_path_factory.mktemp("s")
     )
 
 
 @pytest.fixture
-def exporter(store, checked):
-    return exporter_of(store, checked)
+def exporter(store, stored_model):
+    return exporter_of(store, stored_model)
 
 
 def test_a_faithful_export_is_verified_and_found_by_its_checkpoint(exporter, store):
-    result = result_of(exporter.onnx())
+    result = export_result(exporter.export("onnx"))
     assert (result.status, result.rows, result.agreement) == ("verified", 80, 1)
     assert result.metrics == result.checkpoint_metrics
     assert result.size_bytes == Path(result.uri, "model.onnx").stat().st_size
@@ -46,7 +48,7 @@ def test_a_faithful_export_is_verified_and_found_by_its_checkpoint(exporter, sto
 
 @pytest.mark.parametrize(
     ("damage", "reason"),
-    [([9, 0, -9], "export.max_drop"), (0.5, "logits differ"), (np.nan, "not numbers")],
+    [([9, 0, -9], "export.max_drop"), (0.5, "logits differ"), (np.nan, "logits are NaN")],
 )
 def test_a_damaged_export_is_rejected_and_not_kept(exporter, store, monkeypatch, damage, reason):
     def write_damaged(path, architecture, head, weights, half, write=onnx_graph.write_onnx):
@@ -54,16 +56,18 @@ def test_a_damaged_export_is_rejected_and_not_kept(exporter, store, monkeypatch,
         write(path, architecture, head, weights | {"head.bias": bias})
 
     monkeypatch.setattr(onnx_graph, "write_onnx", write_damaged)
-    artifact = exporter.onnx()
-    assert (result_of(artifact).status, result_of(artifact).uri) == ("rejected", None)
+    artifact = exporter.export("onnx")
+    assert (export_result(artifact).status, export_result(artifact).uri) == ("rejected", None)
     assert reason in artifact.warnings[0]
     assert not list(Path(artifact.uri).iterdir())
     assert find_export(store, exporter.checkpoint.digest, "onnx") is None
 
 
-@pytest.mark.parametrize("rounded", [False, True])
+@pytest.mark.parametrize("tolerance", [FULL_PRECISION, REDUCED_PRECISION])
 @pytest.mark.parametrize("fault", ["ignores the mask", "wrong for one row alone"])
-def test_an_export_that_is_right_at_only_some_shapes_is_rejected(exporter, checked, fault, rounded):
+def test_an_export_that_is_right_at_only_some_shapes_is_rejected(
+    exporter, stored_model, fault, tolerance
+):
     class Faulty(OnnxRunner):
         def _run(self, session, feed):
             if fault == "ignores the mask":
@@ -71,14 +75,16 @@ def test_an_export_that_is_right_at_only_some_shapes_is_rejected(exporter, check
             shift = fault != "ignores the mask" and len(feed["input_ids"]) == 1
             return {"logits": super()._run(session, feed)["logits"] + shift}
 
-    reference = dataclasses.replace(checked[1], metric=None)
-    trial = try_out(Faulty(Path(exporter.onnx().uri, "model.onnx")), reference.windows, "sequence")
-    trial.batched = reference.logits  # as if no batch of the main pass had shown it
-    assert judge(trial, reference, 1, rounded).status == "rejected"
+    reference = dataclasses.replace(stored_model[1], metric=None)
+    measurement = measure(
+        Faulty(Path(exporter.export("onnx").uri, "model.onnx")), reference.windows, "sequence"
+    )
+    measurement.batched = reference.logits  # as if no batch of the main pass had shown it
+    assert verify(measurement, reference, 1, tolerance).status == "rejected"
 
 
-def test_a_file_damaged_after_its_check_is_refused(exporter):
-    folder = Path(exporter.onnx().uri)
+def test_a_file_damaged_after_verification_is_refused(exporter):
+    folder = Path(exporter.export("onnx").uri)
     content = bytearray((folder / "model.onnx").read_bytes())
     content[len(content) // 2] ^= 1
     (folder / "model.onnx").write_bytes(content)
@@ -86,15 +92,18 @@ def test_a_file_damaged_after_its_check_is_refused(exporter):
         Predictor(folder)
 
 
-def test_the_mapped_twin_gives_the_same_logits(exporter, checked):
-    folder, windows = Path(exporter.onnx().uri), checked[1].windows
+def test_the_mapped_copy_gives_the_same_logits(exporter, stored_model):
+    folder, windows = Path(exporter.export("onnx").uri), stored_model[1].windows
     paths = folder / "mapped.onnx", folder / "model.onnx"
     assert paths[0].stat().st_size < paths[1].stat().st_size - 190_000
     np.testing.assert_equal(*(run_windows(OnnxRunner(path), windows, "sequence") for path in paths))
 
 
-def test_int8_is_smaller_and_a_rows_answer_does_not_depend_on_its_batch(exporter):
-    full, small = result_of(exporter.onnx()), result_of(exporter.onnx_int8(exporter.onnx()))
+def test_int8_is_smaller_and_a_rows_prediction_does_not_depend_on_its_batch(exporter):
+    full, small = (
+        export_result(exporter.export("onnx")),
+        export_result(exporter.export("onnx_int8", exporter.export("onnx"))),
+    )
     assert (small.status, small.precision) == ("verified", "int8")
     assert small.size_bytes < 0.7 * full.size_bytes
     predictor = Predictor(small.uri)
@@ -103,24 +112,27 @@ def test_int8_is_smaller_and_a_rows_answer_does_not_depend_on_its_batch(exporter
 
 
 def test_int8_with_damaged_weights_is_rejected_and_withdrawn(exporter, store, monkeypatch):
-    model, onnx = exporter.checkpoint.uri, exporter.onnx()
-    exporter.onnx_int8(onnx)
+    model, onnx = exporter.checkpoint.uri, exporter.export("onnx")
+    exporter.export("onnx_int8", onnx)
     assert Predictor(model, format="onnx_int8").format == "onnx_int8"
 
-    def shuffled(self, *arguments, rounded=onnx_int8._Quantizer._rounded):
-        steps, scales = rounded(self, *arguments)
+    def shuffled(self, *arguments, original=quantize._Quantizer._quantize_weight):
+        steps, scales = original(self, *arguments)
         return steps[::-1], scales
 
-    monkeypatch.setattr(onnx_int8._Quantizer, "_rounded", shuffled)
+    monkeypatch.setattr(quantize._Quantizer, "_quantize_weight", shuffled)
     exporter.max_drop = 1  # so the logits alone must show it
-    assert "on average" in result_of(exporter.onnx_int8(onnx)).reason
+    assert "on average" in export_result(exporter.export("onnx_int8", onnx)).reason
     assert Predictor(model).format == "onnx"
     with pytest.raises(InputError, match="no onnx_int8 export that passed"):
         Predictor(model, format="onnx_int8")
 
 
-def test_the_fastest_verified_export_answers(exporter, tmp_path):
-    exports = {"onnx": exporter.onnx(), "onnx_int8": exporter.onnx_int8(exporter.onnx())}
+def test_the_fastest_verified_export_predicts(exporter, tmp_path):
+    exports = {
+        "onnx": exporter.export("onnx"),
+        "onnx_int8": exporter.export("onnx_int8", exporter.export("onnx")),
+    }
     for kind, export in exports.items():
         shutil.copytree(export.uri, tmp_path / "exports" / kind)
     path = tmp_path / "exports/onnx_int8/export.json"
@@ -136,17 +148,21 @@ def test_the_fastest_verified_export_answers(exporter, tmp_path):
     assert Predictor(tmp_path, format="onnx_int8").format == "onnx_int8"
 
 
-def test_an_export_without_labels_says_so_and_displaces_no_verified_one(exporter, store, checked):
-    verified = exporter.onnx()
-    unlabelled = exporter_of(store, (checked[0], dataclasses.replace(checked[1], metric=None)), 0)
-    result = result_of(unlabelled.onnx())
+def test_an_export_without_labels_says_so_and_displaces_no_verified_one(
+    exporter, store, stored_model
+):
+    verified = exporter.export("onnx")
+    unlabelled = exporter_of(
+        store, (stored_model[0], dataclasses.replace(stored_model[1], metric=None)), 0
+    )
+    result = export_result(unlabelled.export("onnx"))
     assert (result.status, result.metrics) == ("compared", None)
     assert "only its outputs were compared" in result.reason
-    assert find_export(store, checked[0].digest, "onnx").uri == verified.uri
+    assert find_export(store, stored_model[0].digest, "onnx").uri == verified.uri
 
 
-def test_the_float16_graph_holds_values_whose_squares_overflow(checked, tmp_path):
-    folder, windows = Path(checked[0].uri), checked[1].windows[:12]
+def test_the_float16_graph_holds_values_whose_squares_overflow(stored_model, tmp_path):
+    folder, windows = Path(stored_model[0].uri), stored_model[1].windows[:12]
     architecture = architecture_of(read_config(folder))
     weights = read_weights(folder, architecture, "sequence")
     weights["0.down.bias"] = weights["0.down.bias"] + np.float32([3000] + [0] * 31)
@@ -154,13 +170,15 @@ def test_the_float16_graph_holds_values_whose_squares_overflow(checked, tmp_path
         onnx_graph.write_onnx(tmp_path / name, architecture, "sequence", weights, half)
     expected = run_windows(OnnxRunner(tmp_path / "full"), windows, "sequence")
     with np.errstate(over="raise", invalid="raise"):
-        logits = StrictRunner(tmp_path / "half").run(padded(windows))["logits"]
+        logits = StrictRunner(tmp_path / "half").run(pad_batch(windows))["logits"]
     np.testing.assert_allclose(logits, expected, atol=0.03)
     assert (tmp_path / "half").stat().st_size < 0.6 * (tmp_path / "full").stat().st_size
 
 
-def test_the_saved_model_answers_in_a_process_without_bertsmith(exporter, checked, monkeypatch):
-    result = result_of(exporter.saved_model())
+def test_the_saved_model_predicts_in_a_process_without_bertsmith(
+    exporter, stored_model, monkeypatch
+):
+    result = export_result(exporter.export("saved_model"))
     assert (result.status, result.agreement, result.triton) == ("verified", 1, None)
     script = """
 import json, sys
@@ -177,14 +195,14 @@ print(json.dumps(outputs["logits"].numpy().tolist()))
         [sys.executable, "-c", script, TEXTS[0]], cwd=result.uri, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    np.testing.assert_allclose(json.loads(done.stdout)[0], checked[1].logits[0], atol=1e-4)
+    np.testing.assert_allclose(json.loads(done.stdout)[0], stored_model[1].logits[0], atol=1e-4)
 
     with pytest.raises(InputError, match="cannot run on the device cuda"):
         Predictor(result.uri, device="cuda")
     monkeypatch.setattr("bertsmith.runtime.hardware.gpus", lambda: ["a card"])
     monkeypatch.setattr("bertsmith.engines.probe.why_no_gpu", lambda _: None)
     for device, expected in [("cpu", "CPU:0"), ("auto", "GPU:0"), ("cuda", "GPU:0")]:
-        assert Predictor(result.uri, device=device)._loaded.runner._served.device == expected
+        assert Predictor(result.uri, device=device)._model.runner._model.device == expected
 
 
 def test_tritons_own_schema_accepts_each_repository(exporter, vendors):
@@ -193,11 +211,11 @@ def test_tritons_own_schema_accepts_each_repository(exporter, vendors):
     spec = spec_from_file_location("model_config_pb2", path)
     spec.loader.exec_module(schema := module_from_spec(spec))
     with tensorrt_standin():
-        onnx = exporter.onnx()
-        exports = [onnx, exporter.onnx_int8(onnx), exporter.tensorrt(onnx)]
+        onnx = exporter.export("onnx")
+        exports = [onnx, exporter.export("onnx_int8", onnx), exporter.export("tensorrt", onnx)]
     graph = OnnxRunner(Path(onnx.uri, "model.onnx"))
     for export in exports:
-        [model] = Path(result_of(export).triton).iterdir()
+        [model] = Path(export_result(export).triton).iterdir()
         config = text_format.Parse((model / "config.pbtxt").read_text(), schema.ModelConfig())
         file = {"onnxruntime_onnx": "model.onnx", "tensorrt_plan": "model.plan"}[config.platform]
         assert (model / "1" / file).read_bytes() == Path(export.uri, file).read_bytes()

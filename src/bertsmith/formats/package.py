@@ -1,0 +1,96 @@
+"""An export's folder stands alone: the model, its tokenizer, its inference config, export.json."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from bertsmith.components import FORMATS
+from bertsmith.errors import InputError
+from bertsmith.formats.base import Platform, get_format
+from bertsmith.models.inference_config import SETTINGS_FILE
+from bertsmith.results import ExportResult
+from bertsmith.store.digests import File, describe
+from bertsmith.store.folder import Folder
+
+RECORD_FILE = "export.json"
+FORMAT_VERSION = 1
+TRITON_FOLDER = "triton"
+
+
+class ExportRecord(BaseModel):
+    format_version: int = FORMAT_VERSION
+    format: str
+    # The checkpoint's digest.
+    checkpoint: str
+    platform: Platform
+    # The result of its verification.
+    check: ExportResult
+    files: dict[str, File]
+
+    @property
+    def inference_files(self) -> dict[str, File]:
+        return {n: file for n, file in self.files.items() if not n.startswith(f"{TRITON_FOLDER}/")}
+
+
+def model_folder(model: str) -> Folder | None:
+    """The folder that `model` names, by itself or by its model file; None for a hub id."""
+    if not (model.startswith("gs://") or os.path.exists(os.path.expanduser(model))):
+        return None
+    parent, _, name = model.rpartition("/")
+    return Folder((parent or ".") if name in _model_file_names() else model)
+
+
+def read_export_record(folder: Folder) -> ExportRecord | None:
+    if folder.size(RECORD_FILE) is None:
+        models = (folder.size(name) is not None for name in _model_file_names())
+        if folder.size(SETTINGS_FILE) is not None and any(models):
+            raise _damage_error(folder, f"{RECORD_FILE} is missing")
+        return None
+    try:
+        return ExportRecord.model_validate(folder.read_json(RECORD_FILE, FORMAT_VERSION))
+    except ValidationError:
+        raise _damage_error(folder, f"{RECORD_FILE} cannot be read") from None
+
+
+@contextmanager
+def open_export(folder: Folder, record: ExportRecord) -> Iterator[Path]:
+    """A folder on this machine with what prediction needs of an export.
+
+    Its checksums are taken while the caller loads it, and a mismatch replaces the caller's error.
+    """
+    files, sizes = record.inference_files, folder.sizes()
+    if short := [name for name, file in files.items() if sizes.get(name) != file.size]:
+        raise _damage_error(folder, f"{short[0]} is missing or truncated")
+    path = folder.local(files)
+    if folder.remote:  # its mirror has just been checked
+        yield path
+        return
+
+    def verify_checksums() -> None:
+        for name in sorted(files, key=lambda name: -files[name].size):
+            if describe(path / name) != files[name]:
+                raise _damage_error(folder, f"{name} does not match its checksum")
+
+    with ThreadPoolExecutor(1) as pool:
+        checksums = pool.submit(verify_checksums)
+        if not get_format(record.format).safe_loader:
+            checksums.result()
+        try:
+            yield path
+        finally:
+            checksums.result()
+
+
+def _model_file_names() -> set[str]:
+    return {format.file_name for format in FORMATS.values()}
+
+
+def _damage_error(folder: Folder, cause: str) -> InputError:
+    return InputError(
+        f"The export at {folder.uri} is damaged: {cause}. Copy it again, or delete it and export "
+        "the model again."
+    )

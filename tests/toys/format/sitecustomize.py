@@ -1,0 +1,3 @@
+from bertsmith.components import FORMATS
+
+FORMATS.register("gzipped", "toy_format:GzippedOnnx")
