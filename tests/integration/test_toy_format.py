@@ -7,14 +7,15 @@ import sys
 from pathlib import Path
 
 from runs import command, write_csv
-from small_models import tickets
+from small_models import LABELS, tickets
 
 TESTS = Path(__file__).parents[1]
 PLUGIN = {"PYTHONPATH": str(TESTS / "toys" / "format")}
 
 
 def test_through_the_command_and_the_recipe(small_model, store, server, tmp_path):
-    data, output = write_csv(tmp_path / "rows.csv", tickets()[:40]), tmp_path / "out"
+    rows = [(text, LABELS[index % len(LABELS)]) for index, (text, _) in enumerate(tickets()[:40])]
+    data, output = write_csv(tmp_path / "rows.csv", rows), tmp_path / "out"
     arguments = [small_model("bert", "sequence"), "--data", data, "--output", output, "--json"]
     recipe_keys = ["--set=export.formats=[gzipped]", "--set=train.engine=torch"]
     done = command("export", *arguments, *recipe_keys, PREFECT_API_URL=server.url, **PLUGIN)

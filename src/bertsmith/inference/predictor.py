@@ -7,7 +7,6 @@ from typing import Any
 from bertsmith.errors import InputError, listed
 from bertsmith.formats.base import Device
 from bertsmith.inference.model import LoadedModel, load_model, takes_questions
-from bertsmith.inference.reload import reload_model
 
 Input = str | Sequence[str] | Mapping[str, Any]
 
@@ -41,6 +40,8 @@ class Predictor:
     def _model(self) -> LoadedModel:
         """Reloads on first use, and not while unpickling, where an error hangs a process pool."""
         if self._loaded is None or self._loaded.pid != os.getpid():
+            from bertsmith.inference.reload import reload_model
+
             self._loaded = reload_model(self._ref, forked=self._loaded is not None)
         return self._loaded
 
