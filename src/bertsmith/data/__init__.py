@@ -1,1 +1,1 @@
-"""Read people's files into examples, and cut them into splits."""
+"""Read files into tables, choose their columns, and split their rows."""

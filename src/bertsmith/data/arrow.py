@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from bertsmith.data.examples import Example
-
 CHUNK_ROWS = 2000
+
+# Each field's type: `str`, `int`, `float`, `bool`, a list `[TYPE]` or a struct `{NAME: TYPE}`.
+FieldTypes = Mapping[str, Any]
 
 
 def write_chunks(path: Path, chunks: Iterable[Mapping[str, Any]]) -> None:
@@ -20,38 +21,38 @@ def write_chunks(path: Path, chunks: Iterable[Mapping[str, Any]]) -> None:
         writer.finalize()
 
 
-def write_examples(path: Path, examples: Sequence[Example]) -> None:
+def write_examples(path: Path, examples: Sequence[Mapping[str, Any]], types: FieldTypes) -> None:
+    """Arrow infers the types that `types` lacks."""
     import pyarrow
 
-    # A chunk in which all such lists are empty would get a type of its own.
-    whole, text = pyarrow.int64(), pyarrow.string()
-    types = {
-        "answers": pyarrow.list_(text),
-        "labels": pyarrow.list_(text),
-        "words": pyarrow.list_(pyarrow.list_(whole)),
-        "entities": pyarrow.list_(pyarrow.struct({"start": whole, "end": whole, "label": text})),
-    }
-    names = [name for name in examples[0] if name != "time"]
-    parts = (examples[start : start + CHUNK_ROWS] for start in range(0, len(examples), CHUNK_ROWS))
+    def arrow_type(spec: Any) -> Any:
+        if isinstance(spec, list):
+            return pyarrow.list_(arrow_type(spec[0]))
+        if isinstance(spec, dict):
+            return pyarrow.struct({name: arrow_type(inner) for name, inner in spec.items()})
+        return spec and pyarrow.scalar(spec()).type
+
+    fields = {name: arrow_type(types.get(name)) for name in examples[0] if name != "time"}
+    chunks = (examples[start : start + CHUNK_ROWS] for start in range(0, len(examples), CHUNK_ROWS))
     write_chunks(
         path,
-        ({n: pyarrow.array([x[n] for x in part], types.get(n)) for n in names} for part in parts),
+        ({n: pyarrow.array([x[n] for x in rows], fields[n]) for n in fields} for rows in chunks),
     )
 
 
-def example_chunks(path: Path) -> Iterator[list[Example]]:
+def example_chunks(path: Path) -> Iterator[list[Any]]:
     from datasets import Dataset
 
     for chunk in Dataset.from_file(str(path)).with_format("arrow").iter(CHUNK_ROWS):
         yield chunk.to_pylist()
 
 
-def mapped(path: Path) -> Any:
-    """The file as a memory-mapped table, without the two seconds that `datasets` takes to load."""
+def memory_map(path: Path) -> Any:
+    """The file as an Arrow table, without the two seconds that `datasets` takes to import."""
     import pyarrow
 
     return pyarrow.ipc.open_stream(pyarrow.memory_map(str(path))).read_all()
 
 
-def load_examples(path: Path) -> list[Example]:
-    return list(mapped(path).to_pylist())
+def load_examples(path: Path) -> list[Any]:
+    return list(memory_map(path).to_pylist())

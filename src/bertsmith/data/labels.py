@@ -3,42 +3,27 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from bertsmith.data.cells import truth
 from bertsmith.errors import InputError, listed
+from bertsmith.objectives.examples import count_classes as counted  # noqa: F401  # compat
+from bertsmith.objectives.examples import example_classes as of  # noqa: F401  # compat
+from bertsmith.objectives.examples import rename_classes as rename  # noqa: F401  # compat
 
 _WHOLE = re.compile(r"([+-]?\d+)[.,]0+")
 _INTEGER = re.compile(r"[+-]?\d{1,100}")
 _INVISIBLE = dict.fromkeys([0x200B, 0x200E, 0x200F, 0xFEFF])
 
 
-def tidy(label: str) -> str:
+def normalize_label(label: str) -> str:
     label = " ".join(unicodedata.normalize("NFC", label).translate(_INVISIBLE).split())
     return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
 
 
 def identity(label: str) -> str:
-    return tidy(label).casefold()
-
-
-def of(example: Mapping[str, Any]) -> list[str]:
-    """Its class, its labels, or the types of its entities."""
-    if "label" in example:
-        return [example["label"]]
-    return example.get("labels") or [entity["label"] for entity in example.get("entities", ())]
-
-
-def counted(examples: Iterable[Mapping[str, Any]]) -> Counter[str]:
-    return Counter(name for example in examples for name in of(example))
-
-
-def rename(example: dict[str, Any], names: Mapping[str, str]) -> None:
-    if "labels" in example:
-        example["labels"] = list(dict.fromkeys(names[name] for name in example["labels"]))
-    for owner in [example] if "label" in example else example.get("entities", ()):
-        owner["label"] = names[owner["label"]]
+    """Equal for all spellings of one class."""
+    return normalize_label(label).casefold()
 
 
 def merge_spellings(labels: Iterable[str]) -> tuple[dict[str, str], list[str]]:
@@ -46,23 +31,25 @@ def merge_spellings(labels: Iterable[str]) -> tuple[dict[str, str], list[str]]:
     spellings: dict[str, list[str]] = defaultdict(list)
     for label, _ in sorted(Counter(labels).items(), key=lambda item: (-item[1], item[0])):
         spellings[identity(label)].append(label)
-    classes = {label: tidy(group[0]) for group in spellings.values() for label in group}
+    classes = {label: normalize_label(group[0]) for group in spellings.values() for label in group}
     merged = [
-        f"{listed(group)} as {tidy(group[0])!r}" for group in spellings.values() if len(group) > 1
+        f"{listed(group)} as {normalize_label(group[0])!r}"
+        for group in spellings.values()
+        if len(group) > 1
     ]
     more = f"; and {len(merged) - 5} more" if len(merged) > 5 else ""
     return classes, [f"labels were merged: {'; '.join(merged[:5])}{more}."] if merged else []
 
 
-def lookalikes(classes: Iterable[str]) -> list[list[str]]:
-    """They may be slips, but so may `x²` beside `x2` be meant, so they are not merged."""
+def find_lookalikes(classes: Iterable[str]) -> list[list[str]]:
+    """These may be typos, but `x²` beside `x2` may also be meant, so they are not merged."""
     groups: dict[str, list[str]] = defaultdict(list)
     for name in classes:
         groups[identity(unicodedata.normalize("NFKC", name).rstrip(".,;:。、"))].append(name)
     return [group for stem, group in groups.items() if stem and len(group) > 1]
 
 
-def ordered(classes: Iterable[str]) -> list[str]:
+def sort_classes(classes: Iterable[str]) -> list[str]:
     """Numbers by value, so that class 10 has id 10; names alphabetically."""
     names = sorted(set(classes))
     return sorted(names, key=int) if all(map(_INTEGER.fullmatch, names)) else names
@@ -77,17 +64,19 @@ def match_to_model(
     matched = {label: known.get(label) or known.get(identity(label)) for label in counts}
     warnings = []
     numbered = any(_INTEGER.fullmatch(name) for name in classes)
-    if counts and not numbered and all(_INTEGER.fullmatch(tidy(label)) for label in counts):
+    if (
+        counts
+        and not numbered
+        and all(_INTEGER.fullmatch(normalize_label(label)) for label in counts)
+    ):
         by_id = dict(enumerate(classes))
-        matched = {label: by_id.get(int(tidy(label))) for label in counts}
+        matched = {label: by_id.get(int(normalize_label(label))) for label in counts}
         meanings = ", ".join(f"{number} is {name!r}" for number, name in enumerate(classes[:3]))
         warnings.append(f"the labels are numbers, read as the model's ids: {meanings}.")
 
-    answers = {truth(name): name for name in classes}
-    if (
-        len(classes) == 2 and answers.keys() == {True, False} and not warnings
-    ):  # TRUE for 1, or WAHR
-        matched = {label: name or answers.get(truth(label)) for label, name in matched.items()}
+    booleans = {truth(name): name for name in classes}  # TRUE for 1, or WAHR
+    if len(classes) == 2 and booleans.keys() == {True, False} and not warnings:
+        matched = {label: name or booleans.get(truth(label)) for label, name in matched.items()}
     unseen = [label for label, name in matched.items() if name is None]
     if counts and len(unseen) == len(counts):
         raise InputError(

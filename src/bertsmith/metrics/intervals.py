@@ -12,37 +12,39 @@ from bertsmith.metrics.jackknife import Floats, Groups
 
 LEVEL = 0.95
 # More would not change the interval's second digit.
-_MOST_GROUPS = 200
+_MAX_GROUPS = 200
 
 
 def groups_of(units: Sequence[str] | Groups) -> Groups:
     """A group for each row. Rows of one unit share it."""
     numbers: dict[object, int] = {}
-    return np.array([numbers.setdefault(x, len(numbers)) % _MOST_GROUPS for x in units], np.intp)
+    return np.array([numbers.setdefault(x, len(numbers)) % _MAX_GROUPS for x in units], np.intp)
 
 
-def of_share(scores: Floats, rows: int) -> tuple[float, float]:
+def wilson_interval(scores: Floats, rows: int) -> tuple[float, float]:
     """For a score from 0 to 1: Wilson's interval, which keeps a width when every row is right."""
-    score, variance, reach = scores[-1], _variance(scores), _quantile(scores)
+    score, variance, quantile = scores[-1], _variance(scores), _quantile(scores)
     size = score * (1 - score) / variance if variance > 0 and 0 < score < 1 else rows
-    middle = score + reach**2 / (2 * size)
-    half = reach * np.sqrt(score * (1 - score) / size + (reach / (2 * size)) ** 2)
-    low, high = np.clip(np.array([middle - half, middle + half]) / (1 + reach**2 / size), 0, 1)
+    center = score + quantile**2 / (2 * size)
+    half_width = quantile * np.sqrt(score * (1 - score) / size + (quantile / (2 * size)) ** 2)
+    low, high = np.clip(
+        np.array([center - half_width, center + half_width]) / (1 + quantile**2 / size), 0, 1
+    )
     return float(low), float(high)
 
 
 def around(scores: Floats, one_row: float = 0) -> tuple[float, float]:
     """`one_row` is what a single row can move the score by.
 
-    That much doubt is always added. Otherwise two models that agree on twenty rows would count as
-    proven equal.
+    That much uncertainty is always added. Otherwise two models that agree on twenty rows would
+    count as proven equal.
     """
-    half = _quantile(scores) * np.sqrt(_variance(scores) + one_row**2)
-    return float(scores[-1] - half), float(scores[-1] + half)
+    half_width = _quantile(scores) * np.sqrt(_variance(scores) + one_row**2)
+    return float(scores[-1] - half_width), float(scores[-1] + half_width)
 
 
-def within(interval: Sequence[float], least: float, most: float) -> tuple[float, float]:
-    return max(interval[0], least), min(interval[1], most)
+def within(interval: Sequence[float], low: float, high: float) -> tuple[float, float]:
+    return max(interval[0], low), min(interval[1], high)
 
 
 def _variance(scores: Floats) -> float:

@@ -1,10 +1,12 @@
-"""Scores without each group of rows in turn, from which intervals are worked out.
+"""Sums and counts with each group of rows left out in turn, from which intervals are computed.
 
-Every array here has a place for each group that is left out, and a last one for all rows.
+Every array here has an entry for each group that is left out, and a last one for all rows. With
+`groups=None` it has only that last entry, so one formula gives both a score and its jackknife.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,56 +16,70 @@ Groups = NDArray[np.intp]
 
 
 class Mark(NamedTuple):
-    """One class, label or entity that was expected, or given with this score, or both."""
+    """One class, label or entity that was expected, or predicted with this score, or both."""
 
     expected: str | None
     given: str | None
     score: float = 0
 
 
-class Tally(NamedTuple):
+class ConfusionCounts(NamedTuple):
     """The arrays have a column for each class."""
 
     classes: list[str]
-    right: Floats
+    correct: Floats
     expected: Floats
-    given: Floats
+    predicted: Floats
 
     @property
     def f1(self) -> Floats:
-        return ratio(2 * self.right, self.expected + self.given)
+        return f1_score(self.correct, self.expected, self.predicted)
 
     @property
     def micro_f1(self) -> Floats:
-        return ratio(2 * self.right.sum(1), self.expected.sum(1) + self.given.sum(1))
+        return f1_score(self.correct.sum(1), self.expected.sum(1), self.predicted.sum(1))
 
     @property
     def macro_f1(self) -> Floats:
-        return ratio(self.f1.sum(1), (self.expected + self.given > 0).sum(1))
+        return ratio(self.f1.sum(1), (self.expected + self.predicted > 0).sum(1))
 
 
-def sums(groups: Groups, values: ArrayLike) -> Floats:
-    each = np.bincount(groups, np.asarray(values, np.float64), groups.max() + 2)
-    return np.asarray(each.sum() - each)
+def f1_score(correct: Floats, expected: Floats, predicted: Floats) -> Floats:
+    return ratio(2 * correct, expected + predicted)
 
 
-def means(groups: Groups, values: ArrayLike) -> Floats:
-    return ratio(sums(groups, values), sums(groups, np.ones(len(groups))))
+def sums(groups: Groups | None, values: ArrayLike) -> Floats:
+    if groups is None:
+        return np.atleast_1d(np.sum(values, dtype=np.float64))
+    by_group = np.bincount(groups, np.asarray(values, np.float64), groups.max() + 2)
+    return np.asarray(by_group.sum() - by_group)
 
 
-def ratio(above: ArrayLike, below: ArrayLike) -> Floats:
-    return np.asarray(above / np.where(below, below, 1))
+def means(groups: Groups | None, values: ArrayLike) -> Floats:
+    return ratio(sums(groups, values), sums(groups, np.ones(np.size(values))))
 
 
-def tally(marks: Sequence[Sequence[Mark]], groups: Groups) -> Tally:
-    """`marks` has each row's."""
-    named = {name for row in marks for mark in row for name in mark[:2]}
-    classes = sorted(name for name in named if isinstance(name, str))
+def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Floats:
+    """0 where both are 0."""
+    return np.asarray(numerator / np.where(denominator, denominator, 1))
+
+
+def tally(outcomes: Sequence[Iterable[Sequence[Any]]], groups: Groups | None) -> ConfusionCounts:
+    """`outcomes` has each row's (expected, predicted) pairs, where None is no class."""
+    row_groups = [0] * len(outcomes) if groups is None else groups.tolist()
+    cells = Counter(
+        (group, pair[0], pair[1])
+        for group, row in zip(row_groups, outcomes, strict=True)
+        for pair in row
+    )
+    classes = sorted({name for cell in cells for name in cell[1:] if name is not None})
     columns = {name: column for column, name in enumerate(classes)}
-    counts = np.zeros((3, groups.max() + 2, len(classes)))
-    for group, row in zip(groups.tolist(), marks, strict=True):
-        for expected, given, _ in row:
-            for kind, name in enumerate([given if given == expected else None, expected, given]):
-                if name is not None:
-                    counts[kind, group, columns[name]] += 1
-    return Tally(classes, *(counts.sum(axis=1, keepdims=True) - counts))
+    counts = np.zeros((3, max(row_groups, default=0) + 2, len(classes)))
+    for (group, expected, predicted), count in cells.items():
+        for kind, name in enumerate(
+            [expected if predicted == expected else None, expected, predicted]
+        ):
+            if name is not None:
+                counts[kind, group, columns[name]] += count
+    left_out = counts.sum(axis=1, keepdims=True) - counts
+    return ConfusionCounts(classes, *(left_out[:, -1:] if groups is None else left_out))

@@ -5,14 +5,15 @@ from typing import Any
 
 from pydantic import BaseModel, SerializerFunctionWrapHandler, ValidationError, model_serializer
 
+from bertsmith.components import OBJECTIVES
 from bertsmith.errors import InputError
 from bertsmith.recipe.schema import Keep
 from bertsmith.store.folder import Folder
 
 SETTINGS_FILE = "bertsmith.json"
 FORMAT_VERSION = 3
-TUNED = {"null_threshold", "thresholds", "scale"}
-_SINCE = {"keep": 2, "thresholds": 2, "scale": 2, "token_type_ids": 3, "sigmoid": 3}
+TUNED_FIELDS = {"null_threshold", "thresholds", "scale"}
+_ADDED_IN_VERSION = {"keep": 2, "thresholds": 2, "scale": 2, "token_type_ids": 3, "sigmoid": 3}
 
 
 class Settings(BaseModel, frozen=True):
@@ -29,9 +30,10 @@ class Settings(BaseModel, frozen=True):
 
     # What is read of a text that is too long.
     keep: Keep = "head"
-    # For multi_label: the score from which each label is given. 0.5 when there are none.
+    # For multi_label: the score from which each label is predicted. 0.5 when there are none.
     thresholds: tuple[float, ...] = ()
-    # For regression: the training values' mean and spread. The head's output is in their units.
+    # For regression: the training values' mean and standard deviation.
+    # The head's output is in their units.
     scale: tuple[float, float] | None = None
     # False when the tokenizer does not give them, so that a pair's second text is of type 0 too.
     token_type_ids: bool = True
@@ -41,18 +43,26 @@ class Settings(BaseModel, frozen=True):
     @model_serializer(mode="wrap")
     def _as_oldest_format(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """A model that needs nothing from a later version keeps its cache keys and its readers."""
-        used = [key for key in _SINCE if getattr(self, key) != Settings.model_fields[key].default]
+        used = [
+            key
+            for key in _ADDED_IN_VERSION
+            if getattr(self, key) != Settings.model_fields[key].default
+        ]
         version = max(
-            1 if self.objective in ("classification", "qa") else 2,
+            OBJECTIVES[self.objective].min_format_version if self.objective in OBJECTIVES else 2,
             3 if self.keep == "tail" else 1,
-            *(_SINCE[key] for key in used),
+            *(_ADDED_IN_VERSION[key] for key in used),
         )
-        values = {k: x for k, x in serialize(self).items() if k in used or k not in _SINCE}
+        values = {
+            k: x for k, x in serialize(self).items() if k in used or k not in _ADDED_IN_VERSION
+        }
         return {"format_version": version, **values}
 
-    def tuned_as(self, other: "Settings | None") -> "Settings":
-        """With what training settled for the other."""
-        return self.model_copy(update={key: getattr(other, key) for key in TUNED} if other else {})
+    def with_tuned_fields(self, other: "Settings | None") -> "Settings":
+        """With the other's values for the fields that training tunes."""
+        return self.model_copy(
+            update={key: getattr(other, key) for key in TUNED_FIELDS} if other else {}
+        )
 
     def write(self, folder: Path) -> None:
         (folder / SETTINGS_FILE).write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")

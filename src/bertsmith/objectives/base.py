@@ -1,77 +1,200 @@
-"""What training, evaluation, export checks and prediction all ask of an objective."""
+"""The interface of an objective: all that reading, training, scoring and prediction ask of it.
 
+For one prediction a text, subclass `sequence.SequenceObjective`, which fills in most of this.
+"""
+
+import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from bertsmith.data.examples import Example
+from bertsmith.data.arrow import FieldTypes
+from bertsmith.data.columns import Columns, choose_columns
+from bertsmith.data.table import Table
 from bertsmith.errors import InputError
 from bertsmith.metrics.jackknife import Floats, Groups, Mark
+from bertsmith.metrics.metric import Metric
+from bertsmith.models.config import Config
 from bertsmith.models.families import Head
 from bertsmith.models.inference_config import Settings
+from bertsmith.objectives.chance import why_at_chance
+from bertsmith.objectives.dataset import Dataset, Parsed, Schema
+from bertsmith.objectives.examples import Example, Span, example_classes
+from bertsmith.objectives.examples import Prediction as Prediction
+from bertsmith.objectives.examples import Row as Row
 from bertsmith.objectives.windows import Window
-from bertsmith.recipe.schema import Tokenize
+from bertsmith.recipe.schema import Data, Tokenize
 
 Logits = NDArray[np.float32]
-Prediction = dict[str, Any]
-# A line of predictions.jsonl.
-Row = dict[str, Any]
 # Cross-entropy over classes, for each label by itself, or over a row's tokens; or squared error.
 Loss = Literal["class", "binary", "span", "squared"]
-Vary = Callable[[Window, np.random.Generator], Window]
+Augment = Callable[[Window, np.random.Generator], Window]
 
-LONGEST_DEFAULT = 512
+DEFAULT_MAX_LENGTH = 512
+# The recipe keys that only some objectives use.
+OPTIONAL_KEYS = (
+    *("predict.min_score", "data.unanswerable", "data.decimal"),
+    *("data.label_separator", "data.label_names", "data.label"),
+)
 
 
 class Wishes(NamedTuple):
-    """What a caller of `Predictor` asks for beyond the best answer."""
+    """What a caller of `Predictor` asks for beyond the best prediction."""
 
     top_k: int | None = None
     min_score: float | None = None
-    # Turns token ids into text.
-    spell: Callable[[list[int]], str] = str
+    detokenize: Callable[[list[int]], str] = str
 
 
-NO_WISHES = Wishes()
+class Annotation(NamedTuple):
+    """An example's target, as the gate compares it between two versions of the data."""
+
+    labels: Sequence[str] = ()
+    values: Sequence[float] = ()
+    # Each labelled span's text and type.
+    spans: Sequence[tuple[str, str]] = ()
+
+
+Decode = Callable[[Settings, Wishes], list[Prediction]]
+NO_OPTIONS = Wishes()
 
 
 class Objective(ABC):
+    # Its key in `components.OBJECTIVES`.
+    name: str
     head: Head
     loss: Loss = "class"
     # The main one first.
-    metrics: tuple[str, ...]
+    metrics: tuple[Metric, ...]
+    # The field of an example that holds its target, and of a prediction that holds the result.
+    target_key: str
+    prediction_key: str
+    # The target's fields that are lists, whose type Arrow cannot infer when they are empty.
+    list_fields: ClassVar[FieldTypes] = {}
+    # Those of `OPTIONAL_KEYS` that it uses. The others are ignored with a warning.
+    recipe_keys: tuple[str, ...] = ("data.label",)
+    # What messages call the columns `text`, `text_pair` and `label`.
+    column_roles = ("text", "second text", "label")
+    # When no objective is named, `detect` is tried in this order.
+    detection_order = 0
+    # `pipeline_tag` on the Hugging Face hub, and `problem_type` in config.json.
+    hub_task: str
+    problem_type: str | None = None
+    # The oldest version of bertsmith.json that can hold it.
+    min_format_version = 2
+    # The name of the baseline that always predicts `constant_prediction`, and that in words.
+    constant_baseline: tuple[str, str] | None = None
+    # Its targets are named classes, whose spellings are merged and matched to a model's.
+    has_classes = False
+    # Its input is a `question` and a `context`, in place of `text` and `text_pair`.
+    takes_question = False
+    # Its text column may hold lists of tokens.
+    reads_tokens = False
+    # What its metrics count, where that is not rows.
+    scored_items: str | None = None
+    scores_depend_on_tokenizer = False
 
-    def outputs(self, settings: Settings) -> int:
+    @property
+    def is_supervised(self) -> bool:
+        return "data.label" in self.recipe_keys
+
+    @property
+    def classifies_texts(self) -> bool:
+        """Whether its classes belong to whole texts, and so can be weighted."""
+        return self.has_classes and self.head == "sequence"
+
+    # Reading
+
+    def detect(self, table: Table, data: Data) -> tuple[str, Columns] | None:
+        """The objective's name and columns, if the table is plainly for it."""
+        return None
+
+    def choose_columns(
+        self, table: Table, data: Data, train_columns: Columns | None, pairs: bool | None
+    ) -> Columns:
+        """When the objective is known. `pairs` is whether the model reads two texts, if known."""
+        if table.settled:
+            raise InputError(
+                f"{table.title} has a tag for each token, which is for ner and not {self.name}. "
+                "If it is a plain table, pass --set data.format=delimited."
+            )
+        return choose_columns(table, data, train_columns, pairs=pairs)
+
+    @abstractmethod
+    def parse_rows(
+        self, table: Table, columns: Columns, data: Data, for_training: bool
+    ) -> Iterable[Parsed]: ...
+
+    def finish_reading(self, dataset: Dataset) -> None:  # noqa: B027
+        """Check or change the examples, once all files of a split are read."""
+
+    def fit_classes(self, dataset: Dataset, data: Data) -> list[str]:
+        """From the whole training file. Refuses one from which nothing can be learned."""
+        return dataset.fit_classes() if self.has_classes else []
+
+    def fit_schema(self, schema: Schema, train: Sequence[Example]) -> None:  # noqa: B027
+        """Add what must be fitted without the validation rows."""
+
+    # The head and the checkpoint
+
+    def outputs(self, config: Settings) -> int:
         """How many logits a row, or a token, has."""
-        return len(settings.labels)
+        return len(config.labels)
 
-    def labels(self, classes: Sequence[str]) -> tuple[str, ...]:
+    def output_labels(self, classes: Sequence[str]) -> tuple[str, ...]:
         """The names of the head's outputs, given the data's classes."""
         return tuple(classes)
 
     def classes(self, labels: Sequence[str]) -> list[str]:
-        """The reverse."""
-        return list(labels)
+        """The inverse of `output_labels`."""
+        return list(labels) if self.has_classes else []
 
-    @abstractmethod
-    def lengths(self, tokenize: Tokenize, limit: int) -> tuple[int, int | None]:
+    def matches_checkpoint(self, model_config: Config, model: str) -> bool:
+        """Whether a checkpoint with our head and no bertsmith.json is for this objective."""
+        return False
+
+    def adapt_to_checkpoint(self, config: Settings, model_config: Config) -> Settings:
+        """Make such a checkpoint predict as it does in transformers."""
+        return config
+
+    def can_reuse_single_logit(self, config: Settings) -> bool:
+        """Whether training can start from a head with one logit, such as a cross-encoder's."""
+        return False
+
+    # Encoding and decoding
+
+    def resolve_lengths(self, tokenize: Tokenize, limit: int) -> tuple[int, int | None]:
         """The length and stride to use, given the recipe's. Refuses impossible ones."""
+        # Nothing is padded, so a generous limit costs short texts nothing.
+        return tokenize.max_length or min(limit, DEFAULT_MAX_LENGTH), None
 
     def check_input(self, example: Example, tokenizer: Tokenizer) -> Example:
-        """An example to predict on, as `encode` takes it. Refuses one that has no answer."""
+        """An input to predict on, as `encode` takes it. Refuses an invalid one."""
         return example
+
+    def sample_inputs(
+        self, texts: Sequence[str], short_texts: Sequence[str], config: Settings
+    ) -> list[Example]:
+        """Inputs to verify an export on, when the user gives none."""
+        # A model from elsewhere may or may not read pairs, so it gets both.
+        every = {True: 1, None: 2, False: 0}[config.pairs]
+        return [
+            {"text": text, "text_pair": short_texts[index] if every and not index % every else None}
+            for index, text in enumerate(texts)
+        ]
 
     @abstractmethod
     def encode(
-        self, examples: Sequence[Example], tokenizer: Tokenizer, settings: Settings
+        self, examples: Sequence[Example], tokenizer: Tokenizer, config: Settings
     ) -> list[Window]:
         """One window or more for each example, in order."""
 
-    def varying(self, tokenizer: Tokenizer) -> Vary | None:
+    def varying(self, tokenizer: Tokenizer) -> Augment | None:
         """What changes a training window each time that it is used."""
         return None
 
@@ -81,79 +204,164 @@ class Objective(ABC):
         example: Example,
         windows: Sequence[Window],
         logits: Sequence[Logits],
-        settings: Settings,
-        wishes: Wishes = NO_WISHES,
+        config: Settings,
+        options: Wishes = NO_OPTIONS,
     ) -> Prediction:
-        """One example's answer, from the logits of its windows."""
+        """One example's prediction, from the logits of its windows."""
 
     @abstractmethod
-    def fields(self, settings: Settings, wishes: Wishes) -> dict[str, Any]:
-        """The keys of such an answer, with their types. Refuses wishes that it cannot meet."""
+    def fields(self, config: Settings, options: Wishes) -> dict[str, Any]:
+        """A prediction's `FieldTypes`. Refuses options that have no meaning here."""
 
-    @abstractmethod
-    def agree(self, first: Prediction, second: Prediction, settings: Settings) -> bool:
-        """Whether these are the same answer, whatever their scores."""
+    def refuse_options(self, **options: object) -> None:
+        for name, value in options.items():
+            if value is not None:
+                raise InputError(f"{name} has no meaning for {self.name}. Leave it out.")
 
-    def tuned(
-        self,
-        examples: Sequence[Example],
-        decode: Callable[[Settings, Wishes], list[Prediction]],
-        settings: Settings,
-        metric: str,
+    def format_prediction(self, prediction: Prediction) -> str:
+        """One line for the terminal."""
+        ranked: Sequence[Span] = prediction.get("top") or [prediction]
+        return format_scores((x.get(self.prediction_key), x.get("score")) for x in ranked)
+
+    def agree(self, first: Prediction, second: Prediction, config: Settings) -> bool:
+        """Whether these are the same prediction, whatever their scores."""
+        return first.get(self.prediction_key) == second.get(self.prediction_key)
+
+    def tune_thresholds(
+        self, examples: Sequence[Example], decode: Decode, config: Settings, metric: str
     ) -> Settings:
-        """With the thresholds that suit these examples, which `decode` answers."""
-        return settings
+        """The config with the thresholds that suit these examples, which `decode` predicts."""
+        return config
+
+    # Scoring
 
     @abstractmethod
+    def compute_metrics(
+        self, targets: Sequence[Any], predictions: Sequence[Prediction], groups: Groups | None
+    ) -> Iterable[Floats]:
+        """Jackknife scores for each of `metrics`, in order: see `metrics.jackknife`."""
+
     def score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
-    ) -> dict[str, float]: ...
+    ) -> dict[str, float]:
+        targets = [example.get(self.target_key) for example in examples]
+        scores = self.compute_metrics(targets, predictions, None)
+        return {metric.name: float(x[-1]) for metric, x in zip(self.metrics, scores, strict=True)}
+
+    def scores_without(self, rows: Sequence[Row], groups: Groups | None) -> dict[str, Floats]:
+        """Each metric with each group of rows left out in turn, and last on all rows."""
+        scores = self.compute_metrics([row.get("expected") for row in rows], rows, groups)
+        return {metric.name: x for metric, x in zip(self.metrics, scores, strict=True)}
 
     @abstractmethod
-    def judge(self, example: Example, prediction: Prediction) -> dict[str, Any]:
-        """A row of predictions.jsonl: the input, what was `expected`, and whether `correct`."""
+    def judge(self, example: Example, prediction: Prediction) -> Row:
+        """The input, the target as `expected`, the prediction, and whether it is `correct`."""
 
-    @abstractmethod
-    def mistake(self, row: dict[str, Any]) -> tuple[float, str, str]:
-        """How bad such a row is, and its expected and given answers in words."""
+    def describe_mistake(self, row: Row) -> tuple[float, str, str]:
+        """How bad a wrong row is, and its target and its prediction in words."""
+        return row.get("score", 0), str(row["expected"]), str(row.get(self.prediction_key))
 
     def marks(self, row: Row) -> list[Mark]:
-        """Such a row's classes, for an objective that has any."""
+        """The row's expected and predicted classes, for scores by class and confusions."""
         return []
 
+    def confidences(self, rows: Sequence[Row]) -> list[tuple[float, bool]]:
+        """Each prediction's score and whether it is correct, for the calibration chart."""
+        outcomes = (outcome for row in rows for outcome in self.marks(row))
+        return [(x.score, x.given == x.expected) for x in outcomes if x.given is not None]
+
     def undefined(self, rows: Sequence[Row]) -> dict[str, str]:
-        """The metrics that have no value on such rows, each with why. `score` gives 0 for them."""
+        """The metrics that have no value on these rows, each with why. `score` gives 0 for them."""
         return {}
 
-    def above(self, rows: Sequence[Row], min_score: float) -> tuple[list[Row], float]:
-        """What is left of such rows when the model abstains below a score, and the coverage."""
+    def apply_min_score(self, rows: Sequence[Row], min_score: float) -> tuple[list[Row], float]:
+        """What is left of the rows when the model abstains below a score, and the coverage."""
         kept = [row for row in rows if row["score"] >= min_score]
         return kept, len(kept) / len(rows)
 
-    @abstractmethod
-    def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
-        """What `score` gives without each group of such rows in turn, and last with all."""
+    def finish_evaluation(
+        self, folder: Path, examples: Sequence[Example], rows: Sequence[Row], config: Settings
+    ) -> list[str]:
+        """Write any files of its own beside predictions.jsonl, and return warnings."""
+        return []
+
+    def constant_warnings(
+        self, examples: Sequence[Example], rows: Sequence[Row], symptom: str
+    ) -> list[str]:
+        """A warning if the predictions are all the same, although the targets vary."""
+        predictions = {str(row.get(self.prediction_key)) for row in rows}
+        if len(predictions) > 1 or len({str(x.get(self.target_key)) for x in examples}) == 1:
+            return []
+        return [
+            f"The model {symptom}, so it has not learned the task. Check the labels, train "
+            "longer, or change train.learning_rate."
+        ]
+
+    # Baselines, and the promotion gate's checks
+
+    def constant_prediction(self, train: Sequence[Example]) -> Prediction:
+        """Only asked of an objective that has a `constant_baseline`."""
+        raise NotImplementedError
+
+    def fit_linear_baseline(
+        self, train: Sequence[Example], train_features: Any, scored_features: Any
+    ) -> list[Prediction] | None:
+        """A linear model's predictions, from sparse TF-IDF features."""
+        return None
+
+    def why_at_chance(
+        self,
+        metric: str,
+        examples: Sequence[Example],
+        rows: Sequence[Row],
+        unigram_loss: Callable[[], float],
+    ) -> str | None:
+        """What completes "its score is ...", if these rows show that a model learned nothing."""
+        return why_at_chance(self, metric, examples, rows)
+
+    def shuffle_predictions(
+        self, examples: Sequence[Example], rows: Sequence[Row], rng: random.Random
+    ) -> Sequence[Prediction]:
+        """One draw of the permutation test."""
+        return rng.sample(rows, len(rows))
+
+    def annotation(self, example: Example) -> Annotation:
+        if self.has_classes or not self.is_supervised:
+            return Annotation(example_classes(example))
+        return Annotation([str(example.get(self.target_key))])
+
+    def why_inverted(self, champion_rows: Sequence[Row]) -> str | None:
+        """Whether the champion's predictions show that the targets' scale has been turned round."""
+        return None
 
 
-def abstaining(answer: Prediction, wishes: Wishes, *keys: str) -> Prediction:
-    """With None for `keys`, if the answer's score is too low."""
-    if wishes.min_score is None:
-        return answer
-    unsure = answer["score"] < wishes.min_score
-    return answer | dict.fromkeys(keys if unsure else ()) | {"abstained": unsure}
+def top_prediction(ranked: list[Span], options: Wishes, *keys: str) -> Prediction:
+    """The first of these, with `top` and `abstained` as the options ask."""
+    best = cast(Prediction, ranked[0] | {"top": ranked} if options.top_k else ranked[0])
+    return abstain(best, options, *keys)
 
 
-def wished_fields(answer: dict[str, Any], wishes: Wishes) -> dict[str, Any]:
-    top = {"top": [answer]} if wishes.top_k else {}
-    return answer | top | ({} if wishes.min_score is None else {"abstained": bool})
+def abstain(prediction: Prediction, options: Wishes, *keys: str) -> Prediction:
+    """With None for `keys`, if the prediction's score is too low."""
+    if options.min_score is None:
+        return prediction
+    too_low = prediction["score"] < options.min_score
+    blanks = dict.fromkeys(keys if too_low else ())
+    return cast(Prediction, {**prediction, **blanks, "abstained": too_low})
 
 
-def refuse_wishes(objective: str, **wishes: object) -> None:
-    for name, value in wishes.items():
-        if value is not None:
-            raise InputError(f"{name} has no meaning for {objective}. Leave it out.")
+def with_option_fields(fields: Mapping[str, Any], options: Wishes) -> dict[str, Any]:
+    top = {"top": [fields]} if options.top_k else {}
+    return {**fields, **top} | ({} if options.min_score is None else {"abstained": bool})
 
 
-def softmax(logits: NDArray[np.floating]) -> NDArray[np.float64]:
-    shares = np.exp(logits.astype(np.float64) - logits.max(axis=-1, keepdims=True))
-    return np.asarray(shares / shares.sum(axis=-1, keepdims=True))
+def format_scores(scores: Iterable[tuple[object, float | None]]) -> str:
+    return "\t".join(
+        " ".join(str(name).split()) + ("" if score is None else f"\t{score:.4f}")
+        for name, score in scores
+    )
+
+
+def softmax(logits: NDArray[np.floating]) -> Floats:
+    exps = np.exp(logits.astype(np.float64) - logits.max(axis=-1, keepdims=True))
+    return np.asarray(exps / exps.sum(axis=-1, keepdims=True))

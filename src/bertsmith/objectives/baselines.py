@@ -1,98 +1,77 @@
-"""What the scored rows give without a neural model: one fixed answer, and TF-IDF."""
+"""Scores without a neural model: of a constant prediction, and of a linear model on TF-IDF."""
 
 import warnings
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from bertsmith.data import labels
-from bertsmith.data.examples import Example
 from bertsmith.objectives import objective_named
-from bertsmith.objectives.base import Prediction
+from bertsmith.objectives.examples import Example, count_classes
 
-WITH_BASELINES = ("classification", "multi_label", "regression")
 # These keep it to seconds, and to a few hundred megabytes.
-MOST_ROWS = 50_000
-_MOST_CHARACTERS = 3000
-_MOST_FEATURES = 100_000
-_MOST_CLASSES = 1000
-_MOST_WEIGHTS = 20_000_000
+MAX_ROWS = 50_000
+_MAX_CHARACTERS = 3000
+_MAX_FEATURES = 100_000
+_MAX_CLASSES = 1000
+_MAX_WEIGHTS = 20_000_000
 
 
 def baselines(
-    objective: str, train: Sequence[Example], scored: Sequence[Example]
+    name: str, train: Sequence[Example], scored: Sequence[Example]
 ) -> dict[str, dict[str, float]]:
-    fixed = "mean" if objective == "regression" else "majority"
-    answers = {fixed: [fixed_answer(objective, train)] * len(scored)}
-    if len(labels.counted(train)) <= _MOST_CLASSES and (
-        linear := _linear(objective, train, scored)
-    ):
-        answers["tfidf"] = linear
-    return {name: objective_named(objective).score(scored, x) for name, x in answers.items()}
+    """For an objective that has a `constant_baseline`."""
+    objective, classes = objective_named(name), len(count_classes(train))
+    assert objective.constant_baseline
+    predictions = {
+        objective.constant_baseline[0]: [objective.constant_prediction(train)] * len(scored)
+    }
+    if not objective.has_classes or 2 <= classes <= _MAX_CLASSES:
+        features = _tfidf(train, scored, min(_MAX_FEATURES, _MAX_WEIGHTS // max(classes, 1)))
+        with warnings.catch_warnings(action="ignore"):  # rare classes, or a fit that stopped early
+            if linear := features and objective.fit_linear_baseline(train, *features):
+                predictions["tfidf"] = linear
+    return {baseline: objective.score(scored, x) for baseline, x in predictions.items()}
 
 
-def fixed_answer(objective: str, train: Sequence[Example]) -> Prediction:
-    if objective == "regression":
-        return {"value": fmean(example["value"] for example in train)}
-    commonest = [name for name, _ in labels.counted(train).most_common(1)]
-    return {"labels": commonest} if objective == "multi_label" else {"label": commonest[0]}
+WITH_BASELINES = ("classification", "multi_label", "regression")  # compat
+fixed_answer = lambda name, train: objective_named(name).constant_prediction(train)  # noqa: E731  # compat
 
 
-def _linear(
-    objective: str, train: Sequence[Example], scored: Sequence[Example]
-) -> list[Prediction] | None:
-    from sklearn.linear_model import Ridge
-    from sklearn.multiclass import OneVsRestClassifier
-    from sklearn.preprocessing import MultiLabelBinarizer
+def linear_svm() -> Any:
     from sklearn.svm import LinearSVC
 
-    classes = len(labels.counted(train))
-    features = _features(train, scored, min(_MOST_FEATURES, _MOST_WEIGHTS // max(classes, 1)))
-    if features is None or (objective != "regression" and classes < 2):
-        return None
-    known, unknown = features
-    if objective == "regression":
-        values = Ridge().fit(known, [example["value"] for example in train]).predict(unknown)
-        return [{"value": value} for value in values.tolist()]
-    with warnings.catch_warnings(action="ignore"):  # rare classes, or a fit that stopped early
-        model = LinearSVC(random_state=0, dual=True)
-        if objective == "classification":
-            model.fit(known, [example["label"] for example in train])
-            return [{"label": label} for label in model.predict(unknown).tolist()]
-        coder = MultiLabelBinarizer()
-        truth = coder.fit_transform([example["labels"] for example in train])
-        given = OneVsRestClassifier(model).fit(known, truth).predict(unknown)
-    return [{"labels": list(names)} for names in coder.inverse_transform(given)]
+    return LinearSVC(random_state=0, dual=True)
 
 
-def _features(train: Sequence[Example], scored: Sequence[Example], most: int) -> Any:
-    """Words and word pairs. For two texts, what they share and where they differ."""
+def _tfidf(
+    train: Sequence[Example], scored: Sequence[Example], max_features: int
+) -> tuple[Any, Any] | None:
+    """Unigrams and bigrams. For two texts, what they share and where they differ."""
     from scipy.sparse import hstack
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     keys = [key for key in ("text", "text_pair") if train[0].get(key) is not None]
 
-    def texts(rows: Sequence[Example], key: str) -> list[str]:
-        return [(row.get(key) or "")[:_MOST_CHARACTERS] for row in rows]
+    def texts(examples: Sequence[Example], key: str) -> list[str]:
+        return [str(example.get(key) or "")[:_MAX_CHARACTERS] for example in examples]
 
     # Chinese and Japanese have no spaces, so each of their characters counts as a word.
     words = "[\u3040-\u9fff]|[^\\W\u3040-\u9fff]+"
-    coder = TfidfVectorizer(
-        token_pattern=words, ngram_range=(1, 2), sublinear_tf=True, max_features=most
+    vectorizer = TfidfVectorizer(
+        token_pattern=words, ngram_range=(1, 2), sublinear_tf=True, max_features=max_features
     )
     try:
-        coder.fit([text for key in keys for text in texts(train, key)])
+        vectorizer.fit([text for key in keys for text in texts(train, key)])
     except ValueError:  # there is no word at all
         return None
 
-    def coded(rows: Sequence[Example]) -> Any:
-        first, *others = (coder.transform(texts(rows, key)) for key in keys)
+    def transform(examples: Sequence[Example]) -> Any:
+        first, *others = (vectorizer.transform(texts(examples, key)) for key in keys)
         if not others:
             return first
         shared = first.multiply(others[0])
-        likeness = np.asarray(shared.sum(axis=1)).reshape(-1, 1)
-        return hstack([shared, abs(first - others[0]), likeness], "csr")
+        cosine = np.asarray(shared.sum(axis=1)).reshape(-1, 1)
+        return hstack([shared, abs(first - others[0]), cosine], "csr")
 
-    return coded(train), coded(scored)
+    return transform(train), transform(scored)

@@ -4,17 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+from bertsmith.components import OBJECTIVES
 from bertsmith.errors import InputError, listed
 from bertsmith.models.config import Config, read_config
 from bertsmith.models.families import TASKS, Head
 from bertsmith.models.inference_config import Settings
 from bertsmith.models.tokenizer import TOKENIZER_FILES
 
-_PROBLEM_TYPES = {
-    "classification": "single_label_classification",
-    "multi_label": "multi_label_classification",
-    "regression": "regression",
-}
 _HEAD_KEYS = (
     "id2label",
     "label2id",
@@ -45,25 +41,17 @@ def labels_of(config: Config) -> tuple[str, ...]:
     return tuple(f"LABEL_{number}" for number in range(count))
 
 
-def objective_of(config: Config, model: str) -> str:
-    """The objective of a checkpoint that was fine-tuned, by us or elsewhere."""
-    head, name = head_of(config), (config.get("architectures") or ["bare encoder"])[0]
-    if head in (None, "masked"):
-        raise InputError(
-            f"{model} is a {name}, with no head for a task. "
-            "Name a fine-tuned model, or fine-tune this one with `bertsmith train DATA --model`."
-        )
-    if head != "sequence":
-        return "qa" if head == "span" else "ner"
-    if config.get("problem_type") == "multi_label_classification":
-        return "multi_label"
-    outputs = len(labels_of(config))
-    if config.get("problem_type") == "regression" and outputs > 1:
-        raise InputError(
-            f"{model} is a regression with {outputs} outputs, and bertsmith gives one value a row. "
-            "If they are classes, correct problem_type in its config.json."
-        )
-    return "regression" if outputs == 1 else "classification"
+def checkpoint_objective(config: Config, model: str) -> str:
+    """For a checkpoint that was fine-tuned elsewhere."""
+    head = head_of(config)
+    for name, objective in OBJECTIVES.items():
+        if objective.head == head and objective.matches_checkpoint(config, model):
+            return name
+    architecture = (config.get("architectures") or ["bare encoder"])[0]
+    raise InputError(
+        f"{model} is a {architecture}, with no head for a task. "
+        "Name a fine-tuned model, or fine-tune this one with `bertsmith train DATA --model`."
+    )
 
 
 def has_one_logit(config: Config) -> bool:
@@ -71,26 +59,26 @@ def has_one_logit(config: Config) -> bool:
     return head_of(config) == "sequence" and len(labels_of(config)) == 1
 
 
-def write_description(base: Path, folder: Path, settings: Settings, class_name: str) -> None:
-    """Everything in a checkpoint but its weights: config, tokenizer and settings."""
+def write_description(base: Path, folder: Path, inference: Settings, class_name: str) -> None:
+    """Everything in a checkpoint but its weights: its config, tokenizer and inference config."""
     config = {key: value for key, value in read_config(base).items() if key not in _HEAD_KEYS}
     config["architectures"] = [class_name]
     config["dtype"] = "float32"
     if head_of(config) in ("sequence", "token"):
-        config["id2label"] = {str(number): name for number, name in enumerate(settings.labels)}
-        config["label2id"] = {name: number for number, name in enumerate(settings.labels)}
-    if settings.objective in _PROBLEM_TYPES:
-        config["problem_type"] = _PROBLEM_TYPES[settings.objective]
+        config["id2label"] = {str(number): name for number, name in enumerate(inference.labels)}
+        config["label2id"] = {name: number for number, name in enumerate(inference.labels)}
+    if problem_type := OBJECTIVES[inference.objective].problem_type:
+        config["problem_type"] = problem_type
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
 
     for name in TOKENIZER_FILES:
         if (base / name).exists():
             shutil.copyfile(base / name, folder / name)
-    # With this, `truncation=True` in transformers cuts text where we do.
+    # With this, `truncation=True` in transformers truncates where we do.
     path = folder / "tokenizer_config.json"
     options = json.loads(path.read_text(encoding="utf-8"))
-    side = "left" if settings.keep == "tail" else "right"
+    side = "left" if inference.keep == "tail" else "right"
     if options.get("truncation_side", "right") != side:
         options["truncation_side"] = side
-    path.write_text(json.dumps(options | {"model_max_length": settings.max_length}, indent=2))
-    settings.write(folder)
+    path.write_text(json.dumps(options | {"model_max_length": inference.max_length}, indent=2))
+    inference.write(folder)

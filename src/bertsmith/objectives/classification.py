@@ -1,33 +1,89 @@
 """One class for a text, or for a pair of texts."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from bertsmith.data.examples import Example
+from bertsmith.data.columns import Columns
+from bertsmith.data.table import Table
+from bertsmith.errors import InputError, listed
 from bertsmith.metrics.jackknife import Floats, Groups, Mark, tally
+from bertsmith.metrics.metric import Metric
+from bertsmith.models.config import Config
 from bertsmith.models.inference_config import Settings
+from bertsmith.objectives import label_columns
 from bertsmith.objectives.base import (
-    NO_WISHES,
+    NO_OPTIONS,
     Logits,
-    Prediction,
-    Row,
     Wishes,
-    abstaining,
     softmax,
-    wished_fields,
+    top_prediction,
+    with_option_fields,
 )
-from bertsmith.objectives.sequence import WholeText, texts_of
+from bertsmith.objectives.baselines import linear_svm
+from bertsmith.objectives.checkpoint_head import labels_of
+from bertsmith.objectives.dataset import Dataset, Parsed
+from bertsmith.objectives.examples import Example, Prediction, Row, Span, count_classes
+from bertsmith.objectives.sequence import SequenceObjective
 from bertsmith.objectives.windows import IGNORED, Ints, Window, ints
+from bertsmith.recipe import Data
 
 
-class Classification(WholeText):
-    metrics = ("accuracy", "macro_f1")
+class Classification(SequenceObjective):
+    name = "classification"
+    metrics = (Metric("accuracy"), Metric("macro_f1"))
+    target_key = prediction_key = "label"
+    prediction_noun = "class"
+    recipe_keys = ("data.label", "data.label_names", "predict.min_score")
+    detection_order = 100
+    problem_type = "single_label_classification"
+    min_format_version = 1
+    constant_baseline = ("majority", "one class")
+    has_classes = True
 
-    def targets(self, settings: Settings) -> Callable[[Example], Ints]:
-        ids = {name: ints([number]) for number, name in enumerate(settings.labels)}
+    def detect(self, table: Table, data: Data) -> tuple[str, Columns]:
+        """The last resort. One pass over the label column tells classes from lists and scores."""
+        columns = self.choose_columns(table, data, None, None)
+        return label_columns.infer_objective(table, columns, data), columns
+
+    def parse_targets(self, table: Table, columns: Columns, data: Data) -> Iterator[Parsed]:
+        cells = label_columns.label_cells(table, columns)
+        class_name = label_columns.class_namer(table, columns, data)
+        # A dash marks a row with no label, as in SNLI, unless it is the opposite of a plus.
+        blanks = ("",) if "+" in cells else ("", "-")
+        for row, cell in zip(table.numbers, cells, strict=True):
+            if isinstance(cell, list) and len(cell) > 1:
+                raise InputError(
+                    f"{table.title}, row {row}: it has several labels, {listed(cell)}, but a "
+                    "classifier takes one. Keep one, or pass --objective multi_label."
+                )
+            label = class_name(next(iter(cell), None) if isinstance(cell, list) else cell)
+            yield label_columns.EMPTY_LABEL if label.strip() in blanks else {"label": label}
+
+    def fit_classes(self, dataset: Dataset, data: Data) -> list[str]:
+        classes = dataset.fit_classes()
+        if len(classes) == 1:
+            raise InputError(
+                f"Every label in {dataset.label_column} is {listed(classes)}, and a classifier "
+                "needs two classes. Add rows of another class, or name another column with --label."
+            )
+        if data.max_train_rows and data.max_train_rows < len(classes):
+            raise InputError(
+                f"data.max_train_rows is {data.max_train_rows}, fewer than the {len(classes)} "
+                "classes. Raise it."
+            )
+        return classes
+
+    def matches_checkpoint(self, model_config: Config, model: str) -> bool:
+        other = model_config.get("problem_type") in ("multi_label_classification", "regression")
+        return not other and len(labels_of(model_config)) > 1
+
+    def can_reuse_single_logit(self, config: Settings) -> bool:
+        return len(config.labels) == 2
+
+    def target_encoder(self, config: Settings) -> Callable[[Example], Ints]:
+        ids = {name: ints([number]) for number, name in enumerate(config.labels)}
         unknown = ints([IGNORED])
         return lambda example: ids.get(example.get("label", ""), unknown)
 
@@ -36,43 +92,37 @@ class Classification(WholeText):
         example: Example,
         windows: Sequence[Window],
         logits: Sequence[Logits],
-        settings: Settings,
-        wishes: Wishes = NO_WISHES,
+        config: Settings,
+        options: Wishes = NO_OPTIONS,
     ) -> Prediction:
-        shares = softmax(logits[0] if len(logits) == 1 else np.mean(logits, axis=0))
-        ranked = [
-            {"label": settings.labels[place], "score": float(shares[place])}
-            for place in np.argsort(-shares, kind="stable")[: wishes.top_k or 1].tolist()
+        probs = softmax(logits[0] if len(logits) == 1 else np.mean(logits, axis=0))
+        ranked: list[Span] = [
+            {"label": config.labels[index], "score": float(probs[index])}
+            for index in np.argsort(-probs, kind="stable")[: options.top_k or 1].tolist()
         ]
-        return abstaining(ranked[0] | ({"top": ranked} if wishes.top_k else {}), wishes, "label")
+        return top_prediction(ranked, options, "label")
 
-    def fields(self, settings: Settings, wishes: Wishes) -> dict[str, Any]:
-        return wished_fields({"label": str, "score": float}, wishes)
+    def fields(self, config: Settings, options: Wishes) -> dict[str, Any]:
+        return with_option_fields({"label": str, "score": float}, options)
 
-    def agree(self, first: Prediction, second: Prediction, settings: Settings) -> bool:
-        return bool(first["label"] == second["label"])
+    def compute_metrics(
+        self, targets: Sequence[str], predictions: Sequence[Prediction], groups: Groups | None
+    ) -> Iterable[Floats]:
+        pairs = zip(targets, predictions, strict=True)
+        counts = tally([((target, x["label"]),) for target, x in pairs], groups)
+        return counts.micro_f1, counts.macro_f1  # with one class a row, micro F1 is accuracy
 
-    def score(
-        self, examples: Sequence[Example], predictions: Sequence[Prediction]
-    ) -> dict[str, float]:
-        pairs = [(a["label"], b["label"]) for a, b in zip(examples, predictions, strict=True)]
-        right = Counter(expected for expected, given in pairs if expected == given)
-        mentions = Counter(name for pair in pairs for name in pair)
-        return {
-            "accuracy": right.total() / len(pairs),
-            "macro_f1": float(np.mean([2 * right[name] / n for name, n in mentions.items()])),
-        }
-
-    def judge(self, example: Example, prediction: Prediction) -> dict[str, Any]:
-        correct = prediction["label"] == example["label"]
-        return {**texts_of(example), "expected": example["label"], **prediction, "correct": correct}
-
-    def mistake(self, row: dict[str, Any]) -> tuple[float, str, str]:
+    def describe_mistake(self, row: Row) -> tuple[float, str, str]:
         return row["score"], row["expected"], f"{row['label']} ({row['score']:.2f})"
 
     def marks(self, row: Row) -> list[Mark]:
         return [Mark(row["expected"], row["label"], row["score"])]
 
-    def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
-        counts = tally([self.marks(row) for row in rows], groups)
-        return {"accuracy": counts.micro_f1, "macro_f1": counts.macro_f1}
+    def constant_prediction(self, train: Sequence[Example]) -> Prediction:
+        return {"label": count_classes(train).most_common(1)[0][0]}
+
+    def fit_linear_baseline(
+        self, train: Sequence[Example], train_features: Any, scored_features: Any
+    ) -> list[Prediction]:
+        model = linear_svm().fit(train_features, [example["label"] for example in train])
+        return [{"label": label} for label in model.predict(scored_features).tolist()]

@@ -7,43 +7,46 @@ from collections.abc import Sequence
 import numpy as np
 from tokenizers import Tokenizer
 
-from bertsmith.data.examples import Example
 from bertsmith.models.inference_config import Settings
+from bertsmith.objectives import objective_named
+from bertsmith.objectives.examples import Example
 from bertsmith.results import TokenLengths
 
 SAMPLE_ROWS = 2000
 _SAMPLE_CHARACTERS = 1_000_000
-_UNKNOWN_SHARE = 0.03
-# Scripts in which one sign is a syllable or a word, and so rightly a token.
+_MAX_UNKNOWN_FRACTION = 0.03
+# Scripts in which one character is a syllable or a word, and so rightly a token.
 _SYLLABIC = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL")
 
 
-def sample_places(rows: int) -> list[int]:
+def sample_indices(rows: int) -> list[int]:
     return list(np.random.default_rng(0).permutation(rows)[:SAMPLE_ROWS].tolist())
 
 
 def measure_tokens(
-    sample: Sequence[Example], tokenizer: Tokenizer, settings: Settings
+    sample: Sequence[Example], tokenizer: Tokenizer, config: Settings
 ) -> tuple[TokenLengths, list[str]]:
     """Also a warning, if the tokenizer does not know the text's script."""
     rows, size = [], 0
     for example in sample:
-        parts = [example.get(key) for key in ("question", "context", "text", "text_pair")]
+        parts = [
+            str(example.get(key) or "") for key in ("question", "context", "text", "text_pair")
+        ]
         rows.append([part[:_SAMPLE_CHARACTERS] for part in parts if part])
         if (size := size + sum(map(len, rows[-1]))) > _SAMPLE_CHARACTERS:
             break
     encodings = tokenizer.encode_batch_fast([x[0] if len(x) == 1 else tuple(x) for x in rows])
     lengths = np.array([len(encoding) for encoding in encodings])
-    lost = np.maximum(lengths - settings.max_length, 0)
-    cuts = settings.stride is None and settings.objective != "masked_lm"
+    lost = np.maximum(lengths - config.max_length, 0)
+    truncates = config.stride is None and objective_named(config.objective).head == "sequence"
     measured = TokenLengths(
         sampled_rows=len(rows),
         median=int(np.median(lengths)),
         p95=int(np.percentile(lengths, 95)),
         longest=int(lengths.max()),
-        max_length=settings.max_length,
+        max_length=config.max_length,
         rows_over=float((lost > 0).mean()),
-        tokens_cut=float(lost.sum() / lengths.sum()) if cuts else 0.0,
+        tokens_cut=float(lost.sum() / lengths.sum()) if truncates else 0.0,
     )
     ids = Counter(token for encoding in encodings for token in encoding.ids)
     unknown = sum(ids[tokenizer.token_to_id(name)] for name in ("[UNK]", "<unk>"))
@@ -59,14 +62,14 @@ def _script_warnings(text: str, tokens: int, unknown: int) -> list[str]:
     script = scripts.most_common(1)[0][0] if scripts else "LATIN"
     # A tokenizer that lacks a script's words spells them out, letter by letter or byte by byte.
     spelled = tokens > (1.8 if script in _SYLLABIC else 0.75) * scripts.total()
-    if unknown > _UNKNOWN_SHARE * tokens:
-        fault = f"{unknown / tokens:.0%} of the tokens are unknown to it"
+    if unknown > _MAX_UNKNOWN_FRACTION * tokens:
+        problem = f"{unknown / tokens:.0%} of the tokens are unknown to it"
     elif spelled and script != "LATIN":
-        fault = "it spells most words out sign by sign"
+        problem = "it spells most words out character by character"
     else:
         return []
     name = script.title().replace("Cjk", "Chinese")
     return [
-        f"the model's tokenizer does not know this text's script ({name}): {fault}. "
+        f"the model's tokenizer does not know this text's script ({name}): {problem}. "
         "Choose a multilingual model, such as --model FacebookAI/xlm-roberta-base."
     ]

@@ -1,29 +1,64 @@
-"""Any number of labels for a text, each given when its score passes its threshold."""
+"""Any number of labels for a text, each predicted when its score passes its threshold."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bertsmith.data.examples import Example
+from bertsmith.data.arrow import FieldTypes
+from bertsmith.data.columns import Columns
+from bertsmith.data.table import Table, cell_text
 from bertsmith.metrics.jackknife import Floats, Groups, Mark, tally
+from bertsmith.metrics.metric import Metric
+from bertsmith.models.config import Config
 from bertsmith.models.inference_config import Settings
-from bertsmith.objectives.base import NO_WISHES, Logits, Loss, Prediction, Row, Wishes
-from bertsmith.objectives.sequence import WholeText, texts_of
+from bertsmith.objectives import label_columns
+from bertsmith.objectives.base import NO_OPTIONS, Decode, Logits, Loss, Wishes, format_scores
+from bertsmith.objectives.baselines import linear_svm
+from bertsmith.objectives.dataset import Parsed
+from bertsmith.objectives.examples import Example, Prediction, Row, count_classes
+from bertsmith.objectives.sequence import SequenceObjective
 from bertsmith.objectives.windows import Ints, Window, ints
+from bertsmith.recipe import Data
 
-# With fewer rows of a label, a threshold of its own would fit only those rows.
-_FEWEST_TO_TUNE = 10
+# With fewer rows of a label, a threshold of its own would overfit them.
+_MIN_ROWS_TO_TUNE = 10
 
 
-class MultiLabel(WholeText):
+class MultiLabel(SequenceObjective):
+    name = "multi_label"
     loss: Loss = "binary"
-    metrics = ("micro_f1", "macro_f1")
+    metrics = (Metric("micro_f1"), Metric("macro_f1"))
+    target_key = prediction_key = prediction_noun = "labels"
+    list_fields: ClassVar[FieldTypes] = {"labels": [str]}
+    recipe_keys = ("data.label", "data.label_names", "data.label_separator", "predict.min_score")
+    column_roles = ("text", "second text", "labels")
+    problem_type = "multi_label_classification"
+    constant_baseline = ("majority", "one class")
+    has_classes = True
 
-    def targets(self, settings: Settings) -> Callable[[Example], Ints]:
-        ids = {name: number for number, name in enumerate(settings.labels)}
+    def parse_targets(self, table: Table, columns: Columns, data: Data) -> list[Parsed]:
+        cells = label_columns.label_cells(table, columns)
+        class_name = label_columns.class_namer(table, columns, data)
+        texts = {cell.strip() for cell in cells if isinstance(cell, str)}
+        # In order: a name may hold a comma, but hardly a bar or a semicolon.
+        present = (x for x in label_columns.SEPARATORS if any(x in text for text in texts))
+        separator = columns.label_separator = columns.label_separator or next(present, None)
+
+        def parse(cell: Any) -> Parsed:
+            if not isinstance(cell, list):
+                if not (text := cell_text(cell).strip()):
+                    return label_columns.EMPTY_LABEL
+                cell = [part.strip() for part in text.split(separator)] if separator else [text]
+            return {"labels": list(dict.fromkeys(x for x in map(class_name, cell) if x.strip()))}
+
+        return list(map(parse, cells))
+
+    def matches_checkpoint(self, model_config: Config, model: str) -> bool:
+        return model_config.get("problem_type") == self.problem_type
+
+    def target_encoder(self, config: Settings) -> Callable[[Example], Ints]:
+        ids = {name: number for number, name in enumerate(config.labels)}
         return lambda example: ints([ids[x] for x in example.get("labels", ()) if x in ids])
 
     def decode(
@@ -31,114 +66,120 @@ class MultiLabel(WholeText):
         example: Example,
         windows: Sequence[Window],
         logits: Sequence[Logits],
-        settings: Settings,
-        wishes: Wishes = NO_WISHES,
+        config: Settings,
+        options: Wishes = NO_OPTIONS,
     ) -> Prediction:
         # A label holds for a long text if it holds for any of its windows.
         scores = np.exp(-np.logaddexp(0, -np.max(logits, axis=0).astype(np.float64)))
-        passing = scores >= np.maximum(settings.thresholds or 0.5, wishes.min_score or 0)
+        passing = scores >= np.maximum(config.thresholds or 0.5, options.min_score or 0)
         order = np.argsort(-scores, kind="stable")
-        given = order[passing[order]].tolist()
-        answer: Prediction = {
-            "labels": [settings.labels[place] for place in given],
-            "scores": scores[given].tolist(),
+        predicted = order[passing[order]].tolist()
+        prediction: Prediction = {
+            "labels": [config.labels[index] for index in predicted],
+            "scores": scores[predicted].tolist(),
         }
-        if wishes.top_k:
-            answer["top"] = [
-                {"label": settings.labels[place], "score": float(scores[place])}
-                for place in order[: wishes.top_k].tolist()
+        if options.top_k:
+            prediction["top"] = [
+                {"label": config.labels[index], "score": float(scores[index])}
+                for index in order[: options.top_k].tolist()
             ]
-        return answer
+        return prediction
 
-    def fields(self, settings: Settings, wishes: Wishes) -> dict[str, Any]:
-        top = {"top": [{"label": str, "score": float}]} if wishes.top_k else {}
+    def fields(self, config: Settings, options: Wishes) -> dict[str, Any]:
+        top = {"top": [{"label": str, "score": float}]} if options.top_k else {}
         return {"labels": [str], "scores": [float], **top}
 
-    def agree(self, first: Prediction, second: Prediction, settings: Settings) -> bool:
+    def format_prediction(self, prediction: Prediction) -> str:
+        if "top" in prediction:
+            return format_scores((x["label"], x["score"]) for x in prediction["top"])
+        return format_scores(zip(prediction["labels"], prediction["scores"], strict=True))
+
+    def agree(self, first: Prediction, second: Prediction, config: Settings) -> bool:
         return set(first["labels"]) == set(second["labels"])
 
-    def tuned(
-        self,
-        examples: Sequence[Example],
-        decode: Callable[[Settings, Wishes], list[Prediction]],
-        settings: Settings,
-        metric: str,
+    def tune_thresholds(
+        self, examples: Sequence[Example], decode: Decode, config: Settings, metric: str
     ) -> Settings:
         """Micro F1 is at its best with one threshold for all labels; macro F1 with one each."""
-        ids = {name: number for number, name in enumerate(settings.labels)}
+        ids = {name: number for number, name in enumerate(config.labels)}
         scores, truth = np.zeros((2, len(examples), len(ids)))
-        for row, answer in enumerate(decode(settings, Wishes(top_k=min(len(ids), 100)))):
-            for each in answer["top"]:
+        for row, prediction in enumerate(decode(config, Wishes(top_k=min(len(ids), 100)))):
+            for each in prediction["top"]:
                 scores[row, ids[each["label"]]] = each["score"]
             truth[row, [ids[name] for name in examples[row]["labels"] if name in ids]] = 1
-        thresholds = np.full(len(ids), best_cut(scores.ravel(), truth.ravel()))
+        thresholds = np.full(len(ids), _best_threshold(scores.ravel(), truth.ravel()))
         if metric == "macro_f1":
-            for label in np.flatnonzero(truth.sum(axis=0) >= _FEWEST_TO_TUNE):
-                thresholds[label] = best_cut(scores[:, label], truth[:, label])
-        return settings.model_copy(update={"thresholds": tuple(thresholds.tolist())})
+            for label in np.flatnonzero(truth.sum(axis=0) >= _MIN_ROWS_TO_TUNE):
+                thresholds[label] = _best_threshold(scores[:, label], truth[:, label])
+        return config.model_copy(update={"thresholds": tuple(thresholds.tolist())})
 
-    def score(
-        self, examples: Sequence[Example], predictions: Sequence[Prediction]
-    ) -> dict[str, float]:
-        right: Counter[str] = Counter()
-        mentions: Counter[str] = Counter()
-        for example, prediction in zip(examples, predictions, strict=True):
-            right.update(set(example["labels"]) & set(prediction["labels"]))
-            mentions.update([*example["labels"], *prediction["labels"]])
-        each = [2 * right[name] / count for name, count in mentions.items()]
-        return {
-            "micro_f1": 2 * right.total() / max(mentions.total(), 1),
-            "macro_f1": float(np.mean(each or 0)),
-        }
+    def compute_metrics(
+        self, targets: Sequence[list[str]], predictions: Sequence[Prediction], groups: Groups | None
+    ) -> Iterable[Floats]:
+        pairs = zip(targets, predictions, strict=True)
+        counts = tally([_pair_labels(target, x["labels"]) for target, x in pairs], groups)
+        return counts.micro_f1, counts.macro_f1
 
-    def judge(self, example: Example, prediction: Prediction) -> dict[str, Any]:
-        correct = set(prediction["labels"]) == set(example["labels"])
-        return {
-            **texts_of(example),
-            "expected": example["labels"],
-            **prediction,
-            "correct": correct,
-        }
+    def grade(self, row: Row) -> Row:
+        return {"correct": set(row["labels"]) == set(row["expected"])}
 
-    def mistake(self, row: dict[str, Any]) -> tuple[float, str, str]:
-        given = dict(zip(row["labels"], row["scores"], strict=True))
-        wrong = [score for name, score in given.items() if name not in row["expected"]]
-        words = ", ".join(f"{name} ({score:.2f})" for name, score in given.items())
+    def describe_mistake(self, row: Row) -> tuple[float, str, str]:
+        predicted = dict(zip(row["labels"], row["scores"], strict=True))
+        wrong = [score for name, score in predicted.items() if name not in row["expected"]]
+        words = ", ".join(f"{name} ({score:.2f})" for name, score in predicted.items())
         return max(wrong, default=0), ", ".join(row["expected"]), words
 
     def marks(self, row: Row) -> list[Mark]:
-        """A wrong label counts as given in place of a missed one, while there are any."""
-        missed = [name for name in row["expected"] if name not in row["labels"]]
-        marks = [
-            Mark(name if name in row["expected"] else missed.pop() if missed else None, name, score)
-            for name, score in zip(row["labels"], row["scores"], strict=True)
-        ]
-        return marks + [Mark(name, None) for name in missed]
+        scores = iter(row["scores"])
+        return [Mark(*x, next(scores, 0)) for x in _pair_labels(row["expected"], row["labels"])]
 
     def undefined(self, rows: Sequence[Row]) -> dict[str, str]:
-        empty = not any(row["expected"] or row["labels"] for row in rows)
-        return dict.fromkeys(self.metrics * empty, "no label is expected or predicted")
+        if any(row["expected"] or row["labels"] for row in rows):
+            return {}
+        return {metric.name: "no label is expected or predicted" for metric in self.metrics}
 
-    def above(self, rows: Sequence[Row], min_score: float) -> tuple[list[Row], float]:
-        kept = []
+    def apply_min_score(self, rows: Sequence[Row], min_score: float) -> tuple[list[Row], float]:
+        kept: list[Row] = []
         for row in rows:
             count = sum(score >= min_score for score in row["scores"])  # the highest come first
-            kept.append(row | {key: row[key][:count] for key in ("labels", "scores")})
+            kept.append({**row, "labels": row["labels"][:count], "scores": row["scores"][:count]})
         before, after = (sum(len(row["labels"]) for row in each) for each in (rows, kept))
         return kept, after / before if before else 1.0
 
-    def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
-        counts = tally([self.marks(row) for row in rows], groups)
-        return {"micro_f1": counts.micro_f1, "macro_f1": counts.macro_f1}
+    def constant_prediction(self, train: Sequence[Example]) -> Prediction:
+        return {"labels": [name for name, _ in count_classes(train).most_common(1)]}
+
+    def fit_linear_baseline(
+        self, train: Sequence[Example], train_features: Any, scored_features: Any
+    ) -> list[Prediction]:
+        from sklearn.multiclass import OneVsRestClassifier
+        from sklearn.preprocessing import MultiLabelBinarizer
+
+        binarizer = MultiLabelBinarizer()
+        truth = binarizer.fit_transform([example["labels"] for example in train])
+        model = OneVsRestClassifier(linear_svm()).fit(train_features, truth)
+        predicted = binarizer.inverse_transform(model.predict(scored_features))
+        return [{"labels": list(names)} for names in predicted]
 
 
-def best_cut(scores: NDArray[np.float64], truth: NDArray[np.float64]) -> float:
+def _pair_labels(
+    expected: list[str], predicted: list[str]
+) -> Iterator[tuple[str | None, str | None]]:
+    """The predicted labels first. A wrong one counts as a confusion with a missed one, if any."""
+    missed = [name for name in expected if name not in predicted]
+    for name in predicted:
+        yield name if name in expected else missed.pop() if missed else None, name
+    for name in missed:
+        yield name, None
+
+
+def _best_threshold(scores: Floats, truth: Floats) -> float:
     """The threshold with the highest F1, halfway between two scores."""
     if not truth.any():
         return 0.5
     order = np.argsort(-scores, kind="stable")
-    falling = np.append(scores[order], 0)
+    descending = np.append(scores[order], 0)
     f1 = 2 * np.cumsum(truth[order]) / (np.arange(1, len(order) + 1) + truth.sum())
-    f1[falling[:-1] == falling[1:]] = -1  # no cut runs between equal scores
+    f1[descending[:-1] == descending[1:]] = -1  # no threshold separates equal scores
     last = int(f1.argmax())
-    return float(falling[last] + falling[last + 1]) / 2
+    return float(descending[last] + descending[last + 1]) / 2

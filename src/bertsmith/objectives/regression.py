@@ -1,103 +1,165 @@
 """A number for a text, or for a pair of texts."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bertsmith.data.examples import Example
+from bertsmith.data.cells import decimal_marks, number
+from bertsmith.data.columns import Columns
+from bertsmith.data.table import Table, UnusableError, cell_text
+from bertsmith.errors import InputError
 from bertsmith.metrics.jackknife import Floats, Groups
+from bertsmith.metrics.metric import Metric
+from bertsmith.metrics.regression import regression_scores
+from bertsmith.models.config import Config
 from bertsmith.models.inference_config import Settings
-from bertsmith.objectives.base import (
-    NO_WISHES,
-    Logits,
-    Loss,
-    Prediction,
-    Row,
-    Wishes,
-    refuse_wishes,
-)
-from bertsmith.objectives.sequence import WholeText, texts_of
-from bertsmith.objectives.windows import Ints, Window
+from bertsmith.objectives.base import NO_OPTIONS, Annotation, Logits, Loss, Wishes
+from bertsmith.objectives.checkpoint_head import labels_of
+from bertsmith.objectives.dataset import Dataset, Parsed, Schema
+from bertsmith.objectives.examples import Example, Prediction, Row
+from bertsmith.objectives.label_columns import EMPTY_LABEL, label_cells
+from bertsmith.objectives.sequence import SequenceObjective
+from bertsmith.objectives.windows import Ints, Window, float_targets
+from bertsmith.recipe import Data
 
-# Two values agree when they are within this share of the training values' spread.
-_SAME = 0.1
+# Two values agree when they are within this many standard deviations of the training values.
+_TOLERANCE = 0.1
+_INVERTED_PEARSON = -0.5
 
 
-class Regression(WholeText):
+class Regression(SequenceObjective):
+    name = "regression"
     loss: Loss = "squared"
-    metrics = ("spearman", "pearson", "rmse")
+    metrics = (
+        Metric("spearman", range=(-1, 1)),
+        Metric("pearson", range=(-1, 1)),
+        Metric("rmse", greater_is_better=False, range=(0, math.inf)),
+    )
+    target_key = prediction_key = prediction_noun = "value"
+    recipe_keys = ("data.label", "data.decimal")
+    column_roles = ("text", "second text", "score")
+    problem_type = "regression"
+    constant_baseline = ("mean", "the mean")
 
-    def labels(self, classes: Sequence[str]) -> tuple[str, ...]:
-        return ("value",)
+    def parse_targets(self, table: Table, columns: Columns, data: Data) -> Iterator[Parsed]:
+        cells = label_cells(table, columns, parse_lists=False)
+        texts = {cell for cell in cells if isinstance(cell, str)}
+        marks = [data.decimal] if data.decimal else decimal_marks(texts)
+        # 1.234 is what most programs write for a fraction. 1,234 is as likely a thousand.
+        if len(marks) > 1 and (unclear := [text for text in sorted(texts) if "," in text]):
+            raise InputError(
+                f"In {columns.label!r} of {table.title}, the comma of {unclear[0]!r} could mark "
+                "decimals or thousands. Say which with --set data.decimal=, or "
+                "--set data.decimal=. (the decimal mark)."
+            )
+        not_a_number = UnusableError("a score that is not a number")
+        for cell in cells:
+            if (value := number(cell, marks[0])) is not None:
+                yield {"value": value}
+            else:
+                yield not_a_number if cell_text(cell).strip() else EMPTY_LABEL
 
-    def classes(self, labels: Sequence[str]) -> list[str]:
+    def fit_classes(self, dataset: Dataset, data: Data) -> list[str]:
+        if len({example["value"] for example in dataset.examples}) == 1:
+            raise InputError(
+                f"Every score in {dataset.label_column} is the same. Name another column with "
+                "--label."
+            )
         return []
 
-    def targets(self, settings: Settings) -> Callable[[Example], Ints]:
-        """In standard units, whatever the data's. A window holds integers, so as a float's bits."""
-        mean, spread = settings.scale or (0, 1)
-        return lambda row: np.array([(row.get("value", 0) - mean) / spread], "f4").view(np.int32)
+    def fit_schema(self, schema: Schema, train: Sequence[Example]) -> None:
+        mean = fmean(example["value"] for example in train)
+        deviation = fmean((example["value"] - mean) ** 2 for example in train) ** 0.5
+        schema.scale = mean, deviation or 1.0
+
+    def output_labels(self, classes: Sequence[str]) -> tuple[str, ...]:
+        return ("value",)
+
+    def matches_checkpoint(self, model_config: Config, model: str) -> bool:
+        problem_type = model_config.get("problem_type")
+        if problem_type == "multi_label_classification":
+            return False
+        outputs = len(labels_of(model_config))
+        if problem_type == self.problem_type and outputs > 1:
+            raise InputError(
+                f"{model} is a regression with {outputs} outputs, and bertsmith gives one value a "
+                "row. If they are classes, correct problem_type in its config.json."
+            )
+        return outputs == 1
+
+    def adapt_to_checkpoint(self, config: Settings, model_config: Config) -> Settings:
+        is_logit = model_config.get("problem_type") != self.problem_type
+        return config.model_copy(update={"sigmoid": is_logit})
+
+    def can_reuse_single_logit(self, config: Settings) -> bool:
+        return True
+
+    def target_encoder(self, config: Settings) -> Callable[[Example], Ints]:
+        """Standardized, whatever the data's units."""
+        mean, deviation = config.scale or (0, 1)
+        return lambda example: float_targets([(example.get("value", 0) - mean) / deviation])
 
     def decode(
         self,
         example: Example,
         windows: Sequence[Window],
         logits: Sequence[Logits],
-        settings: Settings,
-        wishes: Wishes = NO_WISHES,
+        config: Settings,
+        options: Wishes = NO_OPTIONS,
     ) -> Prediction:
         value = float(np.mean(logits))
-        return {"value": float(np.exp(-np.logaddexp(0, -value))) if settings.sigmoid else value}
+        return {"value": float(np.exp(-np.logaddexp(0, -value))) if config.sigmoid else value}
 
-    def fields(self, settings: Settings, wishes: Wishes) -> dict[str, Any]:
-        refuse_wishes("regression", top_k=wishes.top_k, min_score=wishes.min_score)
+    def fields(self, config: Settings, options: Wishes) -> dict[str, Any]:
+        self.refuse_options(top_k=options.top_k, min_score=options.min_score)
         return {"value": float}
 
-    def agree(self, first: Prediction, second: Prediction, settings: Settings) -> bool:
-        return bool(abs(first["value"] - second["value"]) <= _SAME * (settings.scale or (0, 1))[1])
+    def format_prediction(self, prediction: Prediction) -> str:
+        return f"{prediction['value']:.6g}"
 
-    def score(
-        self, examples: Sequence[Example], predictions: Sequence[Prediction]
-    ) -> dict[str, float]:
-        truth, given = (np.array([row["value"] for row in x]) for x in (examples, predictions))
-        return _scores(truth, given)
+    def agree(self, first: Prediction, second: Prediction, config: Settings) -> bool:
+        return abs(first["value"] - second["value"]) <= _TOLERANCE * (config.scale or (0, 1))[1]
 
-    def judge(self, example: Example, prediction: Prediction) -> dict[str, Any]:
-        error = prediction["value"] - example["value"]
-        return {**texts_of(example), "expected": example["value"], **prediction, "error": error}
+    def compute_metrics(
+        self, targets: Sequence[float], predictions: Sequence[Prediction], groups: Groups | None
+    ) -> Iterable[Floats]:
+        predicted = np.array([prediction["value"] for prediction in predictions])
+        return regression_scores(np.array(targets), predicted, groups)
 
-    def mistake(self, row: dict[str, Any]) -> tuple[float, str, str]:
-        return abs(row["error"]), f"{row['expected']:g}", f"{row['value']:g}"
+    def grade(self, row: Row) -> Row:
+        return {"error": row["value"] - row["expected"]}
+
+    def describe_mistake(self, row: Row) -> tuple[float, str, str]:
+        return abs(row["value"] - row["expected"]), f"{row['expected']:g}", f"{row['value']:g}"
 
     def undefined(self, rows: Sequence[Row]) -> dict[str, str]:
-        for key, whose in {"expected": "expected value", "value": "prediction"}.items():
-            if len({row[key] for row in rows}) == 1:
-                return dict.fromkeys(("spearman", "pearson"), f"every {whose} is the same")
+        for key, noun in {"expected": "expected value", "value": "prediction"}.items():
+            if len({row.get(key) for row in rows}) == 1:
+                return dict.fromkeys(("spearman", "pearson"), f"every {noun} is the same")
         return {}
 
-    def scores_without(self, rows: Sequence[Row], groups: Groups) -> dict[str, Floats]:
-        truth, given = (np.array([row[key] for row in rows]) for key in ("expected", "value"))
-        parts = (groups != group for group in range(groups.max() + 2))
-        scores = [_scores(truth[kept], given[kept]) for kept in parts]
-        return {name: np.array([each[name] for each in scores]) for name in self.metrics}
+    def constant_prediction(self, train: Sequence[Example]) -> Prediction:
+        return {"value": fmean(example["value"] for example in train)}
 
+    def fit_linear_baseline(
+        self, train: Sequence[Example], train_features: Any, scored_features: Any
+    ) -> list[Prediction]:
+        from sklearn.linear_model import Ridge
 
-def _scores(truth: Floats, given: Floats) -> dict[str, float]:
-    return {
-        "spearman": _correlation(_ranks(truth), _ranks(given)),
-        "pearson": _correlation(truth, given),
-        "rmse": float(np.sqrt(np.mean((truth - given) ** 2))),
-    }
+        model = Ridge().fit(train_features, [example["value"] for example in train])
+        return [{"value": value} for value in model.predict(scored_features).tolist()]
 
+    def annotation(self, example: Example) -> Annotation:
+        return Annotation(values=[example["value"]])
 
-def _ranks(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Ties share their mean rank. SciPy has this, but takes a second to load."""
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((np.cumsum(counts) - (counts - 1) / 2)[places])
-
-
-def _correlation(first: NDArray[np.float64], second: NDArray[np.float64]) -> float:
-    varied = np.ptp(first) > 0 and np.ptp(second) > 0
-    return float(np.corrcoef(first, second)[0, 1]) if varied else 0.0
+    def why_inverted(self, champion_rows: Sequence[Row]) -> str | None:
+        pearson = self.scores_without(champion_rows, None)["pearson"][-1]
+        if pearson < _INVERTED_PEARSON:
+            return (
+                f"The champion's predictions run against these values (pearson {pearson:.2f}), as "
+                "when a scale is inverted"
+            )
+        return None

@@ -1,82 +1,130 @@
-"""What the objectives with one answer for a whole text, or a pair, have in common."""
+"""The base of objectives that make one prediction for a whole text, or for a pair."""
 
+import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
+from pathlib import Path
+from typing import cast
 
 import numpy as np
 from tokenizers import Tokenizer
 
-from bertsmith.data.examples import Example
+from bertsmith.data.columns import Columns
+from bertsmith.data.table import Table, UnusableError
 from bertsmith.models.families import Head
 from bertsmith.models.inference_config import Settings
-from bertsmith.objectives.base import LONGEST_DEFAULT, Objective
-from bertsmith.objectives.truncation import Places, fitted_stride, owners_of, segments_of, sliding
+from bertsmith.objectives.base import Objective
+from bertsmith.objectives.dataset import EMPTY_TEXT, Parsed, join_texts
+from bertsmith.objectives.examples import Example, Prediction, Row
+from bertsmith.objectives.truncation import (
+    Positions,
+    resolve_stride,
+    sequence_ids,
+    sliding_windows,
+    token_type_ids,
+)
 from bertsmith.objectives.windows import Ints, Window, ints
-from bertsmith.recipe.schema import Tokenize
+from bertsmith.recipe.schema import Data, Tokenize
 
 # No window reaches this far into a text, so a book need not be tokenized for its first page.
-_MOST_CHARACTERS_A_TOKEN = 200
+_MAX_CHARACTERS_PER_TOKEN = 200
+_TOTAL = re.compile(r"(?i)((grand )?totale?s?|sum(me|a)?|gesamt|average|итого|合计|合計):?")
 
 
-class WholeText(Objective):
+class SequenceObjective(Objective):
     head: Head = "sequence"
+    hub_task = "text-classification"
+    # What a warning calls a prediction.
+    prediction_noun = "prediction"
 
     @abstractmethod
-    def targets(self, settings: Settings) -> Callable[[Example], Ints]: ...
+    def parse_targets(self, table: Table, columns: Columns, data: Data) -> Iterable[Parsed]:
+        """For each row, `{target_key: ...}` or the reason to drop it."""
 
-    def lengths(self, tokenize: Tokenize, limit: int) -> tuple[int, int | None]:
-        # Nothing is padded, so a generous limit costs short texts nothing.
-        length = tokenize.max_length or min(limit, LONGEST_DEFAULT)
-        return length, fitted_stride(length, tokenize) if tokenize.keep == "windows" else None
+    @abstractmethod
+    def target_encoder(self, config: Settings) -> Callable[[Example], Ints]:
+        """Gives an example's targets for the loss. An input to predict on has no `target_key`."""
+
+    def parse_rows(
+        self, table: Table, columns: Columns, data: Data, for_training: bool
+    ) -> Iterator[Parsed]:
+        texts, targets = join_texts(table, columns.text), self.parse_targets(table, columns, data)
+        no_pairs = repeat(None, len(table.numbers))
+        pairs = join_texts(table, [columns.text_pair]) if columns.text_pair else no_pairs
+        for number, text, pair, target in zip(table.numbers, texts, pairs, targets, strict=True):
+            if not text.strip() or (pair is not None and not pair.strip()):
+                yield EMPTY_TEXT
+            elif number == table.numbers[-1] and _TOTAL.fullmatch(text.strip()):
+                yield UnusableError("the sheet's total")
+            elif isinstance(target, UnusableError):
+                yield target
+            else:
+                yield {"text": text, "text_pair": pair, **target}
+
+    def resolve_lengths(self, tokenize: Tokenize, limit: int) -> tuple[int, int | None]:
+        length, _ = super().resolve_lengths(tokenize, limit)
+        return length, resolve_stride(length, tokenize) if tokenize.keep == "windows" else None
 
     def encode(
-        self, examples: Sequence[Example], tokenizer: Tokenizer, settings: Settings
+        self, examples: Sequence[Example], tokenizer: Tokenizer, config: Settings
     ) -> list[Window]:
-        reach = _MOST_CHARACTERS_A_TOKEN * settings.max_length
-        part = {"head": slice(reach), "tail": slice(-reach, None)}.get(settings.keep, slice(None))
+        limit = _MAX_CHARACTERS_PER_TOKEN * config.max_length
+        part = {"head": slice(limit), "tail": slice(-limit, None)}.get(config.keep, slice(None))
         texts = [
-            row["text"][part]
-            if row.get("text_pair") is None
-            else (row["text"][part], row["text_pair"][part])
-            for row in examples
+            x["text"][part]
+            if (pair := x.get("text_pair")) is None
+            else (x["text"][part], pair[part])
+            for x in examples
         ]
-        windows, targets_of = [], self.targets(settings)
-        for place, encoding in enumerate(tokenizer.encode_batch_fast(texts)):
-            tokens, segments = ints(encoding.ids), segments_of(encoding, settings)
-            targets = targets_of(examples[place])
-            if len(tokens) <= settings.max_length:
-                windows.append(Window(place, tokens, segments, targets))
+        windows, encode_target = [], self.target_encoder(config)
+        for index, encoding in enumerate(tokenizer.encode_batch_fast(texts)):
+            tokens, segments = ints(encoding.ids), token_type_ids(encoding, config)
+            targets = encode_target(examples[index])
+            if len(tokens) <= config.max_length:
+                windows.append(Window(index, tokens, segments, targets))
                 continue
-            cut = settings.keep != "windows"
-            for kept in _kept(owners_of(encoding), settings):
-                windows.append(Window(place, tokens[kept], segments[kept], targets, cut=cut))
+            for kept in _kept_positions(sequence_ids(encoding), config):
+                window = Window(index, tokens[kept], segments[kept], targets)
+                windows.append(window._replace(truncated=config.keep != "windows"))
         return windows
 
+    def judge(self, example: Example, prediction: Prediction) -> Row:
+        texts = {key: text for key in ("text", "text_pair") if (text := example.get(key))}
+        row = cast(Row, {**texts, "expected": example.get(self.target_key), **prediction})
+        return row | self.grade(row)
 
-def texts_of(example: Example) -> dict[str, Any]:
-    return {key: example[key] for key in ("text", "text_pair") if example.get(key)}
+    def grade(self, row: Row) -> Row:
+        """The fields that say how good the row's prediction is."""
+        return {"correct": row.get(self.prediction_key) == row["expected"]}
+
+    def finish_evaluation(
+        self, folder: Path, examples: Sequence[Example], rows: Sequence[Row], config: Settings
+    ) -> list[str]:
+        first = f"{self.prediction_noun}, {rows[0].get(self.prediction_key)!r}"
+        return self.constant_warnings(examples, rows, f"gives every row the same {first}")
 
 
-def _kept(owners: Ints, settings: Settings) -> Iterator[Places]:
-    """As in transformers, the longer text of a pair gives way first."""
-    special, *texts = (np.flatnonzero(owners == owner) for owner in (-1, 0, 1))
+def _kept_positions(sequences: Ints, config: Settings) -> Iterator[Positions]:
+    """As in transformers, the longer text of a pair is truncated first."""
+    special, *texts = (np.flatnonzero(sequences == sequence) for sequence in (-1, 0, 1))
     short, long = sorted(texts, key=len)
-    room = settings.max_length - len(special)
-    share = min(len(short), room // 2)
-    if settings.keep == "windows":
-        frame = np.union1d(special, short[:share])
-        stride = min(settings.stride or 0, (room - share) // 2) if share else settings.stride or 0
-        yield from sliding(frame, long, settings.max_length, stride)
+    room = config.max_length - len(special)
+    short_size = min(len(short), room // 2)
+    if config.keep == "windows":
+        stride = config.stride or 0
+        stride = min(stride, (room - short_size) // 2) if short_size else stride
+        fixed = np.union1d(special, short[:short_size])
+        yield from sliding_windows(fixed, long, config.max_length, stride)
         return
-    parts = [_shortened(short, share, settings), _shortened(long, room - share, settings)]
+    parts = [_truncate(short, short_size, config), _truncate(long, room - short_size, config)]
     yield np.sort(np.concatenate([special, *parts]))
 
 
-def _shortened(places: Places, size: int, settings: Settings) -> Places:
-    if settings.keep == "head" or len(places) <= size:
-        return places[:size]
-    if settings.keep == "tail":
-        return places[len(places) - size :]
+def _truncate(positions: Positions, size: int, config: Settings) -> Positions:
+    if config.keep == "head" or len(positions) <= size:
+        return positions[:size]
+    if config.keep == "tail":
+        return positions[len(positions) - size :]
     # The end gets more, since that is where a review or a thread concludes.
-    return np.concatenate([places[: size // 4], places[size // 4 - size :]])
+    return np.concatenate([positions[: size // 4], positions[size // 4 - size :]])

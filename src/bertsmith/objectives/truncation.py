@@ -12,59 +12,61 @@ from bertsmith.models.inference_config import Settings
 from bertsmith.objectives.windows import Ints, ints
 from bertsmith.recipe.schema import DEFAULT_STRIDE, Tokenize
 
-Places = NDArray[np.intp]
+Positions = NDArray[np.intp]
 
 # RoBERTa's <s> A </s></s> B </s>; BERT has one fewer.
-MOST_SPECIAL_TOKENS = 4
-_SMALLEST_ADVANCE = 8
+MAX_SPECIAL_TOKENS = 4
+_MIN_STEP = 8
 
 
-def checked_stride(length: int, room: int, stride: int) -> int:
+def check_stride(length: int, room: int, stride: int) -> int:
     """`room` is what a window of `length` tokens leaves for the text that slides."""
-    if room < _SMALLEST_ADVANCE:
+    if room < _MIN_STEP:
         raise InputError(f"tokenize.max_length: {length} leaves no room for a passage. Raise it.")
-    if stride > room - _SMALLEST_ADVANCE:
+    if stride > room - _MIN_STEP:
         raise InputError(
             f"tokenize.stride: windows of {length} tokens leave {room} for the passage, so they "
-            f"cannot overlap by {stride}. Set it to at most {room - _SMALLEST_ADVANCE} "
+            f"cannot overlap by {stride}. Set it to at most {room - _MIN_STEP} "
             f"({length // 3} is usual), or raise tokenize.max_length."
         )
     return stride
 
 
-def fitted_stride(length: int, tokenize: Tokenize) -> int:
+def resolve_stride(length: int, tokenize: Tokenize) -> int:
     """For one text. The default shrinks with the window."""
     chosen = tokenize._chosen_stride
     stride = min(DEFAULT_STRIDE, length // 4) if chosen is None else chosen
-    return checked_stride(length, length - MOST_SPECIAL_TOKENS, stride)
+    return check_stride(length, length - MAX_SPECIAL_TOKENS, stride)
 
 
-def owners_of(encoding: Encoding) -> Ints:
+def sequence_ids(encoding: Encoding) -> Ints:
     """For each token, its text: 0 or 1, or -1 for a special token."""
-    return ints([-1 if owner is None else owner for owner in encoding.sequence_ids])
+    return ints([-1 if sequence is None else sequence for sequence in encoding.sequence_ids])
 
 
-def segments_of(encoding: Encoding, settings: Settings) -> Ints:
-    return ints(encoding.type_ids) * settings.token_type_ids
+def token_type_ids(encoding: Encoding, config: Settings) -> Ints:
+    return ints(encoding.type_ids) * config.token_type_ids
 
 
-def sliding(frame: Places, passage: Places, max_length: int, stride: int) -> Iterator[Places]:
-    """Each window's tokens: all of `frame`, and the next part of `passage`."""
-    room = max_length - len(frame)
+def sliding_windows(
+    fixed: Positions, passage: Positions, max_length: int, stride: int
+) -> Iterator[Positions]:
+    """Each window's tokens: all of `fixed`, and the next part of `passage`."""
+    room = max_length - len(fixed)
     stride = min(stride, room - 1)
     for first in range(0, max(len(passage) - stride, 1), room - stride):
-        yield np.union1d(frame, passage[first : first + room])
+        yield np.union1d(fixed, passage[first : first + room])
 
 
-def character_spans(text: str, encoding: Encoding, places: Places) -> tuple[Ints, Ints]:
+def character_spans(text: str, encoding: Encoding, positions: Positions) -> tuple[Ints, Ints]:
     """Those tokens' characters, without a space before and with the accents after. Others: -1."""
-    offsets, plain = encoding.offsets, text.isascii()
+    offsets, is_ascii = encoding.offsets, text.isascii()
     starts, ends = [-1] * len(offsets), [-1] * len(offsets)
-    for token in places.tolist():
+    for token in positions.tolist():
         start, end = offsets[token]
         while start < end and text[start].isspace():
             start += 1
-        while not plain and start < end < len(text) and combining(text[end]):
+        while not is_ascii and start < end < len(text) and combining(text[end]):
             end += 1  # an uncased tokenizer strips them, and its offsets stop short
         starts[token], ends[token] = start, end
     return ints(starts), ints(ends)

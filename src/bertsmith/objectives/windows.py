@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from bertsmith.data.arrow import mapped, write_chunks
+from bertsmith.data.arrow import memory_map, write_chunks
 
 Ints = NDArray[np.int32]
 
 NONE: Ints = np.zeros(0, np.int32)
-# The target of a token that teaches nothing, or of a class that the model lacks.
+# The target of a token that adds nothing to the loss, or of a class that the model lacks.
 IGNORED = -1
 
 
@@ -25,9 +25,9 @@ class Window(NamedTuple):
     starts: Ints = NONE
     ends: Ints = NONE
     # Whether some of the example's text did not fit.
-    cut: bool = False
+    truncated: bool = False
 
-    def part(self, kept: NDArray[np.intp]) -> "Window":
+    def select(self, kept: NDArray[np.intp]) -> "Window":
         """These tokens alone, of a window that has a target for each."""
         return self._replace(**{name: getattr(self, name)[kept] for name in _ARRAYS})
 
@@ -37,6 +37,11 @@ _ARRAYS = ("tokens", "segments", "targets", "starts", "ends")
 
 def ints(values: Any) -> Ints:
     return np.asarray(values, np.int32)
+
+
+def float_targets(values: Sequence[float]) -> Ints:
+    """A window holds int32, so these are the bits of float32s. The loss views them as floats."""
+    return np.array(values, np.float32).view(np.int32)
 
 
 def lengths_of(windows: Sequence[Window]) -> Ints:
@@ -63,7 +68,7 @@ class StoredWindows(Sequence[Window]):
     """Windows in an Arrow file, as views of its memory map."""
 
     def __init__(self, path: Path) -> None:
-        table = mapped(path)
+        table = memory_map(path)
         self.examples: Ints = table["example"].to_numpy()
         self._chunks = [
             [(chunk[name].offsets.to_numpy(), chunk[name].values.to_numpy()) for name in _ARRAYS]
@@ -71,7 +76,7 @@ class StoredWindows(Sequence[Window]):
         ]
         sizes = [np.diff(tokens[0]) for tokens, *_ in self._chunks]
         self.lengths: Ints = np.concatenate(sizes)
-        self._firsts = np.cumsum([0, *map(len, sizes)])
+        self._chunk_starts = np.cumsum([0, *map(len, sizes)])
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -82,11 +87,13 @@ class StoredWindows(Sequence[Window]):
     def __getitem__(self, index: slice) -> list[Window]: ...
     def __getitem__(self, index: int | slice) -> Window | list[Window]:
         if isinstance(index, slice):
-            return [self[place] for place in range(len(self))[index]]
+            return [self[each] for each in range(len(self))[index]]
         index = range(len(self))[index]
-        chunk = int(np.searchsorted(self._firsts, index, side="right")) - 1
-        row = index - self._firsts[chunk]
-        arrays = (values[ends[row] : ends[row + 1]] for ends, values in self._chunks[chunk])
+        chunk = int(np.searchsorted(self._chunk_starts, index, side="right")) - 1
+        row = index - self._chunk_starts[chunk]
+        arrays = (
+            values[offsets[row] : offsets[row + 1]] for offsets, values in self._chunks[chunk]
+        )
         return Window(int(self.examples[index]), *arrays)
 
     def target_counts(self, classes: int) -> NDArray[np.int64]:

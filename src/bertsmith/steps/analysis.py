@@ -1,17 +1,18 @@
-"""What is worked out from a scored split: the interval, each class, and the baselines."""
+"""A scored split's interval, scores by class, and baselines."""
 
 from pathlib import Path
 from typing import Any
 
 from bertsmith.data.arrow import load_examples
-from bertsmith.data.splits import sample, units_of
 from bertsmith.metrics import intervals
 from bertsmith.objectives import baselines, metric_range, objective_named
 from bertsmith.objectives.analysis import FEWEST_ROWS, FEWEST_UNITS, analyse
+from bertsmith.objectives.examples import units_of
 from bertsmith.objectives.predictions import PREDICTIONS_FILE, read_predictions
-from bertsmith.objectives.scores import WITH_MIN_SCORE, answered, marked
+from bertsmith.objectives.scores import mark_undefined, score_with_abstention
 from bertsmith.recipe import Recipe
 from bertsmith.results import Result
+from bertsmith.steps.splitting import sample_examples
 from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Built, Step, Store
 
@@ -20,9 +21,9 @@ def analysis_of(store: Store, recipe: Recipe, splits: Splits, scores: Artifact) 
     scored = splits.encoded[splits.scored].examples
 
     def build(_: Path) -> Built:
-        units = list(units_of(scored.with_groups(store)))
+        units = units_of(scored.with_groups(store))
         rows = read_predictions(store.local(scores))
-        return Built(analyse(splits.settings.objective, splits.metric, rows, units))
+        return Built(dict(analyse(splits.settings.objective, splits.metric, rows, units)))
 
     inputs = {
         "the predictions": scores.digest_of(PREDICTIONS_FILE),
@@ -37,26 +38,31 @@ def analysis_of(store: Store, recipe: Recipe, splits: Splits, scores: Artifact) 
 def add_scores(
     result: Result, store: Store, recipe: Recipe, splits: Splits, scores: Artifact
 ) -> None:
-    """The metrics, the interval and the baselines, with a warning for each doubt about them."""
-    objective, metric, raw = splits.settings.objective, splits.metric, scores.facts["metrics"]
-    min_score = recipe.predict.min_score if objective in WITH_MIN_SCORE else None
+    """The metrics, the interval and the baselines, with a warning for any reason to doubt them."""
+    objective = objective_named(splits.settings.objective)
+    metric, raw = splits.metric, scores.facts["metrics"]
+    min_score = recipe.predict.min_score if "predict.min_score" in objective.recipe_keys else None
     # An undefined metric is stored as 0, so most runs need not read their predictions again.
     needed = min_score is not None or not all(raw.values())
     rows = read_predictions(store.local(scores)) if needed else []
-    undefined = objective_named(objective).undefined(rows) if rows else {}
+    undefined = objective.undefined(rows) if rows else {}
     analysis = analysis_of(store, recipe, splits, scores)
 
-    result.split, result.metric, result.metrics = splits.scored, metric, marked(raw, undefined)
+    result.split, result.metric, result.metrics = (
+        splits.scored,
+        metric,
+        mark_undefined(raw, undefined),
+    )
     if analysis["interval"] and metric not in undefined:
         result.interval = intervals.within(analysis["interval"], *metric_range(metric))
-    fitted = baselines_of(store, recipe, splits)
-    result.baselines = {name: marked(own, undefined) for name, own in fitted.items()}
+    fitted = fit_baselines(store, recipe, splits)
+    result.baselines = {name: mark_undefined(x, undefined) for name, x in fitted.items()}
     for export in (result.exports or {}).values():
-        for own in filter(None, (export.metrics, export.checkpoint_metrics)):
+        for metrics in filter(None, (export.metrics, export.checkpoint_metrics)):
             for name in undefined:
-                del own[name]
+                del metrics[name]
     if min_score is not None:
-        result.answered = answered(objective, rows, min_score)
+        result.answered = score_with_abstention(objective.name, rows, min_score)
 
     count = result.data[splits.scored].rows
     for why in dict.fromkeys(undefined.values()):
@@ -64,9 +70,9 @@ def add_scores(
         verb = "are" if " and " in names else "is"
         result.warnings.append(f"{splits.scored}: {names} {verb} undefined, because {why}.")
     evidence = {"rows": count}
-    if objective == "ner":
-        evidence["entities"] = sum(each["rows"] for each in analysis["classes"])
-    few = next((f"{n} {kind}" for kind, n in evidence.items() if n < FEWEST_ROWS), None)
+    if objective.scored_items:
+        evidence[objective.scored_items] = sum(each["rows"] for each in analysis["classes"])
+    few = next((f"{n} {noun}" for noun, n in evidence.items() if n < FEWEST_ROWS), None)
     if not few and not analysis["interval"]:
         few = f"fewer than {FEWEST_UNITS} distinct texts or groups"
     if few:
@@ -78,15 +84,15 @@ def add_scores(
         )
 
 
-def baselines_of(store: Store, recipe: Recipe, splits: Splits) -> dict[str, dict[str, float]]:
+def fit_baselines(store: Store, recipe: Recipe, splits: Splits) -> dict[str, dict[str, float]]:
     objective = splits.settings.objective
-    if objective not in baselines.WITH_BASELINES or "train" not in splits.encoded:
+    if not objective_named(objective).constant_baseline or "train" not in splits.encoded:
         return {}
     train, scored = splits.encoded["train"].examples, splits.encoded[splits.scored].examples
 
     def build(_: Path) -> Built:
-        known = sample(load_examples(train.path(store)), baselines.MOST_ROWS)
-        return Built(baselines.baselines(objective, known, load_examples(scored.path(store))))
+        examples = sample_examples(load_examples(train.path(store)), baselines.MAX_ROWS)
+        return Built(baselines.baselines(objective, examples, load_examples(scored.path(store))))
 
     inputs = {"the train split": train.digest, "the scored split": scored.digest}
     return store.cached(Step("baselines", 1, inputs, f"{recipe.name}: baselines"), build).facts

@@ -7,7 +7,7 @@ import numpy as np
 from bertsmith.data.arrow import load_examples
 from bertsmith.export.verify import Reference
 from bertsmith.models.config import read_config
-from bertsmith.models.inference_config import TUNED
+from bertsmith.models.inference_config import TUNED_FIELDS
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.decoding import by_window
 from bertsmith.objectives.predictions import write_evaluation
@@ -52,8 +52,8 @@ def scoring_step(recipe: Recipe, checkpoint: Artifact, splits: Splits, engine: s
         "the checkpoint": checkpoint.digest,
         "the scored split": [split.windows.digest, split.examples.digest],
         "train.engine": engine,
-        # What training settled is in the checkpoint.
-        **splits.settings.model_dump(exclude=TUNED),
+        # What training tuned is in the checkpoint.
+        **splits.settings.model_dump(exclude=TUNED_FIELDS),
     }
     return Step("evaluate", 2, inputs, f"{recipe.name}: evaluate")
 

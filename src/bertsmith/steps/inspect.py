@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from bertsmith.data.splits import content_of
-from bertsmith.data.splitting import Schema, Split, count_shared, read_training, scoring_split
 from bertsmith.models.config import read_config
 from bertsmith.models.download import tokenizer_folder
 from bertsmith.models.tokenizer import load_tokenizer
-from bertsmith.objectives.coverage import measure_tokens, sample_places
+from bertsmith.objectives.coverage import measure_tokens, sample_indices
+from bertsmith.objectives.dataset import Schema
 from bertsmith.objectives.resolve_config import settings_for_training
 from bertsmith.recipe import Recipe
-from bertsmith.results import Inspection, SplitResult, TokenLengths
+from bertsmith.results import Inspection, TokenLengths
 from bertsmith.sources.download import files_here
 from bertsmith.sources.retry import UnreachableError
+from bertsmith.steps.splitting import Split, read_training_file, scoring_split
 from bertsmith.store import Store
 
 
@@ -22,16 +22,15 @@ def inspect(store: Store, recipe: Recipe) -> Inspection:
     def files(split: str) -> dict[str, Path]:
         return files_here(store, getattr(data, split), split, data.allow_stale)
 
-    schema, train = read_training(files("train"), data, recipe.objective)
-    tokens = _tokens(store, recipe, schema, train)
+    schema, train = read_training_file(files("train"), data, recipe.objective)
+    tokens = _token_lengths(store, recipe, schema, train)
     assert schema.columns
     assert train.findings
     columns, others, warnings = schema.columns, {}, list(train.warnings)
     for name in (name for name in ("validation", "test") if getattr(data, name)):
         split = scoring_split(files(name), data, schema)
-        shared = count_shared(split, {hash(content_of(example)) for example in train.examples})
-        rows = len(split.examples)
-        others[name] = SplitResult(rows=rows, dropped=split.dropped, also_in_train=shared)
+        split.check_leakage(train.examples)
+        others[name] = split.counts
         warnings += [f"{name}: {warning}" for warning in split.warnings]
     text = columns.text[0] if len(columns.text) == 1 else columns.text
     return Inspection(
@@ -45,18 +44,20 @@ def inspect(store: Store, recipe: Recipe) -> Inspection:
     )
 
 
-def _tokens(store: Store, recipe: Recipe, schema: Schema, train: Split) -> TokenLengths | None:
+def _token_lengths(
+    store: Store, recipe: Recipe, schema: Schema, train: Split
+) -> TokenLengths | None:
     try:
         folder = tokenizer_folder(store, recipe.model, recipe.allow_pickled_weights)
     except UnreachableError as error:
         train.warnings.append(f"token lengths were not measured. {error}")
         return None
-    settings = settings_for_training(recipe, read_config(folder), schema)
-    sample = [train.examples[place] for place in sample_places(len(train.examples))]
-    tokens, warnings = measure_tokens(sample, load_tokenizer(folder), settings)
+    config = settings_for_training(recipe, read_config(folder), schema)
+    sample = [train.examples[index] for index in sample_indices(len(train.examples))]
+    tokens, warnings = measure_tokens(sample, load_tokenizer(folder), config)
     if tokens.tokens_cut and tokens.rows_over >= 0.01:
         warnings.append(
-            f"about {tokens.rows_over:.0%} of the rows are cut at a tokenize.max_length of "
+            f"about {tokens.rows_over:.0%} of the rows are truncated at a tokenize.max_length of "
             f"{tokens.max_length}, which loses {tokens.tokens_cut:.0%} of the text. "
             "See tokenize.keep."
         )

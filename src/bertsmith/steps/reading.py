@@ -7,22 +7,26 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from bertsmith.data.arrow import example_chunks, load_examples, write_examples
-from bertsmith.data.examples import Example
-from bertsmith.data.splits import content_of, cut_picking
-from bertsmith.data.splitting import Schema, Split, count_shared, scoring_split, training_splits
+from bertsmith.data.splits import selection_rows
 from bertsmith.export.sample_rows import probe_examples
 from bertsmith.models.inference_config import Settings
+from bertsmith.objectives import objective_named
+from bertsmith.objectives.dataset import Schema
+from bertsmith.objectives.examples import Example, units_of
 from bertsmith.recipe import Recipe
 from bertsmith.results import SplitResult
 from bertsmith.sources.download import DataFiles
+from bertsmith.steps.splitting import Split, scoring_split, training_splits
 from bertsmith.store import Artifact, Built, Step, Store
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.file_ref import Place
 
-_NOT_READ = {"train", "validation", "test", "allow_stale"}
-_ONLY_TRAINING = {"group", "time", "day_first", "max_train_rows"}
+_SOURCE_KEYS = {"train", "validation", "test", "allow_stale"}
+_TRAINING_KEYS = {"group", "time", "day_first", "max_train_rows"}
 # Of a scored file. Beside its rows, because they change its interval and no model or prediction.
-_GROUPS = "groups.json"
+_GROUPS_FILE = "groups.json"
+# The name under which the selection split is stored and hashed.
+SELECTION_SPLIT = "picking"
 
 log = logging.getLogger(__name__)
 
@@ -50,14 +54,16 @@ class Examples(BaseModel):
 
     @property
     def groups_digest(self) -> str | None:
-        return self.artifact.digest_of(_GROUPS) if _GROUPS in self.artifact.files else None
+        return (
+            self.artifact.digest_of(_GROUPS_FILE) if _GROUPS_FILE in self.artifact.files else None
+        )
 
     def with_groups(self, store: Store) -> list[Example]:
-        examples = load_examples(self.path(store))
+        examples: list[Example] = load_examples(self.path(store))
         if not self.groups_digest:
             return examples
-        groups = json.loads((store.local(self.artifact) / _GROUPS).read_bytes())
-        return [row | {"group": group} for row, group in zip(examples, groups, strict=True)]
+        groups = json.loads((store.local(self.artifact) / _GROUPS_FILE).read_bytes())
+        return [{**row, "group": group} for row, group in zip(examples, groups, strict=True)]
 
 
 def read_training(
@@ -65,16 +71,14 @@ def read_training(
 ) -> tuple[Schema, dict[str, Examples]]:
     def build(folder: Path) -> Built:
         schema, splits = training_splits(files.open(store), recipe.data, recipe.objective)
-        built = Built({"schema": schema.model_dump(), "splits": {}})
-        for name, split in splits.items():
-            _add(built, folder, name, split)
-        return built
+        built = _write_splits(folder, schema.objective, splits)
+        return Built({"schema": schema.model_dump(), **built.facts}, built.warnings)
 
     inputs = {
         "the training file": files.artifact.digest,
         "objective": recipe.objective,
         "cutting validation from train": recipe.data.validation is None,
-        **_keys(recipe, _NOT_READ),
+        **_data_keys(recipe, _SOURCE_KEYS),
     }
     artifact = store.cached(Step("examples", 2, inputs, f"{recipe.name}: read train"), build)
     schema = Schema(**artifact.facts["schema"])
@@ -94,20 +98,17 @@ def read_scoring(
 ) -> Examples:
     def build(folder: Path) -> Built:
         split = scoring_split(files.open(store), recipe.data, schema)
-        built, shared = Built({"splits": {}}), None
         if any(groups := [row.pop("group", "") for row in split.examples]):
-            (folder / _GROUPS).write_text(json.dumps(groups))
+            (folder / _GROUPS_FILE).write_text(json.dumps(groups))
         if train:
-            chunks = example_chunks(train.path(store))
-            shared = count_shared(split, {hash(content_of(row)) for c in chunks for row in c})
-        _add(built, folder, name, split, shared)
-        return built
+            split.check_leakage(row for rows in example_chunks(train.path(store)) for row in rows)
+        return _write_splits(folder, schema.objective, {name: split})
 
     inputs = {
         f"the {name} file": files.artifact.digest,
         "the training rows": train and train.digest,
         "the columns or classes": schema.model_dump(),
-        **_keys(recipe, _NOT_READ | _ONLY_TRAINING),
+        **_data_keys(recipe, _SOURCE_KEYS | _TRAINING_KEYS),
     }
     if recipe.data.group is not None:
         inputs["data.group"] = recipe.data.group
@@ -117,36 +118,36 @@ def read_scoring(
     return Examples(artifact=artifact, part=name)
 
 
-def read_picking(store: Store, recipe: Recipe, validation: Examples) -> Examples:
+def read_selection(store: Store, recipe: Recipe, objective: str, validation: Examples) -> Examples:
     def build(folder: Path) -> Built:
-        built, rows = Built({"splits": {}}), cut_picking(load_examples(validation.path(store)))
-        _add(built, folder, "picking", Split(rows, 0, []))
-        return built
+        examples = load_examples(validation.path(store))
+        split = Split(selection_rows(examples, units_of(examples)), 0, [])
+        return _write_splits(folder, objective, {SELECTION_SPLIT: split})
 
     inputs = {"the validation split": validation.digest}
     step = Step("examples", 2, inputs, f"{recipe.name}: set rows aside for the gate")
-    return Examples(artifact=store.cached(step, build), part="picking")
+    return Examples(artifact=store.cached(step, build), part=SELECTION_SPLIT)
 
 
-def read_probe(store: Store, settings: Settings) -> Examples:
-    examples = probe_examples(settings)
+def store_sample_inputs(store: Store, config: Settings) -> Examples:
+    examples = probe_examples(config)
 
     def build(folder: Path) -> Built:
-        built = Built({"splits": {}})
-        _add(built, folder, "test", Split(examples, 0, []))
-        return built
+        return _write_splits(folder, config.objective, {"test": Split(examples, 0, [])})
 
     step = Step("examples", 2, {"the rows": digest_of_values(examples)}, "The bundled rows")
     return Examples(artifact=store.cached(step, build), part="test")
 
 
-def _add(built: Built, folder: Path, name: str, split: Split, shared: int | None = None) -> None:
-    write_examples(folder / f"{name}.arrow", split.examples)
-    counts = SplitResult(rows=len(split.examples), dropped=split.dropped, also_in_train=shared)
-    built.facts["splits"][name] = counts.model_dump()
-    built.facts.setdefault("findings", split.findings and split.findings.model_dump())
-    built.warnings += [f"{name}: {warning}" for warning in split.warnings]
+def _write_splits(folder: Path, objective: str, splits: dict[str, Split]) -> Built:
+    for name, split in splits.items():
+        list_fields = objective_named(objective).list_fields
+        write_examples(folder / f"{name}.arrow", split.examples, list_fields)
+    findings = next(iter(splits.values())).findings
+    counts = {name: split.counts.model_dump() for name, split in splits.items()}
+    warnings = [f"{name}: {text}" for name, split in splits.items() for text in split.warnings]
+    return Built({"splits": counts, "findings": findings and findings.model_dump()}, warnings)
 
 
-def _keys(recipe: Recipe, unread: set[str]) -> dict[str, object]:
-    return {f"data.{key}": x for key, x in recipe.data.model_dump(exclude=unread).items()}
+def _data_keys(recipe: Recipe, exclude: set[str]) -> dict[str, object]:
+    return {f"data.{key}": x for key, x in recipe.data.model_dump(exclude=exclude).items()}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from bertsmith import Predictor, Recipe, cli
-from bertsmith.objectives.resolve_config import new_settings
+from bertsmith.objectives.resolve_config import build_inference_config
 from bertsmith.recipe.schema import dotted_keys
 from bertsmith.registry.comparison import compare_classes
 from integration.test_promotion import SWAPPED
@@ -109,7 +109,7 @@ def test_the_interval_of_a_change_in_f1_stays_in_range():
 
 def test_a_stride_of_128_that_was_typed_is_used():
     def stride(recipe):
-        return new_settings({"model_type": "bert"}, "ner", recipe.tokenize).stride
+        return build_inference_config({"model_type": "bert"}, "ner", recipe.tokenize).stride
 
     def recipe(**tokenize):
         return Recipe(data={"train": "a.csv"}, tokenize={"max_length": 256, **tokenize})

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bertsmith.data.entities import _from_tags
+from bertsmith.components import OBJECTIVES
 from bertsmith.models.inference_config import Settings
 from bertsmith.models.tokenizer import load_tokenizer
-from bertsmith.objectives import OBJECTIVES
 from bertsmith.objectives.coverage import measure_tokens
 from bertsmith.objectives.decoding import decode_all, tuned
+from bertsmith.objectives.ner.reading import _from_tags
 from bertsmith.objectives.windows import NONE, Window
 from bertsmith.training.state import Standing
 from small_models import FAMILIES, TAGS, tickets

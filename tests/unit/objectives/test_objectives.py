@@ -7,17 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bertsmith import InputError
-from bertsmith.data.examples import read_examples
+from bertsmith.components import OBJECTIVES
 from bertsmith.metrics.squad import score_answer
 from bertsmith.models.inference_config import Settings
 from bertsmith.models.tokenizer import load_tokenizer
-from bertsmith.objectives import OBJECTIVES
 from bertsmith.objectives.base import Wishes
 from bertsmith.objectives.decoding import decode_all
 from bertsmith.objectives.qa import best_threshold
 from bertsmith.objectives.windows import StoredWindows, write_windows
 from bertsmith.recipe import Data
 from bertsmith.recipe.schema import Tokenize
+from bertsmith.steps.dataset import read_examples
 from small_models import FAMILIES, tickets
 
 QA, CLASSIFY = OBJECTIVES["qa"], OBJECTIVES["classification"]
@@ -38,7 +38,7 @@ def perfect_logits(window):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("length", [20, 21, 512])
-def test_texts_and_pairs_are_cut_as_transformers_cuts_them(small_model, family, length):
+def test_texts_and_pairs_are_truncated_as_in_transformers(small_model, family, length):
     from transformers import AutoTokenizer
 
     theirs = AutoTokenizer.from_pretrained(small_model(family))
@@ -114,7 +114,7 @@ def test_a_span_never_touches_the_question_or_a_special_token(small_model):
 @pytest.mark.parametrize(("length", "stride"), [(128, 128), (384, 380), (8, 0)])
 def test_an_impossible_window_is_refused(length, stride):
     with pytest.raises(InputError, match=r"tokenize\."):
-        QA.lengths(Tokenize(max_length=length, stride=stride), 512)
+        QA.resolve_lengths(Tokenize(max_length=length, stride=stride), 512)
 
 
 def test_stored_windows_read_back_across_chunks(small_model, tmp_path):
@@ -163,7 +163,7 @@ def test_the_scorer_matches_squads_own_on_version_2(public_data):
     assert 100 * np.mean(scores, axis=0) == pytest.approx([81.775281, 78.741683], abs=1e-6)
 
 
-def test_the_threshold_is_the_cut_with_the_best_f1():
+def test_the_threshold_is_the_one_with_the_best_f1():
     truths = [["a"], ["b"], [], ["c"], [], []]
     answers = [{"answer": text, "null_margin": float(n)} for n, text in enumerate("abxyxx")]
     assert best_threshold([{"answers": truth} for truth in truths], answers) == 1.5

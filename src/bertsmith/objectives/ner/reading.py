@@ -9,9 +9,11 @@ from bertsmith.data import column_names
 from bertsmith.data.cells import nested, number
 from bertsmith.data.columns import Columns, choose_columns, named_columns
 from bertsmith.data.table import Table, UnusableError, cell_text
-from bertsmith.data.tags import PREFIXED, entities_in
-from bertsmith.data.targets import class_names
+from bertsmith.data.tags import PREFIXED, decode_tags
 from bertsmith.errors import InputError, listed
+from bertsmith.objectives.dataset import EMPTY_TEXT, Parsed
+from bertsmith.objectives.examples import Example, Span
+from bertsmith.objectives.label_columns import declared_classes
 from bertsmith.recipe import Data
 
 _SAMPLE_ROWS = 300
@@ -19,10 +21,11 @@ _STARTS, _ENDS = ("start", "start_offset", "begin"), ("end", "end_offset")
 _TYPES = ("label", "labels", "type", "entity", "entity_group", "tag")
 _SENTENCE = re.compile(r"(?i)sent|doc|satz|phrase")
 
-Span = tuple[int, int, str, str | None]
+# As a file gives it: start, end, type, and the quoted text if there is any.
+RawSpan = tuple[int, int, str, str | None]
 
 
-def by_sentence(table: Table, data: Data) -> Table:
+def group_into_sentences(table: Table, data: Data) -> Table:
     """A table with a token in each row becomes one with a sentence in each."""
     texts = {name: list(map(cell_text, x[:2000])) for name, x in table.columns.items()}
     tags = [name for name, values in texts.items() if "O" in values and _are_tags(values)]
@@ -38,13 +41,15 @@ def by_sentence(table: Table, data: Data) -> Table:
     key = next(
         (name for name in table.columns if _SENTENCE.search(name) or column_names.is_id(name)), None
     )
-    marks = [cell_text(cell) for cell in table.columns[key]] if key else [""] * len(table.numbers)
+    sentence_ids = (
+        [cell_text(cell) for cell in table.columns[key]] if key else [""] * len(table.numbers)
+    )
     gaps = accumulate((b - a > 1 for a, b in pairwise(table.numbers)), initial=0)
     # Some files number only a sentence's first token.
-    for at in range(1, len(marks)):
-        marks[at] = marks[at] or marks[at - 1]
-    owners = list(zip(marks, gaps, strict=True))
-    runs = [list(run) for _, run in groupby(range(len(owners)), owners.__getitem__)]
+    for at in range(1, len(sentence_ids)):
+        sentence_ids[at] = sentence_ids[at] or sentence_ids[at - 1]
+    sentences = list(zip(sentence_ids, gaps, strict=True))
+    runs = [list(run) for _, run in groupby(range(len(sentences)), sentences.__getitem__)]
     tokens, tagged = ([[table.columns[x][at] for at in run] for run in runs] for x in (word, tag))
     table.columns, table.settled = {word: tokens, tag: tagged}, True
     table.numbers = [table.numbers[run[0]] for run in runs]
@@ -52,20 +57,19 @@ def by_sentence(table: Table, data: Data) -> Table:
     return table
 
 
-def entity_columns(table: Table, data: Data) -> Columns | None:
+def find_entity_columns(table: Table, data: Data) -> Columns | None:
     """None when no column holds spans, or tags that match a column of tokens."""
     if table.settled:
         tokens, tags = table.columns
         return Columns(text=[tokens], label=tags)
     step = max(1, len(table.numbers) // _SAMPLE_ROWS)
     cells = {name: values[::step] for name, values in table.columns.items()}
-    asked = named_columns(table, data, "label")
-    labels = asked or list(cells)
+    labels = named_columns(table, data, "label") or list(cells)
     if spans := [name for name in labels if any(map(_spans, table.columns[name][:5000]))]:
-        label = _preferred(spans, table)
-        only = data.model_copy(update={"label": label})
+        label = _choose_entity_column(spans, table)
+        with_label = data.model_copy(update={"label": label})
         return Columns(
-            text=choose_columns(table, only, labelled=False, pairs=False).text, label=label
+            text=choose_columns(table, with_label, labelled=False, pairs=False).text, label=label
         )
     tagged = {}
     for label in (name for name in labels if _holds_tags(cells[name])):
@@ -73,45 +77,45 @@ def entity_columns(table: Table, data: Data) -> Columns | None:
         for text in named_columns(table, data, "text") or sorted(
             cells, key=lambda x: x != "tokens"
         ):
-            fits = sum(len(_items(x)) == n for x, n in zip(cells[text], sizes, strict=True))
+            matching = sum(len(_items(x)) == n for x, n in zip(cells[text], sizes, strict=True))
             # Any two numbers match a name of two words, so numbers need a real list of tokens.
-            listed_tokens = any(isinstance(nested(cell), list) for cell in cells[text])
-            plain = listed_tokens or any("O" in _items(cell, tags=True) for cell in cells[label])
+            has_token_lists = any(isinstance(nested(cell), list) for cell in cells[text])
+            unambiguous = has_token_lists or any(
+                "O" in _items(cell, tags=True) for cell in cells[label]
+            )
             if (
                 text != label
-                and plain
+                and unambiguous
                 and not _holds_tags(cells[text])
-                and fits >= 0.8 * len(sizes)
+                and matching >= 0.8 * len(sizes)
             ):
                 tagged[label] = text
                 break
     if not tagged:
         return None
-    label = _preferred(list(tagged), table)
+    label = _choose_entity_column(list(tagged), table)
     return Columns(text=[tagged[label]], label=label)
 
 
-def entity_examples(table: Table, columns: Columns, data: Data) -> list[Any]:
-    """For each row an example, or an UnusableError."""
+def parse_entities(table: Table, columns: Columns, data: Data) -> list[Parsed]:
     texts, labels = table.columns[columns.text[0]], table.columns[str(columns.label)]
-    of_spans = any(map(_spans, labels))
+    has_spans = any(map(_spans, labels))
     # Label Studio leaves the key out where a text has no entities.
     empty_is_none = any("Label Studio" in part for part in table.manner) and [] not in labels
-    declared, rows = class_names(table, columns.label, data), []
+    declared = declared_classes(table, columns.label, data)
+    rows: list[Parsed] = []
     for row, text, cell in zip(table.numbers, texts, labels, strict=True):
         try:
             if not cell_text(cell).strip() and not empty_is_none:
                 raise UnusableError("no annotation")
-            if of_spans:
+            if has_spans:
                 example = _from_spans(cell_text(text), cell)
             else:
                 tags = [_tag(x, declared, table, row) for x in _items(cell, tags=True)]
                 example = _from_tags(list(map(cell_text, _items(text))), tags)
-            if not example["text"].strip():
-                raise UnusableError("an empty text")
+            rows.append(example if example["text"].strip() else EMPTY_TEXT)
         except UnusableError as reason:
-            example = reason.with_traceback(None)  # type: ignore[assignment]
-        rows.append(example)
+            rows.append(reason.with_traceback(None))
     usable = [(n, x) for n, x in zip(table.numbers, rows, strict=True) if isinstance(x, dict)]
     if overlapping := [row for row, example in usable if _drop_overlaps(example)]:
         table.warnings.append(
@@ -121,11 +125,11 @@ def entity_examples(table: Table, columns: Columns, data: Data) -> list[Any]:
     return rows
 
 
-def spans_of(text: str, cell: Any) -> list[dict[str, Any]]:
-    return list(_from_spans(text, cell)["entities"]) if _spans(cell) else []
+def parse_spans(text: str, cell: Any) -> list[Span]:
+    return _from_spans(text, cell)["entities"] if _spans(cell) else []
 
 
-def _preferred(candidates: list[str], table: Table) -> str:
+def _choose_entity_column(candidates: list[str], table: Table) -> str:
     for pattern in (r"(?i)\bner|_ner|entit", r"(?i)^(labels?|tags?|spans)$", ""):
         if len(found := [name for name in candidates if re.search(pattern, name)]) == 1:
             return found[0]
@@ -166,20 +170,20 @@ def _tag(item: Any, declared: Sequence[str], table: Table, row: int) -> str:
     return declared[item]
 
 
-def _from_tags(tokens: list[str], tags: list[str]) -> dict[str, Any]:
+def _from_tags(tokens: list[str], tags: list[str]) -> Example:
     if len(tokens) != len(tags):
         raise UnusableError("more or fewer tags than tokens")
     tokens = [token or " " for token in tokens]
     starts = list(accumulate((len(token) + 1 for token in tokens), initial=0))
     words = [[start, following - 1] for start, following in pairwise(starts)]
-    entities = [
+    entities: list[Span] = [
         {"start": words[first][0], "end": words[last][1], "label": name}
-        for first, last, name in entities_in(tags)
+        for first, last, name in decode_tags(tags)
     ]
     return {"text": " ".join(tokens), "words": words, "entities": entities}
 
 
-def _spans(cell: Any) -> list[Span] | None:
+def _spans(cell: Any) -> list[RawSpan] | None:
     value = nested(cell)
     if isinstance(value, dict):
         value = value.get("entities")
@@ -187,7 +191,7 @@ def _spans(cell: Any) -> list[Span] | None:
     return None if None in spans else [span for span in spans if span]
 
 
-def _span(item: Any) -> Span | None:
+def _span(item: Any) -> RawSpan | None:
     text = None
     if isinstance(item, dict):
         text = item.get("text")
@@ -203,46 +207,48 @@ def _span(item: Any) -> Span | None:
     return int(start), int(end), str(label), text if isinstance(text, str) else None
 
 
-def _from_spans(text: str, cell: Any) -> dict[str, Any]:
+def _from_spans(text: str, cell: Any) -> Example:
     spans = _spans(cell) if cell_text(cell).strip() else []
     if spans is None:
         raise UnusableError("entities that are not spans")
-    entities = []
-    for start, end, label, quoted in _in_characters(text, spans):
+    entities: list[Span] = []
+    for start, end, label, quoted in _to_character_offsets(text, spans):
         if quoted and text[start:end].strip() != quoted.strip():
             found = [match.start() for match in re.finditer(re.escape(quoted), text)]
             start = min((abs(at - start), at) for at in found)[1] if found else -1
             end = start + len(quoted)
         if not 0 <= start < end <= len(text) or text[start:end].isspace():
             raise UnusableError("an entity that is not in its text")
-        inner = text[start:end]  # a mouse often takes a space along
+        inner = text[start:end]  # a selection by mouse often includes a space
         start, end = end - len(inner.lstrip()), start + len(inner.rstrip())
         entities.append({"start": start, "end": end, "label": label})
     return {"text": text, "words": [], "entities": entities}
 
 
-def _in_characters(text: str, spans: list[Span]) -> list[Span]:
-    """Tools that run in a browser count an emoji as two. Word boundaries show which was meant."""
+def _to_character_offsets(text: str, spans: list[RawSpan]) -> list[RawSpan]:
+    """Browser tools count UTF-16 units, two for an emoji. Word boundaries show which is meant."""
     if not spans or max(text, default="") <= "\uffff":
         return spans
     units = accumulate((1 + (character > "\uffff") for character in text), initial=0)
-    place = {unit: at for at, unit in enumerate(units)}
-    moved = [(place.get(a, -1), place.get(b, -1), label, quoted) for a, b, label, quoted in spans]
+    index_of = {unit: at for at, unit in enumerate(units)}
+    converted = [
+        (index_of.get(a, -1), index_of.get(b, -1), label, quoted) for a, b, label, quoted in spans
+    ]
     words = [match.span() for match in re.finditer(r"\w+", text)]
     starts, ends = {a for a, _ in words}, {b for _, b in words}
 
-    def fit(reading: list[Span]) -> int:
-        return sum((a in starts) + (b in ends) - 2 * (b > len(text)) for a, b, *_ in reading)
+    def aligned(candidates: list[RawSpan]) -> int:
+        return sum((a in starts) + (b in ends) - 2 * (b > len(text)) for a, b, *_ in candidates)
 
-    return moved if fit(moved) > fit(spans) else spans
+    return converted if aligned(converted) > aligned(spans) else spans
 
 
-def _drop_overlaps(example: dict[str, Any]) -> bool:
+def _drop_overlaps(example: Example) -> bool:
     entities = sorted(example["entities"], key=lambda x: x["start"])
     if all(a["end"] <= b["start"] for a, b in pairwise(entities)):
         example["entities"] = entities
         return False
-    kept: list[dict[str, Any]] = []
+    kept: list[Span] = []
     for entity in sorted(entities, key=lambda x: x["start"] - x["end"]):
         if all(entity["end"] <= x["start"] or x["end"] <= entity["start"] for x in kept):
             kept.append(entity)

@@ -1,0 +1,54 @@
+"""Whether a model has learned anything: it must beat a constant, and pass a permutation test."""
+
+import random
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from bertsmith.objectives import get_metric, merit
+from bertsmith.objectives.analysis import FEWEST_ROWS
+from bertsmith.objectives.examples import Example, Row
+
+if TYPE_CHECKING:
+    from bertsmith.objectives.base import Objective
+
+# A test at the 5% level. A thousand rows are plenty to see any real skill.
+_PERMUTATIONS, _MAX_AS_GOOD, _MAX_ROWS = 99, 4, 1000
+_WORD = re.compile(r"\w+|[^\w\s]")
+
+
+def why_at_chance(
+    objective: "Objective", metric: str, examples: Sequence[Example], rows: Sequence[Row]
+) -> str | None:
+    score = objective.score(examples, rows)[metric]
+    if objective.constant_baseline:
+        constant = [objective.constant_prediction(examples)] * len(examples)
+        baseline = objective.score(examples, constant)[metric]
+        if merit(metric, score) <= merit(metric, baseline):
+            return f"no better than always giving {objective.constant_baseline[1]} ({baseline:.4f})"
+    elif not score and get_metric(metric).greater_is_better:
+        return "the lowest there is"
+    if len(rows) < FEWEST_ROWS:
+        return None
+    rng = random.Random(0)
+    indices = rng.sample(range(len(rows)), min(len(rows), _MAX_ROWS))
+    examples, rows = [examples[i] for i in indices], [rows[i] for i in indices]
+    observed = merit(metric, objective.score(examples, rows)[metric])
+    shuffles = (objective.shuffle_predictions(examples, rows, rng) for _ in range(_PERMUTATIONS))
+    as_good = sum(merit(metric, objective.score(examples, x)[metric]) >= observed for x in shuffles)
+    return "no better than chance" if as_good > _MAX_AS_GOOD else None
+
+
+def span_sampler(text: str, rng: random.Random) -> Callable[[str], tuple[int, int]]:
+    """Draws a span of `text` with as many words as its argument.
+
+    A span means nothing in another text, so a shuffled one is put at a random position.
+    """
+    words = [word.span() for word in _WORD.finditer(text)] or [(0, 0)]
+
+    def sample(original: str) -> tuple[int, int]:
+        count = min(len(_WORD.findall(original)), len(words))
+        first = rng.randrange(len(words) - count + 1)
+        return (words[first][0], words[first + count - 1][1]) if count else (0, 0)
+
+    return sample

@@ -1,0 +1,150 @@
+"""Read a split's files into examples, counting every row that cannot be used."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from bertsmith.components import OBJECTIVES
+from bertsmith.data.cells import encodable
+from bertsmith.data.columns import Columns, find_column
+from bertsmith.data.dates import moments
+from bertsmith.data.labels import normalize_label
+from bertsmith.data.limits import FIELD_CHARACTERS
+from bertsmith.data.readers import read_table
+from bertsmith.data.readers.annotations import flattened
+from bertsmith.data.table import Table, UnusableError, cell_text
+from bertsmith.errors import InputError, listed
+from bertsmith.objectives import objective_named
+from bertsmith.objectives.base import Objective
+from bertsmith.objectives.dataset import Dataset
+from bertsmith.objectives.label_columns import declared_classes
+from bertsmith.recipe import Data
+
+_MAX_DROPPED_FRACTION = 0.2
+
+
+def read_examples(
+    files: Mapping[str, Path],
+    data: Data,
+    objective_name: str | None,
+    train_columns: Columns | None = None,
+    for_training: bool = False,
+    pairs: bool | None = None,
+) -> Dataset:
+    """`files` maps titles, for messages, to paths. With no objective, the first file decides."""
+    objective = objective_named(objective_name) if objective_name else None
+    dataset, columns = None, train_columns
+    dropped: dict[str, list[str]] = defaultdict(list)
+    others = f" and {len(files) - 1} more files" if len(files) > 1 else ""
+    for file, (title, path) in enumerate(files.items(), start=1):
+        prose = objective is not None and not objective.is_supervised
+        table = flattened(read_table(path, title, data, prose=prose))
+        if objective:
+            columns = objective.choose_columns(table, data, columns, pairs)
+        else:
+            objective, columns = _detect_objective(table, data)
+        for name in filter(None, [*columns.text, columns.text_pair]):
+            _check_texts(table, name, objective.reads_tokens)
+        rows = list(objective.parse_rows(table, columns, data, for_training))
+        dataset = dataset or Dataset(
+            objective.name, title + others, columns, _describe(table, columns, objective)
+        )
+        dataset.declared_classes = _class_order(table, columns, data) or dataset.declared_classes
+        extras = _split_columns(table, data, for_training)
+        is_json = "JSON" in table.manner[0]
+        for index, (number, row) in enumerate(zip(table.numbers, rows, strict=True)):
+            if "time" in extras and extras["time"][index] is None:
+                row = UnusableError("no date")
+            if isinstance(row, UnusableError):
+                dropped[str(row)].append(f"{number} of file {file}" if others else str(number))
+                continue
+            example: Any = {"file": file, "row": number, **(encodable(row) if is_json else row)}
+            for key, values in extras.items():
+                example[key] = values[index]
+            dataset.examples.append(example)
+        dataset.warnings = list(dict.fromkeys(dataset.warnings + table.warnings))
+    assert dataset
+    assert objective
+    _report_dropped(dataset, dropped)
+    objective.finish_reading(dataset)
+    return dataset
+
+
+def _detect_objective(table: Table, data: Data) -> tuple[Objective, Columns]:
+    candidates = sorted(OBJECTIVES.values(), key=lambda objective: objective.detection_order)
+    name, columns = next(filter(None, (each.detect(table, data) for each in candidates)))
+    return OBJECTIVES[name], columns
+
+
+def _check_texts(table: Table, name: str, allow_lists: bool) -> None:
+    refused = (dict, bytes) if allow_lists else (dict, bytes, list)
+    for number, cell in zip(table.numbers, table.columns[name], strict=True):
+        if isinstance(cell, refused):
+            raise InputError(
+                f"{table.title}, row {number}: {name!r} holds a list, an object or bytes, not "
+                "text. Name another column with --text NAME."
+            )
+        if isinstance(cell, str) and len(cell) > FIELD_CHARACTERS:
+            raise InputError(
+                f"{table.title}, row {number}: {name!r} has more than {FIELD_CHARACTERS:,} "
+                "characters, which is the limit. Split that text."
+            )
+
+
+def _class_order(table: Table, columns: Columns, data: Data) -> list[str]:
+    one_per_column = columns.label if isinstance(columns.label, list) else []
+    return list(
+        map(normalize_label, one_per_column or declared_classes(table, columns.label, data))
+    )
+
+
+def _split_columns(table: Table, data: Data, for_training: bool) -> dict[str, list[Any]]:
+    """Each row's `group` and `time`, where the recipe names those columns."""
+    extras: dict[str, list[Any]] = {}
+    if data.group is not None:
+        try:
+            cells = table.columns[find_column(table, data.group, "data.group")]
+            extras["group"] = [normalize_label(cell_text(cell)) for cell in cells]
+        except InputError:  # the training file may be the only one with that column
+            if for_training:
+                raise
+            table.warnings.append(
+                f"there is no column {data.group!r} for data.group, so intervals take these rows "
+                "as independent."
+            )
+    if for_training and data.time is not None:
+        name = find_column(table, data.time, "data.time")
+        extras["time"] = moments(table.columns[name], data.day_first, f"{name!r} of {table.title}")
+    return extras
+
+
+def _describe(table: Table, columns: Columns, objective: Objective) -> str:
+    text, text_pair, label = objective.column_roles
+    roles = [f"{text} in {listed(columns.text)}"]
+    if columns.text_pair:
+        roles.append(f"{text_pair} in {columns.text_pair!r}")
+    if isinstance(columns.label, list):
+        roles.append(f"a label in each of {listed(columns.label, 4)}")
+    elif columns.label:
+        split = f", split at {columns.label_separator!r}" if columns.label_separator else ""
+        roles.append(f"{label} in {columns.label!r}{split}")
+    return f"{objective.name} from {', '.join(table.manner)}; {', '.join(roles)}"
+
+
+def _report_dropped(dataset: Dataset, dropped: Mapping[str, list[str]]) -> None:
+    dataset.dropped = sum(map(len, dropped.values()))
+    if not dataset.dropped:
+        return
+    reasons = "; ".join(
+        f"{len(rows):,} with {reason} (row {', '.join(rows[:5])}{', …' if len(rows) > 5 else ''})"
+        for reason, rows in dropped.items()
+    )
+    total = dataset.dropped + len(dataset.examples)
+    # A few gaps in a short file are no sign of a wrong column.
+    if not dataset.examples or dataset.dropped > max(5, _MAX_DROPPED_FRACTION * total):
+        raise InputError(
+            f"{dataset.dropped:,} of the {total:,} rows in {dataset.title} cannot be used: "
+            f"{reasons}. Check that --text and --label name the right columns, or remove them."
+        )
+    dataset.warnings.append(f"{dataset.dropped:,} of {total:,} rows were dropped: {reasons}.")

@@ -1,0 +1,3 @@
+from bertsmith.components import OBJECTIVES
+
+OBJECTIVES.register("count", "toy_objective:Count")
