@@ -12,7 +12,8 @@ from runs import command, write_csv
 from small_models import tickets
 
 TESTS = Path(__file__).parents[1]
-TOY = {"PYTHONPATH": str(TESTS / "toys" / "objective")}
+PATHS = [str(TESTS / "toys" / "objective"), *filter(None, [os.environ.get("PYTHONPATH")])]
+TOY = {"PYTHONPATH": os.pathsep.join(PATHS)}
 
 
 def test_it_is_in_the_commands_help():

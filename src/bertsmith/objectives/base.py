@@ -24,12 +24,11 @@ from bertsmith.models.families import Head
 from bertsmith.models.inference_config import Settings
 from bertsmith.objectives.chance import why_at_chance
 from bertsmith.objectives.dataset import Dataset, Parsed, Schema
-from bertsmith.objectives.examples import Example, Span, example_classes
-from bertsmith.objectives.examples import Prediction as Prediction
-from bertsmith.objectives.examples import Row as Row
+from bertsmith.objectives.examples import Example, Prediction, Row, Span, example_classes
 from bertsmith.objectives.windows import Window
 from bertsmith.recipe.schema import Data, Tokenize
 
+__all__ = ["Prediction", "Row"]  # compat
 Logits = NDArray[np.float32]
 # Cross-entropy over classes, for each label by itself, or over a row's tokens; or squared error.
 Loss = Literal["class", "binary", "span", "squared"]
@@ -331,7 +330,7 @@ class Objective(ABC):
         return Annotation([str(example.get(self.target_key))])
 
     def why_inverted(self, champion_rows: Sequence[Row]) -> str | None:
-        """Whether the champion's predictions show that the targets' scale has been turned round."""
+        """Whether the champion's predictions show that the targets' scale has been inverted."""
         return None
 
 

@@ -25,9 +25,10 @@ def why_at_chance(
         constant = [objective.constant_prediction(examples)] * len(examples)
         baseline = objective.score(examples, constant)[metric]
         if merit(metric, score) <= merit(metric, baseline):
-            return f"no better than always giving {objective.constant_baseline[1]} ({baseline:.4f})"
+            _, description = objective.constant_baseline
+            return f"no better than always predicting {description} ({baseline:.4f})"
     elif not score and get_metric(metric).greater_is_better:
-        return "the lowest there is"
+        return "the lowest possible"
     if len(rows) < FEWEST_ROWS:
         return None
     rng = random.Random(0)

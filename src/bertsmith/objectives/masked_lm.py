@@ -167,7 +167,7 @@ class MaskedLanguage(Objective):
         unigram_loss: Callable[[], float],
     ) -> str | None:
         guessing = self.score(examples, rows)["loss"] >= unigram_loss()
-        return "no better than guessing by the tokens' frequencies" if guessing else None
+        return "no better than a unigram model" if guessing else None
 
 
 def hidden_places(window: Window) -> Positions:

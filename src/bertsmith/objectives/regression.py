@@ -159,7 +159,7 @@ class Regression(SequenceObjective):
         pearson = self.scores_without(champion_rows, None)["pearson"][-1]
         if pearson < _INVERTED_PEARSON:
             return (
-                f"The champion's predictions run against these values (pearson {pearson:.2f}), as "
-                "when a scale is inverted"
+                f"The champion's predictions are anticorrelated with these values (pearson "
+                f"{pearson:.2f}), as when a scale is inverted"
             )
         return None

@@ -1,12 +1,12 @@
 """A scored split's interval, scores by class, and baselines."""
 
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from bertsmith.data.arrow import load_examples
 from bertsmith.metrics import intervals
 from bertsmith.objectives import baselines, metric_range, objective_named
-from bertsmith.objectives.analysis import FEWEST_ROWS, FEWEST_UNITS, analyse
+from bertsmith.objectives.analysis import FEWEST_ROWS, FEWEST_UNITS, Analysis, analyse
 from bertsmith.objectives.examples import units_of
 from bertsmith.objectives.predictions import PREDICTIONS_FILE, read_predictions
 from bertsmith.objectives.scores import mark_undefined, score_with_abstention
@@ -17,7 +17,7 @@ from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Built, Step, Store
 
 
-def analysis_of(store: Store, recipe: Recipe, splits: Splits, scores: Artifact) -> dict[str, Any]:
+def analysis_of(store: Store, recipe: Recipe, splits: Splits, scores: Artifact) -> Analysis:
     scored = splits.encoded[splits.scored].examples
 
     def build(_: Path) -> Built:
@@ -32,7 +32,8 @@ def analysis_of(store: Store, recipe: Recipe, splits: Splits, scores: Artifact) 
     }
     if scored.groups_digest:
         inputs["the groups"] = scored.groups_digest
-    return store.cached(Step("analysis", 1, inputs, f"{recipe.name}: analyse"), build).facts
+    step = Step("analysis", 1, inputs, f"{recipe.name}: analyse")
+    return cast(Analysis, store.cached(step, build).facts)
 
 
 def add_scores(

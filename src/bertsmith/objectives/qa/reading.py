@@ -89,11 +89,8 @@ def _columns_by_content(table: Table) -> tuple[str | None, str | None, str | Non
     others = (name for name in cells if name not in (passage, *questions))
     if len(questions) != 1 or passage in questions:
         return None, None, None
-    return (
-        passage,
-        questions[0],
-        next((x for x in others if _is_extractive(table, passage, x)), None),
-    )
+    answer = next((name for name in others if _is_extractive(table, passage, name)), None)
+    return passage, questions[0], answer
 
 
 def _is_extractive(table: Table, passage: str, answer: str) -> bool:

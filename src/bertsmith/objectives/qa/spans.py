@@ -63,15 +63,8 @@ def encode_example(
         # A window that holds only a part of the answer has none, and points at its first token.
         whole = len(answer) > 0 and bool(np.isin(answer, kept).all())
         targets = ints(np.searchsorted(kept, answer) if whole else [0, 0])
-        yield Window(
-            index,
-            tokens[kept],
-            segments[kept],
-            targets,
-            starts[kept],
-            ends[kept],
-            len(truncated) > 0,
-        )
+        window = Window(index, tokens[kept], segments[kept], targets, starts[kept], ends[kept])
+        yield window._replace(truncated=len(truncated) > 0)
 
 
 def _answer_tokens(example: Example, starts: Ints, ends: Ints) -> Ints:
