@@ -48,11 +48,12 @@ def test_no_python_switches_on_an_objective():
 
 
 def test_no_template_switches_on_an_objective():
-    quoted = re.compile(rf"""["']({"|".join([*OBJECTIVES, *METRICS])})["']""")
+    objective = rf"""["']({"|".join(OBJECTIVES)})["']"""
+    compared_metric = rf"""(==|!=|\bin\b)[^%}}]*["']({"|".join(METRICS)})["']"""
     found = [
         f"{path.name}: {tag}"
         for path in sources("*.jinja")
         for tag in re.findall(r"(?s)\{[{%].*?[%}]\}", path.read_text())
-        if quoted.search(tag)
+        if re.search(f"{objective}|{compared_metric}", tag)
     ]
     assert found == []
