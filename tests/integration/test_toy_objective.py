@@ -17,7 +17,7 @@ TOY = {"PYTHONPATH": os.pathsep.join(PATHS)}
 
 
 def test_it_is_in_the_commands_help():
-    assert "masked_lm or count" in command("train", "--help", COLUMNS=300, **TOY).stdout
+    assert "masked_lm, count" in command("train", "--help", COLUMNS=300, **TOY).stdout
 
 
 def test_a_recipe_trains_it_and_the_command_predicts_with_it(server, store, small_model, tmp_path):

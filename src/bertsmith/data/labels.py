@@ -32,11 +32,7 @@ def merge_spellings(labels: Iterable[str]) -> tuple[dict[str, str], list[str]]:
     for label, _ in sorted(Counter(labels).items(), key=lambda item: (-item[1], item[0])):
         spellings[identity(label)].append(label)
     classes = {label: normalize_label(group[0]) for group in spellings.values() for label in group}
-    merged = [
-        f"{listed(group)} as {normalize_label(group[0])!r}"
-        for group in spellings.values()
-        if len(group) > 1
-    ]
+    merged = [f"{listed(x)} as {classes[x[0]]!r}" for x in spellings.values() if len(x) > 1]
     more = f"; and {len(merged) - 5} more" if len(merged) > 5 else ""
     return classes, [f"labels were merged: {'; '.join(merged[:5])}{more}."] if merged else []
 
@@ -63,12 +59,8 @@ def match_to_model(
     known = {identity(name): name for name in classes} | {name: name for name in classes}
     matched = {label: known.get(label) or known.get(identity(label)) for label in counts}
     warnings = []
-    numbered = any(_INTEGER.fullmatch(name) for name in classes)
-    if (
-        counts
-        and not numbered
-        and all(_INTEGER.fullmatch(normalize_label(label)) for label in counts)
-    ):
+    are_ids = all(_INTEGER.fullmatch(normalize_label(label)) for label in counts)
+    if counts and are_ids and not any(map(_INTEGER.fullmatch, classes)):
         by_id = dict(enumerate(classes))
         matched = {label: by_id.get(int(normalize_label(label))) for label in counts}
         meanings = ", ".join(f"{number} is {name!r}" for number, name in enumerate(classes[:3]))

@@ -27,10 +27,8 @@ def wilson_interval(scores: Floats, rows: int) -> tuple[float, float]:
     size = score * (1 - score) / variance if variance > 0 and 0 < score < 1 else rows
     center = score + quantile**2 / (2 * size)
     half_width = quantile * np.sqrt(score * (1 - score) / size + (quantile / (2 * size)) ** 2)
-    low, high = np.clip(
-        np.array([center - half_width, center + half_width]) / (1 + quantile**2 / size), 0, 1
-    )
-    return float(low), float(high)
+    scale = 1 + quantile**2 / size
+    return within([float((center + sign * half_width) / scale) for sign in (-1, 1)], 0.0, 1.0)
 
 
 def around(scores: Floats, one_row: float = 0) -> tuple[float, float]:

@@ -204,7 +204,7 @@ class Objective(ABC):
         windows: Sequence[Window],
         logits: Sequence[Logits],
         config: Settings,
-        options: Wishes = NO_OPTIONS,
+        options: Wishes,
     ) -> Prediction:
         """One example's prediction, from the logits of its windows."""
 

@@ -13,14 +13,7 @@ from bertsmith.metrics.metric import Metric
 from bertsmith.models.config import Config
 from bertsmith.models.inference_config import Settings
 from bertsmith.objectives import label_columns
-from bertsmith.objectives.base import (
-    NO_OPTIONS,
-    Logits,
-    Wishes,
-    softmax,
-    top_prediction,
-    with_option_fields,
-)
+from bertsmith.objectives.base import Logits, Wishes, softmax, top_prediction, with_option_fields
 from bertsmith.objectives.baselines import linear_svm
 from bertsmith.objectives.checkpoint_head import labels_of
 from bertsmith.objectives.dataset import Dataset, Parsed
@@ -93,7 +86,7 @@ class Classification(SequenceObjective):
         windows: Sequence[Window],
         logits: Sequence[Logits],
         config: Settings,
-        options: Wishes = NO_OPTIONS,
+        options: Wishes,
     ) -> Prediction:
         probs = softmax(logits[0] if len(logits) == 1 else np.mean(logits, axis=0))
         ranked: list[Span] = [

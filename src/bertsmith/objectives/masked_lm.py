@@ -16,7 +16,6 @@ from bertsmith.metrics.metric import Metric
 from bertsmith.models.families import Head
 from bertsmith.models.inference_config import Settings
 from bertsmith.objectives.base import (
-    NO_OPTIONS,
     Augment,
     Logits,
     Objective,
@@ -122,7 +121,7 @@ class MaskedLanguage(Objective):
         windows: Sequence[Window],
         logits: Sequence[Logits],
         config: Settings,
-        options: Wishes = NO_OPTIONS,
+        options: Wishes,
     ) -> Prediction:
         if "mask" not in example:
             rows = np.vstack([x[w.targets >= 0] for w, x in zip(windows, logits, strict=True)])

@@ -13,7 +13,7 @@ from bertsmith.metrics.metric import Metric
 from bertsmith.models.config import Config
 from bertsmith.models.inference_config import Settings
 from bertsmith.objectives import label_columns
-from bertsmith.objectives.base import NO_OPTIONS, Decode, Logits, Loss, Wishes, format_scores
+from bertsmith.objectives.base import Decode, Logits, Loss, Wishes, format_scores
 from bertsmith.objectives.baselines import linear_svm
 from bertsmith.objectives.dataset import Parsed
 from bertsmith.objectives.examples import Example, Prediction, Row, count_classes
@@ -67,7 +67,7 @@ class MultiLabel(SequenceObjective):
         windows: Sequence[Window],
         logits: Sequence[Logits],
         config: Settings,
-        options: Wishes = NO_OPTIONS,
+        options: Wishes,
     ) -> Prediction:
         # A label holds for a long text if it holds for any of its windows.
         scores = np.exp(-np.logaddexp(0, -np.max(logits, axis=0).astype(np.float64)))

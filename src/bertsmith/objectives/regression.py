@@ -16,7 +16,7 @@ from bertsmith.metrics.metric import Metric
 from bertsmith.metrics.regression import regression_scores
 from bertsmith.models.config import Config
 from bertsmith.models.inference_config import Settings
-from bertsmith.objectives.base import NO_OPTIONS, Annotation, Logits, Loss, Wishes
+from bertsmith.objectives.base import Annotation, Logits, Loss, Wishes
 from bertsmith.objectives.checkpoint_head import labels_of
 from bertsmith.objectives.dataset import Dataset, Parsed, Schema
 from bertsmith.objectives.examples import Example, Prediction, Row
@@ -108,7 +108,7 @@ class Regression(SequenceObjective):
         windows: Sequence[Window],
         logits: Sequence[Logits],
         config: Settings,
-        options: Wishes = NO_OPTIONS,
+        options: Wishes,
     ) -> Prediction:
         value = float(np.mean(logits))
         return {"value": float(np.exp(-np.logaddexp(0, -value))) if config.sigmoid else value}

@@ -49,11 +49,8 @@ def add_scores(
     undefined = objective.undefined(rows) if rows else {}
     analysis = analysis_of(store, recipe, splits, scores)
 
-    result.split, result.metric, result.metrics = (
-        splits.scored,
-        metric,
-        mark_undefined(raw, undefined),
-    )
+    result.split, result.metric = splits.scored, metric
+    result.metrics = mark_undefined(raw, undefined)
     if analysis["interval"] and metric not in undefined:
         result.interval = intervals.within(analysis["interval"], *metric_range(metric))
     fitted = fit_baselines(store, recipe, splits)

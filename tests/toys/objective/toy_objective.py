@@ -7,7 +7,6 @@ import numpy as np
 from bertsmith.data.table import UnusableError, cell_text
 from bertsmith.metrics.jackknife import means
 from bertsmith.metrics.metric import Metric
-from bertsmith.objectives.base import NO_OPTIONS
 from bertsmith.objectives.sequence import SequenceObjective
 from bertsmith.objectives.windows import float_targets
 
@@ -28,7 +27,7 @@ class Count(SequenceObjective):
     def target_encoder(self, config):
         return lambda example: float_targets([math.log1p(example.get("count", 0))])
 
-    def decode(self, example, windows, logits, config, options=NO_OPTIONS):
+    def decode(self, example, windows, logits, config, options):
         return {"count": max(0, round(math.expm1(np.mean(logits))))}
 
     def fields(self, config, options):

@@ -85,7 +85,7 @@ def test_entities_equal_the_pipelines(small_model):
     for text in texts:
         [window] = NER.encode([{"text": text}], load_tokenizer(folder), settings)
         logits = theirs.model(**theirs.tokenizer(text, return_tensors="pt")).logits[0]
-        ours = NER.decode({"text": text}, [window], [logits.detach().numpy()], settings)
+        ours = decode_all([{"text": text}], [window], [logits.detach().numpy()], settings)[0]
         assert [(x["start"], x["end"], x["label"], x["score"]) for x in ours["entities"]] == [
             (x["start"], x["end"], x["entity_group"], pytest.approx(x["score"], abs=1e-5))
             for x in theirs(text)

@@ -108,7 +108,7 @@ def test_a_span_never_touches_the_question_or_a_special_token(small_model):
     [window] = QA.encode([example], load_tokenizer(small_model()), WINDOWS)
     logits = perfect_logits(window)
     logits[window.starts < 0] = 100
-    assert QA.decode(example, [window], [logits], WINDOWS)["answer"] == "late"
+    assert QA.decode(example, [window], [logits], WINDOWS, Wishes())["answer"] == "late"
 
 
 @pytest.mark.parametrize(("length", "stride"), [(128, 128), (384, 380), (8, 0)])

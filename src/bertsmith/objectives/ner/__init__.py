@@ -32,11 +32,7 @@ from bertsmith.objectives.chance import span_sampler
 from bertsmith.objectives.dataset import Parsed
 from bertsmith.objectives.examples import Example, Prediction, Row, Span
 from bertsmith.objectives.ner.alignment import encode_example
-from bertsmith.objectives.ner.reading import (
-    find_entity_columns,
-    group_into_sentences,
-    parse_entities,
-)
+from bertsmith.objectives.ner.reading import find_entity_columns, parse_entities
 from bertsmith.objectives.truncation import resolve_stride
 from bertsmith.objectives.windows import Window
 from bertsmith.recipe.schema import Data, Tokenize
@@ -58,7 +54,7 @@ class NamedEntities(Objective):
     has_classes = reads_tokens = True
 
     def detect(self, table: Table, data: Data) -> tuple[str, Columns] | None:
-        columns = find_entity_columns(group_into_sentences(table, data), data)
+        columns = find_entity_columns(table, data)
         return (self.name, columns) if columns else None
 
     def choose_columns(
@@ -106,15 +102,13 @@ class NamedEntities(Objective):
         windows: Sequence[Window],
         logits: Sequence[Logits],
         config: Settings,
-        options: Wishes = NO_OPTIONS,
+        options: Wishes,
     ) -> Prediction:
         # Where windows overlap, a word is read in the one that shows most on both of its sides.
         words: dict[tuple[int, int], tuple[int, str, float]] = {}
         for window, values in zip(windows, logits, strict=True):
-            first_tokens = np.flatnonzero(window.starts >= 0)
-            for token, probs in zip(
-                first_tokens.tolist(), softmax(values[first_tokens]), strict=True
-            ):
+            tokens = np.flatnonzero(window.starts >= 0)
+            for token, probs in zip(tokens.tolist(), softmax(values[tokens]), strict=True):
                 span = int(window.starts[token]), int(window.ends[token])
                 context = min(token, len(values) - token), config.labels[probs.argmax()]
                 words[span] = max(words.get(span, (-1, "", 0.0)), (*context, float(probs.max())))
@@ -140,16 +134,13 @@ class NamedEntities(Objective):
         return _as_set(first["entities"]) == _as_set(second["entities"])
 
     def compute_metrics(
-        self,
-        targets: Sequence[list[Span]],
-        predictions: Sequence[Prediction],
-        groups: Groups | None,
+        self, targets: Sequence[Any], predictions: Sequence[Prediction], groups: Groups | None
     ) -> Iterable[Floats]:
-        pairs = zip(
-            map(_as_set, targets), (_as_set(x["entities"]) for x in predictions), strict=True
-        )
-        counts = np.array([(len(a & b), len(a), len(b)) for a, b in pairs]).reshape(-1, 3)
-        correct, expected, predicted = (sums(groups, column) for column in counts.T)
+        counts: list[int] = []  # flat, since NumPy converts a list of tuples slowly
+        for target, prediction in zip(targets, predictions, strict=True):
+            truth, found = _as_set(target), _as_set(prediction["entities"])
+            counts += len(truth & found), len(truth), len(found)
+        correct, expected, predicted = (sums(groups, counts[column::3]) for column in range(3))
         f1 = f1_score(correct, expected, predicted)
         return f1, ratio(correct, predicted), ratio(correct, expected)
 

@@ -25,7 +25,7 @@ _SENTENCE = re.compile(r"(?i)sent|doc|satz|phrase")
 RawSpan = tuple[int, int, str, str | None]
 
 
-def group_into_sentences(table: Table, data: Data) -> Table:
+def _group_into_sentences(table: Table, data: Data) -> None:
     """A table with a token in each row becomes one with a sentence in each."""
     texts = {name: list(map(cell_text, x[:2000])) for name, x in table.columns.items()}
     tags = [name for name, values in texts.items() if "O" in values and _are_tags(values)]
@@ -35,7 +35,7 @@ def group_into_sentences(table: Table, data: Data) -> Table:
         if name not in tags and not _SENTENCE.search(name) and not all(map(str.isdecimal, values))
     ]
     if table.settled or not (tags and words) or any(" " in x.strip() for x in texts[words[0]][:50]):
-        return table
+        return
     tag = next(iter(named_columns(table, data, "label")), tags[-1])
     word = next(iter(named_columns(table, data, "text")), words[0])
     key = next(
@@ -54,11 +54,11 @@ def group_into_sentences(table: Table, data: Data) -> Table:
     table.columns, table.settled = {word: tokens, tag: tagged}, True
     table.numbers = [table.numbers[run[0]] for run in runs]
     table.manner.append("a token a row")
-    return table
 
 
 def find_entity_columns(table: Table, data: Data) -> Columns | None:
     """None when no column holds spans, or tags that match a column of tokens."""
+    _group_into_sentences(table, data)
     if table.settled:
         tokens, tags = table.columns
         return Columns(text=[tokens], label=tags)

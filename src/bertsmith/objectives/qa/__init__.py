@@ -122,7 +122,7 @@ class QuestionAnswering(Objective):
         windows: Sequence[Window],
         logits: Sequence[Logits],
         config: Settings,
-        options: Wishes = NO_OPTIONS,
+        options: Wishes,
     ) -> Prediction:
         count = options.top_k or 1
         found = [
