@@ -19,15 +19,7 @@ from bertsmith.metrics.metric import Metric
 from bertsmith.models.config import Config
 from bertsmith.models.families import Head
 from bertsmith.models.inference_config import Settings
-from bertsmith.objectives.base import (
-    NO_OPTIONS,
-    Annotation,
-    Logits,
-    Objective,
-    Wishes,
-    format_scores,
-    softmax,
-)
+from bertsmith.objectives.base import Annotation, Logits, Objective, Wishes, format_scores, softmax
 from bertsmith.objectives.chance import span_sampler
 from bertsmith.objectives.dataset import Parsed
 from bertsmith.objectives.examples import Example, Prediction, Row, Span
