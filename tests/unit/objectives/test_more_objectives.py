@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bertsmith.data.entities import _from_tags
+from bertsmith.components import OBJECTIVES
 from bertsmith.models.inference_config import Settings
 from bertsmith.models.tokenizer import load_tokenizer
-from bertsmith.objectives import OBJECTIVES
 from bertsmith.objectives.coverage import measure_tokens
 from bertsmith.objectives.decoding import decode_all, tuned
+from bertsmith.objectives.ner.reading import _from_tags
 from bertsmith.objectives.windows import NONE, Window
 from bertsmith.training.state import Standing
 from small_models import FAMILIES, TAGS, tickets
@@ -85,7 +85,7 @@ def test_entities_equal_the_pipelines(small_model):
     for text in texts:
         [window] = NER.encode([{"text": text}], load_tokenizer(folder), settings)
         logits = theirs.model(**theirs.tokenizer(text, return_tensors="pt")).logits[0]
-        ours = NER.decode({"text": text}, [window], [logits.detach().numpy()], settings)
+        ours = decode_all([{"text": text}], [window], [logits.detach().numpy()], settings)[0]
         assert [(x["start"], x["end"], x["label"], x["score"]) for x in ours["entities"]] == [
             (x["start"], x["end"], x["entity_group"], pytest.approx(x["score"], abs=1e-5))
             for x in theirs(text)
