@@ -76,7 +76,7 @@ def main() -> None:
     years, random = range(parser.parse_args().years), np.random.default_rng(0)
     for rows in (200, 1000, 10_000):
         seen = [year(rows, improving, random) for _ in years]
-        print(f"{rows:,} judged rows")
+        print(f"{rows:,} unseen validation rows")
         for key in ("covered", "wrong promotions", "wrong keeps"):
             cases = [case for each in seen for case in each[key]]
             print(f"  {key}: {fmean(cases):.1%}, {sum(cases) / len(years):.2f} a year")

@@ -3,7 +3,6 @@
 from bertsmith.orchestration import placing
 from bertsmith.orchestration.caching import cached_task
 from bertsmith.steps import download as download_step
-from bertsmith.steps import export as exporting
 from bertsmith.steps import predict as predict_step
 from bertsmith.steps import tokenize as tokenize_step
 
@@ -13,10 +12,6 @@ tokenize_for_scoring = cached_task("tokenize", tokenize_step.tokenize_for_scorin
 tokenize_for_gate = cached_task("tokenize", tokenize_step.tokenize_for_retraining)
 fine_tune = cached_task("fine_tune", placing.fine_tune)
 evaluate = cached_task("evaluate", placing.evaluate)
-export_onnx = cached_task("export", placing.export_onnx)
-export_onnx_int8 = cached_task("export_onnx_int8", exporting.export_onnx_int8)
-export_saved_model = cached_task("export_saved_model", exporting.export_saved_model)
-export_tensorrt = cached_task("export_tensorrt", placing.export_tensorrt)
 gate = cached_task("gate", placing.gate)
 download_inputs = cached_task("download", predict_step.download_inputs)
 predict = cached_task("predict", placing.predict)

@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 import uuid
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -190,6 +191,7 @@ def in_process(monkeypatch):
     import torch
 
     from bertsmith.errors import InterruptionError
+    from bertsmith.formats import child
     from bertsmith.runtime.child_process import stop_requested
     from bertsmith.training import worker
     from bertsmith.training.jobs import Seat
@@ -217,6 +219,11 @@ def in_process(monkeypatch):
     monkeypatch.setattr("bertsmith.steps.fine_tune.lead", lead)
     for module in ("steps.evaluate", "export.first_use"):
         monkeypatch.setattr(f"bertsmith.{module}.run_job", score)
+
+    def call(title, module, request, env=None, in_child=child.call):
+        return in_child(title, module, request, env) if env else import_module(module).run(request)
+
+    monkeypatch.setattr(child, "call", call)
     yield stops
     torch.use_deterministic_algorithms(False)  # a CPU engine sets it for its whole process
 

@@ -282,7 +282,7 @@ def test_vertex_gets_the_servers_key_by_reference_only():
         ({"source": "squad-kubernets"}, "Did you mean 'squad-kubernetes'"),
         ({"pool": "vertex", "variables": ["env={HF_TOKEN: hf_x}"]}, "no secret"),
         ({"source": "https://me:hunter2@host/a.csv"}, "stored as plain text"),
-        ({"settings": ["secrets.HF_TOKEN=hf_hunter2"]}, "never the token"),
+        ({"settings": ["secrets.HF_TOKEN=hf_hunter2"]}, "never the secret"),
         ({"build": True, "build_args": ["TENSORRT=false"]}, "TENSORRT=0"),
         ({"settings": ["name=default"]}, "cannot be called"),
     ],

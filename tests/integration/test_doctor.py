@@ -31,7 +31,7 @@ def test_training_warns_first_and_finishes_on_the_cpu(no_driver, store, small_mo
     [warning] = [text for text in result["warnings"] if "NVIDIA L4 is not used" in text]
     assert "libcuda.so.1, cannot be loaded. Install the driver" in warning
     assert done.stderr.index(warning) < done.stderr.index("download")
-    assert "tensorflow on the processor" in done.stderr
+    assert "tensorflow on the CPU" in done.stderr
     assert result["exports"]["onnx"]["status"] == "verified"
 
 

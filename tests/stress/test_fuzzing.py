@@ -157,5 +157,5 @@ def test_a_spoiled_manifest(store, path, value):
     store.root.write_json(f"steps/work/{STEP.key}.json", manifest)
     with suppress(InputError):
         verify(store)
-        removals(store)
+        removals(store, set)
         assert (store.local(store.cached(STEP, writing(a="x"))) / "a").read_text() == "x"

@@ -20,10 +20,7 @@ def doctor(pool_name: str | None, settings: Sequence[str], as_json: bool) -> Non
     flags = {"compute.pool": pool_name and get_pool(pool_name).name}
     recipe = recipe_from(NO_DATA, flags, settings)
     pool = get_pool(recipe.compute.pool)
-    try:
-        store = Store()
-    except InputError as error:
-        raise InputError(f"BERTSMITH_STORE: {error}") from None
+    store = Store()
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from bertsmith.orchestration.doctor import check_pool, check_server, check_settings
 

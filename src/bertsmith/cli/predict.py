@@ -7,16 +7,18 @@ import os
 import sys
 import tempfile
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from bertsmith.cli import terminal
+from bertsmith.components import POOLS
 from bertsmith.data.readers.unlabelled import open_inputs, read_parts
 from bertsmith.data.writers import column_types, format_of
 from bertsmith.errors import InputError
 from bertsmith.inference.batch import BatchScorer, resolve_device
 from bertsmith.inference.model import load_model
-from bertsmith.objectives.base import Prediction
+from bertsmith.objectives.base import Objective, Prediction
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
 from bertsmith.results import runtime_in_words
@@ -38,7 +40,7 @@ def predict(
         raise InputError(
             "An export keeps the lengths that it was verified with. Leave tokenize out."
         )
-    if recipe.compute.pool != "local" or recipe.compute.workers > 1:
+    if not POOLS[recipe.compute.pool].is_local or recipe.compute.workers > 1:
         if source and source != "-" and output:
             _predict_in_shards(recipe, source, output, as_json)
             return
@@ -55,10 +57,11 @@ def predict(
         model = load_model(recipe.model, recipe.predict.format, resolve_device(recipe))
         scorer = BatchScorer(model, recipe)
         parts = read_parts(sources, recipe.data, scorer.input_spec)
+        to_line = partial(_format_line, model.objective)
         if texts:
-            _show([model.predict(texts, scorer.question, scorer.options)], as_json)
+            _show([model.predict(texts, scorer.question, scorer.options)], as_json, to_line)
         elif source == "-":
-            _show((scorer.predict([item]) for item in _read_stdin()), as_json, json_lines=True)
+            _show((scorer.predict([item]) for item in _read_stdin()), as_json, json.dumps)
         elif output:
             with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
                 path = Path(scratch, "predictions")
@@ -68,7 +71,7 @@ def predict(
             note_output(Store(), str(source), folder, name)
             _summarize(model.ref.format, scorer.counts, output, as_json)
         else:
-            _show(scorer.stream(parts), as_json)
+            _show(scorer.stream(parts), as_json, to_line)
     for warning in scorer.warnings:
         log.warning("%s", warning)
 
@@ -108,7 +111,9 @@ def _read_stdin() -> Iterator[object]:
             yield InputError('not a line of JSON, such as {"text": "..."}.')
 
 
-def _show(parts: Iterable[list[Prediction]], as_json: bool, json_lines: bool = False) -> None:
+def _show(
+    parts: Iterable[list[Prediction]], as_json: bool, to_line: Callable[[Prediction], str]
+) -> None:
     opening = "["
     for predictions in filter(None, parts):
         if as_json:
@@ -116,7 +121,7 @@ def _show(parts: Iterable[list[Prediction]], as_json: bool, json_lines: bool = F
             print(opening, ",\n".join(items), sep="\n", end="", flush=True)
             opening = ","
         else:
-            terminal.out("\n".join(map(json.dumps if json_lines else _format_line, predictions)))
+            terminal.out("\n".join(map(to_line, predictions)))
     if as_json:
         print("[]" if opening == "[" else "\n]")
 
@@ -127,21 +132,10 @@ def _summarize(format: str, counts: dict[str, int], output: str, as_json: bool) 
     terminal.out(json.dumps(summary, indent=2) if as_json else text)
 
 
-def _format_line(prediction: Prediction) -> str:
+def _format_line(objective: Objective, prediction: Prediction) -> str:
     if "error" in prediction:
         return f"error\t{prediction['error']}"
     if prediction.get("abstained"):
-        top = f"\t{_format_line({'top': prediction['top']})}" if "top" in prediction else ""
+        top = f"\t{objective.format_prediction(prediction)}" if "top" in prediction else ""
         return f"abstained\t{prediction['score']:.4f}{top}"
-    if "value" in prediction:
-        return f"{prediction['value']:.6g}"
-    candidates = prediction.get("top") or [prediction]
-    if "entities" in prediction:
-        candidates = [x | {"label": f"{x['text']} ({x['label']})"} for x in prediction["entities"]]
-    elif "labels" in prediction and "top" not in prediction:
-        pairs = zip(prediction["labels"], prediction["scores"], strict=True)
-        candidates = [{"label": label, "score": score} for label, score in pairs]
-    return "\t".join(
-        f"{' '.join(str(each.get('label', each.get('answer'))).split())}\t{each['score']:.4f}"
-        for each in candidates
-    )
+    return objective.format_prediction(prediction)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from bertsmith.components import POOLS
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.addresses import without_tokens
 from bertsmith.store import Store
@@ -17,7 +18,7 @@ _FINGERPRINT_KEY = "looks"  # its name in stored notes
 @contextmanager
 def preload_framework(recipe: Recipe) -> Iterator[None]:
     """A wrong guess costs only time: the store's cache keys decide what runs."""
-    if recipe.compute.pool != "local" or recipe.compute.workers > 1:
+    if not POOLS[recipe.compute.pool].is_local or recipe.compute.workers > 1:
         yield
         return
     store, mtime = Store(), None

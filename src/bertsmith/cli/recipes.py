@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from bertsmith.components import POOLS
 from bertsmith.errors import InputError, did_you_mean
 from bertsmith.pools.ready import ready_files
 from bertsmith.recipe import Recipe
@@ -38,7 +39,9 @@ def recipe_from(
 
     # Explicit flags win over --small.
     replaced = {key: value for key, value in small_overrides(recipe).items() if key not in explicit}
-    if "compute.pool" in explicit and recipe.compute.pool != "local":  # a test run on that pool
+    if (
+        "compute.pool" in explicit and not POOLS[recipe.compute.pool].is_local
+    ):  # a test run on that pool
         replaced = {key: x for key, x in replaced.items() if not key.startswith("compute.")}
         replaced.pop("train.precision", None)
     changes = [f"{key} {_format(recipe._get(key))} -> {_format(x)}" for key, x in replaced.items()]

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from bertsmith.cli.preload import preload_framework
-from bertsmith.cli.summary import show, show_sweep
+from bertsmith.cli.summary import show
+from bertsmith.components import POOLS
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.pools.jobs import check_without_a_server
 from bertsmith.recipe import Recipe
@@ -43,7 +44,7 @@ def sweep(recipe: Recipe, as_json: bool) -> None:
         except InputError as error:
             errors.append(error)
         else:  # one valid trial is enough; the flow reports the others as failed
-            show_sweep(_run_flow("sweep", recipe), as_json)
+            show(_run_flow("sweep", recipe), as_json)
             return
     raise errors[0]
 
@@ -82,7 +83,7 @@ def _run_flow(name: str, recipe: Recipe) -> Any:
     from bertsmith.orchestration.server import connect, endings_explained
     from bertsmith.orchestration.work_pools import server
 
-    if recipe.compute.pool != "local":
+    if not POOLS[recipe.compute.pool].is_local:
         server()
     # Until the flow installs its own handler, SIGTERM would orphan the temporary server.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -7,7 +7,7 @@ from bertsmith.data.table import Table
 from bertsmith.data.writers import Types, writer
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.formats.base import Device
-from bertsmith.inference.model import LoadedModel, takes_questions
+from bertsmith.inference.model import LoadedModel
 from bertsmith.objectives.base import Prediction
 from bertsmith.recipe import Recipe
 
@@ -22,7 +22,7 @@ class BatchScorer:
         self.model, self.question = model, recipe.predict.question
         self.options = model.options(recipe.predict.top_k, recipe.predict.min_score)
         # What a reader must know of the model. It is also in a cache key.
-        self.input_spec = {"questions": takes_questions(model.config), "pairs": model.config.pairs}
+        self.input_spec = {"questions": model.objective.takes_question, "pairs": model.config.pairs}
         self.counts = {"rows": 0, "errors": 0, "abstained": 0}
         self._first_error = ""
 

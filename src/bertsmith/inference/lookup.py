@@ -20,9 +20,9 @@ def resolve_address(model: str, store: Store | None = None) -> str:
     """The folder that a registry address stands for. Any other name is returned as it is."""
     if not model.startswith("models:"):  # so that other models do not load the registry
         return model
-    from bertsmith.registry import located
+    from bertsmith.registry import resolve_model
 
-    return located(model, store)
+    return resolve_model(model, store).location
 
 
 def index_export(store: Store, checkpoint: Artifact, export: Artifact, platform: Platform) -> None:

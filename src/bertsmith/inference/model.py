@@ -117,7 +117,7 @@ class LoadedModel:
     def to_example(self, item: object, question: str | None) -> Example:
         if isinstance(item, InputError):
             raise item
-        is_qa = takes_questions(self.config)
+        is_qa = self.objective.takes_question
         keys = ("question", "context") if is_qa else ("text", "text_pair")
         if question is not None and not is_qa:
             raise InputError(f"this model is for {self.config.objective}, and takes no question.")
@@ -136,7 +136,7 @@ class LoadedModel:
         pairs = is_qa or self.config.pairs
         if pairs is False and values[1] is not None:
             raise InputError("this model was trained on single texts, and takes no `text_pair`.")
-        example = dict(zip(keys, values, strict=True))
+        example: Any = dict(zip(keys, values, strict=True))
         for key in keys if pairs or values[1] is not None else keys[:1]:
             if not isinstance(example[key], str) or not example[key].strip():
                 raise InputError(
@@ -149,7 +149,3 @@ class LoadedModel:
 def load_model(model: str, format: str | None, device: Device) -> LoadedModel:
     with steady(model):
         return LoadedModel(choose_export(model, format, device), model)
-
-
-def takes_questions(config: Settings) -> bool:
-    return config.objective == "qa"

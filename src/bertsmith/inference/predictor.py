@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from bertsmith.errors import InputError, listed
 from bertsmith.formats.base import Device
-from bertsmith.inference.model import LoadedModel, load_model, takes_questions
+from bertsmith.inference.model import LoadedModel, load_model
 
 Input = str | Sequence[str] | Mapping[str, Any]
 
@@ -63,9 +63,10 @@ class Predictor:
         model = self._model
         options = model.options(top_k, min_score)
         if hasattr(inputs, "columns"):  # iterating over a table gives its columns, or their names
-            inputs = _table_rows(inputs, takes_questions(model.config))
+            inputs = _table_rows(inputs, model.objective.takes_question)
         several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | Mapping)
-        return model.predict(inputs if several else [inputs], question, options)
+        predictions = model.predict(inputs if several else [inputs], question, options)
+        return cast(list[dict[str, Any]], predictions)
 
 
 def _table_rows(table: Any, is_qa: bool) -> list[Any]:

@@ -7,7 +7,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ from bertsmith.metrics.metric import Metric
 from bertsmith.models.config import Config
 from bertsmith.models.families import Head
 from bertsmith.models.inference_config import Settings
+from bertsmith.models.losses import LossName
 from bertsmith.objectives.chance import why_at_chance
 from bertsmith.objectives.dataset import Dataset, Parsed, Schema
 from bertsmith.objectives.examples import Example, Prediction, Row, Span, example_classes
@@ -30,8 +31,6 @@ from bertsmith.recipe.schema import Data, Tokenize
 
 __all__ = ["Prediction", "Row"]  # compat
 Logits = NDArray[np.float32]
-# Cross-entropy over classes, for each label by itself, or over a row's tokens; or squared error.
-Loss = Literal["class", "binary", "span", "squared"]
 Augment = Callable[[Window, np.random.Generator], Window]
 
 DEFAULT_MAX_LENGTH = 512
@@ -67,7 +66,7 @@ class Objective(ABC):
     # Its key in `components.OBJECTIVES`.
     name: str
     head: Head
-    loss: Loss = "class"
+    loss: LossName = "class"
     # The main one first.
     metrics: tuple[Metric, ...]
     # The field of an example that holds its target, and of a prediction that holds the result.

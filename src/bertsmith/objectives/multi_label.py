@@ -12,8 +12,9 @@ from bertsmith.metrics.jackknife import Floats, Groups, Mark, tally
 from bertsmith.metrics.metric import Metric
 from bertsmith.models.config import Config
 from bertsmith.models.inference_config import Settings
+from bertsmith.models.losses import LossName
 from bertsmith.objectives import label_columns
-from bertsmith.objectives.base import Decode, Logits, Loss, Wishes, format_scores
+from bertsmith.objectives.base import Decode, Logits, Wishes, format_scores
 from bertsmith.objectives.baselines import linear_svm
 from bertsmith.objectives.dataset import Parsed
 from bertsmith.objectives.examples import Example, Prediction, Row, count_classes
@@ -27,7 +28,7 @@ _MIN_ROWS_TO_TUNE = 10
 
 class MultiLabel(SequenceObjective):
     name = "multi_label"
-    loss: Loss = "binary"
+    loss: LossName = "binary"
     metrics = (Metric("micro_f1"), Metric("macro_f1"))
     target_key = prediction_key = prediction_noun = "labels"
     list_fields: ClassVar[FieldTypes] = {"labels": [str]}

@@ -16,7 +16,8 @@ from bertsmith.metrics.metric import Metric
 from bertsmith.metrics.regression import regression_scores
 from bertsmith.models.config import Config
 from bertsmith.models.inference_config import Settings
-from bertsmith.objectives.base import Annotation, Logits, Loss, Wishes
+from bertsmith.models.losses import LossName
+from bertsmith.objectives.base import Annotation, Logits, Wishes
 from bertsmith.objectives.checkpoint_head import labels_of
 from bertsmith.objectives.dataset import Dataset, Parsed, Schema
 from bertsmith.objectives.examples import Example, Prediction, Row
@@ -32,7 +33,7 @@ _INVERTED_PEARSON = -0.5
 
 class Regression(SequenceObjective):
     name = "regression"
-    loss: Loss = "squared"
+    loss: LossName = "squared"
     metrics = (
         Metric("spearman", range=(-1, 1)),
         Metric("pearson", range=(-1, 1)),

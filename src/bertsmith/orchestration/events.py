@@ -11,7 +11,6 @@ from prefect.runtime import flow_run
 from bertsmith.orchestration.reporting import artifact_key
 from bertsmith.orchestration.server import connect
 from bertsmith.registry import Entry, Ledger
-from bertsmith.registry.ledger import PREFIX
 from bertsmith.report.markdown import plain
 from bertsmith.results import Promotion
 from bertsmith.store import Store
@@ -39,7 +38,7 @@ def _emit(
     if version:
         ledger = Ledger(Store(), name)
         folder = ledger.files_of(ledger.version(version)).uri
-        payload |= {"model": f"{PREFIX}{name}/{version}", "folder": folder}
+        payload |= {"model": ledger.model_uri(version), "folder": folder}
     resource = {"prefect.resource.id": f"bertsmith.model.{name}", "prefect.resource.name": name}
     emit_event(f"bertsmith.model.{decision}", resource, payload=payload)
     status = f"The champion is version {version}." if version else "There is no champion."

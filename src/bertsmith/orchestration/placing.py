@@ -6,9 +6,8 @@ from typing import Any
 
 from prefect.runtime import deployment
 
-from bertsmith.components import POOLS
+from bertsmith.components import FORMATS, POOLS
 from bertsmith.errors import BertsmithError, InputError
-from bertsmith.export.package import MODEL_FILES
 from bertsmith.formats import tensorrt
 from bertsmith.models.config import read_config, why_not_built_in
 from bertsmith.orchestration.dispatch import dispatch, run_with_joint_progress
@@ -92,7 +91,7 @@ def export_tensorrt(
     # The engine's own key holds the GPU and TensorRT's version, which only the job can see.
     source = onnx.built["onnx"]
     setup = [placement.image, placement.setting("accelerator")]
-    graph = [source.key, source.digest_of(MODEL_FILES["onnx"])]
+    graph = [source.key, source.digest_of(FORMATS[source.step].file_name)]
     key = digest_of_values([graph, placement.pool.name, setup, placement.node_selector])
 
     def find_result() -> Exports | None:

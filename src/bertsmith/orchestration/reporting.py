@@ -22,6 +22,7 @@ from prefect.context import FlowRunContext, TaskRunContext
 from prefect.exceptions import MissingContextError
 from prefect.settings import get_current_settings
 
+from bertsmith.components import POOLS
 from bertsmith.errors import full_disk_explained
 from bertsmith.objectives.scores import defined
 from bertsmith.recipe import Recipe
@@ -149,7 +150,7 @@ def _create_scores_artifact(recipe: Recipe, result: Result) -> None:
 def forewarned(recipe: Recipe, flow: str) -> list[str]:
     """Warn, before any work, of what the run will ignore or replace. Its result repeats these."""
     warnings = [*ignored_keys(recipe, flow), *champion_replaced(Store(), recipe, flow)]
-    if recipe.compute.pool == "local" and flow != "predict":
+    if POOLS[recipe.compute.pool].is_local and flow != "predict":
         warnings += device_warnings(recipe)
     for warning in warnings:
         log.warning("%s", warning)
@@ -160,7 +161,9 @@ def announce_predictions(
     recipe: Recipe, result: PredictResult, warnings: list[str]
 ) -> PredictResult:
     result.warnings += warnings
-    log.info("Predicted %s rows with %s.", f"{result.rows:,}", runtime_in_words(result.format))
+    get_run_logger().info(
+        "Predicted %s rows with %s.", f"{result.rows:,}", runtime_in_words(result.format)
+    )
     _report_outputs(recipe, {"predictions": result.output or result.predictions}, result.warnings)
     return result
 

@@ -51,7 +51,7 @@ def run_trials(
                 lock = training_locks[own.model_dump_json(exclude={"name", "compute"})]
             with lock:
                 run = finish(own, *inputs)
-            result = result_of(Store(), own, run)
+            result = result_of(Store(), own, run, baselines=False)
         except RunCancelledError:
             raise
         except Exception as error:

@@ -7,8 +7,9 @@ from typing import Any
 from bertsmith.components import POOLS
 from bertsmith.engines.base import Precision
 from bertsmith.errors import InputError
+from bertsmith.formats.base import get_format
 from bertsmith.formats.tensorrt import OLDEST_GPU
-from bertsmith.inference.selection import GPU_FORMATS, own_record
+from bertsmith.inference.selection import own_record
 from bertsmith.models.config import Config, why_not_built_in
 from bertsmith.pools.base import Pool, PoolSettings
 from bertsmith.pools.image import dockerfile_of
@@ -136,8 +137,10 @@ class Placement:
         options = self.recipe.predict
         record = own_record(self.recipe.model)
         format_name = options.format or (record.format if record else None)
-        on_gpu = self.device == "cuda" and options.device != "cpu" and format_name in GPU_FORMATS
-        if not on_gpu and (options.device == "cuda" or format_name == "tensorrt"):
+        format = get_format(format_name) if format_name else None
+        runs_on_gpu = not format or "cuda" in format.devices
+        on_gpu = self.device == "cuda" and options.device != "cpu" and runs_on_gpu
+        if not on_gpu and (options.device == "cuda" or (format and format.needs_gpu)):
             raise InputError(
                 f"predict asks for a GPU, but {format_name or 'it'} would run on the CPU in the "
                 f"{self.pool.name} pool's jobs. Leave predict.device and predict.format out."
@@ -145,8 +148,8 @@ class Placement:
         changes: dict[str, Any] = {} if on_gpu else {"compute.devices": 0}
         if self.device != "cpu" and not on_gpu:
             changes["compute.machine_type"] = None
-        if format_name == "saved_model":
-            changes["train.engine"] = "tensorflow"
+        if format and format.engine:
+            changes["train.engine"] = format.engine
         return self.with_changes(changes).on_one_machine()
 
     def for_export(self) -> "Placement":

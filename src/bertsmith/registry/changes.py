@@ -53,7 +53,7 @@ def sync_output(store: Store, name: str) -> str | None:
         champion, output = ledger.champion(), Folder(state.output)
         files = contents(ledger.files_of(champion))
         if synced or not _is_in_sync(output, champion, files):
-            copy_out(output, files, afresh=synced is not None)
+            copy_out(output, files, force=synced is not None)
         synced = state.champion, state.output
     return None
 

@@ -17,6 +17,7 @@ from bertsmith.models.inference_config import Settings, read_settings
 from bertsmith.objectives import is_error, metric_range, objective_named
 from bertsmith.objectives.analysis import FEWEST_ROWS, FEWEST_UNITS
 from bertsmith.objectives.base import Row
+from bertsmith.objectives.examples import example_classes, rename_classes
 from bertsmith.objectives.scores import scores_of
 from bertsmith.recipe.schema import Gate
 from bertsmith.registry import Ledger, Version, relabelling
@@ -125,7 +126,7 @@ class ModelComparison:
             cause = f"is for {theirs.objective}, and the challenger for {ours.objective}"
         elif theirs.pairs != ours.pairs:
             cause = f"reads {'two texts' if theirs.pairs else 'one text'}, unlike the challenger"
-        elif ours.objective == "masked_lm" and len(tokenizers) > 1:
+        elif objective_named(ours.objective).scores_depend_on_tokenizer and len(tokenizers) > 1:
             cause = "has another tokenizer"
         else:
             return None
@@ -161,7 +162,9 @@ class ModelComparison:
             added={name: classes[name].challenger if name in classes else None for name in added},
             removed=[name for key, name in old.items() if key not in new],
         )
-        rest = [i for i in indices if comparison.added.keys().isdisjoint(labels.of(examples[i]))]
+        rest = [
+            i for i in indices if comparison.added.keys().isdisjoint(example_classes(examples[i]))
+        ]
         if len(rest) < len(indices) and self._count_groups(rest) >= FEWEST_UNITS:
             comparison.old_classes = self._difference(rows, rest)
 
@@ -178,7 +181,7 @@ class ModelComparison:
         old, new = map(class_names, (load_config(self.ledger, version), self.challenger.config))
         spellings = {name: new.get(key, name) for key, name in old.items()}
         for row in rows:
-            labels.rename(row, spellings)
+            rename_classes(row, spellings)
         return rows
 
     def _unseen_by_both(self, version: Version) -> list[int]:

@@ -10,6 +10,7 @@ from bertsmith.data.arrow import example_chunks
 from bertsmith.data.examples import Example
 from bertsmith.data.splits import content_of
 from bertsmith.models.inference_config import SETTINGS_FILE
+from bertsmith.objectives.examples import example_classes
 from bertsmith.registry import Ledger, resolve_model
 from bertsmith.registry.row_hashes import Hashes, RowHashes, fingerprints
 from bertsmith.store import Artifact, Built, Step, Store
@@ -29,7 +30,7 @@ def hash_texts(splits: Iterable[Place]) -> Hashes:
 
 
 def hash_rows(seen: Iterable[Place], inherited: Hashes, validation: Sequence[Example]) -> RowHashes:
-    classes = (sorted(map(labels.identity, labels.of(row))) for row in validation)
+    classes = (sorted(map(labels.identity, example_classes(row))) for row in validation)
     return RowHashes(
         seen=np.union1d(hash_texts(seen), inherited),
         validation=fingerprints(map(content_of, validation)),

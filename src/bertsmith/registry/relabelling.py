@@ -15,7 +15,6 @@ from bertsmith.errors import listed
 from bertsmith.objectives import objective_named
 from bertsmith.objectives.analysis import FEWEST_ROWS
 from bertsmith.objectives.base import Row
-from bertsmith.objectives.scores import scores_of
 from bertsmith.registry import Ledger, Version
 from bertsmith.registry.leakage import read_chunks
 from bertsmith.registry.row_hashes import Hashes, LabelHashes, RowHashes, fingerprints
@@ -28,12 +27,12 @@ _MIN_CHANGED_ROWS = 3
 _VALUE_TOLERANCE = 0.5
 # On new texts: the fraction of a class that is predicted as one other class.
 _CONFUSED_FRACTION, _MIN_CONFUSED_ROWS = 0.7, 4
-_INVERTED_CORRELATION = -0.5
 _ADVICE = "Check the data, and promote manually if that is intended"
 
 
-def hash_labels(chunks: Iterable[Sequence[Example]]) -> LabelHashes:
-    return LabelHashes(*map(np.concatenate, zip(*map(_hash_chunk, chunks), strict=True)))
+def hash_labels(objective: str, chunks: Iterable[Sequence[Example]]) -> LabelHashes:
+    hashes = (_hash_chunk(objective, chunk) for chunk in chunks)
+    return LabelHashes(*map(np.concatenate, zip(*hashes, strict=True)))
 
 
 def load_label_hashes(ledger: Ledger, version: Version) -> LabelHashes:
@@ -45,39 +44,25 @@ def load_label_hashes(ledger: Ledger, version: Version) -> LabelHashes:
     artifacts = store.finished("examples")
     files = {file.sha256: x.place(name) for x in artifacts for name, file in x.files.items()}
     if splits := [files[digest] for digest in files if digest in digests]:
-        return hash_labels(read_chunks(splits))
+        return hash_labels(version.objective, read_chunks(splits))
     (_, inputs, classes), empty = RowHashes.read(folder), fingerprints([])
-    if version.objective not in ("classification", "multi_label"):
+    if not objective_named(version.objective).classifies_texts:
         inputs = classes = empty
     return LabelHashes(inputs, classes, np.zeros(0), empty, empty)
 
 
-def _hash_chunk(rows: Sequence[Example]) -> LabelHashes:
+def _hash_chunk(objective: str, rows: Sequence[Example]) -> LabelHashes:
     inputs = [content_of(row) + labels.identity(row.get("question", "")) for row in rows]
-    entities = [
-        (f"{content}\0{_entity_text(row, entity)}", labels.identity(entity["label"]))
-        for content, row in zip(inputs, rows, strict=True)
-        for entity in row.get("entities", ())
-    ]
+    annotations = list(map(objective_named(objective).annotation, rows))
+    spans = [(x, *span) for x, each in zip(inputs, annotations, strict=True) for span in each.spans]
+    label_keys = ("\0".join(sorted(map(labels.identity, each.labels))) for each in annotations)
     return LabelHashes(
         inputs=fingerprints(inputs),
-        labels=fingerprints(map(_label_key, rows)),
-        values=np.array([row["value"] for row in rows if "value" in row], np.float64),
-        spans=fingerprints(span for span, _ in entities),
-        types=fingerprints(entity_type for _, entity_type in entities),
+        labels=fingerprints(label_keys),
+        values=np.array([value for each in annotations for value in each.values], np.float64),
+        spans=fingerprints(f"{content}\0{text}" for content, text, _ in spans),
+        types=fingerprints(labels.identity(span_type) for *_, span_type in spans),
     )
-
-
-def _label_key(row: Example) -> str:
-    if "entities" in row:
-        parts = [f"{_entity_text(row, entity)}\0{entity['label']}" for entity in row["entities"]]
-    else:
-        parts = row["answers"][:1] if "answers" in row else labels.of(row)
-    return "\0".join(sorted(map(labels.identity, parts)))
-
-
-def _entity_text(row: Example, entity: Example) -> str:
-    return labels.identity(row["text"][entity["start"] : entity["end"]])
 
 
 def check_shared_texts(
@@ -136,13 +121,8 @@ def check_new_texts(objective: str, champion_rows: Sequence[Row]) -> str | None:
     """
     if len(champion_rows) < FEWEST_ROWS:
         return None
-    if objective == "regression":
-        if (pearson := scores_of(objective, champion_rows)["pearson"]) < _INVERTED_CORRELATION:
-            return (
-                f"The champion's predictions are anticorrelated with these values (pearson "
-                f"{pearson:.2f}), as when a scale is inverted. {_ADVICE}"
-            )
-        return None
+    if why := objective_named(objective).why_inverted(champion_rows):
+        return f"{why}. {_ADVICE}"
     pairs = [pair[:2] for row in champion_rows for pair in objective_named(objective).marks(row)]
     sizes = Counter(expected for expected, _ in pairs)
     predicted_as = {

@@ -21,12 +21,6 @@ BASELINE_TITLES = {
     "tfidf": "TF-IDF with a linear model",
 }
 
-_PIPELINES = {
-    "ner": "token-classification",
-    "qa": "question-answering",
-    "masked_lm": "fill-mask",
-}
-
 
 class TrainingDetails(TypedDict):
     base: dict[str, str | None]
@@ -74,11 +68,12 @@ class Report:
         objective, rows = objective_named(self.context["objective"]), read_predictions(evaluation)
         predicted = {pair.given for row in rows for pair in objective.marks(row)}
         mistakes = json.loads((evaluation / MISTAKES_FILE).read_text())
-        return self._render("report.html.jinja", **analysis, mistakes=mistakes, predicted=predicted)
+        variables = {"mistakes": mistakes, "predicted": predicted, **analysis}
+        return self._render("report.html.jinja", **variables, supervised=objective.is_supervised)
 
     def render_model_card(self, analysis: Mapping[str, object]) -> str:
         """With the front matter that the Hugging Face hub reads."""
-        task = _PIPELINES.get(self.context["objective"], "text-classification")
+        task = objective_named(self.context["objective"]).hub_task
         front = {"library_name": "transformers", "pipeline_tag": task, "tags": ["bertsmith"]}
         if (base := self.context["training"]["base"])["revision"]:  # a hub id
             front["base_model"] = base["model"].partition("@")[0]

@@ -94,4 +94,6 @@ class Snapshot:
 
 def _at(artifact: Artifact, revision: str | None) -> Artifact:
     """Not in the manifest, because several commits may hold the same files."""
-    return artifact.model_copy(update={"facts": {"revision": revision}}) if revision else artifact
+    return (
+        artifact.model_copy(update={"metadata": {"revision": revision}}) if revision else artifact
+    )

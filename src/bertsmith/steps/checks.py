@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from bertsmith.components import FORMATS, POOLS
 from bertsmith.data.splitting import Schema, scoring_split, training_splits
 from bertsmith.errors import InputError
 from bertsmith.export.lookup import checkpoint_behind
-from bertsmith.export.package import MODEL_FILES, folder_named
+from bertsmith.export.package import folder_named
 from bertsmith.formats import tensorrt
-from bertsmith.formats.saved_model import why_no_saved_model
 from bertsmith.models.config import Config
 from bertsmith.models.download import peek_at_config
 from bertsmith.models.inference_config import FORMAT_VERSION, SETTINGS_FILE, Settings
@@ -28,6 +28,7 @@ from bertsmith.sources.download import FIX, remote_files
 from bertsmith.sources.own_outputs import OwnOutputs, names_several, real
 from bertsmith.sources.retry import UnreachableError, with_retries
 from bertsmith.steps.download import scoring_sources, training_sources
+from bertsmith.steps.export import check_formats
 from bertsmith.steps.predict import file_name, output_folder, output_name
 from bertsmith.steps.publish import REPORT_FILE
 from bertsmith.steps.tokenize import schema_for_scoring
@@ -45,7 +46,7 @@ _MODEL_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
     SETTINGS_FILE,
-    *(f"exports/{kind}/{name}" for kind, name in MODEL_FILES.items()),
+    *(f"exports/{name}/{format.file_name}" for name, format in FORMATS.items()),
 )
 # Larger files take longer to read twice than Prefect takes to start.
 _SMALL_FILE_BYTES = 25_000_000
@@ -53,7 +54,7 @@ _SMALL_FILE_BYTES = 25_000_000
 
 def check_training(store: Store, recipe: Recipe) -> None:
     _check_recipe(store, recipe, _SCORE_FILES + _MODEL_FILES)
-    if recipe.compute.pool == "local":
+    if POOLS[recipe.compute.pool].is_local:
         choose_runtime(recipe)
     cluster = find_cluster(recipe.compute.workers)
     if cluster and cluster.index:
@@ -77,14 +78,9 @@ def check_exporting(store: Store, recipe: Recipe) -> None:
     _check_formats(recipe)
 
 
-def check_saved_model(recipe: Recipe, config: Config | None) -> None:
-    if "saved_model" in (recipe.export.formats or []) and (reason := why_no_saved_model(config)):
-        raise InputError(f"export.formats names saved_model, but {reason}. Leave it out.")
-
-
 def _check_formats(recipe: Recipe) -> None:
-    check_saved_model(recipe, None)
-    if (recipe.compute.export_pool or recipe.compute.pool) == "local":
+    check_formats(recipe, None)
+    if POOLS[recipe.compute.export_pool or recipe.compute.pool].is_local:
         check_tensorrt(recipe, tensorrt.why_unavailable)
 
 
@@ -149,8 +145,8 @@ def preview_training(store: Store, recipe: Recipe) -> None:
             scoring_split(paths, recipe.data, schema)
     if config := _config(store, recipe):
         check_supported(config)
-        check_saved_model(recipe, config)
-        if recipe.compute.pool == "local":
+        check_formats(recipe, config)
+        if POOLS[recipe.compute.pool].is_local:
             choose_runtime(recipe, config)
         if schema or recipe.objective:
             settings_for_training(recipe, config, schema or Schema(objective=str(recipe.objective)))
@@ -165,8 +161,8 @@ def preview_scoring(store: Store, recipe: Recipe, exporting: bool = False) -> No
     if config := _config(store, recipe):
         check_supported(config)
         if exporting:
-            check_saved_model(recipe, config)
-        if recipe.compute.pool == "local":
+            check_formats(recipe, config)
+        if POOLS[recipe.compute.pool].is_local:
             scoring_runtime(recipe, config)
         settings = _read_inference_config(checkpoint_behind(store, recipe.model))
         objective = settings.objective if settings else recipe.objective

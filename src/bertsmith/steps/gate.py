@@ -159,7 +159,9 @@ class _Registration:
         promotion, version = result.promotion, self._build_version(ledger, result)
         assert promotion
         folder = ledger.files_of(version)
-        copy_out(folder, build_output_files(self.store, self.recipe, self.run, result), linked=True)
+        copy_out(
+            folder, build_output_files(self.store, self.recipe, self.run, result), hardlink=True
+        )
         self._challenger.row_hashes.write(folder)
         self._challenger.label_hashes.write(folder)
         entry = ledger.next_entry(promotion.decision, version.number, promotion.reason, state)
@@ -210,7 +212,9 @@ class _Registration:
             examples=examples,
             predictions=self._predict(self.recipe, self.run.model, splits.without_test()),
             row_hashes=leakage.hash_rows(seen, inherited, examples),
-            label_hashes=relabelling.hash_labels(leakage.read_chunks(self.project.splits)),
+            label_hashes=relabelling.hash_labels(
+                splits.settings.objective, leakage.read_chunks(self.project.splits)
+            ),
             splits=self.project.splits,
             unigram_loss=self._unigram_loss,
         )

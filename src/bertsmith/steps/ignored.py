@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
+from bertsmith.components import POOLS
 from bertsmith.data.writers import format_named
 from bertsmith.models.inference_config import Settings
-from bertsmith.objectives.scores import WITH_MIN_SCORE
+from bertsmith.objectives import objective_named
+from bertsmith.objectives.base import OPTIONAL_KEYS
 from bertsmith.recipe import Data, Recipe
 from bertsmith.recipe.schema import dotted_keys
 
@@ -56,15 +58,8 @@ def ignored_keys(recipe: Recipe, flow: str) -> list[str]:
 
 def ignored_by_objective(recipe: Recipe, settings: Settings) -> list[str]:
     objective = settings.objective
-    acts = {
-        "predict.min_score": objective in WITH_MIN_SCORE,
-        "data.unanswerable": objective == "qa",
-        "data.decimal": objective == "regression",
-        "data.label_separator": objective == "multi_label",
-        "data.label_names": objective in ("classification", "multi_label", "ner"),
-        "data.label": objective != "masked_lm",
-    }
-    idle = [key for key in acts if not acts[key] and _is_given(recipe, key)]
+    used = objective_named(objective).recipe_keys
+    idle = [key for key in OPTIONAL_KEYS if key not in used and _is_given(recipe, key)]
     unused = settings.stride is None and _is_given(recipe, "tokenize.stride")
     return _warnings(
         {
@@ -76,12 +71,14 @@ def ignored_by_objective(recipe: Recipe, settings: Settings) -> list[str]:
 
 def _idle(recipe: Recipe, flow: str) -> dict[str, tuple[str, ...]]:
     """By reason, the keys that the flow uses but that other settings disable."""
-    data, pools = recipe.data, {recipe.compute.pool, recipe.compute.export_pool or "local"}
+    data, compute = recipe.data, recipe.compute
+    pools = [POOLS[name] for name in (compute.pool, compute.export_pool) if name]
+    pool_keys = {f"compute.{key}" for pool in pools for key in pool.compute_keys}
     one_file = flow in ("evaluate", "export", "predict")
     rules = [
-        ("that is for a pool's machines", pools == {"local"}, _POOL),
-        ("that is for the vertex pool", "vertex" not in pools, _VERTEX),
-        ("that is for Kubernetes", not pools & {"kubernetes", "gaudi-kubernetes"}, _KUBERNETES),
+        ("that is for a pool's machines", all(pool.is_local for pool in pools), _POOL),
+        ("that is for the vertex pool", True, tuple(set(_VERTEX) - pool_keys)),
+        ("that is for Kubernetes", True, tuple(set(_KUBERNETES) - pool_keys)),
         ("only data.test is read", one_file and data.test, ("data.validation",)),
         ("data.validation names the validation rows", data.validation, ("data.time",)),
         ("data.time is not set", data.time is None, ("data.day_first",)),

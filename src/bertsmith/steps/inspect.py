@@ -9,6 +9,7 @@ from bertsmith.objectives.coverage import measure_tokens, sample_indices
 from bertsmith.objectives.dataset import Schema
 from bertsmith.objectives.resolve_config import settings_for_training
 from bertsmith.recipe import Recipe
+from bertsmith.registry import resolve_model
 from bertsmith.results import Inspection, TokenLengths
 from bertsmith.sources.download import files_here
 from bertsmith.sources.retry import UnreachableError
@@ -48,7 +49,9 @@ def _token_lengths(
     store: Store, recipe: Recipe, schema: Schema, train: Split
 ) -> TokenLengths | None:
     try:
-        folder = tokenizer_folder(store, recipe.model, recipe.allow_pickled_weights)
+        folder = tokenizer_folder(
+            store, resolve_model(recipe.model, store).location, recipe.allow_pickled_weights
+        )
     except UnreachableError as error:
         train.warnings.append(f"token lengths were not measured. {error}")
         return None

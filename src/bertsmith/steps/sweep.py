@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bertsmith.components import POOLS
 from bertsmith.errors import BertsmithError, InputError, did_you_mean
 from bertsmith.objectives import merit
 from bertsmith.objectives.scores import defined
@@ -61,7 +62,7 @@ def candidates(recipe: Recipe) -> list[Candidate]:
 def max_parallel_trials(recipe: Recipe) -> int:
     if recipe.sweep.parallel:
         return recipe.sweep.parallel
-    if recipe.compute.pool != "local":
+    if not POOLS[recipe.compute.pool].is_local:
         return 4
     # Two trials on one accelerator would each assume that all of it is theirs.
     return 1 if recipe.compute.devices != 0 and (hardware.gpus() or hardware.gaudi_cards()) else 2

@@ -93,12 +93,12 @@ def copy_out(
     sources: Mapping[str, Place],
     kept: Iterable[str] = (),
     *,
-    afresh: bool = False,
-    linked: bool = False,
+    force: bool = False,
+    hardlink: bool = False,
 ) -> None:
     """Our earlier files there are removed, except those in `kept`.
 
-    `afresh` uploads even what a bucket seems to have. `linked` hard-links the sources if it can.
+    `force` uploads even what a bucket seems to have. `hardlink` hard-links the sources if it can.
     """
     if not folder.remote:
         os.makedirs(folder.uri, exist_ok=True)
@@ -109,7 +109,7 @@ def copy_out(
         manifest = read_record(folder) or {}
         before = manifest.get("files", {})
         after = {name: ref.file.model_dump() for name, ref in sources.items()}
-        trusted = before if manifest.get("complete") and not (afresh and folder.remote) else {}
+        trusted = before if manifest.get("complete") and not (force and folder.remote) else {}
         manifest_stat = folder.stat(RECORD_FILE)
         stale = {
             name: ref
@@ -121,7 +121,7 @@ def copy_out(
         if stale or trusted != after:
             outgoing = {name for name in trusted if name in stale or name not in after}
             _back_up_edits(folder, {name: File(**trusted[name]) for name in outgoing})
-            _replace_files(folder, stale, before, after, linked)
+            _replace_files(folder, stale, before, after, hardlink)
 
 
 @contextmanager
@@ -174,7 +174,7 @@ def _replace_files(
     stale: Mapping[str, Place],
     before: dict[str, Any],
     after: dict[str, Any],
-    linked: bool,
+    hardlink: bool,
 ) -> None:
     """On a disk, new files are copied in beside the old ones, and only then take their names."""
 
@@ -194,7 +194,7 @@ def _replace_files(
         copied: dict[File, str] = {}
         for name, ref in stale.items():
             source = paths[name]
-            staging.put(source, name, source if linked else copied.get(ref.file))
+            staging.put(source, name, source if hardlink else copied.get(ref.file))
             if ref.file.size > _MIN_HARDLINK_BYTES and not folder.remote:  # as Triton's copy does
                 copied[ref.file] = f"{staging.uri}/{name}"
         if not folder.remote:

@@ -71,8 +71,8 @@ def init_network(
 
 def keeps_one_logit(config: Config, settings: Settings) -> bool:
     """A cross-encoder's score, or a regression's, can serve as a value or to tell two classes."""
-    can_reuse = {"classification": len(settings.labels) == 2, "regression": True}
-    return has_one_logit(config) and can_reuse.get(settings.objective, False)
+    objective = objective_named(settings.objective)
+    return has_one_logit(config) and objective.can_reuse_single_logit(settings)
 
 
 def fit_one_logit(logits: Floats, targets: Ints) -> ShiftAndScale:

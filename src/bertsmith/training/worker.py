@@ -71,7 +71,7 @@ def _run_job(request: Any, send: Send) -> None:
     job, history = request["job"], None
     try:
         if job["kind"] == "train":
-            history = train(TrainJob(**job), Rank(**request["seat"]), send)
+            history = train(TrainJob(**job), Rank(**request["rank"]), send)
         elif job["kind"] == "score":
             score(ScoreJob(**job), send)
         else:

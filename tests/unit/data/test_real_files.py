@@ -414,6 +414,6 @@ def test_inspect(tmp_path, small_model, store, capsys):
     for words in (
         "empty text (row 15)",
         "conflicting labels: 1 (rows 2 and 14)",
-        "7% of the rows are cut",
+        "7% of the rows are truncated",
     ):
         assert any(words in warning for warning in found["warnings"])

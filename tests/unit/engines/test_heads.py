@@ -14,8 +14,9 @@ from bertsmith.engines.torch.encoder import Encoder
 from bertsmith.engines.torch.engine import TorchEngine
 from bertsmith.engines.torch.transformers_model import load_fine_tuned
 from bertsmith.formats.onnx.graph import write_onnx
-from bertsmith.formats.onnx_int8 import write_int8
-from bertsmith.formats.runner import OnnxRunner, run_windows
+from bertsmith.formats.onnx.quantize import write_int8
+from bertsmith.formats.onnx.runner import OnnxRunner
+from bertsmith.formats.runner import run_windows
 from bertsmith.formats.saved_model import SavedModelRunner
 from bertsmith.models.config import architecture_of, read_config
 from bertsmith.models.heads import HEADS

@@ -19,8 +19,9 @@ from bertsmith.engines.torch.device import Device
 from bertsmith.engines.torch.encoder import Encoder
 from bertsmith.engines.torch.engine import TorchEngine
 from bertsmith.formats.onnx import graph
-from bertsmith.formats.onnx_int8 import write_int8
-from bertsmith.formats.runner import OnnxRunner, run_windows
+from bertsmith.formats.onnx.quantize import write_int8
+from bertsmith.formats.onnx.runner import OnnxRunner
+from bertsmith.formats.runner import run_windows
 from bertsmith.formats.saved_model import SavedModelRunner
 from bertsmith.models.config import architecture_of, read_config
 from bertsmith.models.heads import HEADS

@@ -167,7 +167,9 @@ def test_the_rules(found, gate, expected, words):
 )
 def test_labels_that_change_under_the_same_texts(relabel, words):
     def hashes(rows, label):
-        return hash_labels([[{"text": str(row), "label": f"class {label(row)}"} for row in rows]])
+        return hash_labels(
+            "classification", [[{"text": str(row), "label": f"class {label(row)}"} for row in rows]]
+        )
 
     old, new = hashes(range(200), lambda row: row % 20), hashes(range(250), relabel)
     found = check_shared_texts(old, new, int)

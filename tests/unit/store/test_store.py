@@ -201,13 +201,13 @@ def test_edits_to_the_model_card_are_kept_beside_the_new_one(store, location):
     assert output.read("README.md") == b"the new card"
 
 
-@pytest.mark.parametrize("linked", [False, True])
-def test_a_stored_file_with_a_changed_byte_is_not_delivered(tmp_path, linked):
+@pytest.mark.parametrize("hardlink", [False, True])
+def test_a_stored_file_with_a_changed_byte_is_not_delivered(tmp_path, hardlink):
     store = Store(str(tmp_path / "store"))
     output, artifact = Folder(str(tmp_path / "output")), store.cached(STEP, writing(a="one"))
     Folder(artifact.uri).write("a", b"onf")
     with pytest.raises(BertsmithError, match="verify --repair"):
-        copy_out(output, {"a": artifact.place("a")}, linked=linked)
+        copy_out(output, {"a": artifact.place("a")}, hardlink=hardlink)
     assert output.sizes() == {}
 
 

@@ -18,12 +18,12 @@ from bertsmith.metrics.squad import score_answer
 from bertsmith.models.config import Config
 from bertsmith.models.families import Head
 from bertsmith.models.inference_config import Settings
+from bertsmith.models.losses import LossName
 from bertsmith.objectives.base import (
     NO_OPTIONS,
     Annotation,
     Decode,
     Logits,
-    Loss,
     Objective,
     Wishes,
     abstain,
@@ -47,7 +47,7 @@ SQUAD_FILE = "squad_predictions.json"
 class QuestionAnswering(Objective):
     name = "qa"
     head: Head = "span"
-    loss: Loss = "span"
+    loss: LossName = "span"
     metrics = (Metric("f1"), Metric("exact_match"))
     target_key, prediction_key = "answers", "answer"
     list_fields: ClassVar[FieldTypes] = {"answers": [str]}

@@ -59,7 +59,7 @@ def start_worker(
     runtime: Runtime | None,
     heartbeat_timeout: float | None,
 ) -> ChildProcess:
-    request = {"job": job.model_dump(mode="json"), "seat": rank.model_dump()}
+    request = {"job": job.model_dump(mode="json"), "rank": rank.model_dump()}
     reusable = runtime and runtime.device == "cpu" and not rank.addresses
     if runtime and reusable and (worker := _warm_workers.get({}).pop(runtime.engine, None)):
         worker.ask(request)
