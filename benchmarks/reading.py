@@ -17,7 +17,7 @@ STEPS = """
 import sys
 from bertsmith import Recipe
 from bertsmith.steps.download import download, training_sources
-from bertsmith.steps.tokenizing import tokenize_for_training
+from bertsmith.steps.tokenize import tokenize_for_training
 from bertsmith.store import Store
 recipe = Recipe(model=sys.argv[1], data={"train": sys.argv[2]})
 tokenize_for_training(Store(), recipe, download(Store(), recipe, training_sources(recipe)))
@@ -25,13 +25,13 @@ tokenize_for_training(Store(), recipe, download(Store(), recipe, training_source
 
 
 def write_rows(path: Path, count: int) -> Path:
-    words, draws = TICKETS.read_text().split(), random.Random(0)
+    words, rng = TICKETS.read_text().split(), random.Random(0)
     with path.open("w", encoding="utf-8", newline="") as file:
         lines = csv.writer(file)
         lines.writerow(["text", "label"])
         for _ in range(count):
-            text = " ".join(draws.choices(words, k=draws.randint(6, 16)))
-            lines.writerow([text, f"class {draws.randrange(50)}"])
+            text = " ".join(rng.choices(words, k=rng.randint(6, 16)))
+            lines.writerow([text, f"class {rng.randrange(50)}"])
     return path
 
 

@@ -23,7 +23,7 @@ def free_port():
 def wait_for(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
+        assert time.monotonic() < deadline, "timed out"
         time.sleep(0.1)
     return value
 
@@ -41,13 +41,13 @@ def running(command, health_url, folder, **environment):
             start_new_session=True,
         )
 
-    def answers():
+    def responds():
         assert process.poll() is None, log.read_text()
         with suppress(httpx.TransportError):
             return httpx.get(health_url)
 
     try:
-        wait_for(answers)
+        wait_for(responds)
         yield
     finally:
         with suppress(ProcessLookupError):
@@ -56,13 +56,13 @@ def running(command, health_url, folder, **environment):
 
 
 class Web(ThreadingHTTPServer):
-    """Serves `files`. `faults` spoils the next requests: a status, "cut" or "unframed cut"."""
+    """Serves `files`. `faults` fail the next requests: a status, "truncated" or "unframed"."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.faults, self.requests, self.queries = {}, [], [], []
-        self.tagged, self.commit = True, ""
+        self.sends_etag, self.commit = True, ""
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -78,11 +78,11 @@ class Web(ThreadingHTTPServer):
     def handle_error(self, *_):
         pass  # clients hang up once they have the headers
 
-    def publish(self, kind, name, files):
-        """Answer as the hub does for a repository with these files."""
+    def publish(self, kind, name, files, card=None):
+        """Respond as the hub does for a repository with these files and this card metadata."""
         self.commit = hashlib.sha1(repr(sorted(files.items())).encode()).hexdigest()
         listing = {"id": name, "sha": self.commit, "siblings": [{"rfilename": f} for f in files]}
-        self.files[f"/api/{kind}s/{name}"] = json.dumps(listing).encode()
+        self.files[f"/api/{kind}s/{name}"] = json.dumps(listing | {"cardData": card}).encode()
         prefix = "/datasets" if kind == "dataset" else ""
         for file, content in files.items():
             self.files[f"{prefix}/{name}/resolve/{self.commit}/{file}"] = content
@@ -102,9 +102,9 @@ class _Handler(BaseHTTPRequestHandler):
             return
         content = server.files[path]
         self.send_response(200)
-        if fault != "unframed cut":
+        if fault != "unframed":
             self.send_header("Content-Length", str(len(content)))
-        if server.tagged:
+        if server.sends_etag:
             self.send_header("ETag", f'"{hashlib.sha1(content).hexdigest()}"')
         self.send_header("X-Repo-Commit", server.commit)
         self.end_headers()

@@ -31,17 +31,17 @@ CSV = "text,label\n" + "".join(f'"{row["text"]}",{row["label"]}\n' for row in RO
 ANSWER = {"id": "1", "question": "Who?", "answers": [{"text": "Ann", "answer_start": 0}]}
 
 
-def packed(write):
+def to_bytes(write):
     write(file := io.BytesIO())
     return file.getvalue()
 
 
-def zipped(file):
+def write_zip(file):
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(zipfile.ZipInfo("rows.csv"), CSV)
 
 
-def tarred(file):
+def write_tar(file):
     with tarfile.open(fileobj=file, mode="w") as archive:
         (member := tarfile.TarInfo("rows.csv")).size = len(CSV)
         archive.addfile(member, io.BytesIO(CSV.encode()))
@@ -61,9 +61,9 @@ SAMPLES = {
     "gzip": gzip.compress(CSV.encode(), mtime=0),
     "bz2": bz2.compress(CSV.encode()),
     "xz": lzma.compress(CSV.encode()),
-    "zip": packed(zipped),
-    "tar": packed(tarred)[:1024],
-    "parquet": packed(lambda x: pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), x)),
+    "zip": to_bytes(write_zip),
+    "tar": to_bytes(write_tar)[:1024],
+    "parquet": to_bytes(lambda x: pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), x)),
 }
 PIECES = [*'",;\t\n\r[]{}:\\\0-0 &*!', "null", "1e999", "NaN", "true", "\\ud800", "[]", "{}", '""']
 EDITS = st.lists(
@@ -82,16 +82,16 @@ VALUES = st.recursive(
 )
 
 
-def spoiled(sample, edits):
+def mutate(sample, edits):
     content = bytearray(sample.encode() if isinstance(sample, str) else sample)
-    for at, length, piece in edits:
-        at %= len(content) + 1
-        content[at : at + length] = piece
+    for offset, length, piece in edits:
+        offset %= len(content) + 1
+        content[offset : offset + length] = piece
     return bytes(content)
 
 
 def with_value(tree, path, value):
-    """With one of its parts, at any depth, replaced."""
+    """A copy with the node that `path` leads to replaced."""
     if not path or not tree or not isinstance(tree, dict | list):
         return value
     keys = list(tree) if isinstance(tree, dict) else range(len(tree))
@@ -113,8 +113,8 @@ def assert_read_or_refused(path, content):
 
 
 @pytest.mark.parametrize("kind", SAMPLES)
-def test_each_sample_is_sound(kind, tmp_path):
-    assert read(tmp_path / "file", spoiled(SAMPLES[kind], []))
+def test_each_sample_is_valid(kind, tmp_path):
+    assert read(tmp_path / "file", mutate(SAMPLES[kind], []))
 
 
 @pytest.mark.parametrize("kind", SAMPLES)
@@ -122,8 +122,8 @@ def test_each_sample_is_sound(kind, tmp_path):
 @given(edits=EDITS)
 @example(edits=[(4, 1, b"")])
 @example(edits=[(161, 0, rb"\ud800")])
-def test_a_spoiled_data_file(kind, tmp_path, edits):
-    assert_read_or_refused(tmp_path / "file", spoiled(SAMPLES[kind], edits))
+def test_a_mutated_data_file(kind, tmp_path, edits):
+    assert_read_or_refused(tmp_path / "file", mutate(SAMPLES[kind], edits))
 
 
 @pytest.mark.parametrize("kind", ["spans", "tokens", "squad"])
@@ -137,12 +137,12 @@ def test_json_of_another_shape(kind, tmp_path, path, value):
 @FUZZ
 @given(edits=EDITS)
 @example(edits=[(38, 0, b"[")])
-def test_a_spoiled_recipe_or_flag(tmp_path, edits):
+def test_a_mutated_recipe_or_flag(tmp_path, edits):
     recipe = "model: a/b\ndata: {train: 'https://u:p@h/a.csv?x=1'}\ntrain:\n  epochs: 2\noutput: o"
-    (tmp_path / "recipe.yaml").write_bytes(spoiled(recipe, edits))
+    (tmp_path / "recipe.yaml").write_bytes(mutate(recipe, edits))
     with suppress(InputError):
         assert masked(Recipe.load(tmp_path / "recipe.yaml").model_dump())["data"]["train"]
-    flag = spoiled("train.class_weights={a: 1},[2]", edits).decode(errors="replace")
+    flag = mutate("train.class_weights={a: 1},[2]", edits).decode(errors="replace")
     for parse in (parse_setting, lambda flag: parse_variations([flag])):
         with suppress(InputError):
             assert parse(flag)
@@ -150,7 +150,7 @@ def test_a_spoiled_recipe_or_flag(tmp_path, edits):
 
 @FUZZ
 @given(path=st.lists(st.integers(0, 9), min_size=1, max_size=3), value=VALUES)
-def test_a_spoiled_manifest(store, path, value):
+def test_a_mutated_manifest(store, path, value):
     store.root.remove_all()
     store.cached(STEP, writing(a="x"))
     manifest = with_value(store.manifest("work", STEP.key), path, value)

@@ -2,7 +2,7 @@
 
 import re
 
-# Earlier groups win over later ones. Two names from one group are a question for the user.
+# Earlier groups win over later ones. Two names from one group are ambiguous.
 TEXT_GROUPS = (
     {"text"},
     {"sentence", "review", "message", "utterance", "tweet", "comment"},
@@ -24,7 +24,7 @@ QUESTION_NAMES = ("question", "question_text", "query", "frage", "pregunta", "в
 PASSAGE_NAMES = ("context", "passage", "paragraph", "document", "text", "kontext", "contexto")
 ANSWER_NAMES = ("answers", "answer", "answer_text", "answers.text", "antwort", "respuesta", "label")
 START_NAMES = ("answer_start", "answers.answer_start", "start", "start_position", "answer_starts")
-_PAIRS = {
+_PAIR_NAMES = {
     ("text", "text_pair"),
     ("premise", "hypothesis"),
     ("question", "sentence"),
@@ -33,7 +33,7 @@ _PAIRS = {
     ("query", "document"),
     ("anchor", "positive"),
 }
-_ID = re.compile(
+_ID_NAME = re.compile(
     r"(?i:(.*[\s_#.-])?(id|idx|index|uuid|guid|url|date|time|timestamp)\d?|__.*__|unnamed: \d+)"
     r"|.*[a-z](Id|ID)|(?i:[a-z]id\d?|nr\.?|no\.?|#|№|编号|序号|год|year)"
 )
@@ -45,11 +45,11 @@ def plain(name: str) -> str:
 
 def is_id(name: str) -> bool:
     stem = re.sub(r"[\s_.-]?(id|idx|index)$", "", plain(name))
-    return bool(_ID.fullmatch(name.strip())) and stem not in LABEL_NAMES
+    return bool(_ID_NAME.fullmatch(name.strip())) and stem not in LABEL_NAMES
 
 
 def are_a_pair(first: str, second: str) -> bool:
     """Such as `sentence1` and `sentence2`, or `#1 String` and `#2 String`, in any language."""
     first, second = plain(first), plain(second)
-    turned = {re.sub(r"1", "2", first), re.sub(r"(?<![a-z])a$", "b", first)} - {first}
-    return (second in turned and not first.isdecimal()) or (first, second) in _PAIRS
+    partners = {re.sub(r"1", "2", first), re.sub(r"(?<![a-z])a$", "b", first)} - {first}
+    return (second in partners and not first.isdecimal()) or (first, second) in _PAIR_NAMES

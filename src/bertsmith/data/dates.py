@@ -1,9 +1,8 @@
-"""Dates as people write them, turned into numbers that sort."""
+"""Parse dates in their common formats into timestamps."""
 
 import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
-from functools import cache
 from typing import Any
 
 from bertsmith.data.cells import number
@@ -28,41 +27,37 @@ def moments(cells: Sequence[Any], day_first: bool | None, where: str) -> list[fl
     """None for a cell that is no date. Plain numbers, such as Unix times, stand for themselves."""
     texts = [cell_text(cell).strip() for cell in cells]
     if day_first is None:
-        day_first = _day_comes_first(texts, where)
-
-    @cache
-    def read(text: str) -> float | None:
-        return _moment(text, day_first)
-
+        day_first = _infer_day_first(texts, where)
     if not any(map(is_date, texts)):
         return [cell.toordinal() if isinstance(cell, date) else number(cell) for cell in cells]
-    return list(map(read, texts))
+    timestamps = {text: _parse_timestamp(text, day_first) for text in set(texts)}
+    return [timestamps[text] for text in texts]
 
 
-def _day_comes_first(texts: Sequence[str], where: str) -> bool:
-    found = [match for text in set(texts) if (match := _DAY_AND_MONTH.match(text))]
-    first, second = (any(int(match[place]) > 12 for match in found) for place in (1, 3))
-    if first != second or all(match[1] == match[3] for match in found):
+def _infer_day_first(texts: Sequence[str], where: str) -> bool:
+    matches = [match for text in set(texts) if (match := _DAY_AND_MONTH.match(text))]
+    first, second = (any(int(match[place]) > 12 for match in matches) for place in (1, 3))
+    if first != second or all(match[1] == match[3] for match in matches):
         return first
-    if not first and all(match[2] == "." for match in found):  # nobody writes month.day.year
+    if not first and all(match[2] == "." for match in matches):  # nobody writes month.day.year
         return True
     raise InputError(
-        f"The dates in {where}, such as {min(match[0] for match in found)!r}, could have the day "
+        f"The dates in {where}, such as {min(match[0] for match in matches)!r}, could have the day "
         "or the month first. Say which with --set data.day_first=true or false."
     )
 
 
-def _moment(text: str, day_first: bool) -> float | None:
+def _parse_timestamp(text: str, day_first: bool) -> float | None:
     if not is_date(text):
         return None
     try:
-        moment = datetime.fromisoformat(text)
+        parsed = datetime.fromisoformat(text)
     except ValueError:
         from dateutil import parser
 
         text = re.sub("[年月]", "-", text).replace("日", " ")
         try:
-            moment = parser.parse(text, dayfirst=day_first and not re.match(r"\d{4}", text))
+            parsed = parser.parse(text, dayfirst=day_first and not re.match(r"\d{4}", text))
         except (ValueError, OverflowError):
             return None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()

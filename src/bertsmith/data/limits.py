@@ -1,12 +1,12 @@
-"""Far above any real data set. Past them a file is refused before it fills the memory."""
+"""Size limits, far above any real data set. Past one, a file is refused before it fills memory."""
 
 # The longest novels have about 10 million characters.
 FIELD_CHARACTERS = 20_000_000
 # As in Excel.
-COLUMNS = 16_384
+MAX_COLUMNS = 16_384
 LABELS = 50_000
-NESTING = 100
-WORKBOOK_CELLS = 50_000_000
-# Text packs to a tenth or so. An archive may grow by this factor, or to that size.
-EXPANSION = 100
-EXPANDED_BYTES = 256 * 2**20
+MAX_NESTING = 100
+MAX_WORKBOOK_CELLS = 50_000_000
+# Text compresses to about a tenth. An archive may expand by this factor, or up to that size.
+MAX_EXPANSION = 100
+MAX_EXPANDED_BYTES = 256 * 2**20

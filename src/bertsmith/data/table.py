@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
-from bertsmith.data.limits import COLUMNS
+from bertsmith.data.limits import MAX_COLUMNS
 from bertsmith.errors import InputError
 
 
-class Row(NamedTuple):
-    # As its owner sees it: in a spreadsheet, the header is row 1.
+class RawRow(NamedTuple):
+    # As the user sees it: in a spreadsheet, the header is row 1.
     number: int
-    # By the source's names, or with names of its own. Empty for a blank line.
+    # In the order of the reader's names, or keyed by name. Empty for a blank line.
     cells: Sequence[Any] | dict[str, Any]
     # Why it cannot be read, beginning with where it is.
-    problem: str | None = None
-    # The header again, as in joined files: no row to learn from.
-    blank: bool = False
+    error: str | None = None
+    # The header again, as in concatenated files.
+    repeats_header: bool = False
 
 
 class UnusableError(Exception):
@@ -28,6 +28,7 @@ class UnusableError(Exception):
 class Table:
     title: str
     columns: dict[str, list[Any]]
+    # Each row's number in the file, for messages.
     numbers: list[int]
     # For columns of class ids, the names that the file itself gives them.
     class_names: dict[str, list[str]] = field(default_factory=dict)
@@ -36,7 +37,7 @@ class Table:
     warnings: list[str] = field(default_factory=list)
     # Whether its two columns are known to be tokens and their tags.
     settled: bool = False
-    # The rows that could not be read, by their place.
+    # Why a row could not be read, by its index.
     problems: dict[int, str] = field(default_factory=dict)
 
 
@@ -45,14 +46,15 @@ class Source:
     """An open file. Its rows are read as they are asked for, and can be read again."""
 
     title: str
-    # How it is read, for people: ["CSV", "separated by ';'"].
+    # How it is read, to show the user: ["CSV", "separated by ';'"].
     manner: list[str]
     names: list[str]
-    rows: Callable[[], Iterator[Row]]
+    rows: Callable[[], Iterator[RawRow]]
     class_names: dict[str, list[str]] = field(default_factory=dict)
     has_header: bool = True
-    # Arrow's types, where the file has them. JSON's rows may each have other keys and types.
+    # The Arrow schema, if the file has one.
     schema: Any = None
+    # JSON's rows may each have other keys and types.
     typed_by_row: bool = False
     settled: bool = False
     warnings: list[str] = field(default_factory=list)
@@ -60,46 +62,48 @@ class Source:
     def whole(self) -> Table:
         """Every row that is not blank. One that cannot be read is an error."""
 
-        def sound() -> Iterator[Row]:
+        def valid_rows() -> Iterator[RawRow]:
             for row in self.rows():
-                if row.problem:
-                    raise InputError(f"{self.title}, {row.problem}")
-                if row.cells and not row.blank:
+                if row.error:
+                    raise InputError(f"{self.title}, {row.error}")
+                if row.cells and not row.repeats_header:
                     yield row
 
-        return self._table(sound())
+        return self._to_table(valid_rows())
 
     def parts(self, size: int) -> Iterator[Table]:
-        """Every row, with the blank and the broken ones in their places."""
-        rows = _with_gaps_named(self.rows())
-        while (table := self._table(islice(rows, size))).numbers:
+        """Every row, `size` at a time, with the blank and the malformed ones kept in position."""
+        rows = _mark_blank_rows(self.rows())
+        while (table := self._to_table(islice(rows, size))).numbers:
             yield table
 
-    def _table(self, rows: Iterable[Row]) -> Table:
+    def _to_table(self, rows: Iterable[RawRow]) -> Table:
         columns: dict[str, list[Any]] = {name: [] for name in self.names}
         table = Table(self.title, columns, [], self.class_names, self.has_header)
         table.manner, table.warnings, table.settled = list(self.manner), self.warnings, self.settled
-        for place, (number, cells, problem, _) in enumerate(rows):
+        for index, (number, cells, error, _) in enumerate(rows):
             table.numbers.append(number)
-            if problem:
-                table.problems[place] = problem
+            if error:
+                table.problems[index] = error
             if isinstance(cells, dict):
                 if not cells.keys() <= columns.keys():
-                    check_width(len(columns) + len(cells.keys() - columns.keys()), self.title)
-                    columns |= {name: [None] * place for name in cells if name not in columns}
+                    check_column_count(
+                        len(columns) + len(cells.keys() - columns.keys()), self.title
+                    )
+                    columns |= {name: [None] * index for name in cells if name not in columns}
                 for name, values in columns.items():
                     values.append(cells.get(name))
             else:
-                for at, values in enumerate(columns.values()):
-                    values.append(cells[at] if at < len(cells) else None)
+                for column, values in enumerate(columns.values()):
+                    values.append(cells[column] if column < len(cells) else None)
         return table
 
 
-def check_width(columns: int, title: str) -> None:
-    if columns > COLUMNS:
+def check_column_count(columns: int, title: str) -> None:
+    if columns > MAX_COLUMNS:
         raise InputError(
-            f"{title} has more than {COLUMNS:,} columns, which is the limit. Check that each row "
-            "is on a line of its own, with the same keys."
+            f"{title} has more than {MAX_COLUMNS:,} columns, which is the limit. Check that each "
+            "row is on a line of its own, with the same keys."
         )
 
 
@@ -112,15 +116,14 @@ def cell_text(value: Any) -> str:
     return "" if value is None or value != value else str(value)
 
 
-def _with_gaps_named(rows: Iterator[Row]) -> Iterator[Row]:
-    """Blank lines at a file's ends are no rows."""
-    previous = None
+def _mark_blank_rows(rows: Iterator[RawRow]) -> Iterator[RawRow]:
+    """Blank lines between rows become errors. Those at the file's start and end are dropped."""
+    last_number, blanks = 0, 0
     for row in rows:
-        if not (row.cells or row.problem):
-            previous = previous and (previous[0], previous[1] + 1)
+        if not (row.cells or row.error):
+            blanks += bool(last_number)
             continue
-        if previous:
-            for number in range(previous[0] + 1, previous[0] + previous[1] + 1):
-                yield Row(number, (), f"row {number}: it is empty.")
-        previous = row.number, 0
+        for number in range(last_number + 1, last_number + blanks + 1):
+            yield RawRow(number, (), f"row {number}: it is empty.")
+        last_number, blanks = row.number, 0
         yield row

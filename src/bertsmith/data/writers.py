@@ -1,4 +1,4 @@
-"""Write rows as CSV, JSON Lines or Parquet, a part at a time."""
+"""Write rows as CSV, JSON Lines or Parquet, a chunk at a time."""
 
 import csv
 import json
@@ -13,11 +13,11 @@ from bertsmith.data.cells import encodable
 from bertsmith.data.table import Source, cell_text
 from bertsmith.errors import InputError
 
-# Each column's: str, int, float, bool, [type] for a list, {name: type} for an object, or Arrow's.
-Types = Mapping[str, Any]
-Write = Callable[[Sequence[Mapping[str, Any]]], None]
+# str, int, float, bool, [type] for a list, {name: type} for an object, or an Arrow type.
+ColumnTypes = Mapping[str, Any]
+WriteRows = Callable[[Sequence[Mapping[str, Any]]], None]
 
-_SUFFIXES = {
+_FORMAT_BY_SUFFIX = {
     ".csv": "csv",
     ".tsv": "tsv",
     ".jsonl": "jsonl",
@@ -28,26 +28,28 @@ _NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 
 def format_named(name: str) -> str | None:
-    return _SUFFIXES.get(Path(name).suffix.lower())
+    return _FORMAT_BY_SUFFIX.get(Path(name).suffix.lower())
 
 
 def format_of(name: str) -> str:
-    if kind := format_named(name):
-        return kind
+    if file_format := format_named(name):
+        return file_format
     raise InputError(f"--output: end {name!r} in .csv, .tsv, .jsonl or .parquet, for its format.")
 
 
-def writer(path: Path, kind: str, types: Types) -> AbstractContextManager[Write]:
-    if kind == "parquet":
-        return _parquet(path, types)
-    return _json_lines(path) if kind == "jsonl" else _csv(path, list(types), kind == "tsv")
+def writer(path: Path, file_format: str, types: ColumnTypes) -> AbstractContextManager[WriteRows]:
+    if file_format == "parquet":
+        return _parquet_writer(path, types)
+    if file_format == "jsonl":
+        return _jsonl_writer(path)
+    return _csv_writer(path, list(types), file_format == "tsv")
 
 
-def column_types(sources: Sequence[Source]) -> dict[str, Any]:
+def column_types(readers: Sequence[Source]) -> dict[str, Any]:
     """Every column of these files. One of mixed types is text."""
     seen: dict[str, list[Any]] = {}
-    for source in sources:
-        for name, kind in _typed_cells(source):
+    for reader in readers:
+        for name, kind in _cell_types(reader):
             if kind not in seen.setdefault(name, []):
                 seen[name].append(kind)
     types = {}
@@ -58,12 +60,12 @@ def column_types(sources: Sequence[Source]) -> dict[str, Any]:
     return types
 
 
-def _typed_cells(source: Source) -> Iterator[tuple[str, Any]]:
-    if source.schema:
-        yield from zip(source.names, source.schema.types, strict=True)
+def _cell_types(reader: Source) -> Iterator[tuple[str, Any]]:
+    if reader.schema:
+        yield from zip(reader.names, reader.schema.types, strict=True)
         return
-    yield from ((name, str) for name in source.names)
-    for row in source.rows() if source.typed_by_row else ():
+    yield from ((name, str) for name in reader.names)
+    for row in reader.rows() if reader.typed_by_row else ():
         for name, value in row.cells.items() if isinstance(row.cells, dict) else ():
             # Beyond 2**53, as with some ids, a number would not survive beside a float.
             exact = type(value) in (float, bool) or (type(value) is int and abs(value) < 2**53)
@@ -71,59 +73,61 @@ def _typed_cells(source: Source) -> Iterator[tuple[str, Any]]:
 
 
 @contextmanager
-def _csv(path: Path, names: list[str], tabs: bool) -> Iterator[Write]:
+def _csv_writer(path: Path, names: list[str], tabs: bool) -> Iterator[WriteRows]:
     with path.open("w", encoding="utf-8", newline="") as file:
         lines = csv.writer(file, delimiter="\t" if tabs else ",")
-        lines.writerow(map(_inert, names))
-        yield lambda rows: lines.writerows([_inert(row.get(n)) for n in names] for row in rows)
+        lines.writerow(map(_escape_formula, names))
+        yield lambda rows: lines.writerows(
+            [_escape_formula(row.get(n)) for n in names] for row in rows
+        )
 
 
-def _inert(value: Any) -> str:
+def _escape_formula(value: Any) -> str:
     """With an apostrophe before anything that a spreadsheet would take for a formula."""
-    text = _as_text(value)
+    text = _to_text(value)
     if isinstance(value, int | float) or _NEGATIVE_NUMBER.fullmatch(text):
         return text
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _as_text(value: Any) -> str:
-    nested = isinstance(value, list | dict)
-    text = json.dumps(value, ensure_ascii=False, default=str) if nested else cell_text(value)
+def _to_text(value: Any) -> str:
+    is_nested = isinstance(value, list | dict)
+    text = json.dumps(value, ensure_ascii=False, default=str) if is_nested else cell_text(value)
     return str(encodable(text))
 
 
 @contextmanager
-def _json_lines(path: Path) -> Iterator[Write]:
+def _jsonl_writer(path: Path) -> Iterator[WriteRows]:
     def line(row: Mapping[str, Any]) -> str:
         # JSON has no NaN. Text is escaped, so that no reader takes U+2028 for a line's end.
-        plain = {
+        finite = {
             k: None if type(x) is float and not math.isfinite(x) else x for k, x in row.items()
         }
-        return json.dumps(plain, default=str) + "\n"
+        return json.dumps(finite, default=str) + "\n"
 
     with path.open("w", encoding="utf-8") as file:
         yield lambda rows: file.writelines(map(line, rows))
 
 
 @contextmanager
-def _parquet(path: Path, types: Types) -> Iterator[Write]:
+def _parquet_writer(path: Path, types: ColumnTypes) -> Iterator[WriteRows]:
     import pyarrow
     import pyarrow.parquet
 
-    def arrow(kind: Any) -> Any:
+    def arrow_type(kind: Any) -> Any:
         if isinstance(kind, list):
-            return pyarrow.list_(arrow(kind[0]))
+            return pyarrow.list_(arrow_type(kind[0]))
         if isinstance(kind, dict):
-            return pyarrow.struct({name: arrow(inner) for name, inner in kind.items()})
+            return pyarrow.struct({name: arrow_type(inner) for name, inner in kind.items()})
         simple = {str: "string", int: "int64", float: "float64", bool: "bool"}
         return pyarrow.type_for_alias(simple[kind]) if isinstance(kind, type) else kind
 
     def write(rows: Sequence[Mapping[str, Any]]) -> None:
         columns = {name: [row.get(name) for row in rows] for name in types}
         for name in (name for name, kind in types.items() if kind is str):
-            columns[name] = [None if x is None else _as_text(x) for x in columns[name]]
+            columns[name] = [None if x is None else _to_text(x) for x in columns[name]]
         file.write_table(pyarrow.table(columns, schema))
 
-    schema = pyarrow.schema({name: arrow(kind) for name, kind in types.items()})
+    schema = pyarrow.schema({name: arrow_type(kind) for name, kind in types.items()})
     with pyarrow.parquet.ParquetWriter(path, schema) as file:
         yield write

@@ -1,4 +1,4 @@
-"""Tell a passing fault from a final answer, and retry only the first."""
+"""Retry transient network errors with back-off, and explain the permanent ones."""
 
 import logging
 import re
@@ -13,15 +13,15 @@ Value = TypeVar("Value")
 
 ATTEMPTS = 5
 FIRST_WAIT_SECONDS = 0.5
-LONGEST_WAIT_SECONDS = 300  # the hub counts requests in windows of five minutes
+MAX_WAIT_SECONDS = 300  # the hub counts requests in windows of five minutes
 
 log = logging.getLogger(__name__)
 
 # By name, because httpx, the hub's client and gcsfs's each have their own hierarchy.
-_PASSING = {
+_TRANSIENT_ERRORS = {
     "ClientError",
     "ConnectionError",
-    "CutOffError",
+    "IncompleteDownloadError",
     "LocalEntryNotFoundError",
     "RequestError",
     "TimeoutError",
@@ -29,65 +29,67 @@ _PASSING = {
 }
 
 
-class CutOffError(Exception):
-    """A download ended before the whole file had come."""
+class IncompleteDownloadError(Exception):
+    """A download ended before the end of the file."""
 
 
 class UnreachableError(BertsmithError):
-    """A source that may well exist did not answer."""
+    """A source that may well exist did not respond."""
 
 
 def with_retries(
     call: Callable[[], Value], title: str, fix: str, attempts: int = ATTEMPTS
 ) -> Value:
-    """Call, backing off after each passing fault. `fix` is the advice when the answer is no."""
+    """`fix` is the advice to give if the error is permanent, such as a 404."""
 
-    def announce(state: tenacity.RetryCallState) -> None:
-        cause = _cause(state.outcome.exception() if state.outcome else None)
+    def log_retry(state: tenacity.RetryCallState) -> None:
+        cause = _describe(state.outcome.exception() if state.outcome else None)
         log.info("%s: %s. Trying again in %.1f s.", title, cause, state.upcoming_sleep)
 
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_passes),
+        retry=tenacity.retry_if_exception(_is_transient),
         stop=tenacity.stop_after_attempt(attempts),
-        wait=_wait,
-        before_sleep=announce,
+        wait=_wait_seconds,
+        before_sleep=log_retry,
         reraise=True,
     )
     try:
         return retrying(call)
     except Exception as error:
-        if _passes(error):
-            raise UnreachableError(f"Cannot reach {title}: {_cause(error)}.") from None
-        if _status(error) or isinstance(error, FileNotFoundError | PermissionError):
-            raise InputError(f"Cannot get {title}: {_cause(error)}. {fix}") from None
+        if _is_transient(error):
+            raise UnreachableError(f"Cannot reach {title}: {_describe(error)}.") from None
+        if _http_status(error) or isinstance(error, FileNotFoundError | PermissionError):
+            raise InputError(f"Cannot get {title}: {_describe(error)}. {fix}") from None
         raise
 
 
-def _status(error: BaseException | None) -> int | None:
+def _http_status(error: BaseException | None) -> int | None:
     status = getattr(getattr(error, "response", None), "status_code", getattr(error, "code", None))
     return status if isinstance(status, int) else None
 
 
-def _passes(error: BaseException) -> bool:
-    if status := _status(error):
+def _is_transient(error: BaseException) -> bool:
+    if status := _http_status(error):
         return status in (408, 425, 429) or status >= 500
-    # The hub's client reports a short file, and a failed transfer from Xet, in words only.
-    cut_short = any(text in str(error) for text in ("Consistency check failed", "CAS Client Error"))
-    return cut_short or any(kind.__name__ in _PASSING for kind in type(error).__mro__)
+    # The hub's client reports a short file, and a failed transfer from Xet, only in its message.
+    incomplete = any(
+        text in str(error) for text in ("Consistency check failed", "CAS Client Error")
+    )
+    return incomplete or any(base.__name__ in _TRANSIENT_ERRORS for base in type(error).__mro__)
 
 
-def _cause(error: BaseException | None) -> str:
-    if status := _status(error):
+def _describe(error: BaseException | None) -> str:
+    if status := _http_status(error):
         return f"the server answered {status}"
-    if isinstance(error, FileNotFoundError) and not _passes(error):
+    if isinstance(error, FileNotFoundError) and not _is_transient(error):
         return "it does not exist"
     return (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
 
 
-def _wait(state: tenacity.RetryCallState) -> float:
+def _wait_seconds(state: tenacity.RetryCallState) -> float:
     response = getattr(state.outcome.exception() if state.outcome else None, "response", None)
     headers = getattr(response, "headers", {})
-    spent = re.search(r"\br=0;\s*t=(\d+)", headers.get("RateLimit", ""))  # the hub's way
-    asked = spent[1] if spent else str(headers.get("Retry-After", ""))
+    rate_limit = re.search(r"\br=0;\s*t=(\d+)", headers.get("RateLimit", ""))  # the hub's header
+    retry_after = rate_limit[1] if rate_limit else str(headers.get("Retry-After", ""))
     backoff = FIRST_WAIT_SECONDS * 2.0 ** (state.attempt_number - 1)
-    return min(max(backoff, int(asked) if asked.isdecimal() else 0), LONGEST_WAIT_SECONDS)
+    return min(max(backoff, int(retry_after) if retry_after.isdecimal() else 0), MAX_WAIT_SECONDS)

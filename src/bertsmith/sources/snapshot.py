@@ -1,7 +1,7 @@
 """Store a source's files under a key made of their content.
 
-Local files are hashed on every run. For a remote source a note remembers which content its
-versions stood for, so nothing is transferred while they stay the same.
+Local files are hashed on every run. For a remote source a note maps its files'
+fingerprints to that content, so nothing is transferred while they stay the same.
 """
 
 import shutil
@@ -57,14 +57,17 @@ class Snapshot:
         allow_stale: bool,
     ) -> Artifact:
         note = self.store.read_note("sources", [self.step, source])
-        earlier = self.store.find(self.step, note["key"]) if "key" in note else None
-        fallback = _at(earlier, note.get("revision")) if earlier and allow_stale else None
+        previous = self.store.find(self.step, note["key"]) if "key" in note else None
+        fallback = (
+            _with_revision(previous, note.get("revision")) if previous and allow_stale else None
+        )
         try:
             files = with_retries(list_files, title, fix, attempts=2 if fallback else ATTEMPTS)
-            versions = {name: [file.name, file.version] for name, file in files.items()}
-            versioned = all(file.version for file in files.values())
-            if earlier and versioned and note.get("versions") == digest_of_values(versions):
-                return _at(earlier, note.get("revision"))
+            # Stored as "versions".
+            digest = digest_of_values({key: [x.name, x.fingerprint] for key, x in files.items()})
+            fingerprinted = all(file.fingerprint for file in files.values())
+            if previous and fingerprinted and note.get("versions") == digest:
+                return _with_revision(previous, note.get("revision"))
             with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
                 paths = {name: Path(scratch, name) for name in files}
                 for name, file in files.items():
@@ -75,23 +78,23 @@ class Snapshot:
                 return fallback.with_warning(
                     f"{error} Using the copy that was fetched before, which may be out of date."
                 )
-            advice = (
+            hint = (
                 "It may have changed since it was last fetched. "
                 "Set data.allow_stale to true to use that copy."
-                if earlier
+                if previous
                 else "Check the network and the address, then run again."
             )
-            raise UnreachableError(f"{error} {advice}") from None
-        commits = {file.version for file in files.values()}
+            raise UnreachableError(f"{error} {hint}") from None
+        commits = {file.fingerprint for file in files.values()}
         revision = commits.pop() if self.step == "model" and len(commits) == 1 else None
         if note.get("key") == artifact.key:
-            # Or a commit that changed none of these files would enter the cards of older models.
+            # Or a commit that changed none of these files would alter older models' cards.
             revision = note.get("revision", revision)
-        note = {"key": artifact.key, "versions": digest_of_values(versions), "revision": revision}
+        note = {"key": artifact.key, "versions": digest, "revision": revision}
         self.store.write_note("sources", [self.step, source], note)
-        return _at(artifact, revision)
+        return _with_revision(artifact, revision)
 
 
-def _at(artifact: Artifact, revision: str | None) -> Artifact:
-    """Not in the manifest, because several commits may hold the same files."""
+def _with_revision(artifact: Artifact, revision: str | None) -> Artifact:
+    """The revision is not in the manifest, because several commits may hold the same files."""
     return artifact.model_copy(update={"facts": {"revision": revision}}) if revision else artifact

@@ -58,7 +58,7 @@ FORMS = {
     "quoted tsv": delimited(ROWS, delimiter="\t"),
     "plain tsv": "text\tlabel\n" + "".join(f"{text}\t{label}\n" for text, label in ROWS),
     "old Mac lines": delimited(ROWS, lineterminator="\r"),
-    "marked UTF-8": delimited(ROWS).encode("utf-8-sig"),
+    "UTF-8 with a byte-order mark": delimited(ROWS).encode("utf-8-sig"),
     "UTF-16": delimited(ROWS, delimiter="\t").encode("utf-16"),
     "title and gaps": "Tickets,\n\n" + delimited(ROWS) + ",\n\n",
     "header twice": delimited(ROWS[:2]) + delimited(ROWS[2:]),
@@ -80,7 +80,7 @@ def test_every_form_gives_the_same_rows(read, form):
     st.sampled_from(",\t;"),
 )
 def test_what_a_csv_writer_wrote_is_read_back(read, texts, separator):
-    rows = [(text, "ab"[place % 2]) for place, text in enumerate(texts)]
+    rows = [(text, "ab"[index % 2]) for index, text in enumerate(texts)]
     assert read(delimited(rows, delimiter=separator)) == rows
 
 
@@ -132,9 +132,9 @@ def test_columns_are_chosen_by_name_or_number_and_joined(read):
         ("text,label\n" + "a b,\n" * 9 + "a b,x\n", "9 of the 10 rows"),
         ('```json\n{"text": "a", "label": 1}\n```', "a line before its JSON"),
         ("<!DOCTYPE html><html>", "web page"),
-        (b"PK\x03\x04", "cut short"),
-        (FORMS["gzip"][:-9], "cut short"),
-        (FORMS["parquet"][:-9], "cut short"),
+        (b"PK\x03\x04", "truncated"),
+        (FORMS["gzip"][:-9], "truncated"),
+        (FORMS["parquet"][:-9], "truncated"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(read, content, message):

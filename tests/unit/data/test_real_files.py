@@ -4,6 +4,8 @@ import bz2
 import gzip
 import io
 import json
+import math
+import random
 import zipfile
 
 import openpyxl
@@ -14,7 +16,8 @@ from hypothesis import strategies as st
 from bertsmith import InputError, cli
 from bertsmith.data.cells import number
 from bertsmith.data.examples import read_examples
-from bertsmith.data.readers import archives, dialect, json_records, text
+from bertsmith.data.limits import FIELD_CHARACTERS
+from bertsmith.data.readers import archives, dialect, json_records, read_table, text
 from bertsmith.data.splitting import training_splits
 from bertsmith.recipe import Data
 from bertsmith.sources.download import download_data
@@ -113,6 +116,10 @@ def test_every_form_gives_the_same_rows(reading, form):
     assert (read.objective, column(read, "text", "label")) == ("classification", ROWS)
 
 
+# charset-normalizer takes these short, repetitive files for another code page.
+MISGUESSED = {("cp1250", "Pr"), ("cp1254", "Si"), ("cp932", "荷物")}
+
+
 @pytest.mark.parametrize(
     ("encoding", "sentence"),
     [
@@ -130,11 +137,58 @@ def test_every_form_gives_the_same_rows(reading, form):
         ("gbk", "我的包裹还没有到。请你们尽快给我退款。这是我们的问题。"),
     ],
 )
-def test_a_code_page_is_recognised_and_named(reading, encoding, sentence):
+def test_a_guessed_encoding_is_shown_and_can_be_overridden(reading, encoding, sentence):
     rows = [(f"{sentence} {n}", "ab"[n % 2]) for n in range(8)]
-    read = reading(delimited(rows).encode(encoding))
-    assert column(read, "text", "label") == rows
-    assert "data.encoding" in read.warnings[0]
+    content = delimited(rows).encode(encoding)
+    guessed = reading(content)
+    assert "set data.encoding" in guessed.warnings[0]
+    assert column(guessed, "text")[0][:12] in guessed.warnings[0]
+    if (encoding, sentence[:2]) not in MISGUESSED:
+        assert column(guessed, "text", "label") == rows
+    named = reading(content, encoding=encoding)
+    assert (column(named, "text", "label"), named.warnings) == (rows, [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("sentence", ["Ã©Ã©ÃÃ ¿½", "😀😀😀 日本語", "\x1b[31m ##$%^&*"])
+def test_unicode_is_never_a_guess_wherever_the_sample_ends(
+    reading, monkeypatch, encoding, sentence
+):
+    rows = [*ROWS, *((f"{sentence} {n}", "a") for n in range(20))]
+    for size in range(400, 480, 4):
+        monkeypatch.setattr(text, "_SAMPLE_BYTES", size)
+        read = reading(delimited(rows).encode(encoding))
+        assert (column(read, "text", "label"), read.warnings) == (rows, [])
+
+
+def test_bytes_beyond_the_sample_are_never_misread_silently(reading, monkeypatch):
+    monkeypatch.setattr(text, "_SAMPLE_BYTES", 200)
+    late = "Die Größe für Müller stimmt nicht,a\n".encode("cp1252")
+    assert "guessed" in reading(delimited(ROWS * 3).encode() + late).warnings[0]
+    with pytest.raises(InputError, match="row 15: it holds bytes that are not utf-8"):
+        reading(delimited([("café au lait", "a"), *ROWS]).encode() + late)
+
+
+def test_a_named_encoding_always_wins(reading):
+    rows = [("日本語 です", "a"), *ROWS]
+    content = delimited(rows).encode("iso2022_jp")  # also valid UTF-8
+    assert column(reading(content, encoding="iso2022_jp"), "text", "label") == rows
+    for encoding, message in [("utf-16", "not valid utf-16"), ("rot13", "not known")]:
+        with pytest.raises(InputError, match=message):
+            reading(content, encoding=encoding)
+
+
+@pytest.mark.parametrize("content", [bytes(1000), random.Random(0).randbytes(5000)])
+def test_a_binary_file_is_refused(reading, content):
+    with pytest.raises(InputError, match=r"data\.encoding"):
+        reading(content)
+
+
+def test_json_keeps_what_python_and_pandas_write(tmp_path):
+    (tmp_path / "f").write_text(f'[{{"a": NaN, "b": {10**30}, "c": "x\ty \\ud83d z"}}]')
+    columns = read_table(tmp_path / "f", "f", Data(train="f")).columns
+    assert math.isnan(columns["a"][0])
+    assert (columns["b"], columns["c"]) == ([10**30], ["x\ty \ud83d z"])
 
 
 @given(
@@ -144,8 +198,8 @@ def test_a_code_page_is_recognised_and_named(reading, encoding, sentence):
         [lines, json.dumps, lambda rows: json.dumps(rows, indent=1, ensure_ascii=False)]
     ),
 )
-def test_json_is_read_back_wherever_its_blocks_are_cut(reading, monkeypatch, texts, encoding, dump):
-    monkeypatch.setattr(json_records, "_BLOCK", 64)
+def test_json_is_read_back_wherever_its_blocks_end(reading, monkeypatch, texts, encoding, dump):
+    monkeypatch.setattr(json_records, "_BLOCK_CHARACTERS", 64)
     rows = [{"text": text, "label": "a"} for text in texts]
     assert column(reading(dump(rows).encode(encoding)), "text") == texts
 
@@ -178,6 +232,15 @@ def test_a_folder_for_each_class(tmp_path, store):
     for files in ({"d": tmp_path / "d"}, stored):
         read = read_examples(files, Data(train="d"), None)
         assert sorted(column(read, "text", "label")) == sorted(ROWS)
+
+
+def test_a_folders_guessed_encoding_is_shown_once(tmp_path):
+    for n in range(4):
+        (tmp_path / "ab"[n % 2]).mkdir(exist_ok=True)
+        sentence = f"Моя посылка не пришла, пожалуйста верните деньги как можно скорее {n}"
+        (tmp_path / "ab"[n % 2] / f"{n}.txt").write_text(sentence, "cp1251")
+    [warning] = read_examples({"d": tmp_path}, Data(train="d"), None).warnings
+    assert "Моя посылка" in warning
 
 
 SETS = [["a"], ["a", "b"], ["b", "c"], ["c"], ["a", "b", "c"]] * 2
@@ -382,8 +445,7 @@ def test_validation_is_the_newest_rows(tmp_path):
 
 
 def test_past_a_limit_a_file_is_refused(reading, monkeypatch):
-    monkeypatch.setattr(archives, "EXPANDED_BYTES", 100_000)
-    monkeypatch.setattr(text, "FIELD_CHARACTERS", 200_000)
+    monkeypatch.setattr(archives, "MAX_EXPANDED_BYTES", 100_000)
     far = openpyxl.Workbook()
     far.active["A1"] = far.active["XFD1048576"] = "x"
     far.save(sparse := io.BytesIO())
@@ -391,7 +453,7 @@ def test_past_a_limit_a_file_is_refused(reading, monkeypatch):
         gzip.compress(b"a,b\n" * 10**6),
         zipped({"a.csv": "a,b\n" * 10**6}),
         sparse.getvalue(),
-        "text,label\n" + "x" * 300_000,
+        "text,label\n" + "x" * (FIELD_CHARACTERS + 1),
         '{"text": "a", "label": ' + "[" * 200 + "]" * 200 + "}",
         '{"a": ' * 10_000,
         "a," * 20_000,

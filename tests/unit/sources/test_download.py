@@ -9,6 +9,7 @@ from bertsmith import BertsmithError, InputError
 from bertsmith.models.download import download_model
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.recipe.small import TINY_BERT
+from bertsmith.sources import source_for
 from bertsmith.sources.download import download_data
 from bertsmith.sources.retry import with_retries
 from bertsmith.store.folder import Folder
@@ -51,16 +52,16 @@ def test_a_glob_takes_files_in_order(store, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "faults", [[503, 429], [None, 500], [None, "cut"], [None, "unframed cut", None]]
+    "faults", [[503, 429], [None, 500], [None, "truncated"], [None, "unframed", None]]
 )
-def test_passing_faults_are_retried_and_a_part_is_never_kept(store, web, faults):
+def test_transient_errors_are_retried_and_a_partial_file_is_never_kept(store, web, faults):
     web.files["/a.csv"], web.faults = ROWS, list(faults)
     assert fetch(store, f"{web.url}/a.csv")[1] == [ROWS]
     assert not web.faults
 
 
-def test_a_download_that_is_always_cut_fails_and_stores_nothing(store, web):
-    web.files["/a.csv"], web.faults = ROWS, ["cut"] * 20
+def test_a_download_that_is_always_truncated_fails_and_stores_nothing(store, web):
+    web.files["/a.csv"], web.faults = ROWS, ["truncated"] * 20
     with pytest.raises(BertsmithError, match="Cannot reach"):
         fetch(store, f"{web.url}/a.csv")
     assert store.root.sizes() == {}
@@ -74,13 +75,13 @@ def test_a_404_is_not_retried_and_secrets_are_not_shown(store, web):
     assert "secret" not in str(raised.value)
 
 
-@pytest.mark.parametrize("tagged", [True, False])
-def test_remote_data_is_checked_for_changes(store, web, tagged):
-    web.files["/a.csv"], web.tagged = ROWS, tagged
+@pytest.mark.parametrize("sends_etag", [True, False])
+def test_remote_data_is_checked_for_changes(store, web, sends_etag):
+    web.files["/a.csv"], web.sends_etag = ROWS, sends_etag
     fetch(store, f"{web.url}/a.csv")
     web.requests.clear()
     assert fetch(store, f"{web.url}/a.csv")[0].cached
-    assert len(web.requests) == (1 if tagged else 2)
+    assert len(web.requests) == (1 if sends_etag else 2)
     web.files["/a.csv"] = ROWS.upper()
     assert fetch(store, f"{web.url}/a.csv")[1] == [ROWS.upper()]
 
@@ -129,6 +130,56 @@ def test_a_hub_data_set_with_subsets_asks_which(store, hub):
     with pytest.raises(InputError, match="several sets of train files"):
         fetch(store, "hf://datasets/a/glue")
     assert fetch(store, "hf://datasets/a/glue/sst2")[1] == [b"sst2"]
+
+
+@pytest.mark.parametrize(
+    ("names", "split", "expected"),
+    [
+        (["README.md", "dataset_infos.json", "tickets.csv"], "train", ["tickets.csv"]),
+        (["Train.csv", "Test.csv", "train.py"], "train", ["Train.csv"]),
+        (["train.jsonl.gz", "dev.jsonl.gz"], "validation", ["dev.jsonl.gz"]),
+        (
+            ["train/00.csv", "train/01.csv", "test/00.csv"],
+            "train",
+            ["train/00.csv", "train/01.csv"],
+        ),
+        (["data/valid-00000-of-00001.csv"], "validation", ["data/valid-00000-of-00001.csv"]),
+    ],
+)
+def test_a_hub_split_is_found_by_its_file_names(hub, names, split, expected):
+    hub.publish("dataset", "a/b", dict.fromkeys(names, b""))
+    assert [file.name for file in source_for("hf://datasets/a/b").list_files(split)] == expected
+
+
+def test_a_hub_cards_configs_name_the_files(store, hub):
+    splits = [{"split": "train", "path": ["x/a.csv", "x/b*"]}, {"split": "dev", "path": "x/c.csv"}]
+    configs = [
+        {"config_name": "main", "default": True, "data_files": splits},
+        {"config_name": "raw", "data_files": "y/*.csv"},
+    ]
+    files = {name: name.encode() for name in ("x/a.csv", "x/b.csv", "x/c.csv", "y/test.csv")}
+    hub.publish("dataset", "a/b", files, {"configs": configs})
+    assert fetch(store, "hf://datasets/a/b")[1] == [b"x/a.csv", b"x/b.csv"]
+    assert fetch(store, "hf://datasets/a/b", "validation")[1] == [b"x/c.csv"]
+    assert fetch(store, "hf://datasets/a/b/raw")[1] == [b"y/test.csv"]
+
+
+@pytest.mark.parametrize("pattern", ["{url}/a.csv", "zip://a.csv::{url}/a.csv", "{folder}/a.csv"])
+def test_a_hub_card_cannot_point_outside_its_repository(store, hub, tmp_path, pattern):
+    (tmp_path / "a.csv").write_bytes(ROWS)
+    hub.files["/a.csv"] = ROWS
+    config = {"config_name": "default", "data_files": pattern.format(url=hub.url, folder=tmp_path)}
+    hub.publish("dataset", "a/b", {"b.csv": ROWS}, {"configs": [config]})
+    with pytest.raises(InputError, match="file or glob"):
+        fetch(store, "hf://datasets/a/b")
+    assert hub.requests == ["/api/datasets/a/b"]
+
+
+@pytest.mark.parametrize("card", [None, {"configs": "x"}, {"configs": [{}]}, {"configs": [1]}])
+def test_a_hub_data_set_with_no_tables_or_a_malformed_card_is_refused(store, hub, card):
+    hub.publish("dataset", "a/b", {"README.md": b""}, card)
+    with pytest.raises(InputError, match="file or glob"):
+        fetch(store, "hf://datasets/a/b")
 
 
 def test_a_hub_model_is_fetched_once_and_works_with_the_network_down(store, hub, small_model):
@@ -217,8 +268,11 @@ def test_the_hubs_own_branches_are_revisions_and_not_paths(store, hub):
 
 
 def test_the_hubs_rate_limit_is_waited_out(monkeypatch):
-    spent = httpx.Response(429, headers={"RateLimit": '"api";r=0;t=240'})
-    errors = [httpx.HTTPStatusError("", request=None, response=spent), OSError("CAS Client Error")]
+    rate_limited = httpx.Response(429, headers={"RateLimit": '"api";r=0;t=240'})
+    errors = [
+        httpx.HTTPStatusError("", request=None, response=rate_limited),
+        OSError("CAS Client Error"),
+    ]
     monkeypatch.setattr("time.sleep", (waits := []).append)
 
     def call():

@@ -1,4 +1,4 @@
-"""Turn an annotation tool's nested records into flat ones."""
+"""Flatten nested records, such as the exports of Label Studio and Prodigy."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,22 +6,26 @@ from typing import Any
 from bertsmith.data.table import Table
 
 # Objects that are one value, and not a group of columns.
-_WHOLE = {"answers", "answer", "choices"}
+_ATOMIC_KEYS = {"answers", "answer", "choices"}
 
 
 def flattened(table: Table) -> Table:
     """Label Studio's tasks become rows, and `{"meta": {"team": ...}}` the column `meta.team`."""
     columns = table.columns
-    done = columns.get("annotations", columns.get("completions"))
-    if done and all(isinstance(each, dict) for each in columns.get("data", [None])):
-        answers = list(map(_answers, done))
-        asked = {name for own in answers for name in own or ()}
+    annotations = columns.get("annotations", columns.get("completions"))
+    if annotations and all(isinstance(each, dict) for each in columns.get("data", [None])):
+        results = list(map(_annotation_values, annotations))
+        fields = {name for result in results for name in result or ()}
         # An annotation with no result found nothing, which is not the same as no annotation.
-        answers = [{} if own is None else {name: [] for name in asked} | own for own in answers]
-        records = [data | (own or {}) for data, own in zip(columns["data"], answers, strict=True)]
-        table.columns = _as_columns(records)
-        if len(asked) == 1 and "label" not in table.columns:
-            table.columns["label"] = table.columns.pop(asked.pop())
+        results = [
+            {} if result is None else {name: [] for name in fields} | result for result in results
+        ]
+        records = [
+            data | (result or {}) for data, result in zip(columns["data"], results, strict=True)
+        ]
+        table.columns = _to_columns(records)
+        if len(fields) == 1 and "label" not in table.columns:
+            table.columns["label"] = table.columns.pop(fields.pop())
         table.manner.append("from Label Studio")
         return table
     if "annotation_id" in columns and "lead_time" in columns:  # its JSON-MIN and CSV
@@ -32,15 +36,19 @@ def flattened(table: Table) -> Table:
         _keep_accepted(table)
     for name, cells in list(columns.items()):
         objects = [cell for cell in cells[:100] if isinstance(cell, dict)]
-        if objects and name not in _WHOLE and not any(_WHOLE & each.keys() for each in objects):
-            inner = _as_columns([cell if isinstance(cell, dict) else {} for cell in cells])
+        if (
+            objects
+            and name not in _ATOMIC_KEYS
+            and not any(_ATOMIC_KEYS & each.keys() for each in objects)
+        ):
+            inner = _to_columns([cell if isinstance(cell, dict) else {} for cell in cells])
             del columns[name]
             columns |= {f"{name}.{key}": values for key, values in inner.items()}
     return table
 
 
 def _keep_accepted(table: Table) -> None:
-    """Prodigy keeps the suggestions that were turned down too."""
+    """Prodigy keeps the rejected suggestions too."""
     columns = table.columns
     if len(set(map(str, columns.get("label", ())))) == 1:  # one question, answered yes or no
         columns["label"] = [None if each == "ignore" else each for each in columns.pop("answer")]
@@ -52,27 +60,27 @@ def _keep_accepted(table: Table) -> None:
         columns[name] = [cell if answer == "accept" else None for cell, answer in pairs]
 
 
-def _as_columns(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
+def _to_columns(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
     names = dict.fromkeys(name for record in records for name in record)
     return {name: [record.get(name) for record in records] for name in names}
 
 
-def _answers(annotations: Any) -> dict[str, Any] | None:
-    """Those of the ground truth, or else of the last annotation that was not skipped."""
-    kept = [x for x in annotations or () if isinstance(x, dict) and not x.get("was_cancelled")]
-    if not kept:
+def _annotation_values(annotations: Any) -> dict[str, Any] | None:
+    """The values of the ground truth, or else of the last annotation that was not skipped."""
+    submitted = [x for x in annotations or () if isinstance(x, dict) and not x.get("was_cancelled")]
+    if not submitted:
         return None
-    answers: dict[str, Any] = {}
-    chosen = next((each for each in kept if each.get("ground_truth")), kept[-1])
+    values: dict[str, Any] = {}
+    chosen = next((each for each in submitted if each.get("ground_truth")), submitted[-1])
     for result in chosen.get("result") or ():
         value = result.get("value") if isinstance(result, Mapping) else None
         if not isinstance(value, Mapping):
             continue
         name = str(result.get("from_name", "label"))
         if "start" in value and "labels" in value:
-            answers.setdefault(name, []).append(value)
+            values.setdefault(name, []).append(value)
         elif "taxonomy" in value:
-            answers[name] = ["/".join(map(str, path)) for path in value["taxonomy"]]
+            values[name] = ["/".join(map(str, path)) for path in value["taxonomy"]]
         elif key := next((key for key in ("choices", "rating", "number") if key in value), None):
-            answers[name] = value[key]
-    return answers
+            values[name] = value[key]
+    return values

@@ -1,4 +1,4 @@
-"""Read CSV and TSV row by row. A broken row does not take the rows after it along."""
+"""Read CSV and TSV row by row. A malformed row does not affect the rows after it."""
 
 import re
 from collections import deque
@@ -7,56 +7,60 @@ from functools import partial
 from itertools import islice
 
 from bertsmith.data.readers import long_csv
-from bertsmith.data.readers.dialect import Dialect, dialect_of
-from bertsmith.data.readers.grid import grid_source
-from bertsmith.data.readers.text import Text
-from bertsmith.data.table import Row, Source
+from bertsmith.data.readers.dialect import Dialect, detect_dialect
+from bertsmith.data.readers.grid import open_grid
+from bertsmith.data.readers.text import TextFile
+from bertsmith.data.table import RawRow, Source
 from bertsmith.recipe import Data
 
 
-def open_delimited(text: Text, data: Data) -> Source:
-    hint = re.match(r'"?sep=(.)"?(?=[\r\n])', text.head(9))  # Excel's first line
-    asked = "\t" if data.separator == "tab" else data.separator
-    dialect = dialect_of(text, asked or (hint[1] if hint else None))
+def open_delimited(text: TextFile, data: Data) -> Source:
+    sep_line = re.match(r'"?sep=(.)"?(?=[\r\n])', text.head(9))  # Excel's first line
+    configured = "\t" if data.separator == "tab" else data.separator
+    dialect = detect_dialect(text, configured or (sep_line[1] if sep_line else None))
     if data.quoted is not None:
         dialect = Dialect(dialect.separator, data.quoted, dialect.spaced)
     separator = dialect.separator
-    manner = [{"\t": "TSV", ",": "CSV"}.get(separator) or f"CSV separated by {separator!r}"]
+    read_as = [{"\t": "TSV", ",": "CSV"}.get(separator) or f"CSV separated by {separator!r}"]
     if not dialect.quoted and '"' in text.head(1_000_000):
-        manner.append("quotes as text")
-    advice = f"Put double quotes around a text that holds {separator!r}, or set data.separator."
-    rows = partial(split_rows, text, dialect, bool(hint))
-    return grid_source(text.title, manner, rows, advice, data)
+        read_as.append("quotes as text")
+    hint = f"Put double quotes around a text that holds {separator!r}, or set data.separator."
+    rows = partial(split_rows, text, dialect, bool(sep_line))
+    return open_grid(text.title, read_as, rows, hint, data)
 
 
-def split_rows(text: Text, dialect: Dialect, hinted: bool = False) -> Iterator[Row]:
-    lines = islice(text.lines(), int(hinted), None)
-    split = _quoted(lines, dialect) if dialect.quoted else (_plain(x, dialect) for x in lines)
+def split_rows(text: TextFile, dialect: Dialect, skip_sep_line: bool = False) -> Iterator[RawRow]:
+    lines = islice(text.lines(), int(skip_sep_line), None)
+    split = (
+        _split_quoted(lines, dialect)
+        if dialect.quoted
+        else (_split_unquoted(x, dialect) for x in lines)
+    )
     for number, cells in enumerate(split, start=1):
         if isinstance(cells, str):
-            yield Row(number, (), f"row {number}: {cells}")
-        elif text.flawed and (flaw := text.flaw_in("".join(cells))):
-            yield Row(number, (), f"row {number}: {flaw}")
+            yield RawRow(number, (), f"row {number}: {cells}")
+        elif error := text.decoding_error("".join(cells)):
+            yield RawRow(number, (), f"row {number}: {error}")
         else:
-            yield Row(number, cells)
+            yield RawRow(number, cells)
 
 
-def _plain(line: str, dialect: Dialect) -> list[str]:
+def _split_unquoted(line: str, dialect: Dialect) -> list[str]:
     return line.rstrip("\r\n").split(dialect.separator)
 
 
-def _quoted(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str] | str]:
+def _split_quoted(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str] | str]:
     """Each row's cells, or why it has none."""
-    again: deque[str] = deque()
-    taken: list[str] = []
+    pending: deque[str] = deque()
+    row_lines: list[str] = []
 
     def feed() -> Iterator[str]:
-        while line := again.popleft() if again else next(lines, ""):
-            taken.append(line)
+        while line := pending.popleft() if pending else next(lines, ""):
+            row_lines.append(line)
             yield line
 
-    def stands_alone(line: str) -> bool:
-        return len(_plain(line, dialect)) == dialect.even_width
+    def is_full_row(line: str) -> bool:
+        return len(_split_unquoted(line, dialect)) == dialect.uniform_width
 
     while True:
         reader = long_csv.reader(
@@ -68,19 +72,25 @@ def _quoted(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str] | str]
         )
         try:
             for cells in reader:
-                if len(taken) > 1 and dialect.separator == "\t" and all(map(stands_alone, taken)):
-                    yield from (_plain(line, dialect) for line in taken)  # two stray quotes
+                if (
+                    len(row_lines) > 1
+                    and dialect.separator == "\t"
+                    and all(map(is_full_row, row_lines))
+                ):
+                    yield from (
+                        _split_unquoted(line, dialect) for line in row_lines
+                    )  # two stray quotes
                 else:
                     yield cells
-                taken.clear()
+                row_lines.clear()
             return
         except long_csv.Error as error:
-            if stands_alone(taken[0]) and dialect.separator == "\t":
-                yield _plain(taken[0], dialect)
+            if is_full_row(row_lines[0]) and dialect.separator == "\t":
+                yield _split_unquoted(row_lines[0], dialect)
             else:
                 yield (
                     f"a double quote is not closed where it should be ({error}). Inside a quoted "
                     'text, write each quote twice: "".'
                 )
-            again.extendleft(reversed(taken[1:]))
-            taken.clear()
+            pending.extendleft(reversed(row_lines[1:]))
+            row_lines.clear()

@@ -1,54 +1,75 @@
 """Read a folder of text files: one text a file, with its class as its folder's name."""
 
+import io
 import posixpath
 from collections.abc import Iterator
 
 from bertsmith.data.limits import FIELD_CHARACTERS
 from bertsmith.data.readers.archives import Members
-from bertsmith.data.readers.text import decoded_together
-from bertsmith.data.table import Row, Source
+from bertsmith.data.readers.text import choose_encoding
+from bertsmith.data.table import RawRow, Source
 from bertsmith.errors import InputError, listed
 
-_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".gz", ".conll", ".arrow")
-_UNLABELLED = {"unsup", "unlabeled", "unlabelled"}
-_SPLITS = {"train", "test", "dev", "val", "valid", "validation"}
+_TABLE_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".json",
+    ".jsonl",
+    ".parquet",
+    ".xlsx",
+    ".gz",
+    ".conll",
+    ".arrow",
+)
+_UNLABELLED_FOLDERS = {"unsup", "unlabeled", "unlabelled"}
+_SPLIT_FOLDERS = {"train", "test", "dev", "val", "valid", "validation"}
 
 
 def open_folder(members: Members, title: str, encoding: str | None) -> Source:
     if not members:
         raise InputError(f"{title} holds no files. Name a file, or a folder of text files.")
-    if tables := [name for name in members if name.lower().endswith(_TABLES)]:
+    if tables := [name for name in members if name.lower().endswith(_TABLE_SUFFIXES)]:
         if 2 * len(tables) >= len(members):
             raise InputError(
                 f"{title} holds {listed(tables, 3)}. Name one of these files, or several with a "
                 "glob such as 'FOLDER/*.csv'."
             )
-        members = {name: each for name, each in members.items() if name not in tables}
+        members = {name: opener for name, opener in members.items() if name not in tables}
     root = posixpath.commonpath([posixpath.dirname(name).lstrip("/") for name in members])
     paths = {name: name.lstrip("/")[len(root) :].lstrip("/").split("/") for name in members}
     classes = {parts[0] for parts in paths.values() if len(parts) > 1}
-    if splits := sorted(classes & _SPLITS):
+    if splits := sorted(classes & _SPLIT_FOLDERS):
         raise InputError(f"{title} holds the splits {listed(splits)}. Name one of those folders.")
     # Beside the classes' folders lie files such as a README.
-    kept = classes - _UNLABELLED
-    names = [name for name, parts in paths.items() if parts[0] in kept or not kept]
+    classes -= _UNLABELLED_FOLDERS
+    names = [name for name, parts in paths.items() if parts[0] in classes or not classes]
     warnings = []
     if len(names) < len(members):
         others = listed(sorted(set(members) - set(names)), 3)
         warnings.append(f"files in no class's folder are left out: {others}.")
 
-    def contents() -> Iterator[bytes]:
-        for name in names:
-            with members[name]() as file:
-                yield file.read(FIELD_CHARACTERS + 1)
+    guessed: set[str] = set()
 
-    def rows() -> Iterator[Row]:
-        texts = decoded_together(contents, title, encoding, warnings)
-        for number, (name, text) in enumerate(zip(names, texts, strict=True), start=1):
-            if text is None:
-                yield Row(number, (), f"{name}: it is not text, or is too long. Remove it.")
+    def read_text(name: str) -> str | None:
+        with members[name]() as file:
+            content = file.read(FIELD_CHARACTERS + 1)
+        chosen, warning = choose_encoding(io.BytesIO(content), f"{name} in {title}", encoding)
+        if warning and chosen not in guessed:  # one warning for each encoding, not for each file
+            guessed.add(chosen)
+            warnings.append(f"{name}: {warning}")
+        try:
+            text = content.decode(chosen).removeprefix("\ufeff")
+        except UnicodeError:
+            return None
+        return None if "\0" in text or len(content) > FIELD_CHARACTERS else text
+
+    def rows() -> Iterator[RawRow]:
+        for number, name in enumerate(names, start=1):
+            if (text := read_text(name)) is None:
+                hint = "Remove it, or check data.encoding."
+                yield RawRow(number, (), f"{name}: it is not text, or is too long. {hint}")
             else:
-                yield Row(number, [name.removeprefix(root).lstrip("/"), text, paths[name][0]])
+                yield RawRow(number, [name.removeprefix(root).lstrip("/"), text, paths[name][0]])
 
-    columns = ["file", "text", "label"] if kept else ["file", "text"]
+    columns = ["file", "text", "label"] if classes else ["file", "text"]
     return Source(title, ["a folder of text files"], columns, rows, warnings=warnings)

@@ -6,20 +6,20 @@ from itertools import islice
 
 from bertsmith.data.column_names import TEXT_NAMES, plain
 from bertsmith.data.readers.delimited import split_rows
-from bertsmith.data.readers.dialect import dialect_of
-from bertsmith.data.readers.text import Text
-from bertsmith.data.table import Row, Source
+from bertsmith.data.readers.dialect import detect_dialect
+from bertsmith.data.readers.text import TextFile
+from bertsmith.data.table import RawRow, Source
 from bertsmith.errors import InputError
 
-FASTTEXT_MARK = "__label__"
-_FASTTEXT_LABEL = re.compile(rf"{FASTTEXT_MARK}(\S+)\s*(?:,\s+)?")
+FASTTEXT_PREFIX = "__label__"
+_FASTTEXT_LABEL = re.compile(rf"{FASTTEXT_PREFIX}(\S+)\s*(?:,\s+)?")
 
 
-def is_prose(text: Text) -> bool:
+def is_prose(text: TextFile) -> bool:
     """Prose has commas too, but not the same number in every line, and no header."""
-    dialect = dialect_of(text)
+    dialect = detect_dialect(text)
     rows = [row for row in islice(split_rows(text, dialect), 200) if row.cells != [""]]
-    rows = [row for row in rows if row.cells or row.problem]
+    rows = [row for row in rows if row.cells or row.error]
     if any(plain(cell) in TEXT_NAMES for row in rows[:3] for cell in row.cells if len(cell) < 20):
         return False
     widths = {len(row.cells) for row in rows}
@@ -27,22 +27,24 @@ def is_prose(text: Text) -> bool:
     return len(widths) > 1 or max(widths) < 2 or dialect.spaced or 2 * spaced >= len(rows)
 
 
-def open_lines(text: Text) -> Source:
-    def rows() -> Iterator[Row]:
+def open_lines(text: TextFile) -> Source:
+    def rows() -> Iterator[RawRow]:
         for number, line in enumerate(text.lines(), start=1):
-            if flaw := text.flaw_in(line):
-                yield Row(number, (), f"row {number}: {flaw}")
+            if error := text.decoding_error(line):
+                yield RawRow(number, (), f"row {number}: {error}")
             else:
-                yield Row(number, () if line.isspace() else [line.rstrip("\r\n")])
+                yield RawRow(number, () if line.isspace() else [line.rstrip("\r\n")])
 
     return Source(text.title, ["one text a line"], ["text"], rows, has_header=False)
 
 
-def open_fasttext(text: Text) -> Source:
-    if FASTTEXT_MARK not in text.head(100_000):
-        raise InputError(f"data.format: {text.title} has no {FASTTEXT_MARK} marks. Leave it out.")
+def open_fasttext(text: TextFile) -> Source:
+    if FASTTEXT_PREFIX not in text.head(100_000):
+        raise InputError(
+            f"data.format: {text.title} has no {FASTTEXT_PREFIX} labels. Leave it out."
+        )
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[RawRow]:
         for row in open_lines(text).rows():
             line = "".join(row.cells)
             cells = [_FASTTEXT_LABEL.sub("", line), _FASTTEXT_LABEL.findall(line) or None]

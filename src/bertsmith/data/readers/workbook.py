@@ -6,10 +6,10 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from bertsmith.data.limits import WORKBOOK_CELLS
+from bertsmith.data.limits import MAX_WORKBOOK_CELLS
 from bertsmith.data.readers.archives import Members
-from bertsmith.data.readers.grid import grid_source
-from bertsmith.data.table import Row, Source, cell_text
+from bertsmith.data.readers.grid import open_grid
+from bertsmith.data.table import RawRow, Source, cell_text
 from bertsmith.errors import InputError, listed
 from bertsmith.recipe import Data
 
@@ -20,20 +20,20 @@ def is_workbook(members: Members) -> bool:
     return any(name.startswith("xl/workbook.") or name == "content.xml" for name in members)
 
 
-def check_extent(members: Members, title: str) -> None:
-    """The reader makes room for a sheet's whole rectangle, however few cells are filled."""
+def check_sheet_size(members: Members, title: str) -> None:
+    """calamine allocates a sheet's whole rectangle, however few cells are filled."""
     for name in (name for name in members if name.startswith("xl/worksheets/")):
         rows, columns = 0, set()
         with members[name]() as file:
             while block := file.read(2**22):
-                if found := _FILLED_CELL.findall(block):
-                    columns |= {column for column, _ in found}
-                    rows = max(rows, *(int(row) for _, row in found))
+                if cells := _FILLED_CELL.findall(block):
+                    columns |= {column for column, _ in cells}
+                    rows = max(rows, *(int(row) for _, row in cells))
         widest = max((reduce(lambda n, x: 26 * n + x - 64, each, 0) for each in columns), default=0)
-        if rows * widest > WORKBOOK_CELLS:
+        if rows * widest > MAX_WORKBOOK_CELLS:
             raise InputError(
-                f"A sheet of {title} spans more than {WORKBOOK_CELLS:,} cells, which is the limit. "
-                "Delete the stray cells far from the table, or save it as CSV."
+                f"A sheet of {title} spans more than {MAX_WORKBOOK_CELLS:,} cells, which is the "
+                "limit. Delete the stray cells far from the table, or save it as CSV."
             )
 
 
@@ -43,32 +43,35 @@ def open_workbook(path: Path, title: str, data: Data) -> Source:
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-        shown = [x.name for x in book.sheets_metadata if x.visible == SheetVisibleEnum.Visible]
-        wanted = shown if data.sheet is None else [_named(book.sheet_names, data.sheet, title)]
-        sheets = {x: book.get_sheet_by_name(x).to_python(skip_empty_area=False) for x in wanted}
+        visible = [x.name for x in book.sheets_metadata if x.visible == SheetVisibleEnum.Visible]
+        names = (
+            visible if data.sheet is None else [_find_sheet(book.sheet_names, data.sheet, title)]
+        )
+        sheets = {x: book.get_sheet_by_name(x).to_python(skip_empty_area=False) for x in names}
     except CalamineError as error:
         raise InputError(
             f"{title} is not a workbook that can be read ({error}). Save it again, without a "
             "password, or as CSV."
         ) from None
-    name = _the_table(sheets, title)
+    name = _choose_sheet(sheets, title)
 
-    def grid() -> Iterator[Row]:
-        return (Row(n, list(map(_text, row))) for n, row in enumerate(sheets[name], start=1))
+    def grid() -> Iterator[RawRow]:
+        for number, row in enumerate(sheets[name], start=1):
+            yield RawRow(number, list(map(_format_cell, row)))
 
-    return grid_source(title, [f"the sheet {name!r} of a workbook"], grid, "", data)
-
-
-def _named(names: list[str], wanted: str | int, title: str) -> str:
-    if str(wanted) in names:
-        return str(wanted)
-    if isinstance(wanted, int) and 0 <= wanted < len(names):
-        return names[wanted]
-    raise InputError(f"data.sheet: {title} has no sheet {wanted!r}, only {listed(names)}.")
+    return open_grid(title, [f"the sheet {name!r} of a workbook"], grid, "", data)
 
 
-def _the_table(sheets: dict[str, list[Any]], title: str) -> str:
-    """A sheet of notes or a short legend does not rival the data."""
+def _find_sheet(names: list[str], sheet: str | int, title: str) -> str:
+    if str(sheet) in names:
+        return str(sheet)
+    if isinstance(sheet, int) and 0 <= sheet < len(names):
+        return names[sheet]
+    raise InputError(f"data.sheet: {title} has no sheet {sheet!r}, only {listed(names)}.")
+
+
+def _choose_sheet(sheets: dict[str, list[Any]], title: str) -> str:
+    """A sheet of notes or a short legend does not compete with the data."""
 
     def size(rows: list[Any]) -> int:
         return sum(len(str(cell)) for row in rows for cell in row)
@@ -78,17 +81,17 @@ def _the_table(sheets: dict[str, list[Any]], title: str) -> str:
 
     sizes = {name: size(rows) for name, rows in sheets.items() if is_table(rows)}
     sizes = sizes or {name: size(rows) for name, rows in sheets.items()}
-    rivals = [name for name, own in sizes.items() if 20 * own > max(sizes.values())]
-    if len(rivals) > 1:
+    candidates = [name for name in sizes if 20 * sizes[name] > max(sizes.values())]
+    if len(candidates) > 1:
         raise InputError(
-            f"In {title}, the data could be on any of the sheets {listed(rivals)}. Name one with "
-            "--set data.sheet=NAME."
+            f"In {title}, the data could be on any of the sheets {listed(candidates)}. Name one "
+            "with --set data.sheet=NAME."
         )
-    if not rivals:
+    if not candidates:
         raise InputError(f"{title} is empty. It needs rows of text.")
-    return rivals[0]
+    return candidates[0]
 
 
-def _text(value: Any) -> str:
+def _format_cell(value: Any) -> str:
     whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
     return str(int(value)) if whole else cell_text(value).replace("_x000D_", "\r")

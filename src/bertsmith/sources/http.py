@@ -1,0 +1,58 @@
+"""One file on a web server, fingerprinted by its ETag."""
+
+import hashlib
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bertsmith.errors import InputError
+from bertsmith.runtime import environment
+from bertsmith.sources.base import TIMEOUT_SECONDS, Exclude, Source, SourceFile, exclude_nothing
+from bertsmith.sources.retry import IncompleteDownloadError
+
+if TYPE_CHECKING:
+    import httpx
+
+
+class HttpSource(Source):
+    prefixes = ("https://", "http://")
+    syntax = "https://"
+
+    def list_files(self, split: str, exclude: Exclude = exclude_nothing) -> list[SourceFile]:
+        with self._get() as response:
+            response.raise_for_status()
+            # A weak ETag or a date can stay the same over an edit.
+            etag = response.headers.get("ETag", "W/")
+        return [SourceFile(self.title, None if etag.startswith("W/") else etag, self._download)]
+
+    def _get(self) -> "AbstractContextManager[httpx.Response]":
+        import httpx
+
+        try:
+            scheme = httpx.URL(self.address).scheme
+        except httpx.InvalidURL as error:
+            raise InputError(f"{self.title} is not a valid address: {error}.") from None
+        return httpx.stream(
+            "GET",
+            self.address,
+            headers={"Accept-Encoding": "identity"},
+            proxy=environment.secret(f"{scheme}_proxy", f"{scheme.upper()}_PROXY"),
+            follow_redirects=True,
+            timeout=TIMEOUT_SECONDS,
+        )
+
+    def _download(self, target: Path) -> None:
+        def download_once() -> tuple[bool, bytes]:
+            digest = hashlib.sha256()
+            with self._get() as response, target.open("wb") as file:
+                response.raise_for_status()
+                for chunk in response.iter_bytes():
+                    file.write(chunk)
+                    digest.update(chunk)
+            framed = "Content-Length" in response.headers or "Transfer-Encoding" in response.headers
+            return framed, digest.digest()
+
+        # httpx raises when a framed body ends early. With no framing, only a second copy can tell.
+        framed, digest = download_once()
+        if not framed and download_once()[1] != digest:
+            raise IncompleteDownloadError("two downloads differed, and the server gives no length")
