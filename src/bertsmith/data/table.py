@@ -87,9 +87,7 @@ class Source:
                 table.problems[index] = error
             if isinstance(cells, dict):
                 if not cells.keys() <= columns.keys():
-                    check_column_count(
-                        len(columns) + len(cells.keys() - columns.keys()), self.title
-                    )
+                    check_column_count(len(columns.keys() | cells.keys()), self.title)
                     columns |= {name: [None] * index for name in cells if name not in columns}
                 for name, values in columns.items():
                     values.append(cells.get(name))

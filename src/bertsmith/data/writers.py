@@ -75,11 +75,9 @@ def _cell_types(reader: Source) -> Iterator[tuple[str, Any]]:
 @contextmanager
 def _csv_writer(path: Path, names: list[str], tabs: bool) -> Iterator[WriteRows]:
     with path.open("w", encoding="utf-8", newline="") as file:
-        lines = csv.writer(file, delimiter="\t" if tabs else ",")
-        lines.writerow(map(_escape_formula, names))
-        yield lambda rows: lines.writerows(
-            [_escape_formula(row.get(n)) for n in names] for row in rows
-        )
+        out = csv.writer(file, delimiter="\t" if tabs else ",")
+        out.writerow(map(_escape_formula, names))
+        yield lambda rows: out.writerows(map(_escape_formula, map(row.get, names)) for row in rows)
 
 
 def _escape_formula(value: Any) -> str:

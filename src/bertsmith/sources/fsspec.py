@@ -55,7 +55,6 @@ def _download(path: str, info: ObjectInfo, target: Path) -> None:
     with target.open("rb") as file:
         md5 = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).digest()
     expected = info.get("md5Hash")  # composite objects have none
-    if target.stat().st_size != int(info["size"]) or (
-        expected and base64.b64decode(expected) != md5
-    ):
+    wrong_md5 = expected and base64.b64decode(expected) != md5
+    if wrong_md5 or target.stat().st_size != int(info["size"]):
         raise IncompleteDownloadError(f"gs://{path} arrived with the wrong size or checksum")

@@ -1,17 +1,13 @@
 """One file on a web server, fingerprinted by its ETag."""
 
 import hashlib
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from bertsmith.errors import InputError
 from bertsmith.runtime import environment
 from bertsmith.sources.base import TIMEOUT_SECONDS, Exclude, Source, SourceFile, exclude_nothing
 from bertsmith.sources.retry import IncompleteDownloadError
-
-if TYPE_CHECKING:
-    import httpx
 
 
 class HttpSource(Source):
@@ -25,7 +21,7 @@ class HttpSource(Source):
             etag = response.headers.get("ETag", "W/")
         return [SourceFile(self.title, None if etag.startswith("W/") else etag, self._download)]
 
-    def _get(self) -> "AbstractContextManager[httpx.Response]":
+    def _get(self) -> Any:
         import httpx
 
         try:
@@ -42,17 +38,17 @@ class HttpSource(Source):
         )
 
     def _download(self, target: Path) -> None:
-        def download_once() -> tuple[bool, bytes]:
-            digest = hashlib.sha256()
-            with self._get() as response, target.open("wb") as file:
-                response.raise_for_status()
-                for chunk in response.iter_bytes():
-                    file.write(chunk)
-                    digest.update(chunk)
-            framed = "Content-Length" in response.headers or "Transfer-Encoding" in response.headers
-            return framed, digest.digest()
-
         # httpx raises when a framed body ends early. With no framing, only a second copy can tell.
-        framed, digest = download_once()
-        if not framed and download_once()[1] != digest:
+        framed, digest = self._download_once(target)
+        if not framed and self._download_once(target)[1] != digest:
             raise IncompleteDownloadError("two downloads differed, and the server gives no length")
+
+    def _download_once(self, target: Path) -> tuple[bool, bytes]:
+        digest = hashlib.sha256()
+        with self._get() as response, target.open("wb") as file:
+            response.raise_for_status()
+            for chunk in response.iter_bytes():
+                file.write(chunk)
+                digest.update(chunk)
+        framed = "Content-Length" in response.headers or "Transfer-Encoding" in response.headers
+        return framed, digest.digest()

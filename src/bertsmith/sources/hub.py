@@ -15,6 +15,7 @@ from bertsmith.sources.base import TIMEOUT_SECONDS, Exclude, Source, SourceFile,
 
 # The hub's own refs, whose slashes start no path.
 SPECIAL_REVISION = re.compile(r"@refs/(convert/\w+|pr/\d+)")
+_HINT = "Add a folder, file or glob to its end"
 _DATA_FILE = re.compile(r"\.(parquet|jsonl?|[ct]sv)(\.gz)?$")
 _SHARD_NUMBER = re.compile(r"\d{2,}(-of-\d+)?(-[0-9a-f]{8,})?")
 
@@ -43,26 +44,21 @@ class HubSource(Source):
             groups = _resolve_split(tables, card, subset, split)
         except (ValueError, TypeError, AttributeError) as error:  # a malformed card
             cause = str(error).strip().partition("\n")[0].rstrip(".")
-            raise InputError(
-                f"Cannot find the splits of {self.title}: {cause}. Add a file or glob to its end."
-            ) from None
+            raise InputError(f"{self.title} has no usable splits: {cause}. {_HINT}.") from None
         if len(groups) == 1:
             [names] = groups.values()
             return [file for file in files if file.name in names]
         found = f"several sets of {split} files" if groups else f"no {split} files"
         choices = listed(sorted(groups) or tables or [file.name for file in files])
-        raise InputError(
-            f"{self.title} has {found}. Add a folder, file or glob to its end: {choices}."
-        )
+        raise InputError(f"{self.title} has {found}. {_HINT}: {choices}.")
 
 
 def hub_files(repository: str, repo_type: str) -> list[SourceFile]:
-    """A repository's files at one commit. `repository` is OWNER/NAME[@REVISION]."""
     return _list_repository(repository, repo_type)[0]
 
 
 def _list_repository(repository: str, repo_type: str) -> tuple[list[SourceFile], Any]:
-    """Its files and its card's metadata, in one request."""
+    """The files at one commit and the card's metadata. `repository` is OWNER/NAME[@REVISION]."""
     from huggingface_hub import HfApi
 
     name, _, revision = repository.replace("%2F", "/").partition("@")

@@ -8,15 +8,12 @@ import tempfile
 import zipfile
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bertsmith.errors import InputError, did_you_mean
 from bertsmith.sources.base import Exclude, Source, SourceFile, exclude_nothing, number_files
+from bertsmith.sources.snapshot import Snapshot
 from bertsmith.store import Artifact
 from bertsmith.store.folder import is_remote
-
-if TYPE_CHECKING:
-    from bertsmith.sources.snapshot import Snapshot
 
 # The readers skip these too, so they must not change a folder's cache key.
 _SYSTEM_FILE = re.compile(r"(^|/)(\.[^/.]|__MACOSX/|Thumbs\.db$|desktop\.ini$)")
@@ -41,7 +38,7 @@ class LocalSource(Source):
         return [SourceFile(str(path), None, partial(save, path)) for path in paths]
 
     def fetch(
-        self, snapshot: "Snapshot", split: str, exclude: Exclude, allow_stale: bool
+        self, snapshot: Snapshot, split: str, exclude: Exclude, allow_stale: bool
     ) -> tuple[Artifact, list[str]]:
         """Files are hashed in place, so a cache hit copies nothing."""
         files = self.list_files(split, exclude)

@@ -36,6 +36,7 @@ class OwnOutputs:
 
     def __init__(self, store: Store, source: str, output: str | None) -> None:
         self.store, self.source, self.output = store, source, output
+        self._applies = names_several(source)
 
     def __call__(self, location: str) -> bool:
         """A file that the address names directly is never excluded."""
@@ -47,10 +48,6 @@ class OwnOutputs:
             parent, _, name = path.rpartition("/")
             ours = Folder(parent or "/").size(name) == self._single_file_sizes[path]
         return ours
-
-    @cached_property
-    def _applies(self) -> bool:
-        return names_several(self.source)
 
     @cached_property
     def _single_file_sizes(self) -> dict[str, int]:

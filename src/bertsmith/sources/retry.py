@@ -72,9 +72,7 @@ def _is_transient(error: BaseException) -> bool:
     if status := _http_status(error):
         return status in (408, 425, 429) or status >= 500
     # The hub's client reports a short file, and a failed transfer from Xet, only in its message.
-    incomplete = any(
-        text in str(error) for text in ("Consistency check failed", "CAS Client Error")
-    )
+    incomplete = re.search("Consistency check failed|CAS Client Error", str(error)) is not None
     return incomplete or any(base.__name__ in _TRANSIENT_ERRORS for base in type(error).__mro__)
 
 

@@ -58,16 +58,14 @@ class Snapshot:
     ) -> Artifact:
         note = self.store.read_note("sources", [self.step, source])
         previous = self.store.find(self.step, note["key"]) if "key" in note else None
-        fallback = (
-            _with_revision(previous, note.get("revision")) if previous and allow_stale else None
-        )
+        previous = previous and _with_revision(previous, note.get("revision"))
+        fallback = previous if allow_stale else None
         try:
             files = with_retries(list_files, title, fix, attempts=2 if fallback else ATTEMPTS)
-            # Stored as "versions".
             digest = digest_of_values({key: [x.name, x.fingerprint] for key, x in files.items()})
             fingerprinted = all(file.fingerprint for file in files.values())
             if previous and fingerprinted and note.get("versions") == digest:
-                return _with_revision(previous, note.get("revision"))
+                return previous
             with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
                 paths = {name: Path(scratch, name) for name in files}
                 for name, file in files.items():

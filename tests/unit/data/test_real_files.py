@@ -173,7 +173,7 @@ def test_a_named_encoding_always_wins(reading):
     rows = [("日本語 です", "a"), *ROWS]
     content = delimited(rows).encode("iso2022_jp")  # also valid UTF-8
     assert column(reading(content, encoding="iso2022_jp"), "text", "label") == rows
-    for encoding, message in [("utf-16", "not valid utf-16"), ("rot13", "not known")]:
+    for encoding, message in [("utf-16", "is not utf-16"), ("rot13", "not known")]:
         with pytest.raises(InputError, match=message):
             reading(content, encoding=encoding)
 

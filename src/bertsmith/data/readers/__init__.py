@@ -12,7 +12,7 @@ from bertsmith.data.readers.folders import open_folder
 from bertsmith.data.readers.json_records import looks_like_json, open_json
 from bertsmith.data.readers.lines import FASTTEXT_PREFIX, is_prose, open_fasttext, open_lines
 from bertsmith.data.readers.parquet import open_parquet
-from bertsmith.data.readers.text import TextFile, check_not_binary, choose_encoding
+from bertsmith.data.readers.text import ENCODING_HINT, TextFile, choose_encoding
 from bertsmith.data.readers.workbook import check_sheet_size, is_workbook, open_workbook
 from bertsmith.data.table import Source, Table
 from bertsmith.errors import InputError
@@ -29,6 +29,7 @@ _UNSUPPORTED_FORMATS = {
     b"\x80\x05\x95": "a pickle, which could run code",
     b"version https://git-lfs": "a Git LFS pointer, not the data itself",
 }
+_ZIP = b"PK\x03\x04"
 _FORMATS_HINT = "Use CSV, TSV, Excel, JSON, Parquet, CoNLL or a folder of text files."
 
 
@@ -48,7 +49,8 @@ def opened(path: Path, title: str, data: Data, prose: bool = False) -> Iterator[
         return
     with ExitStack() as stack:
         content = stack.enter_context(archives.decompress(path, title))
-        if archives.is_archive(archives.read_magic(content)):
+        head = archives.read_magic(content)
+        if head.startswith(_ZIP) or head[257:262] == b"ustar":
             members = stack.enter_context(archives.open_archive(content, title))
             if "word/document.xml" in members:
                 raise InputError(f"{title} is a Word document. {_FORMATS_HINT}")
@@ -68,10 +70,10 @@ def _open_file(path: Path, title: str, data: Data, prose: bool) -> Source:
             raise InputError(f"{title} is {kind}. {_FORMATS_HINT}")
     if head.startswith(b"PAR1"):
         return open_parquet(path, title)
-    if head.startswith(b"PK\x03\x04"):
+    if head.startswith(_ZIP):
         with archives.open_archive(path, title) as members:
             check_sheet_size(members, title)
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if head.startswith((_ZIP, b"\xd0\xcf\x11\xe0")):
         return open_workbook(path, title, data)
     with path.open("rb") as file:
         encoding, warning = choose_encoding(file, title, data.encoding)
@@ -83,7 +85,8 @@ def _open_file(path: Path, title: str, data: Data, prose: bool) -> Source:
 
 def _open_text(text: TextFile, data: Data, prose: bool) -> Source:
     head = text.head(100_000)
-    check_not_binary(head, text.title)
+    if 100 * head.count("\0") > len(head):
+        raise InputError(f"Cannot read {text.title} as text: it holds zero bytes. {ENCODING_HINT}")
     if not head.strip():
         raise InputError(f"{text.title} is empty. It needs rows of text.")
     match data.format or _detect_format(text, head, data, prose):

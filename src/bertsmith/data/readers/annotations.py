@@ -17,12 +17,9 @@ def flattened(table: Table) -> Table:
         results = list(map(_annotation_values, annotations))
         fields = {name for result in results for name in result or ()}
         # An annotation with no result found nothing, which is not the same as no annotation.
-        results = [
-            {} if result is None else {name: [] for name in fields} | result for result in results
-        ]
-        records = [
-            data | (result or {}) for data, result in zip(columns["data"], results, strict=True)
-        ]
+        empty: dict[str, Any] = {name: [] for name in fields}
+        pairs = zip(columns["data"], results, strict=True)
+        records = [data if result is None else data | empty | result for data, result in pairs]
         table.columns = _to_columns(records)
         if len(fields) == 1 and "label" not in table.columns:
             table.columns["label"] = table.columns.pop(fields.pop())
@@ -36,11 +33,7 @@ def flattened(table: Table) -> Table:
         _keep_accepted(table)
     for name, cells in list(columns.items()):
         objects = [cell for cell in cells[:100] if isinstance(cell, dict)]
-        if (
-            objects
-            and name not in _ATOMIC_KEYS
-            and not any(_ATOMIC_KEYS & each.keys() for each in objects)
-        ):
+        if objects and _ATOMIC_KEYS.isdisjoint({name}.union(*objects)):
             inner = _to_columns([cell if isinstance(cell, dict) else {} for cell in cells])
             del columns[name]
             columns |= {f"{name}.{key}": values for key, values in inner.items()}

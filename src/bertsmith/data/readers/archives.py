@@ -39,9 +39,8 @@ def read_magic(path: Path) -> bytes:
 
 @contextmanager
 def decompress(path: Path, title: str) -> Iterator[Path]:
-    opener = next(
-        (x for magic, x in _DECOMPRESSORS.items() if re.match(magic, read_magic(path))), None
-    )
+    head = read_magic(path)
+    opener = next((x for magic, x in _DECOMPRESSORS.items() if re.match(magic, head)), None)
     if opener is None:
         yield path
         return
@@ -50,11 +49,9 @@ def decompress(path: Path, title: str) -> Iterator[Path]:
 
 
 @contextmanager
-def extract(
-    open_compressed: Callable[[], IO[bytes]], compressed_size: int, title: str
-) -> Iterator[Path]:
+def extract(opener: Callable[[], IO[bytes]], compressed_size: int, title: str) -> Iterator[Path]:
     with tempfile.NamedTemporaryFile(prefix="bertsmith-") as target:
-        with _explain_corruption(title), open_compressed() as source:
+        with explain_corruption(title), opener() as source:
             while block := source.read(2**20):
                 target.write(block)
                 check_expansion(target.tell(), compressed_size, title)
@@ -70,29 +67,21 @@ def check_expansion(size: int, compressed_size: int, title: str) -> None:
         )
 
 
-def is_archive(head: bytes) -> bool:
-    return head.startswith(b"PK\x03\x04") or head[257:262] == b"ustar"
-
-
 @contextmanager
 def open_archive(path: Path, title: str) -> Iterator[Members]:
-    with _explain_corruption(title):
+    with explain_corruption(title):
         if read_magic(path).startswith(b"PK"):
             with zipfile.ZipFile(path) as zipped:
                 files = [entry for entry in zipped.infolist() if not entry.is_dir()]
                 if any(entry.flag_bits & 1 for entry in files):
                     raise InputError(f"{title} has a password. Save it without one.")
                 check_expansion(sum(entry.file_size for entry in files), path.stat().st_size, title)
-                yield _drop_system_files(
-                    {entry.filename: partial(zipped.open, entry) for entry in files}
-                )
+                yield _drop_system_files({x.filename: partial(zipped.open, x) for x in files})
         else:
             with tarfile.open(path, "r:") as tar:
                 entries = [entry for entry in tar if entry.isfile()]
                 check_expansion(sum(entry.size for entry in entries), path.stat().st_size, title)
-                yield _drop_system_files(
-                    {entry.name: partial(tar.extractfile, entry) for entry in entries}
-                )
+                yield _drop_system_files({x.name: partial(tar.extractfile, x) for x in entries})
 
 
 def list_folder(folder: Path) -> Members:
@@ -106,10 +95,12 @@ def _drop_system_files(members: Members) -> Members:
 
 
 @contextmanager
-def _explain_corruption(title: str) -> Iterator[None]:
+def explain_corruption(title: str, *errors: type[Exception]) -> Iterator[None]:
+    """`errors` are those of another library that also mean a corrupt file."""
+    errors += (*_CORRUPTION_ERRORS, tarfile.TarError, NotImplementedError, OSError)
     try:
         yield
-    except (*_CORRUPTION_ERRORS, tarfile.TarError, NotImplementedError, OSError) as error:
+    except errors as error:
         # gzip and bz2 set no errno, and a zip's bad offset fails a seek. Others are the disk's.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise

@@ -29,9 +29,8 @@ def open_conll(text: TextFile, data: Data) -> Source:
     table = _token_rows([_split_fields(line) for line in re.split(r"\r\n?|\n", text.head(300_000))])
     width = len(table[0]) if table else 0
     tag_field = _field_index(data.label, width, next(iter(_tag_columns(table)), width - 1))
-    word_fields = (
-        field for field in range(width) if field != tag_field and not _is_numeric(table, field)
-    )
+    digits = Counter(i for row in table for i, cell in enumerate(row) if cell.isdecimal())
+    word_fields = (i for i in range(width) if i != tag_field and digits[i] <= 0.9 * len(table))
     token_field = _field_index(data.text, width, next(word_fields, 0))
     if width < 2:
         raise InputError(f"{text.title} is not in CoNLL's layout of a token and its tag a line.")
@@ -46,10 +45,8 @@ def open_conll(text: TextFile, data: Data) -> Source:
         for number, line in enumerate(chain(text.lines(), [""]), start=1):
             fields = _split_fields(line)
             if not fields and sentence:
-                tokens, tags = (
-                    [row[field] for row in sentence] for field in (token_field, tag_field)
-                )
-                tokens = [token.removeprefix(prefix) for token in tokens]
+                tokens = [row[token_field].removeprefix(prefix) for row in sentence]
+                tags = [row[tag_field] for row in sentence]
                 yield RawRow(first_line, {"tokens": tokens, "tags": tags}, error)
                 sentence, error = [], None
             is_token = len(fields) >= width and _is_tag(fields[tag_field - width])
@@ -101,13 +98,6 @@ def _tag_columns(table: list[list[str]]) -> list[int]:
     return [-field for *_, field in sorted(ranked)]
 
 
-def _is_numeric(table: list[list[str]], field: int) -> bool:
-    return sum(row[field].isdecimal() for row in table) > 0.9 * len(table)
-
-
 def _field_index(configured: object, width: int, default: int) -> int:
-    return (
-        int(str(configured))
-        if str(configured).isdecimal() and int(str(configured)) < width
-        else default
-    )
+    text = str(configured)
+    return int(text) if text.isdecimal() and int(text) < width else default

@@ -31,11 +31,7 @@ def open_delimited(text: TextFile, data: Data) -> Source:
 
 def split_rows(text: TextFile, dialect: Dialect, skip_sep_line: bool = False) -> Iterator[RawRow]:
     lines = islice(text.lines(), int(skip_sep_line), None)
-    split = (
-        _split_quoted(lines, dialect)
-        if dialect.quoted
-        else (_split_unquoted(x, dialect) for x in lines)
-    )
+    split = _split_quoted(lines, dialect) if dialect.quoted else map(dialect.split, lines)
     for number, cells in enumerate(split, start=1):
         if isinstance(cells, str):
             yield RawRow(number, (), f"row {number}: {cells}")
@@ -43,10 +39,6 @@ def split_rows(text: TextFile, dialect: Dialect, skip_sep_line: bool = False) ->
             yield RawRow(number, (), f"row {number}: {error}")
         else:
             yield RawRow(number, cells)
-
-
-def _split_unquoted(line: str, dialect: Dialect) -> list[str]:
-    return line.rstrip("\r\n").split(dialect.separator)
 
 
 def _split_quoted(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str] | str]:
@@ -59,8 +51,8 @@ def _split_quoted(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str] 
             row_lines.append(line)
             yield line
 
-    def is_full_row(line: str) -> bool:
-        return len(_split_unquoted(line, dialect)) == dialect.uniform_width
+    def is_tsv_row(line: str) -> bool:
+        return dialect.separator == "\t" and len(dialect.split(line)) == dialect.uniform_width
 
     while True:
         reader = long_csv.reader(
@@ -72,21 +64,15 @@ def _split_quoted(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str] 
         )
         try:
             for cells in reader:
-                if (
-                    len(row_lines) > 1
-                    and dialect.separator == "\t"
-                    and all(map(is_full_row, row_lines))
-                ):
-                    yield from (
-                        _split_unquoted(line, dialect) for line in row_lines
-                    )  # two stray quotes
+                if len(row_lines) > 1 and all(map(is_tsv_row, row_lines)):
+                    yield from map(dialect.split, row_lines)  # two stray quotes
                 else:
                     yield cells
                 row_lines.clear()
             return
         except long_csv.Error as error:
-            if is_full_row(row_lines[0]) and dialect.separator == "\t":
-                yield _split_unquoted(row_lines[0], dialect)
+            if is_tsv_row(row_lines[0]):
+                yield dialect.split(row_lines[0])
             else:
                 yield (
                     f"a double quote is not closed where it should be ({error}). Inside a quoted "

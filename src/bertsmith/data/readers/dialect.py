@@ -34,6 +34,10 @@ class Dialect:
     # Whether a quote inside quotes is written \", as Spark and MySQL do, and not "".
     escaped: bool = False
 
+    def split(self, line: str) -> list[str]:
+        """At every separator, ignoring quotes."""
+        return line.rstrip("\r\n").split(self.separator)
+
 
 def detect_dialect(text: TextFile, separator: str | None = None) -> Dialect:
     sample, is_whole_file = _sample(text)

@@ -2,6 +2,7 @@
 
 import io
 import posixpath
+import re
 from collections.abc import Iterator
 
 from bertsmith.data.limits import FIELD_CHARACTERS
@@ -10,17 +11,7 @@ from bertsmith.data.readers.text import choose_encoding
 from bertsmith.data.table import RawRow, Source
 from bertsmith.errors import InputError, listed
 
-_TABLE_SUFFIXES = (
-    ".csv",
-    ".tsv",
-    ".json",
-    ".jsonl",
-    ".parquet",
-    ".xlsx",
-    ".gz",
-    ".conll",
-    ".arrow",
-)
+_TABLE_FILE = re.compile(r"(?i)\.([ct]sv|jsonl?|parquet|xlsx|gz|conll|arrow)\Z")
 _UNLABELLED_FOLDERS = {"unsup", "unlabeled", "unlabelled"}
 _SPLIT_FOLDERS = {"train", "test", "dev", "val", "valid", "validation"}
 
@@ -28,7 +19,7 @@ _SPLIT_FOLDERS = {"train", "test", "dev", "val", "valid", "validation"}
 def open_folder(members: Members, title: str, encoding: str | None) -> Source:
     if not members:
         raise InputError(f"{title} holds no files. Name a file, or a folder of text files.")
-    if tables := [name for name in members if name.lower().endswith(_TABLE_SUFFIXES)]:
+    if tables := [name for name in members if _TABLE_FILE.search(name)]:
         if 2 * len(tables) >= len(members):
             raise InputError(
                 f"{title} holds {listed(tables, 3)}. Name one of these files, or several with a "

@@ -11,8 +11,6 @@ from bertsmith.data.table import RawRow, Source, check_column_count
 from bertsmith.errors import InputError
 from bertsmith.recipe import Data
 
-NumberedRows = list[tuple[int, list[str]]]
-
 _SAMPLE_ROWS = 5000
 _TOP_ROWS = 200
 _TITLE_ROWS = 20
@@ -35,22 +33,14 @@ def open_grid(
     if has_header and body and all(len(x) == len(first) + 1 and x[0].isdecimal() for x in body):
         first = ["", *first]  # R names no column of row numbers
     wider = Counter(len(row) for row in body if len(row) > len(first))
-    if (
-        not has_header
-        and read_as[0] == "TSV"
-        and len(wider) == 1
-        and 20 * wider.total() > len(body)
-    ):
+    headerless_tsv = not has_header and read_as[0] == "TSV"
+    if headerless_tsv and len(wider) == 1 and 20 * wider.total() > len(body):
         first = first + [""] * (min(wider) - len(first))  # fields that only some rows have
     header = [" ".join(cell.split()) if has_header else "" for cell in first]
     names = [name or str(index) for index, name in enumerate(header)]
     if duplicates := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{title} has two columns named {duplicates[0]!r}. Rename one.")
-    read_as = [
-        *read_as,
-        *[f"from row {top_number}"] * bool(skipped),
-        *["no header"] * (not has_header),
-    ]
+    notes = [f"from row {top_number}"] * bool(skipped) + ["no header"] * (not has_header)
     start = top_number if skipped or data.skip_rows else 0
 
     def rows() -> Iterator[RawRow]:
@@ -68,32 +58,30 @@ def open_grid(
             else:
                 yield row._replace(repeats_header=True) if has_header and cells == first else row
 
-    return Source(title, read_as, names, rows, has_header=has_header)
+    return Source(title, read_as + notes, names, rows, has_header=has_header)
 
 
-def _count_title_rows(numbered: NumberedRows) -> int:
+def _count_title_rows(numbered: list[tuple[int, list[str]]]) -> int:
     """How many rows stand above the table."""
     rows = [cells for _, cells in numbered[:_TOP_ROWS]]
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    usual_width = Counter(filled).most_common(1)[0][0]
+    width = Counter(filled).most_common(1)[0][0]
     for index, row in enumerate(rows[:_TITLE_ROWS]):
         known = set(map(plain, row))
         if known & TEXT_NAMES and known & LABEL_NAMES:
             return index
-    if usual_width < 2:
+    if width < 2:
         return 0
     # A block of notes that ends in an empty row, above a row that does not look like the rest.
     for index in range(1, min(_TITLE_ROWS, len(rows) - 2)):
         gap = numbered[index][0] - numbered[index - 1][0] > 1
-        ragged = min(filled[:index]) < usual_width and filled[index] >= usual_width
+        ragged = min(filled[:index]) < width and filled[index] >= width
         if gap and ragged and _is_header(rows[index], rows[index + 1 :]):
             return index
     # `,text` over `0,hello` is the header of a table with an unnamed index, not a title.
     for index, row in enumerate(rows[:_TITLE_ROWS]):
         unnamed = not row[0].strip() and all(x[0].strip() for x in rows[index + 1 : index + 5])
-        if unnamed or (
-            filled[index] > 1 and len(row) >= usual_width - 1 and 2 * filled[index] > usual_width
-        ):
+        if unnamed or (filled[index] > 1 and len(row) >= width - 1 and 2 * filled[index] > width):
             return index
     return 0
 

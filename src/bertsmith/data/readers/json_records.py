@@ -33,26 +33,18 @@ def looks_like_json(head: str) -> bool:
 def open_json(text: TextFile) -> Source:
     head = text.head(_BLOCK_CHARACTERS).lstrip()
     lines = [line for line in map(str.strip, head.split("\n", 50)[:50]) if line]
-    if head.startswith("["):
-        read_as, rows = "a JSON array", partial(_value_rows, text)
-    elif len(lines) > 1 and any(
-        isinstance(_parse_line(line), dict) for line in _candidate_records(head)
-    ):
-        read_as, rows = "JSON Lines", partial(_line_rows, text)
-    else:
-        read_as, rows = "JSON", partial(_value_rows, text)
-
-    def records() -> Iterator[RawRow]:
-        return _unwrap(rows(), text.title)
-
-    return Source(text.title, [read_as], [], records, typed_by_row=True)
+    is_array = head.startswith("[")
+    by_line = not is_array and len(lines) > 1 and _is_json_lines(head)
+    read_as = "a JSON array" if is_array else "JSON Lines" if by_line else "JSON"
+    rows = partial(_line_rows if by_line else _value_rows, text)
+    return Source(text.title, [read_as], [], lambda: _unwrap(rows(), text.title), typed_by_row=True)
 
 
-def _candidate_records(head: str) -> list[str]:
-    """Of the first lines, those that could each be a record."""
-    lines = head.split("\n", 50)[:50]
-    first_is_whole = isinstance(_parse_line(lines[0]), dict)
-    return lines[:1] if first_is_whole else [x for x in lines[1:] if x.startswith("{")][:3]
+def _is_json_lines(head: str) -> bool:
+    """Whether the first line, or one of the next unindented ones, is a whole record."""
+    first, *rest = head.split("\n", 50)[:50]
+    unindented = [line for line in rest if line.startswith("{")][:3]
+    return any(isinstance(_parse_line(line), dict) for line in [first, *unindented])
 
 
 def _parse_line(line: str) -> Any:
@@ -67,12 +59,8 @@ def _parse_line(line: str) -> Any:
 
 def _line_rows(text: TextFile) -> Iterator[RawRow]:
     for number, line in enumerate(text.lines(), start=1):
-        if line.isspace():
-            yield RawRow(number, ())
-        elif bad_bytes := text.decoding_error(line):
-            yield RawRow(number, (), f"line {number}: {bad_bytes}")
-        else:
-            yield _to_row(number, _parse_line(line), "line")
+        value = ValueError(error) if (error := text.decoding_error(line)) else _parse_line(line)
+        yield RawRow(number, ()) if line.isspace() else _to_row(number, value, "line")
 
 
 def _to_row(number: int, value: Any, unit: str) -> RawRow:
@@ -82,9 +70,8 @@ def _to_row(number: int, value: Any, unit: str) -> RawRow:
         value = ValueError(_TOO_DEEP)
     if isinstance(value, dict):
         return RawRow(number, value)
-    return RawRow(
-        number, (), f"{unit} {number}: {value if type(value) is ValueError else _NOT_AN_OBJECT}"
-    )
+    error = value if type(value) is ValueError else _NOT_AN_OBJECT
+    return RawRow(number, (), f"{unit} {number}: {error}")
 
 
 def _is_too_deep(value: Any, levels: int) -> bool:
@@ -165,18 +152,14 @@ def _inner_records(wrapper: dict[str, Any]) -> list[Any] | None:
         if all(key.isdecimal() for key in values[0]):  # by column, then by row
             return [{name: wrapper[name].get(row) for name in wrapper} for row in values[0]]
         return [{"id": key, **value} for key, value in wrapper.items()]
-    if any(
-        plain(key) in TEXT_NAMES | {"context"} and isinstance(wrapper[key], str) for key in wrapper
-    ):
+    text_keys = {plain(key) for key, value in wrapper.items() if isinstance(value, str)}
+    if text_keys & {*TEXT_NAMES, "context"}:
         return None
     lists = [value for value in values if isinstance(value, list) and value]
     if len(tables := [each for each in lists if isinstance(each[0], dict | list)]) == 1:
         return None if "paragraphs" in wrapper else tables[0]
-    if (
-        len(lists) == len(wrapper) > 1
-        and len(set(map(len, lists))) == 1
-        and "tokens" not in wrapper
-    ):
+    is_columnar = len(lists) == len(wrapper) > 1 and len(set(map(len, lists))) == 1
+    if is_columnar and "tokens" not in wrapper:
         return [dict(zip(wrapper, row, strict=True)) for row in zip(*lists, strict=True)]
     return None
 

@@ -40,9 +40,7 @@ def open_lines(text: TextFile) -> Source:
 
 def open_fasttext(text: TextFile) -> Source:
     if FASTTEXT_PREFIX not in text.head(100_000):
-        raise InputError(
-            f"data.format: {text.title} has no {FASTTEXT_PREFIX} labels. Leave it out."
-        )
+        raise InputError(f"data.format: {text.title} has no {FASTTEXT_PREFIX} label. Leave it out.")
 
     def rows() -> Iterator[RawRow]:
         for row in open_lines(text).rows():

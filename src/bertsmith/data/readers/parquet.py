@@ -1,30 +1,28 @@
 """Read Parquet, a batch of rows at a time."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from bertsmith.data.readers.archives import check_expansion
+from bertsmith.data.readers.archives import check_expansion, explain_corruption
 from bertsmith.data.table import RawRow, Source
-from bertsmith.errors import InputError
 
 _BATCH_ROWS = 2000
+_LAZY = {"buffer_size": 2**20, "pre_buffer": False}
 
 
 def open_parquet(path: Path, title: str) -> Source:
-    import pyarrow.parquet
+    from pyarrow import ArrowException, parquet
 
     def rows() -> Iterator[RawRow]:
         numbers = count(1)
-        options = {"buffer_size": 2**20, "pre_buffer": False}
-        with _explain_corruption(title), pyarrow.parquet.ParquetFile(path, **options) as file:
+        with explain_corruption(title, ArrowException), parquet.ParquetFile(path, **_LAZY) as file:
             for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
                 for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
                     yield RawRow(next(numbers), cells)
 
-    with _explain_corruption(title):
-        schema, metadata = pyarrow.parquet.read_schema(path), pyarrow.parquet.read_metadata(path)
+    with explain_corruption(title, ArrowException):
+        schema, metadata = parquet.read_schema(path), parquet.read_metadata(path)
     sizes = (metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups))
     # A run of equal rows takes no room in the file, but each takes some once it is read.
     check_expansion(max(sum(sizes), 8 * metadata.num_rows), path.stat().st_size, title)
@@ -37,13 +35,3 @@ def open_parquet(path: Path, title: str) -> Source:
             if isinstance(feature, ClassLabel):
                 reader.class_names[name] = list(feature.names)
     return reader
-
-
-@contextmanager
-def _explain_corruption(title: str) -> Iterator[None]:
-    import pyarrow
-
-    try:
-        yield
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{title} is damaged or truncated ({error}). Copy it again.") from error

@@ -18,7 +18,7 @@ from bertsmith.errors import InputError
 _SAMPLE_BYTES = 2**18
 # charset-normalizer's own default for a text that is too messy to be one.
 _MAX_CHAOS = 0.2
-_HINT = "Save it as UTF-8, or name its encoding, as in --set data.encoding=cp1252."
+ENCODING_HINT = "Save it as UTF-8, or name its encoding, as in --set data.encoding=cp1252."
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class TextFile:
                     file.seek(0)
                 yield file
             except UnicodeError:  # surrogateescape does not cover UTF-16 and UTF-32
-                raise InputError(f"{self.title} is not valid {self.encoding}. {_HINT}") from None
+                raise InputError(f"{self.title} is not {self.encoding}. {ENCODING_HINT}") from None
 
     def head(self, size: int) -> str:
         with self.open() as file:
@@ -78,7 +78,7 @@ def choose_encoding(file: IO[bytes], title: str, encoding: str | None) -> tuple[
     if match and match.encoding in ("ascii", "utf_8"):
         return "utf-8", None
     if not match or (match.chaos >= _MAX_CHAOS and not match.bom):
-        raise InputError(f"Cannot tell the encoding of {title}. {_HINT}")
+        raise InputError(f"Cannot tell the encoding of {title}. {ENCODING_HINT}")
     name = codecs.lookup(match.encoding).name
     if match.bom:
         return name, None
@@ -88,11 +88,6 @@ def choose_encoding(file: IO[bytes], title: str, encoding: str | None) -> tuple[
         f"the file is not UTF-8. Its encoding is guessed to be {name}, which gives "
         f"{text[start : start + 60]!r}. If that is wrong, set data.encoding."
     )
-
-
-def check_not_binary(head: str, title: str) -> None:
-    if 100 * head.count("\0") > len(head):
-        raise InputError(f"Cannot read {title} as text: it holds zero bytes. {_HINT}")
 
 
 def _sample(file: IO[bytes]) -> bytes:

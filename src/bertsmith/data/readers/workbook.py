@@ -43,10 +43,9 @@ def open_workbook(path: Path, title: str, data: Data) -> Source:
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-        visible = [x.name for x in book.sheets_metadata if x.visible == SheetVisibleEnum.Visible]
-        names = (
-            visible if data.sheet is None else [_find_sheet(book.sheet_names, data.sheet, title)]
-        )
+        names = [x.name for x in book.sheets_metadata if x.visible == SheetVisibleEnum.Visible]
+        if data.sheet is not None:
+            names = [_find_sheet(book.sheet_names, data.sheet, title)]
         sheets = {x: book.get_sheet_by_name(x).to_python(skip_empty_area=False) for x in names}
     except CalamineError as error:
         raise InputError(
