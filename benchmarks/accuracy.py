@@ -4,20 +4,20 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
-from contenders import PEER, Contest, common_options
+from contenders import BASELINE, TrainingBenchmark, common_options
 from measuring import prefect_server
 from workloads import BANKING77_TEST, WORKLOADS, read_rows, write_rows
 
 
 def main() -> None:
-    parser = common_options(__doc__, ["tensorflow", PEER])
+    parser = common_options(__doc__, ["tensorflow", BASELINE])
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     options, work = parser.parse_args(), WORKLOADS["banking77"]
     rows = read_rows(options.data, work.file, work.address)
     scores: dict[str, list[float]] = {name: [] for name in options.contenders}
     with tempfile.TemporaryDirectory() as scratch, prefect_server(scratch):
-        contest = Contest(options.model, options.precision, scratch)
+        contest = TrainingBenchmark(options.model, options.precision, scratch)
         train = write_rows(Path(scratch, "train.jsonl"), rows)
         # Training rows, so that neither has more data than the other, or a look at the test.
         validation = write_rows(Path(scratch, "validation.jsonl"), rows[::20])

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from measuring import BERTSMITH, measure, own_home
+from measuring import BERTSMITH, isolated_environment, measure
 from workloads import Workload
 
 from bertsmith import Recipe
 from bertsmith.models.download import download_model
 from bertsmith.store.cache import Store
-from bertsmith.training.resolve import choose_runtime
+from bertsmith.training.resolve import resolve_runtime
 
-PEER = "Trainer"
-OURS = {
+BASELINE = "Trainer"
+BERTSMITH_VARIANTS = {
     "tensorflow": {},
     "torch": {"train.engine": "torch"},
     "fresh-dropout": {"train.fresh_dropout": "true"},
@@ -39,21 +39,23 @@ def common_options(description: str | None, contenders: list[str]) -> argparse.A
         choices=["auto", "float32", "bfloat16", "float16"],
         help="auto is what bertsmith would choose here",
     )
-    parser.add_argument("--contenders", nargs="+", choices=[*OURS, PEER], default=contenders)
+    parser.add_argument(
+        "--contenders", nargs="+", choices=[*BERTSMITH_VARIANTS, BASELINE], default=contenders
+    )
     return parser
 
 
 @dataclass
-class Contest:
+class TrainingBenchmark:
     model: str
     precision: str
     scratch: str
 
     def __post_init__(self) -> None:
         recipe = {"data": {"train": "rows.jsonl"}, "train": {"precision": self.precision}}
-        runtime, _ = choose_runtime(Recipe.model_validate(recipe))
+        runtime, _ = resolve_runtime(Recipe.model_validate(recipe))
         self.device, self.precision = runtime.device, runtime.precision
-        download_model(Store(own_home(self.scratch)["BERTSMITH_STORE"]), self.model)
+        download_model(Store(isolated_environment(self.scratch)["BERTSMITH_STORE"]), self.model)
 
     def run(
         self,
@@ -67,13 +69,13 @@ class Contest:
     ) -> dict[str, Any]:
         """Its `rows_per_second` and `gigabytes`, or with a test file its `accuracy`."""
         both = ["--model", self.model, "--epochs", epochs, *(["--test", test] if test else [])]
-        if name == PEER:
+        if name == BASELINE:
             command = [sys.executable, Path(__file__).with_name("trainer_peer.py"), rows, *both]
             command += ["--batch-size", work.batch_size, "--max-length", work.max_length]
             command += ["--precision", self.precision, "--device", self.device, "--seed", seed]
             command += ["--learning-rate", LEARNING_RATE]
         else:
-            settings = OURS[name] | {
+            settings = BERTSMITH_VARIANTS[name] | {
                 "train.batch_size": work.batch_size,
                 "train.precision": self.precision,
                 "train.learning_rate": LEARNING_RATE,
@@ -84,8 +86,8 @@ class Contest:
             }
             command = [BERTSMITH, "train", rows, "--validation", validation, "--json", *both]
             command += [f"--set={key}={value}" for key, value in settings.items()]
-        run = measure(command, own_home(self.scratch) | _one_gpu())
-        if name == PEER:
+        run = measure(command, isolated_environment(self.scratch) | _one_gpu())
+        if name == BASELINE:
             return json.loads(run.output.splitlines()[-1]) | {"gigabytes": run.peak_gigabytes}
         result = json.loads(run.output)
         assert not result["steps"]["fine_tune"]["cached"]

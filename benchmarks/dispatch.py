@@ -14,11 +14,11 @@ import tempfile
 from contextlib import ExitStack
 
 import httpx
-from measuring import BERTSMITH, measure, own_home
+from measuring import BERTSMITH, isolated_environment, measure
 
 from bertsmith.examples import TICKETS
 
-TURNS = 3
+REPEATS = 3
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
         port = free.getsockname()[1]
     api, seconds = f"http://127.0.0.1:{port}/api", dict[str, list[float]](local=[], gaudi=[])
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        environment = own_home(scratch) | {"PREFECT_API_URL": api}
+        environment = isolated_environment(scratch) | {"PREFECT_API_URL": api}
         environment["PREFECT_WORKER_QUERY_SECONDS"] = "2"  # as in the chart
 
         def start(*command: str) -> None:
@@ -50,7 +50,7 @@ def main() -> None:
         train = [BERTSMITH, "train", TICKETS, "--small", "--epochs=1", "--set=train.engine=torch"]
         train += ["--set=compute.devices=0", "--set=train.precision=float32"]
         measure(train, environment)
-        for turn in range(TURNS):
+        for turn in range(REPEATS):
             for place, name in enumerate(seconds):
                 flags = [f"--pool={name}", f"--set=train.seed={2 * turn + place}"]
                 seconds[name].append(measure([*train, *flags], environment).seconds)

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bertsmith.metrics.intervals import groups_of
+from bertsmith.metrics.intervals import assign_groups
 from bertsmith.metrics.jackknife import Floats, means
 from bertsmith.recipe.schema import Gate
-from bertsmith.registry.comparison import difference
+from bertsmith.registry.comparison import paired_difference
 from bertsmith.registry.rules import decide
 from bertsmith.results import Comparison
 
@@ -25,7 +25,7 @@ SHARED = 0.87
 GATE = Gate()
 
 # A challenger's true accuracy, from the week and the champion's.
-Course = Callable[[int, float, np.random.Generator], float]
+QualityTrend = Callable[[int, float, np.random.Generator], float]
 
 
 class Model(NamedTuple):
@@ -33,18 +33,18 @@ class Model(NamedTuple):
     scores: Floats
 
 
-def improving(week: int, champion: float, random: np.random.Generator) -> float:
+def improving_trend(week: int, champion: float, random: np.random.Generator) -> float:
     return 0.85 + 0.07 * week / WEEKS + random.normal(0, 0.015)
 
 
-def slipping(week: int, champion: float, random: np.random.Generator) -> float:
+def degrading_trend(week: int, champion: float, random: np.random.Generator) -> float:
     return champion - 0.004
 
 
-def year(
-    rows: int, course: Course, random: np.random.Generator, benchmarked: bool = True
+def simulate_year(
+    rows: int, course: QualityTrend, random: np.random.Generator, benchmarked: bool = True
 ) -> dict[str, list[float]]:
-    groups, hardness = groups_of(np.arange(rows)), random.normal(size=rows)
+    groups, hardness = assign_groups(np.arange(rows)), random.normal(size=rows)
 
     def model(truth: float) -> Model:
         draws = SHARED**0.5 * hardness + (1 - SHARED) ** 0.5 * random.normal(size=rows)
@@ -55,7 +55,7 @@ def year(
     for week in range(WEEKS):
         challenger = model(course(week, champion.truth, random))
         overall, held = (
-            difference(rival.scores, challenger.scores, rows, "accuracy")
+            paired_difference(rival.scores, challenger.scores, rows, "accuracy")
             for rival in (champion, benchmark if benchmarked else champion)
         )
         verdict = decide(GATE, Comparison(metric="accuracy", overall=overall, benchmark=held))
@@ -75,14 +75,17 @@ def main() -> None:
     parser.add_argument("--years", type=int, default=200)
     years, random = range(parser.parse_args().years), np.random.default_rng(0)
     for rows in (200, 1000, 10_000):
-        seen = [year(rows, improving, random) for _ in years]
+        seen = [simulate_year(rows, improving_trend, random) for _ in years]
         print(f"{rows:,} unseen validation rows")
         for key in ("covered", "wrong promotions", "wrong keeps"):
             cases = [case for each in seen for case in each[key]]
             print(f"  {key}: {fmean(cases):.1%}, {sum(cases) / len(years):.2f} a year")
         print(f"  change over a year that offers +0.07: {fmean(x['change'][0] for x in seen):+.3f}")
         for benchmarked in (True, False):
-            change = fmean(year(rows, slipping, random, benchmarked)["change"][0] for _ in years)
+            change = fmean(
+                simulate_year(rows, degrading_trend, random, benchmarked)["change"][0]
+                for _ in years
+            )
             title = "with" if benchmarked else "without"
             print(f"  change when each is 0.004 worse, {title} the benchmark: {change:+.3f}")
 

@@ -23,13 +23,14 @@ import pyarrow
 import torch
 import transformers
 
+from bertsmith.engines.config import Rank, Runtime
 from bertsmith.engines.torch.framework import TorchFramework
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives.windows import Window, ints, write_windows
-from bertsmith.store.digests import describe_folder
-from bertsmith.store.file_ref import Place
-from bertsmith.training.jobs import Hyperparameters, Runtime, Seat, TrainJob
-from bertsmith.training.trainer import Training
+from bertsmith.store.digests import hash_folder
+from bertsmith.store.file_ref import FileRef
+from bertsmith.training.jobs import Hyperparameters, TrainJob
+from bertsmith.training.trainer import Trainer
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Layers, width and heads.
@@ -43,14 +44,14 @@ LENGTHS = {
     "SQuAD": [36, 51, 69, 82, 103, 119, 135, 150, 165, 185, 210, 261, 303, 384, 384],
 }
 CLASSES = {"Banking77": 77, "IMDB": 2, "SQuAD": 0}
-PEER = "Trainer-compiled"
-CONTENDERS = ["bertsmith", "bertsmith-compiled", "Trainer", PEER]
+BASELINE = "Trainer-compiled"
+CONTENDERS = ["bertsmith", "bertsmith-compiled", "Trainer", BASELINE]
 # The first turn warms up. Trainer sorts by length within 50 batches, so that is a turn.
-TURNS, STEPS_A_TURN = 4, 50
+REPEATS, STEPS_PER_REPEAT = 4, 50
 
 
 @dataclass(frozen=True)
-class Trial:
+class BenchmarkCase:
     model: str
     work: str
     contender: str
@@ -60,7 +61,7 @@ class Trial:
 
     def windows(self) -> list[Window]:
         random, classes = np.random.default_rng(0), CLASSES[self.work]
-        shares = random.random(TURNS * self.steps * self.batch_size)
+        shares = random.random(REPEATS * self.steps * self.batch_size)
         lengths = np.interp(shares, QUANTILES, LENGTHS[self.work]).round().astype(int)
         return [
             Window(
@@ -73,10 +74,10 @@ class Trial:
         ]
 
 
-class Clock:
+class StepTimer:
     """Lets many trials warm up at once, and then times each with the machine to itself."""
 
-    def __init__(self, trial: Trial, warm: Any, alone: Any) -> None:
+    def __init__(self, trial: BenchmarkCase, warm: Any, alone: Any) -> None:
         self.trial, self.warm, self.alone = trial, warm, alone
         self.marks: list[float] = []
         self.began = time.perf_counter()
@@ -92,12 +93,12 @@ class Clock:
             self.warm.wait()
             self.alone.acquire()
         self.marks.append(time.perf_counter())
-        if len(self.marks) == TURNS:
+        if len(self.marks) == REPEATS:
             torch.cuda.empty_cache()
             self.alone.release()
             self.warm.wait()
 
-    def figures(self) -> tuple[list[float], float, float]:
+    def results(self) -> tuple[list[float], float, float]:
         rows = self.trial.steps * self.trial.batch_size
         peak = torch.cuda.max_memory_reserved() / 1e9 if DEVICE == "cuda" else float("nan")
         return [rows / (end - start) for start, end in pairwise(self.marks)], self.warm_up, peak
@@ -116,7 +117,7 @@ def save_model(name: str, folder: Path) -> None:
     transformers.BertTokenizer().save_pretrained(folder)
 
 
-def train_bertsmith(trial: Trial, clock: Clock, scratch: Path) -> None:
+def train_bertsmith(trial: BenchmarkCase, clock: StepTimer, scratch: Path) -> None:
     """The product's own loop, with its batching, logging and TensorBoard events."""
     windows, classes = trial.windows(), CLASSES[trial.work]
     write_windows(scratch / "train", [windows])
@@ -125,8 +126,8 @@ def train_bertsmith(trial: Trial, clock: Clock, scratch: Path) -> None:
     with pyarrow.ipc.new_stream(scratch / "examples", examples.schema) as writer:
         writer.write_table(examples)
 
-    def place(name: str) -> Place:
-        return Place(uri=str(scratch), files=describe_folder(scratch), name=name)
+    def place(name: str) -> FileRef:
+        return FileRef(uri=str(scratch), files=hash_folder(scratch), name=name)
 
     compiled = trial.contender.endswith("compiled")
     job = TrainJob(
@@ -140,13 +141,13 @@ def train_bertsmith(trial: Trial, clock: Clock, scratch: Path) -> None:
             optimizer="adamw",
             seed=0,
         ),
-        settings=Settings(
+        settings=InferenceConfig(
             objective="classification" if classes else "qa",
             max_length=512,
             labels=tuple(map(str, range(classes))),
         ),
         metric="accuracy" if classes else "f1",
-        base=Place(uri=str(trial.folder), files={}),
+        base=FileRef(uri=str(trial.folder), files={}),
         train_windows=place("train"),
         validation_windows=place("held"),
         validation_examples=place("examples"),
@@ -162,7 +163,7 @@ def train_bertsmith(trial: Trial, clock: Clock, scratch: Path) -> None:
                 raise StopIteration  # before validation, which the peer is spared too
 
     try:
-        Training(job, TorchFramework(job.runtime, Seat()), Seat(), send).run()
+        Trainer(job, TorchFramework(job.runtime, Rank()), Rank(), send).run()
     except StopIteration:
         return
     raise SystemExit("Training ended early.")
@@ -178,7 +179,7 @@ def collate(rows: list[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
     }
 
 
-def train_peer(trial: Trial, clock: Clock, scratch: Path) -> None:
+def train_baseline(trial: BenchmarkCase, clock: StepTimer, scratch: Path) -> None:
     class Timing(transformers.TrainerCallback):
         def on_step_end(self, arguments: Any, state: Any, *_: Any, **__: Any) -> None:
             clock.after(state.global_step)
@@ -203,7 +204,7 @@ def train_peer(trial: Trial, clock: Clock, scratch: Path) -> None:
         use_cpu=DEVICE == "cpu",
         optim="adamw_torch_fused",
         train_sampling_strategy="group_by_length",
-        torch_compile=trial.contender == PEER,
+        torch_compile=trial.contender == BASELINE,
         logging_nan_inf_filter=False,  # it would wait for the GPU at each step
         save_strategy="no",
         logging_strategy="no",
@@ -215,18 +216,18 @@ def train_peer(trial: Trial, clock: Clock, scratch: Path) -> None:
     transformers.Trainer(model, arguments, collate, rows, callbacks=[Timing()]).train()
 
 
-def run(trial: Trial, warm: Any, alone: Any) -> tuple[list[float], float, float]:
+def run(trial: BenchmarkCase, warm: Any, alone: Any) -> tuple[list[float], float, float]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    clock = Clock(trial, warm, alone)
-    train = train_peer if trial.contender.startswith("Trainer") else train_bertsmith
+    clock = StepTimer(trial, warm, alone)
+    train = train_baseline if trial.contender.startswith("Trainer") else train_bertsmith
     try:
         with tempfile.TemporaryDirectory() as scratch, redirect_stdout(StringIO()):
             train(trial, clock, Path(scratch))
     except BaseException:
         warm.abort()
         raise
-    return clock.figures()
+    return clock.results()
 
 
 def main() -> None:
@@ -235,7 +236,7 @@ def main() -> None:
     parser.add_argument("--work", nargs="+", choices=LENGTHS, default=list(LENGTHS))
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--batch-size", type=int, help="By default 32, or 16 for large")
-    parser.add_argument("--steps", type=int, default=STEPS_A_TURN, help="In each turn")
+    parser.add_argument("--steps", type=int, default=STEPS_PER_REPEAT, help="In each turn")
     parser.add_argument("--at-once", type=int, default=6, help="Trials that share the GPU's memory")
     options = parser.parse_args()
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "3")
@@ -255,7 +256,7 @@ def main() -> None:
             save_model(model, scratch / model)
         for contender in sorted(options.contenders, key=CONTENDERS.index, reverse=True):
             trials = [
-                Trial(model, work, contender, size, options.steps, scratch / model)
+                BenchmarkCase(model, work, contender, size, options.steps, scratch / model)
                 for model, work in product(options.models, options.work)
                 for size in [options.batch_size or (16 if model == "large" else 32)]
             ]
@@ -270,7 +271,7 @@ def main() -> None:
                 for trial, future in zip(group, futures, strict=True):
                     speeds, warm_up, peak = future.result()
                     speed, key = median(speeds), (trial.model, trial.work)
-                    if contender == PEER:
+                    if contender == BASELINE:
                         peers[key] = speed
                     spread = f"{speed:,.0f} ({min(speeds):,.0f} to {max(speeds):,.0f})"
                     ratio = f"{speed / peers[key]:.2f}" if key in peers else ""

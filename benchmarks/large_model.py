@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measuring import BERTSMITH, measure, own_home
+from measuring import BERTSMITH, isolated_environment, measure
 
 ROWS, TOKENS, STEPS = 24, 384, 3
 # In a process of its own, which gives its memory back.
@@ -53,7 +53,7 @@ def main() -> None:
             }
             command = [BERTSMITH, "train", train, "--validation", held, "--model", model, "--json"]
             command += ["--epochs=1", *(f"--set={key}={x}" for key, x in settings.items())]
-            run = measure(command, own_home(scratch))
+            run = measure(command, isolated_environment(scratch))
             training = json.loads(run.output)["training"]
             print(
                 f"{engine}, {training['precision']}: {training['steps']} steps, "

@@ -7,34 +7,38 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from measuring import BERTSMITH, measure, own_home
+from measuring import BERTSMITH, isolated_environment, measure
 
 from bertsmith.examples import TICKETS
-from bertsmith.store import Built, Step, Store
+from bertsmith.store import Step, StepOutput, Store
 
-TURNS = 9
+REPEATS = 9
 
 
-def build(folder: Path) -> Built:
+def build(folder: Path) -> StepOutput:
     (folder / "file").write_text("content")
-    return Built()
+    return StepOutput()
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as few, tempfile.TemporaryDirectory() as many:
-        measure([BERTSMITH, "retrain", TICKETS, "--small", "--epochs", 1], own_home(few))
+        measure(
+            [BERTSMITH, "retrain", TICKETS, "--small", "--epochs", 1], isolated_environment(few)
+        )
         shutil.copytree(f"{few}/store/registry", f"{many}/store/registry")
         shutil.rmtree(f"{few}/store/steps")
         homes, times = {10: few, 10_000: many}, dict[int, list[tuple[float, float]]]()
         steps = [Step("work", 1, {"n": number}, "") for number in range(max(homes))]
         for count, home in homes.items():
             for step in steps[:count]:
-                Store(f"{home}/store").cached(step, build)
-        for _ in range(TURNS):
+                Store(f"{home}/store").get_or_build(step, build)
+        for _ in range(REPEATS):
             for count, home in homes.items():
                 find = partial(Store(f"{home}/store").find, "work", steps[0].key)
                 assert find()
-                show = measure([BERTSMITH, "models", "show", "tickets-small"], own_home(home))
+                show = measure(
+                    [BERTSMITH, "models", "show", "tickets-small"], isolated_environment(home)
+                )
                 times.setdefault(count, []).append((timeit.timeit(find, number=1000), show.seconds))
     for count, pairs in times.items():
         look_up, shown = map(median, zip(*pairs, strict=True))

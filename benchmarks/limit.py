@@ -9,13 +9,13 @@ import time
 from bertsmith.models.config import Architecture
 
 
-def operations(model: Architecture, lengths: list[int]) -> float:
+def count_flops(model: Architecture, lengths: list[int]) -> float:
     """Of every layer's matrix products on real tokens, forward and backward."""
     weights = 4 * model.hidden**2 + 2 * model.hidden * model.intermediate
     return 6.0 * model.layers * sum(n * weights + 2 * n**2 * model.hidden for n in lengths)
 
 
-def best_rate(device: str, precision: str) -> float:
+def peak_matmul_flops(device: str, precision: str) -> float:
     import torch
 
     best = 0.0
@@ -31,4 +31,4 @@ def best_rate(device: str, precision: str) -> float:
 
 
 if __name__ == "__main__":
-    print(best_rate(*sys.argv[1:]))
+    print(peak_matmul_flops(*sys.argv[1:]))

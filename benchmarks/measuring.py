@@ -19,13 +19,13 @@ BERTSMITH = str(Path(sys.executable).with_name("bertsmith"))
 
 
 @dataclass
-class Measured:
+class Measurement:
     output: str
     seconds: float
     peak_gigabytes: float
 
 
-def measure(command: Sequence[object], environment: Mapping[str, str]) -> Measured:
+def measure(command: Sequence[object], environment: Mapping[str, str]) -> Measurement:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         began, peak = time.perf_counter(), 0
         process = subprocess.Popen(
@@ -43,10 +43,10 @@ def measure(command: Sequence[object], environment: Mapping[str, str]) -> Measur
         errors.seek(0)
         if process.returncode:
             sys.exit(errors.read())
-        return Measured(output.read(), seconds, peak / 1e9)
+        return Measurement(output.read(), seconds, peak / 1e9)
 
 
-def own_home(scratch: str) -> dict[str, str]:
+def isolated_environment(scratch: str) -> dict[str, str]:
     """A store and a Prefect home that hold nothing from earlier runs."""
     return {
         "BERTSMITH_STORE": f"{scratch}/store",
@@ -62,7 +62,7 @@ def prefect_server(scratch: str) -> Iterator[subprocess.Popen[bytes]]:
     port = free_ports(1)[0]
     url = f"http://127.0.0.1:{port}/api"
     command = [sys.executable, "-m", "prefect", "server", "start", "--no-ui", "--port", str(port)]
-    environment = os.environ | own_home(f"{scratch}/server")
+    environment = os.environ | isolated_environment(f"{scratch}/server")
     os.makedirs(environment["PREFECT_HOME"], exist_ok=True)
     with subprocess.Popen(
         [*command, "--host", "127.0.0.1"], env=environment, stdout=subprocess.DEVNULL

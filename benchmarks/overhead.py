@@ -9,11 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measuring import BERTSMITH, measure, own_home, prefect_server
+from measuring import BERTSMITH, isolated_environment, measure, prefect_server
 
 from bertsmith.examples import TICKETS
 
-TURNS = 5
+REPEATS = 5
 EMPTY_FLOW = "from prefect import flow\n\n@flow\ndef empty():\n    pass\n\nempty()\n"
 
 
@@ -22,11 +22,11 @@ def main() -> None:
     seconds: dict[str, list[float]] = {name: [] for name in names}
     header, *lines = TICKETS.read_text().splitlines(keepends=True)
     with tempfile.TemporaryDirectory() as scratch, prefect_server(scratch):
-        environment, data = own_home(scratch), Path(scratch, "tickets.csv")
+        environment, data = isolated_environment(scratch), Path(scratch, "tickets.csv")
         Path(scratch, "empty.py").write_text(EMPTY_FLOW)
         ours = [BERTSMITH, "train", data, "--small", "--json"]
         measure([*ours[:2], TICKETS, *ours[3:]], environment)
-        for turn in range(TURNS):
+        for turn in range(REPEATS):
             data.write_text(header + "".join(lines[3 * turn + 3 :]))  # so that every step runs
             first, again = measure(ours, environment), measure(ours, environment)
             result = json.loads(first.output)

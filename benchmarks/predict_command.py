@@ -24,7 +24,7 @@ def write_rows(path: Path, count: int) -> Path:
     return path
 
 
-def first_answer(arguments: list[str]) -> float:
+def time_to_first_prediction(arguments: list[str]) -> float:
     began = time.perf_counter()
     with subprocess.Popen([BERTSMITH, "predict", *arguments], stdout=subprocess.PIPE) as process:
         assert process.stdout
@@ -46,7 +46,7 @@ def main() -> None:
         inputs = {"a text": ["It was fine"], "a million rows": ["--input", str(files[10**6])]}
         for model in options.models:
             for title, arguments in inputs.items():
-                times = [first_answer([model, *arguments]) for _ in range(5)]
+                times = [time_to_first_prediction([model, *arguments]) for _ in range(5)]
                 spread = f"{min(times):.2f} to {max(times):.2f}"
                 print(f"{model}, {title}: first in {statistics.median(times):.2f} s ({spread})")
         for count, path in files.items() if options.memory_of else ():

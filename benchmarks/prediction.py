@@ -16,18 +16,18 @@ import transformers
 from measuring import BERTSMITH, measure
 
 from bertsmith import Predictor
-from bertsmith.data.examples import read_examples
 from bertsmith.recipe import Data
+from bertsmith.steps.dataset import read_examples
 
 # Answers these texts, with this batch size if it has one.
 Contender = Callable[[Sequence[str], int], Any]
 
 BATCH_SIZES = (4, 8, 16, 32)
-TRIAL_ROWS = 128
+TUNING_ROWS = 128
 SINGLE_ROWS = 60
 
 
-def usual_onnx(pipeline: Any, path: Path) -> Contender:
+def plain_onnx_baseline(pipeline: Any, path: Path) -> Contender:
     """PyTorch's exporter, default session options, and batches in the order of the file."""
     sample = pipeline.tokenizer(["a b c", "d"], padding=True, return_tensors="pt")
     inputs = {name: sample[name] for name in ("input_ids", "attention_mask")}
@@ -51,7 +51,7 @@ def seconds(contender: Contender, texts: Sequence[str], size: int) -> float:
     return time.perf_counter() - began
 
 
-def best_size(peer: Contender, texts: Sequence[str]) -> int:
+def best_batch_size(peer: Contender, texts: Sequence[str]) -> int:
     """By the better of two rounds, so that a cold start or a busy moment does not decide."""
     seconds(peer, texts[:16], 8)
     return min((seconds(peer, texts, size), size) for size in BATCH_SIZES * 2)[1]
@@ -76,9 +76,11 @@ def main() -> None:
         )
         contenders: dict[str, Contender] = {
             "pipeline": lambda rows, size: pipeline(rows, batch_size=size, truncation=True),
-            "plain ONNX Runtime": usual_onnx(exported, Path(scratch, "usual.onnx")),
+            "plain ONNX Runtime": plain_onnx_baseline(exported, Path(scratch, "usual.onnx")),
         }
-        sizes = {name: best_size(peer, texts[:TRIAL_ROWS]) for name, peer in contenders.items()}
+        sizes = {
+            name: best_batch_size(peer, texts[:TUNING_ROWS]) for name, peer in contenders.items()
+        }
         for kind, export in json.loads(run.output)["exports"].items():
             if export["status"] == "verified":
                 ours = Predictor(export["uri"])

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measuring import BERTSMITH, measure, own_home
+from measuring import BERTSMITH, isolated_environment, measure
 
 from bertsmith.examples import TICKETS
 
@@ -41,7 +41,7 @@ def main() -> None:
     parser.add_argument("--model", default="distilbert/distilbert-base-uncased")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        home, command = own_home(scratch), [BERTSMITH, "inspect", options.data]
+        home, command = isolated_environment(scratch), [BERTSMITH, "inspect", options.data]
         first, *times = (
             measure([*command, "--model", options.model], home).seconds for _ in range(4)
         )

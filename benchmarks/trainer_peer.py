@@ -15,7 +15,7 @@ import transformers
 from datasets import Dataset
 
 
-class Clock(transformers.TrainerCallback):
+class StepTimer(transformers.TrainerCallback):
     def __init__(self) -> None:
         self.ends: list[float] = []
 
@@ -68,7 +68,7 @@ def main() -> None:
         # The rows come grouped already. The first batch is taken twice, and timed once.
         steps = math.ceil(len(rows) / options.batch_size) + 1
         course = {"max_steps": steps, "train_sampling_strategy": "sequential"}
-    clock = Clock()
+    clock = StepTimer()
     with tempfile.TemporaryDirectory() as scratch:
         arguments = transformers.TrainingArguments(
             scratch,

@@ -7,15 +7,15 @@ from statistics import median
 
 import limit
 import transformers
-from contenders import OURS, PEER, Contest, common_options
+from contenders import BASELINE, BERTSMITH_VARIANTS, TrainingBenchmark, common_options
 from measuring import measure, prefect_server
-from workloads import WORKLOADS, fair_sample, read_rows, write_rows
+from workloads import WORKLOADS, read_rows, representative_sample, write_rows
 
-from bertsmith.models.config import architecture_of
+from bertsmith.models.config import parse_architecture
 
 
 def main() -> None:
-    parser = common_options(__doc__, [*OURS, PEER])
+    parser = common_options(__doc__, [*BERTSMITH_VARIANTS, BASELINE])
     parser.add_argument("--work", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--turns", type=int, default=3, help="Runs of each contender")
     parser.add_argument("--batches", type=int, help="In each run; by default a few, 200 on a GPU")
@@ -23,10 +23,10 @@ def main() -> None:
     works = [WORKLOADS[name] for name in options.work]
     data = [read_rows(options.data, work.file, work.address) for work in works]
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
-    model = architecture_of(transformers.AutoConfig.from_pretrained(options.model).to_dict())
+    model = parse_architecture(transformers.AutoConfig.from_pretrained(options.model).to_dict())
 
     with tempfile.TemporaryDirectory() as scratch, prefect_server(scratch):
-        contest = Contest(options.model, options.precision, scratch)
+        contest = TrainingBenchmark(options.model, options.precision, scratch)
         probe = [sys.executable, limit.__file__, contest.device, contest.precision]
         print(
             f"{options.model} on {contest.device} in {contest.precision}, {options.turns} turns\n"
@@ -35,7 +35,7 @@ def main() -> None:
         print("| --- " * 6 + "|")
         for work, all_rows in zip(works, data, strict=True):
             batches = options.batches or (work.batches if contest.device == "cpu" else 200)
-            rows, lengths = fair_sample(all_rows, work, batches, tokenizer)
+            rows, lengths = representative_sample(all_rows, work, batches, tokenizer)
             train = write_rows(Path(scratch, "train.jsonl"), rows)
             # A file of its own, so that both train on every row.
             validation = write_rows(Path(scratch, "validation.jsonl"), rows[:8])
@@ -45,11 +45,11 @@ def main() -> None:
                 rate = max(rate, float(measure(probe, {}).output))
                 for name, done in runs.items():
                     done.append(contest.run(name, work, train, validation, seed=turn))
-            most = len(rows) * rate / limit.operations(model, lengths)
+            most = len(rows) * rate / limit.count_flops(model, lengths)
             speeds = {name: [run["rows_per_second"] for run in runs[name]] for name in runs}
             for name, own in speeds.items():
                 speed, peak = median(own), max(run["gigabytes"] for run in runs[name])
-                ratio = f"{speed / median(speeds[PEER]):.2f}" if PEER in speeds else ""
+                ratio = f"{speed / median(speeds[BASELINE]):.2f}" if BASELINE in speeds else ""
                 spread = f"{speed:#.3g} ({min(own):#.3g} to {max(own):#.3g})"
                 cells = work.title, name, spread, ratio, f"{speed / most:.0%}", f"{peak:.2f} GB"
                 print("|", " | ".join(cells), "|")

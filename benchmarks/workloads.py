@@ -80,7 +80,7 @@ def read_rows(folder: Path | None, file: str, address: str) -> list[Row]:
         ]
 
 
-def fair_sample(
+def representative_sample(
     rows: list[Row], work: Workload, batches: int, tokenizer: Any
 ) -> tuple[list[Row], list[int]]:
     """Rows and their lengths: evenly spaced batches from one of Trainer's sorted groups.

@@ -2,10 +2,10 @@
 
 import os
 
-from bertsmith.runtime.startup import follow_cpu_limit, refuse_windows
+from bertsmith.runtime.startup import apply_cpu_limit, refuse_windows
 
 refuse_windows()
-follow_cpu_limit()
+apply_cpu_limit()
 # Before Prefect is imported, which reads it once.
 # A temporary server takes longer than Prefect's 20 s to start on a busy machine.
 os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")

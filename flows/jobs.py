@@ -1,11 +1,11 @@
 """One job on a pool: fine-tune, score, build a TensorRT engine, predict, or run the doctor."""
 
 from bertsmith.orchestration.flow_secrets import flow
-from bertsmith.orchestration.reporting import reported
+from bertsmith.orchestration.reporting import run_reporting
 from bertsmith.pools.job_spec import check_version, read_job_spec, send_heartbeats
 from bertsmith.pools.run_job import run_job
 from bertsmith.store import Store
-from bertsmith.training.progress import listener
+from bertsmith.training.progress import progress_callback
 
 
 # `order` is the job's id. Every version keeps these parameters, so that it can explain a mismatch.
@@ -15,6 +15,6 @@ def job(order: str, version: str) -> None:
     check_version(version)
     store = Store()
     spec = read_job_spec(store, order)
-    with reported(), send_heartbeats(store, order) as set_progress:
-        listener.set(set_progress)
+    with run_reporting(), send_heartbeats(store, order) as set_progress:
+        progress_callback.set(set_progress)
         run_job(store, spec)

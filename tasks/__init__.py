@@ -1,6 +1,6 @@
 """One thin Prefect task a step. The work itself is in bertsmith.steps."""
 
-from bertsmith.orchestration import placing
+from bertsmith.orchestration import pool_steps as placing
 from bertsmith.orchestration.caching import cached_task
 from bertsmith.steps import download as download_step
 from bertsmith.steps import predict as predict_step

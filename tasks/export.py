@@ -4,16 +4,16 @@ from functools import partial
 
 from bertsmith.components import FORMATS
 from bertsmith.formats.base import BASE_FORMAT
-from bertsmith.orchestration import placing
+from bertsmith.orchestration import pool_steps
 from bertsmith.orchestration.caching import cached_task
 from bertsmith.steps.export import POOL_FORMAT, export_format
 
-export_onnx = cached_task("export", placing.export_onnx)
+export_onnx = cached_task("export", pool_steps.export_onnx)
 # The formats that follow it, by name.
 FORMAT_TASKS = {
     name: cached_task(
         f"export_{name}",
-        placing.export_tensorrt if name == POOL_FORMAT else partial(export_format, name),
+        pool_steps.export_tensorrt if name == POOL_FORMAT else partial(export_format, name),
     )
     for name in FORMATS
     if name != BASE_FORMAT

@@ -14,14 +14,14 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from conftest import require
-from fine_tuning import running
+from fine_tuning import start_process
 from servers import free_port, wait_for
 
 ROOT = Path(__file__).parents[1]
 NAMESPACE = "bertsmith"
 
 
-def program(name):
+def find_executable(name):
     found = shutil.which(name, path=f"{ROOT}/.tools/bin{os.pathsep}{os.environ['PATH']}")
     require(found, f"{name} is not installed: run `make tools`")
     return found
@@ -50,7 +50,7 @@ class Api(httpx.Client):
         path.write_text(json.dumps(values))
         return path
 
-    def token_of(self, account):
+    def service_account_token(self, account):
         path = f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}/token"
         return self.post(path, json={"spec": {}}).raise_for_status().json()["status"]["token"]
 
@@ -67,7 +67,7 @@ class Api(httpx.Client):
         [found] = [each for each in self.items(kind) if each["metadata"]["name"] == name]
         return found["spec"]["template"]["spec"]
 
-    def bind_the_store(self, path):
+    def bind_store_volume(self, path):
         claim = {"namespace": NAMESPACE, "name": "bertsmith-store"}
         spec = {"capacity": {"storage": "200Gi"}, "accessModes": ["ReadWriteMany"]}
         spec |= {"claimRef": claim, "hostPath": {"path": str(path)}}
@@ -95,7 +95,7 @@ class Api(httpx.Client):
         self.merge(f"/api/v1/nodes/{name}", {"spec": spec}).raise_for_status()  # now ready
 
     def helm(self, *arguments):
-        command = [program("helm"), *arguments, "--kubeconfig", self.admin]
+        command = [find_executable("helm"), *arguments, "--kubeconfig", self.admin]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
 
@@ -113,7 +113,9 @@ def control_plane(folder, controllers=()):
     with ExitStack() as stack:
 
         def start(name, *flags):
-            return stack.enter_context(running([program(name), *flags], folder / f"{name}.log"))
+            return stack.enter_context(
+                start_process([find_executable(name), *flags], folder / f"{name}.log")
+            )
 
         etcd = f"http://127.0.0.1:{data}"
         start(
@@ -138,7 +140,7 @@ def control_plane(folder, controllers=()):
             f"--service-account-key-file={folder}/accounts.key",
             f"--service-account-signing-key-file={folder}/accounts.key",
         )
-        server.until((folder / "certs/apiserver.key").exists)
+        server.wait_until((folder / "certs/apiserver.key").exists)
         api = stack.enter_context(Api(f"https://127.0.0.1:{port}", token, folder))
 
         def ready():

@@ -13,8 +13,14 @@ import pytest
 
 _HOME = Path(tempfile.mkdtemp(prefix="bertsmith-tests-"))
 atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
-_OUTSIDE = ("PREFECT_", "GOOGLE_", "CLUSTER_SPEC", "TF_CONFIG", "JOB_COMPLETION_INDEX")
-for _name in [name for name in os.environ if name.startswith(_OUTSIDE)]:
+_EXTERNAL_VARIABLE_PREFIXES = (
+    "PREFECT_",
+    "GOOGLE_",
+    "CLUSTER_SPEC",
+    "TF_CONFIG",
+    "JOB_COMPLETION_INDEX",
+)
+for _name in [name for name in os.environ if name.startswith(_EXTERNAL_VARIABLE_PREFIXES)]:
     del os.environ[_name]
 _cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
 os.environ.setdefault("HF_HOME", str(_cache / "huggingface"))
@@ -106,7 +112,7 @@ def store(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
+def fast_retries(monkeypatch):
     monkeypatch.setattr(retry, "FIRST_WAIT_SECONDS", 0.01)
 
 
@@ -130,7 +136,7 @@ def storage_emulator(tmp_path_factory):
     command = [sys.executable, "-m", "gcp_storage_emulator", "start", "--in-memory"]
     command += ["--host", "127.0.0.1", "--port", str(port)]
     url = f"http://127.0.0.1:{port}"
-    with servers.running(command, url, tmp_path_factory.mktemp("emulator")):
+    with servers.run_server(command, url, tmp_path_factory.mktemp("emulator")):
         yield url
 
 
@@ -146,7 +152,7 @@ def bucket(storage_emulator, monkeypatch):
 
 
 @pytest.fixture(params=["folder", "bucket"])
-def anywhere(request, store, monkeypatch):
+def any_store(request, store, monkeypatch):
     """A store on each kind of place."""
     if request.param == "bucket":
         monkeypatch.setenv("BERTSMITH_STORE", f"{request.getfixturevalue('bucket')}/store")
@@ -160,7 +166,7 @@ def prefect_server(tmp_path_factory):
     command = [sys.executable, "-m", "prefect", "server", "start", "--no-ui"]
     command += ["--host", "127.0.0.1", "--port", str(port)]
     url = f"http://127.0.0.1:{port}/api"
-    with servers.running(command, f"{url}/health", home, PREFECT_HOME=str(home)):
+    with servers.run_server(command, f"{url}/health", home, PREFECT_HOME=str(home)):
         yield url
 
 
@@ -178,7 +184,7 @@ def server(prefect_server):
 
 @pytest.fixture
 def web():
-    with servers.Web() as server:
+    with servers.FakeWebServer() as server:
         yield server
 
 
@@ -190,12 +196,12 @@ def in_process(monkeypatch):
     """
     import torch
 
+    from bertsmith.engines.config import Rank
     from bertsmith.errors import InterruptionError
     from bertsmith.formats import child
     from bertsmith.runtime.child_process import stop_requested
     from bertsmith.training import worker
-    from bertsmith.training.jobs import Seat
-    from bertsmith.training.trainer import Training
+    from bertsmith.training.trainer import Trainer
 
     stops = []
 
@@ -204,9 +210,7 @@ def in_process(monkeypatch):
             stop_requested.set()
 
     def lead(job, *_):
-        history = Training(
-            job, worker.open_framework(job.runtime, Seat(), send), Seat(), send
-        ).run()
+        history = Trainer(job, worker.open_framework(job.runtime, Rank(), send), Rank(), send).run()
         stop_requested.clear()
         if "ending" in history:
             raise InterruptionError(history["ending"])
@@ -216,9 +220,9 @@ def in_process(monkeypatch):
         job.runtime.engine = "torch"
         worker.score(job, send)
 
-    monkeypatch.setattr("bertsmith.steps.fine_tune.lead", lead)
+    monkeypatch.setattr("bertsmith.steps.fine_tune.launch_training", lead)
     for module in ("steps.evaluate", "export.first_use"):
-        monkeypatch.setattr(f"bertsmith.{module}.run_job", score)
+        monkeypatch.setattr(f"bertsmith.{module}.run_in_worker", score)
 
     def call(title, module, request, env=None, in_child=child.call):
         return in_child(title, module, request, env) if env else import_module(module).run(request)

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from bertsmith.components import OBJECTIVES
 from bertsmith.export.build import Exporter
 from bertsmith.export.verify import Reference
 from bertsmith.formats.runner import Runner
 from bertsmith.models.download import download_model
 from bertsmith.models.tokenizer import load_tokenizer
-from bertsmith.objectives import OBJECTIVES
-from bertsmith.objectives.resolve_config import checkpoint_settings
+from bertsmith.objectives.resolve_config import config_for_checkpoint
 from bertsmith.store import Store
 from small_models import LABELS, auto_class, tickets
 
@@ -26,7 +26,7 @@ def classifier(folder, store_folder):
     """A stored checkpoint, and rows labelled with what transformers predicts for them."""
     import torch
 
-    settings = checkpoint_settings(folder, "model")
+    settings = config_for_checkpoint(folder, "model")
     examples = [{"text": text} for text in TEXTS]
     windows = OBJECTIVES["classification"].encode(examples, load_tokenizer(folder), settings)
     model = auto_class("sequence").from_pretrained(folder).eval()
@@ -39,7 +39,7 @@ def classifier(folder, store_folder):
     return checkpoint, Reference(examples, windows, logits, settings, "accuracy")
 
 
-def exporter_of(store, stored_model, max_drop=0.05):
+def build_exporter(store, stored_model, max_drop=0.05):
     return Exporter(store, stored_model[0], "test", max_drop, {}, lambda: stored_model[1])
 
 

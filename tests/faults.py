@@ -19,7 +19,7 @@ from bertsmith.examples import TICKETS
 from bertsmith.registry.verify import verify_store_and_registry
 from bertsmith.store import Store
 from bertsmith.store.folder import Folder
-from fine_tuning import Running
+from fine_tuning import BackgroundProcess
 from runs import COMMAND
 from servers import wait_for
 
@@ -39,14 +39,14 @@ class Sandbox:
     def start(self, *flags):
         command = [*self.prefix, COMMAND, "train", TICKETS, *self.flags, *flags]
         log = self.folder / f"{uuid.uuid4().hex[:6]}.log"
-        return Running(command, log, self.folder, self.environment)
+        return BackgroundProcess(command, log, self.folder, self.environment)
 
     def finish(self):
         """What a whole run delivers: the weights, the export and the scores."""
-        scores = result_of(self.start())["metrics"]
+        scores = parse_result(self.start())["metrics"]
         output = Folder(str(self.folder / "output"))
         names = "model.safetensors", "exports/onnx/model.onnx", "predictions.jsonl"
-        return [output.describe(name).sha256 for name in names], scores
+        return [output.hash_file(name).sha256 for name in names], scores
 
     def problems(self, location=None):
         report = verify_store_and_registry(
@@ -78,7 +78,7 @@ class Sandbox:
         return len(seen)
 
 
-def result_of(run):
+def parse_result(run):
     lines = run.wait(900) == 0 and run.log.read_text().splitlines()
     assert lines, run.log.read_text()
     return json.loads("".join(lines[lines.index("{") : lines.index("}") + 1]))

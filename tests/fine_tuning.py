@@ -12,7 +12,7 @@ import psutil
 
 from bertsmith import BertsmithError, Recipe
 from bertsmith.examples import TICKETS
-from bertsmith.recipe.text import assign
+from bertsmith.recipe.parsing import set_dotted_key
 from bertsmith.steps.download import download, training_sources
 from bertsmith.steps.evaluate import evaluate
 from bertsmith.steps.export import export_onnx
@@ -20,7 +20,7 @@ from bertsmith.steps.fine_tune import fine_tune
 from bertsmith.steps.publish import Run
 from bertsmith.steps.tokenize import tokenize_for_retraining, tokenize_for_training
 from bertsmith.store import Store
-from bertsmith.training.distributed.processes import spare_workers
+from bertsmith.training.distributed.processes import warm_workers
 from servers import wait_for
 
 
@@ -32,38 +32,38 @@ def recipe(model, settings=(), **train):
         "compute": {"devices": 0},
     }
     for key, value in dict(settings).items():
-        assign(values, key, value)
+        set_dotted_key(values, key, value)
     return values
 
 
-def trained(values):
+def train_model(values):
     store, parsed = Store(), Recipe(**values)
     downloads = download(store, parsed, training_sources(parsed))
     splits = tokenize_for_training(store, parsed, downloads)
     return fine_tune(store, parsed, downloads.model, splits).artifact
 
 
-def whole_run(values, gated=False):
+def run_all_steps(values, gated=False):
     """Every step of `train`, or of `retrain` up to its gate."""
     store, parsed = Store(), Recipe(**values)
     downloads = download(store, parsed, training_sources(parsed))
     splits = (tokenize_for_retraining if gated else tokenize_for_training)(store, parsed, downloads)
-    with spare_workers():
+    with warm_workers():
         model = fine_tune(store, parsed, downloads.model, splits)
         scores = evaluate(store, parsed, model.artifact, splits)
     exports = [export_onnx(store, parsed, model.artifact, splits, scores.artifact)]
     return Run(downloads=downloads, splits=splits, trained=model, scores=scores, exports=exports)
 
 
-def forget_training(store):
+def delete_fine_tune_cache(store):
     (store.root / "steps/fine_tune").remove_all()
 
 
 def losses(artifact):
-    return [loss for _, loss in artifact.facts["losses"]]
+    return [loss for _, loss in artifact.metadata["losses"]]
 
 
-def saved_steps(store):
+def checkpoint_steps(store):
     paths = Path(store.root.uri).glob("checkpoints/*/*.json")
     return sorted(int(path.name.partition("-")[0]) for path in paths)
 
@@ -74,7 +74,7 @@ def runs_module(process, module):
     return False
 
 
-class Running(psutil.Popen):
+class BackgroundProcess(psutil.Popen):
     def __init__(self, command, log, cwd, environment):
         with log.open("w") as output:
             super().__init__(
@@ -88,12 +88,12 @@ class Running(psutil.Popen):
             )
         self.log = log
 
-    def until(self, condition):
+    def wait_until(self, condition):
         wait_for(lambda: condition() or self.poll() is not None, 300)
         assert condition(), self.log.read_text()
 
-    def until_it_says(self, text):
-        self.until(lambda: text in self.log.read_text())
+    def wait_for_log(self, text):
+        self.wait_until(lambda: text in self.log.read_text())
 
     def workers(self):
         found = [
@@ -101,17 +101,17 @@ class Running(psutil.Popen):
         ]
         return sorted(found, key=lambda worker: worker.pid)
 
-    def ending(self, status):
+    def wait_for_status(self, status):
         assert self.wait(300) == status, self.log.read_text()
         return self.log.read_text()
 
 
 @contextmanager
-def running(command, log, cwd=None, **environment):
+def start_process(command, log, cwd=None, **environment):
     """`command` is a list, or a recipe's values."""
     if isinstance(command, dict):
         command = [sys.executable, __file__, json.dumps(command)]
-    process = Running(command, log, cwd, environment)
+    process = BackgroundProcess(command, log, cwd, environment)
     try:
         yield process
     finally:
@@ -121,11 +121,11 @@ def running(command, log, cwd=None, **environment):
         process.wait()
 
 
-def with_path(folder):
+def prepend_pythonpath(folder):
     return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
 
 
-def all_gone(processes):
+def wait_for_exit(processes):
     def gone(process):
         with suppress(psutil.NoSuchProcess):
             return process.status() == psutil.STATUS_ZOMBIE
@@ -138,6 +138,6 @@ if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")
     logging.getLogger("bertsmith").setLevel(logging.INFO)
     try:
-        trained(json.loads(sys.argv[1]))
+        train_model(json.loads(sys.argv[1]))
     except BertsmithError as error:
         sys.exit(str(error))

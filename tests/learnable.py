@@ -6,12 +6,12 @@ from bertsmith import Recipe
 from bertsmith.steps.gate import gate
 from bertsmith.steps.publish import publish
 from bertsmith.store import Store
-from fine_tuning import recipe, whole_run
+from fine_tuning import recipe, run_all_steps
 from runs import write_csv
 
 FILLER = ["the", "my", "to", "is", "and", "for", "it", "on", "was", "not", "please", "have", "you"]
 TOPICS = {"refund": "billing", "parcel": "shipping", "password": "account"}
-MOODS = {"broken": "negative", "thanks": "positive"}
+SENTIMENTS = {"broken": "negative", "thanks": "positive"}
 
 
 def keyword_rows(labels, count, seed=0):
@@ -28,15 +28,15 @@ def save(path, rows, header=("text", "label")):
     return str(write_csv(path, rows, header))
 
 
-def quick(small_model, source, settings=(), **train):
+def quick_recipe(small_model, source, settings=(), **train):
     base = small_model("bert", initializer_range=0.1)
     usual = {"engine": "torch", "epochs": 6, "batch_size": 16, "learning_rate": 3e-3, "dropout": 0}
     return recipe(base, {"data.train": str(source), **dict(settings)}, **usual | train)
 
 
-def retrained(values):
-    return gate(Store(), Recipe(**values), whole_run(values, gated=True)).result
+def run_retrain(values):
+    return gate(Store(), Recipe(**values), run_all_steps(values, gated=True)).result
 
 
-def published(values):
-    return publish(Store(), Recipe(**values), whole_run(values))
+def run_train(values):
+    return publish(Store(), Recipe(**values), run_all_steps(values))

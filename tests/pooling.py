@@ -10,15 +10,15 @@ from pathlib import Path
 import httpx
 
 from bertsmith.examples import TICKETS
-from bertsmith.recipe.text import assign
-from fine_tuning import running
+from bertsmith.recipe.parsing import set_dotted_key
+from fine_tuning import start_process
 from runs import COMMAND, command
 
 STANDINS = Path(__file__).parent / "standins"
 # One GPU by nvidia-smi, and TensorRT's stand-in.
 GPU_IMAGE = dict.fromkeys(["PATH", "PYTHONPATH"], str(STANDINS / "tensorrt_standin"))
 # Long enough to be interrupted.
-LONG = {"train.epochs": 1e4, "train.engine": "torch"}
+LONG_RUN_OVERRIDES = {"train.epochs": 1e4, "train.engine": "torch"}
 
 
 class Server(httpx.Client):
@@ -46,7 +46,7 @@ class Server(httpx.Client):
             "flow_runs", flows={"name": {"any_": [flow]}}, sort="EXPECTED_START_TIME_ASC"
         )
 
-    def of_run(self, kind, run):
+    def find_for_run(self, kind, run):
         if kind == "logs":
             return self.find(kind, logs={"flow_run_id": {"any_": [run["id"]]}})
         return self.find(kind, flow_runs={"id": {"any_": [run["id"]]}})
@@ -64,7 +64,7 @@ class Server(httpx.Client):
 
     def worker(self, pool, log, **environment):
         start = [sys.executable, "-m", "prefect", "worker", "start", "--pool", pool]
-        return running(start, log, PREFECT_API_URL=self.url, **FAST_POLLING | environment)
+        return start_process(start, log, PREFECT_API_URL=self.url, **FAST_POLLING | environment)
 
 
 FAST_POLLING = {"PREFECT_WORKER_QUERY_SECONDS": 1}
@@ -73,13 +73,13 @@ FAST_POLLING = {"PREFECT_WORKER_QUERY_SECONDS": 1}
 def write_recipe(path, model, settings):
     values = {"model": str(model), "data": {"train": str(TICKETS)}, "train": {"epochs": 1}}
     for key, value in settings.items():
-        assign(values, key, value)
+        set_dotted_key(values, key, value)
     path.write_text(json.dumps(values))
     return path
 
 
 @contextmanager
-def parents(server, folder, model, common):
+def parent_run_launcher(server, folder, model, common):
     """Gives a function that starts `bertsmith train` on a recipe with these settings."""
     numbers = count()
 
@@ -88,13 +88,15 @@ def parents(server, folder, model, common):
         values = {"name": "tickets"} | common | dict(settings)
         recipe = write_recipe(folder / f"{name}.yaml", model, values)
         line, log = [COMMAND, "train", recipe, "--json"], folder / f"{name}.log"
-        return stack.enter_context(running(line, log, PREFECT_API_URL=server.url, **environment))
+        return stack.enter_context(
+            start_process(line, log, PREFECT_API_URL=server.url, **environment)
+        )
 
     with ExitStack() as stack:
         yield start
 
 
-def result_of(parent):
-    text = parent.ending(0)
+def parse_result(parent):
+    text = parent.wait_for_status(0)
     assert "Traceback" not in text, text
     return json.loads(text[text.index('{\n  "steps"') :])

@@ -7,7 +7,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from cluster import program
+from cluster import find_executable
 from servers import wait_for
 
 
@@ -25,13 +25,15 @@ def postgres(variables, host, port):
         options = {"env": env, "user": account, "cwd": folder}
 
         def run(name, *arguments):
-            return subprocess.run([program(name), *arguments], capture_output=True, **options)
+            return subprocess.run(
+                [find_executable(name), *arguments], capture_output=True, **options
+            )
 
         made = run("initdb", f"-U{user}", "--pwfile=password", "-Ascram-sha-256", "-EUTF8", "-N")
         assert made.returncode == 0, made.stderr
         log = Path(folder, "log")
         with log.open("w") as output:
-            command = [program("postgres"), "-h", host, "-k", folder]
+            command = [find_executable("postgres"), "-h", host, "-k", folder]
             server = subprocess.Popen(command, stdout=output, stderr=output, **options)
         try:
             wait_for(lambda: server.poll() is not None or run("pg_isready").returncode == 0)

@@ -39,7 +39,7 @@ def is_section(field):
     return isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
 
 
-def regenerated(page):
+def regenerate_page(page):
     lines = [page.partition(MARKER)[0] + MARKER, "## At the top\n", *table_rows(Recipe)]
     for name, field in Recipe.model_fields.items():
         if is_section(field):
@@ -48,4 +48,4 @@ def regenerated(page):
 
 
 if __name__ == "__main__":
-    PAGE.write_text(regenerated(PAGE.read_text()))
+    PAGE.write_text(regenerate_page(PAGE.read_text()))

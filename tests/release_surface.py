@@ -19,8 +19,8 @@ from bertsmith import Recipe, cli, flows, results
 from bertsmith.pools.base import SCAFFOLD
 from bertsmith.steps.publish import publish
 from bertsmith.store import Store
-from fine_tuning import recipe, whole_run
-from runs import questions, write_csv, write_json_lines
+from fine_tuning import recipe, run_all_steps
+from runs import qa_rows, write_csv, write_json_lines
 from small_models import tickets
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -29,7 +29,12 @@ COMMANDS = ["train", "retrain", "sweep", "inspect", "evaluate", "export", "predi
 COMMANDS += [f"models {name}" for name in ("list", "show", "promote", "rollback")]
 COMMANDS += [f"store {name}" for name in ("list", "verify", "clean")]
 # What comes out of training differs in its last digits from one CPU to the next.
-TRAINED = ["the checkpoint", "the checkpoint's outputs", "the predictions", "thresholds"]
+TRAINING_DEPENDENT_INPUTS = [
+    "the checkpoint",
+    "the checkpoint's outputs",
+    "the predictions",
+    "thresholds",
+]
 
 
 def flags():
@@ -80,10 +85,10 @@ def deployments():
     return found | {"flows": dict.fromkeys(flows.__all__, True)}
 
 
-def data_for(objective, folder):
+def write_data(objective, folder):
     rows = tickets()
     if objective == "qa":
-        return write_json_lines(folder / "rows.jsonl", questions(60))
+        return write_json_lines(folder / "rows.jsonl", qa_rows(60))
     if objective == "ner":
         spans = ([[*x.span(), "thing"] for x in re.finditer(r"\bmy \w+", t)] for t, _ in rows)
         rows = [{"text": text, "label": own} for (text, _), own in zip(rows, spans, strict=True)]
@@ -100,15 +105,18 @@ def cache_keys(objective, folder):
     with tarfile.open(FIXTURES / "formats-1.tar.xz") as archive:
         base = [member for member in archive if member.name.startswith("base")]
         archive.extractall(folder, base, filter="data")
-    settings = {"objective": objective, "data.train": str(data_for(objective, folder))}
+    settings = {"objective": objective, "data.train": str(write_data(objective, folder))}
     settings |= {"tokenize.stride": 16} if objective == "qa" else {}
     values = recipe(folder / "base", settings, engine="torch")
-    publish(store := Store(), Recipe(**values), whole_run(values))
+    publish(store := Store(), Recipe(**values), run_all_steps(values))
 
     def untrained(inputs):
         if not isinstance(inputs, dict):
             return inputs
-        return {name: "..." if name in TRAINED else untrained(x) for name, x in inputs.items()}
+        return {
+            name: "..." if name in TRAINING_DEPENDENT_INPUTS else untrained(x)
+            for name, x in inputs.items()
+        }
 
     found = {}
     for path in sorted(Path(store.root.uri).glob("steps/*/*.json")):

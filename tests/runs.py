@@ -23,7 +23,7 @@ def write_json_lines(path, rows):
     return path
 
 
-def questions(count):
+def qa_rows(count):
     """The answer is always the number, somewhere in a passage of tickets."""
     texts = [text for text, _ in tickets() if not any(map(str.isdigit, text))]
     rows = []
@@ -52,5 +52,5 @@ def command(*arguments, status=0, input=None, cwd=None, **environment):
     return done
 
 
-def computed(result):
+def uncached_steps(result):
     return [name for name, step in result["steps"].items() if not step["cached"]]

@@ -29,7 +29,7 @@ def wait_for(condition, seconds=180):
 
 
 @contextmanager
-def running(command, health_url, folder, **environment):
+def run_server(command, health_url, folder, **environment):
     log = folder / "server.log"
     with log.open("wb") as output:
         process = subprocess.Popen(
@@ -55,7 +55,7 @@ def running(command, health_url, folder, **environment):
         process.wait()
 
 
-class Web(ThreadingHTTPServer):
+class FakeWebServer(ThreadingHTTPServer):
     """Serves `files`. `faults` fail the next requests: a status, "truncated" or "unframed"."""
 
     def __init__(self):

@@ -16,7 +16,7 @@ def tickets():
         return [(row["text"], row["label"]) for row in csv.DictReader(file)]
 
 
-def tokenizer_of(family):
+def build_tokenizer(family):
     import transformers
     from tokenizers.pre_tokenizers import ByteLevel
 
@@ -55,7 +55,7 @@ def save(folder, family, head, overrides):
     import torch
     import transformers
 
-    tokenizer = tokenizer_of(family)
+    tokenizer = build_tokenizer(family)
     if family == "distilbert":
         sizes = {"dim": 32, "n_layers": 2, "n_heads": 4, "hidden_dim": 48}
     else:

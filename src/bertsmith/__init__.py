@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bertsmith.errors import BertsmithError, InputError
-from bertsmith.runtime.telemetry import report_nothing
+from bertsmith.runtime.telemetry import disable_telemetry
 
 if TYPE_CHECKING:
     from bertsmith.inference.predictor import Predictor
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["BertsmithError", "InputError", "Predictor", "Recipe"]
 
-report_nothing()  # here, so that it runs before any of our dependencies is imported
+disable_telemetry()  # here, so that it runs before any of our dependencies is imported
 
 
 def __getattr__(name: str) -> Any:

@@ -4,14 +4,14 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from bertsmith.redaction import redacted
+from bertsmith.redaction import redact_text
 
 
 class BertsmithError(Exception):
     """A failure whose message gives the cause and the fix. The command exits with 1."""
 
     def __init__(self, *args: object) -> None:
-        super().__init__(*(redacted(arg) if isinstance(arg, str) else arg for arg in args))
+        super().__init__(*(redact_text(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class InputError(BertsmithError):
@@ -29,7 +29,7 @@ def did_you_mean(wrong: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_casefold[closest[0]]!r}?" if closest else ""
 
 
-def listed(items: Iterable[object], limit: int = 8) -> str:
+def format_list(items: Iterable[object], limit: int = 8) -> str:
     """The first few items, quoted, and a count of the rest."""
     quoted = [repr(item if len(str(item)) <= 40 else f"{str(item)[:40]}…") for item in items]
     rest = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
@@ -52,7 +52,7 @@ def disk_full_error(location: object) -> BertsmithError:
 
 
 @contextmanager
-def full_disk_explained() -> Iterator[None]:
+def translate_disk_full() -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -30,7 +30,7 @@ def _has_secret_option(options: str) -> bool:
     return any(_SECRET_WORDS.search(key) for key, _ in parse_qsl(re.sub("[?#;]", "&", options)))
 
 
-def shown(location: str) -> str:
+def redact_url(location: str) -> str:
     """A location for messages, without the password or signature that a URL may hold."""
     if "://" not in location:
         return location
@@ -47,11 +47,13 @@ def has_secret(location: str) -> bool:
     return bool(login) or _has_secret_option(options)
 
 
-def printable(text: str) -> str:
+def escape_control_chars(text: str) -> str:
     """Control characters, which a terminal would obey, are escaped. Tabs and newlines stay."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
-def redacted(message: str) -> str:
+def redact_text(message: str) -> str:
     """For errors and log lines, which may quote a URL or a user's text."""
-    return printable(_URL.sub(lambda x: shown(x[0]) if has_secret(x[0]) else x[0], message))
+    return escape_control_chars(
+        _URL.sub(lambda x: redact_url(x[0]) if has_secret(x[0]) else x[0], message)
+    )

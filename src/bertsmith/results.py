@@ -136,16 +136,16 @@ class Answered(BaseModel):
     metrics: dict[str, float]
 
     def __str__(self) -> str:
-        scores = f": {scores_in_words(self.metrics)} on {self.rows:,} rows" if self.rows else ""
+        scores = f": {format_scores(self.metrics)} on {self.rows:,} rows" if self.rows else ""
         return f"coverage {self.coverage:.1%} at a min_score of {self.min_score:g}{scores}"
 
 
-def score_in_words(value: float) -> str:
+def format_score(value: float) -> str:
     return "undefined" if math.isnan(value) else f"{value:.4f}"
 
 
-def scores_in_words(metrics: dict[str, float]) -> str:
-    return ", ".join(f"{name} {score_in_words(value)}" for name, value in metrics.items())
+def format_scores(metrics: dict[str, float]) -> str:
+    return ", ".join(f"{name} {format_score(value)}" for name, value in metrics.items())
 
 
 class Promotion(_OmitEmpty):
@@ -199,7 +199,7 @@ class Result(_OmitEmpty):
     warnings: list[str]
 
     @property
-    def _scored_in_words(self) -> str:
+    def _scored_model_label(self) -> str:
         serving = self.promotion is None or self.promotion.challenger_serves
         return self.scored_model + ("" if serving else ", which is NOT in service")
 
@@ -248,5 +248,5 @@ class PredictResult(_OmitEmpty):
     warnings: list[str]
 
 
-def runtime_in_words(format: str) -> str:
+def describe_format(format: str) -> str:
     return "the checkpoint, on the GPU" if format == "checkpoint" else f"the {format} export"

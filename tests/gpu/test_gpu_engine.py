@@ -8,7 +8,7 @@ from on_device import DEVICE, HALF_PRECISIONS, NEEDS_GPU
 from bertsmith.engines.base import ModelSpec, OptimizerConfig, OutOfMemoryError
 from bertsmith.engines.config import Rank, Runtime
 from bertsmith.engines.torch.framework import TorchFramework
-from bertsmith.models.config import architecture_of, read_config, with_dropout
+from bertsmith.models.config import parse_architecture, read_config, with_dropout
 from bertsmith.models.heads import HEADS
 from bertsmith.models.losses import LOSSES
 from bertsmith.models.weights import read_weights
@@ -28,7 +28,7 @@ class Case:
         folder = small_model(family, head, **config)
         self.head = head
         self.targets = TargetBuilder(HEADS[head], LOSSES["span" if head == "span" else "class"]())
-        self.architecture = architecture_of(with_dropout(read_config(folder), dropout))
+        self.architecture = parse_architecture(with_dropout(read_config(folder), dropout))
         self.weights = read_weights(folder, self.architecture, head)
 
     def engine(self, precision="float32", device=DEVICE, optimizer=ADAMW, rank=None, **how):

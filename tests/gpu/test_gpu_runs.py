@@ -9,7 +9,7 @@ from on_device import DEVICE, NEEDS_GPU
 
 from bertsmith.errors import InterruptionError
 from bertsmith.inference.predictor import Predictor
-from fine_tuning import forget_training, losses, recipe, trained, whole_run
+from fine_tuning import delete_fine_tune_cache, losses, recipe, run_all_steps, train_model
 from runs import write_csv
 from small_models import tickets
 
@@ -31,20 +31,20 @@ def fifty_steps(small_model, store, tmp_path):
 @pytest.mark.parametrize("precision", ["float32", *HALVES])
 def test_fifty_steps_follow_the_cpus_curve(fifty_steps, in_process, precision):
     tolerance = {"float32": 5e-4, "float16": 1e-2, "bfloat16": 5e-2}[precision]
-    run = trained(fifty_steps(precision=precision))
+    run = train_model(fifty_steps(precision=precision))
     assert losses(run) == pytest.approx(CURVE["adamw"], abs=tolerance)
 
 
 @pytest.mark.parametrize("precision", ["float32", *HALVES])
 def test_a_resumed_run_repeats_an_uninterrupted_one(fifty_steps, in_process, store, precision):
     values = fifty_steps(precision=precision, dropout=0.1)
-    uninterrupted = losses(trained(values))
-    forget_training(store)
+    uninterrupted = losses(train_model(values))
+    delete_fine_tune_cache(store)
     in_process.append(23)
     with pytest.raises(InterruptionError, match="stopped after step 23"):
-        trained(values)
-    resumed = trained(values)
-    assert resumed.facts["resumed_from_step"] == 23
+        train_model(values)
+    resumed = train_model(values)
+    assert resumed.metadata["resumed_from_step"] == 23
     # A GPU's sums have no fixed order. Other dropout masks would differ by a tenth.
     assert losses(resumed) == pytest.approx(uninterrupted, abs=5e-3 * (DEVICE == "cuda"))
 
@@ -52,7 +52,7 @@ def test_a_resumed_run_repeats_an_uninterrupted_one(fifty_steps, in_process, sto
 @NEEDS_GPU
 def test_float16_lowers_its_scale_and_skips_no_update(fifty_steps, in_process, monkeypatch):
     monkeypatch.setattr("bertsmith.training.trainer.INITIAL_LOSS_SCALE", 2.0**30)
-    run = trained(fifty_steps(precision="float16"))
+    run = train_model(fifty_steps(precision="float16"))
     assert losses(run) == pytest.approx(CURVE["adamw"], abs=1e-2)
 
 
@@ -63,7 +63,7 @@ def test_float16_lowers_its_scale_and_skips_no_update(fifty_steps, in_process, m
 def test_the_defaults_train_score_and_export(fifty_steps, store, family, train, caplog):
     caplog.set_level(logging.INFO, "bertsmith")
     values = fifty_steps(family, precision="auto", dropout=None, epochs=15, **train)
-    run = whole_run(values)
+    run = run_all_steps(values)
     assert "torch on NVIDIA GPU in" in caplog.text
     assert ("Steps 3 to 5 took" in caplog.text) == ("profile" in train)
     curve = losses(run.trained.artifact)
@@ -73,7 +73,9 @@ def test_the_defaults_train_score_and_export(fifty_steps, store, family, train, 
     correct = sum(
         prediction["label"] == label for prediction, label in zip(predictions, labels, strict=True)
     )
-    assert run.scores.artifact.facts["metrics"]["accuracy"] == pytest.approx(correct / len(texts))
+    assert run.scores.artifact.metadata["metrics"]["accuracy"] == pytest.approx(
+        correct / len(texts)
+    )
     on_gpu = Predictor(run.trained.artifact.uri, device="cuda")
     assert on_gpu.format == "checkpoint"
     scores = [prediction["score"] for prediction in on_gpu.predict(list(texts))]

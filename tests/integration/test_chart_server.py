@@ -72,7 +72,7 @@ def chart(tmp_path_factory):
         query = stack.enter_context(postgres(database, "127.0.0.1", database_port))
         line, url = [Path(COMMAND).with_name(program), *arguments], f"http://127.0.0.1:{port}/api"
         env["PREFECT_HOME"] = str(folder / "prefect")
-        stack.enter_context(servers.running(line, f"{url}/health", folder, **env))
+        stack.enter_context(servers.run_server(line, f"{url}/health", folder, **env))
         proxy = stack.enter_context(CountingProxy(port))
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         stack.callback(proxy.shutdown)

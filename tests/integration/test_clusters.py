@@ -7,11 +7,18 @@ from contextlib import ExitStack
 import pytest
 
 from bertsmith import BertsmithError, InputError
-from bertsmith.runtime.threads import side_by_side
+from bertsmith.runtime.threads import run_parallel
 from bertsmith.training.distributed.cluster import DEFAULT_PORT, Cluster, find_cluster
-from bertsmith.training.distributed.launch import join
+from bertsmith.training.distributed.launch import join_training
 from bertsmith.training.distributed.rendezvous import accept, connect
-from fine_tuning import all_gone, forget_training, losses, recipe, running, trained
+from fine_tuning import (
+    delete_fine_tune_cache,
+    losses,
+    recipe,
+    start_process,
+    train_model,
+    wait_for_exit,
+)
 from runs import COMMAND
 from servers import free_port
 
@@ -37,7 +44,7 @@ def machines(tmp_path):
         (tmp_path / "recipe.yaml").write_text(json.dumps(values))
         commands, port = [values, [COMMAND, "train", tmp_path / "recipe.yaml"]], free_port()
         return [
-            stack.enter_context(running(command, tmp_path / f"{n}.log", **platform(n, port)))
+            stack.enter_context(start_process(command, tmp_path / f"{n}.log", **platform(n, port)))
             for n, command in enumerate(commands)
         ]
 
@@ -51,29 +58,31 @@ def machines(tmp_path):
 def test_two_machines_train_as_one_would(small_model, store, machines, engine, platform):
     values = recipe(small_model(), {"compute.workers": 2}, engine=engine, dropout=0)
     first, second = machines(values, platform)
-    assert "2 workers" in first.ending(0)
-    assert "Validation" not in second.ending(0)
+    assert "2 workers" in first.wait_for_status(0)
+    assert "Validation" not in second.wait_for_status(0)
     first, second = machines(values, platform)
-    first.ending(0)
-    assert "in the store already" in second.ending(0)
+    first.wait_for_status(0)
+    assert "in the store already" in second.wait_for_status(0)
 
     values["compute"]["workers"] = 1
-    together = trained(values)
-    assert (together.cached, together.facts["workers"]) == (True, 2)
-    forget_training(store)
-    assert losses(together) == pytest.approx(losses(trained(values)), abs=1e-4)
+    together = train_model(values)
+    assert (together.cached, together.metadata["workers"]) == (True, 2)
+    delete_fine_tune_cache(store)
+    assert losses(together) == pytest.approx(losses(train_model(values)), abs=1e-4)
 
 
 @pytest.mark.stress
 def test_a_lost_machine_is_named_with_its_last_output(small_model, store, machines):
     values = recipe(small_model(), {"compute.workers": 2}, engine="torch", epochs=1e4)
     first, second = machines(values, vertex)
-    first.until_it_says("Validation after step 270")
+    first.wait_for_log("Validation after step 270")
     workers = first.workers() + second.workers()
     second.kill()
-    error = first.ending(1).partition("Machine 1 (127.0.0.1) was lost. Its last output:")[2]
+    error = first.wait_for_status(1).partition("Machine 1 (127.0.0.1) was lost. Its last output:")[
+        2
+    ]
     assert "loading torch" in error or ": loss " in error
-    assert all_gone(workers)
+    assert wait_for_exit(workers)
 
 
 def test_a_machine_that_never_joins_is_named_to_all():
@@ -89,9 +98,9 @@ def test_a_machine_that_never_joins_is_named_to_all():
             with pytest.raises(BertsmithError, match="Machine 2"):
                 next(chief.events())
 
-    side_by_side({"first": first, "second": second})
+    run_parallel({"first": first, "second": second})
     with pytest.raises(BertsmithError, match=r"Machine 0 .* did not answer within 1 s"):
-        join(Cluster(1, 3, "127.0.0.1", port), 1, 1)
+        join_training(Cluster(1, 3, "127.0.0.1", port), 1, 1)
 
 
 @pytest.mark.parametrize("platform", [vertex, vertex_tf_config, indexed_job])

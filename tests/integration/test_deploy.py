@@ -12,16 +12,16 @@ import yaml
 
 from bertsmith import InputError, Recipe
 from bertsmith.cli.deploy_options import DeployOptions
-from bertsmith.cli.recipes import recipe_from
+from bertsmith.cli.recipes import build_recipe
 from bertsmith.components import POOLS
 from bertsmith.examples import TICKETS
 from bertsmith.pools.base import read_settings
 from bertsmith.pools.image import replace_tag
-from bertsmith.pools.jobs import build_job_variables
+from bertsmith.pools.job_variables import build_job_variables
 from bertsmith.pools.placement import Placement, Server
 from bertsmith.pools.reachability import check_remote_parent
-from bertsmith.pools.ready import ready_files
-from bertsmith.sources.download import remote_files
+from bertsmith.pools.ready import ready_recipe_files
+from bertsmith.sources.download import list_data_files
 from runs import command
 
 ROOT = Path(__file__).parents[2]
@@ -118,7 +118,7 @@ def test_prefect_deploy_all_and_bertsmith_deploy_give_the_same(server):
     assert done.returncode == 0, done.stdout + done.stderr
     first = comparable_fields(server)
     assert set(first) == {
-        *(f"train/{name}" for name in ["default", *ready_files()]),
+        *(f"train/{name}" for name in ["default", *ready_recipe_files()]),
         *(f"job/{pool}" for pool in POOLS if not POOLS[pool].is_local),
         *(f"{flow}/default" for flow in ("retrain", "sweep", "evaluate", "export", "predict")),
     }
@@ -205,9 +205,9 @@ def test_a_dry_run_needs_no_server_prints_the_job_and_lists_what_would_be_refuse
     assert "has no service_account" in account
 
 
-@pytest.mark.parametrize("name", ready_files())
+@pytest.mark.parametrize("name", ready_recipe_files())
 def test_each_ready_recipe_fits_its_pool_and_shrinks_to_a_local_trial(name):
-    recipe = recipe_from(name, {}, [])
+    recipe = build_recipe(name, {}, [])
     pool = recipe.compute.pool
     needs = {"region": "us-east1", "service_account": "a@b"} if pool == "vertex" else {}
     placement = place(pool, {"image": "x", **needs}, **recipe.model_dump())
@@ -215,11 +215,11 @@ def test_each_ready_recipe_fits_its_pool_and_shrinks_to_a_local_trial(name):
         "bfloat16" if pool == "gaudi" else "float16"
     )
     assert build_job_variables(placement, "gs://store")["env"]["BERTSMITH_STORE"] == "gs://store"
-    small = recipe_from(name, {}, [], small=True)
+    small = build_recipe(name, {}, [], small=True)
     assert (small.compute.pool, small.compute.export_pool, small.output) == ("local", None, None)
 
 
-@pytest.mark.parametrize("name", ready_files())
+@pytest.mark.parametrize("name", ready_recipe_files())
 def test_each_ready_recipe_finds_its_files_as_the_hub_lays_them_out(name, web, monkeypatch):
     monkeypatch.setenv("HF_ENDPOINT", web.url)
     for repository, folder, splits in [
@@ -230,8 +230,8 @@ def test_each_ready_recipe_finds_its_files_as_the_hub_lays_them_out(name, web, m
     ]:
         files = {f"{folder}/{split}-00000-of-00001.parquet": b"" for split in splits}
         web.publish("dataset", repository, files)
-    data = recipe_from(name, {}, []).data
-    [train], [test] = remote_files(data.train, "train"), remote_files(data.test, "test")
+    data = build_recipe(name, {}, []).data
+    [train], [test] = list_data_files(data.train, "train"), list_data_files(data.test, "test")
     assert "/train-" in train.name
     assert ("/test-" if "imdb" in name else "/validation-") in test.name
 

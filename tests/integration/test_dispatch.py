@@ -9,9 +9,15 @@ from pathlib import Path
 import pytest
 
 from bertsmith.examples import TICKETS
-from fine_tuning import all_gone, running, runs_module, saved_steps, with_path
-from pooling import LONG, STANDINS, parents, result_of
-from runs import COMMAND, command, computed, write_csv
+from fine_tuning import (
+    checkpoint_steps,
+    prepend_pythonpath,
+    runs_module,
+    start_process,
+    wait_for_exit,
+)
+from pooling import LONG_RUN_OVERRIDES, STANDINS, parent_run_launcher, parse_result
+from runs import COMMAND, command, uncached_steps, write_csv
 from servers import wait_for
 from small_models import tickets
 
@@ -25,7 +31,7 @@ def host(server, tmp_path_factory):
     server.deploy("--pool", "gaudi", shared_folder=shared, loopback_ok=True)
     environment = {
         "PATH": f"{GAUDI}:{os.environ['PATH']}",
-        "PYTHONPATH": with_path(GAUDI),
+        "PYTHONPATH": prepend_pythonpath(GAUDI),
         "STANDIN_LOG": folder / "card.log",
     }
     with server.worker("bertsmith-gaudi", folder / "worker.log", **environment) as worker:
@@ -36,7 +42,7 @@ def host(server, tmp_path_factory):
 @pytest.fixture
 def train(host, server, store, small_model, tmp_path):
     common = {"compute.pool": "gaudi", "compute.devices": 1, "compute.gaudi_mode": "lazy"}
-    with parents(server, tmp_path, small_model(), common) as start:
+    with parent_run_launcher(server, tmp_path, small_model(), common) as start:
         yield start
 
 
@@ -60,17 +66,23 @@ def test_a_host_trains_on_all_of_its_cards_and_no_secret_is_stored(train, host, 
         "compute.devices": None,
     }
     parent = train(settings)
-    result = result_of(parent)
-    assert len(computed(result)) == 5
+    result = parse_result(parent)
+    assert len(uncached_steps(result)) == 5
     assert "torch on Gaudi in bfloat16, in lazy mode, 2 workers" in parent.log.read_text()
     assert "hccl on card 1" in host.cards.read_text()
     assert result["exports"]["tensorrt"]["status"] == "skipped"
     assert f"sig={token}" in web.queries
 
     run, job = server.runs("train")[-1], server.runs("job")[-1]
-    artifacts = server.of_run("artifacts", run)
+    artifacts = server.find_for_run("artifacts", run)
     assert [each["data"] for each in artifacts if each["type"] == "progress"] == [100]
-    on_the_server = [run, job, artifacts, server.of_run("logs", run), server.of_run("logs", job)]
+    on_the_server = [
+        run,
+        job,
+        artifacts,
+        server.find_for_run("logs", run),
+        server.find_for_run("logs", job),
+    ]
     assert token not in json.dumps(on_the_server) + parent.log.read_text() + host.log.read_text()
     files = [path for path in Path(store.root.uri).rglob("*") if path.is_file()]
     assert not [path for path in files if token.encode() in path.read_bytes()]
@@ -78,7 +90,7 @@ def test_a_host_trains_on_all_of_its_cards_and_no_secret_is_stored(train, host, 
 
 def test_a_jobs_failure_reaches_the_parent_and_is_not_tried_again(train, server):
     before = len(server.runs("job"))
-    log = train({"train.learning_rate": 1e30}).ending(1)
+    log = train({"train.learning_rate": 1e30}).wait_for_status(1)
     assert "failed: The loss turned NaN" in log
     assert "Traceback" not in log
     assert len(server.runs("job")) == before + 1
@@ -89,28 +101,28 @@ def test_a_new_parent_attaches_restarts_are_counted_and_cancelling_ends_the_job(
     train, host, server, store
 ):
     before = len(server.runs("job"))
-    settings = LONG | {"train.checkpoint_steps": 20, "compute.max_restarts": 1}
+    settings = LONG_RUN_OVERRIDES | {"train.checkpoint_steps": 20, "compute.max_restarts": 1}
     first = train(settings)
-    first.until(lambda: saved_steps(store))
+    first.wait_until(lambda: checkpoint_steps(store))
     first.kill()
 
     second = train(settings)
-    second.until_it_says("Attached to the job")
+    second.wait_for_log("Attached to the job")
     assert len(server.runs("job")) == before + 1
     processes(host, "bertsmith.training.worker")[0].kill()
-    second.until_it_says("Resuming after step")
+    second.wait_for_log("Resuming after step")
     processes(host, "bertsmith.training.worker")[0].parent().kill()
-    assert "after 1 restarts, which is compute.max_restarts" in second.ending(1)
+    assert "after 1 restarts, which is compute.max_restarts" in second.wait_for_status(1)
     assert len(server.runs("job")) == before + 2
 
     third = train(settings)
-    third.until_it_says("Resuming after step")
+    third.wait_for_log("Resuming after step")
     workers = processes(host, "bertsmith.training.worker")
     server.cancel(server.runs("train")[-1])
-    log = third.ending(1)
+    log = third.wait_for_status(1)
     assert "was cancelled" in log
     assert "Traceback" not in log, log
-    assert all_gone(workers)
+    assert wait_for_exit(workers)
     wait_for(lambda: server.runs("job")[-1]["state_type"] == "CANCELLED")
 
 
@@ -118,9 +130,9 @@ def test_a_job_that_no_worker_takes_says_why_and_ctrl_c_withdraws_it(train, serv
     server.patch("/work_pools/bertsmith-gaudi", json={"is_paused": True}).raise_for_status()
     try:
         parent = train()
-        parent.until_it_says("waits: the pool is paused")
+        parent.wait_for_log("waits: the pool is paused")
         parent.send_signal(signal.SIGINT)
-        parent.ending(1)
+        parent.wait_for_status(1)
         assert server.runs("job")[-1]["state_type"] == "CANCELLED"
     finally:
         server.patch("/work_pools/bertsmith-gaudi", json={"is_paused": False})
@@ -151,9 +163,9 @@ def test_three_jobs_predict_what_one_machine_does_though_one_is_killed(
                 found.append(json.loads(path.read_text())["process"])
         return [each for each in host.children(recursive=True) if each.pid in found]
 
-    with running(line, tmp_path / "log", PREFECT_API_URL=server.url) as parent:
+    with start_process(line, tmp_path / "log", PREFECT_API_URL=server.url) as parent:
         wait_for(lease_holders)[0].kill()
-        kept, log = finished(), parent.ending(0)
+        kept, log = finished(), parent.wait_for_status(0)
     assert "Restart 1 of at most 3" in log
     assert "6 of 30,000 rows have an error" in log
     assert len(server.runs("job")) == before + 4
@@ -178,5 +190,5 @@ def test_an_image_of_another_version_is_refused(train, tmp_path):
     info = tmp_path / "newer/bertsmith-99.0.dist-info"
     info.mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: bertsmith\nVersion: 99.0\n")
-    log = train(PYTHONPATH=with_path(info.parent)).ending(2)
+    log = train(PYTHONPATH=prepend_pythonpath(info.parent)).wait_for_status(2)
     assert "the flow that sent this job has 99.0" in log

@@ -16,8 +16,8 @@ import recipe_reference
 from bertsmith import Recipe
 from bertsmith.examples import TICKETS
 from bertsmith.recipe.small import TINY_BERT
-from fine_tuning import running
-from runs import COMMAND, command, questions, write_csv
+from fine_tuning import start_process
+from runs import COMMAND, command, qa_rows, write_csv
 from servers import free_port
 from small_models import tickets
 
@@ -50,8 +50,8 @@ def test_every_command_in_the_readme(hub, tmp_path, monkeypatch):
     lines += [["python", "-c", x] for x in re.findall(r"```python\n(.*?)```", README, re.DOTALL)]
     monkeypatch.setenv("PATH", f"{programs}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
-    with running([COMMAND, "up", "--port", port], tmp_path / "log", tmp_path) as up:
-        up.until_it_says("Ready at")
+    with start_process([COMMAND, "up", "--port", port], tmp_path / "log", tmp_path) as up:
+        up.wait_for_log("Ready at")
         monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{port}/api")
         for line in lines:
             done = subprocess.run(["env", *line], cwd=tmp_path, capture_output=True, text=True)
@@ -67,7 +67,7 @@ def as_the_hub_has(name):
         column, folder = ("text", "plain_text") if "imdb" in name else ("sentence", "data")
         rows = [{column: text, "label": n % 2} for n, (text, _) in enumerate(tickets()[:60])]
         return folder, ["train", "test", "validation"], rows
-    rows = [row | {"title": "Tickets"} for row in questions(60)]
+    rows = [row | {"title": "Tickets"} for row in qa_rows(60)]
     if name.endswith("v2"):
         for row in rows[::3]:
             row["answers"] = {"text": [], "answer_start": []}
@@ -92,7 +92,7 @@ def test_each_ready_recipe_runs_with_small(path, hub, prefect_server):
 
 def test_the_recipe_reference_is_the_models():
     page = recipe_reference.PAGE.read_text()
-    assert page == recipe_reference.regenerated(page), "run `make docs`"
+    assert page == recipe_reference.regenerate_page(page), "run `make docs`"
 
 
 def test_every_link_leads_to_a_page_and_a_heading():

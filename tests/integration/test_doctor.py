@@ -9,7 +9,7 @@ import pytest
 from bertsmith.doctor import check_store
 from bertsmith.examples import TICKETS
 from bertsmith.store import Store
-from fine_tuning import with_path
+from fine_tuning import prepend_pythonpath
 from pooling import STANDINS
 from runs import command
 from servers import free_port
@@ -21,7 +21,7 @@ def no_driver(tmp_path):
         pytest.skip("this machine has a real driver")
     (tmp_path / "site/nvidia/cudnn").mkdir(parents=True)
     path = f"{STANDINS}/tensorrt_standin{os.pathsep}{os.environ['PATH']}"
-    return {"PATH": path, "PYTHONPATH": with_path(tmp_path / "site")}
+    return {"PATH": path, "PYTHONPATH": prepend_pythonpath(tmp_path / "site")}
 
 
 def test_training_warns_first_and_finishes_on_the_cpu(no_driver, store, small_model, server):

@@ -8,8 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from fine_tuning import forget_training, losses, recipe, running, trained, with_path
-from runs import command, questions, write_json_lines
+from fine_tuning import (
+    delete_fine_tune_cache,
+    losses,
+    prepend_pythonpath,
+    recipe,
+    start_process,
+    train_model,
+)
+from runs import command, qa_rows, write_json_lines
 
 STANDIN = Path(__file__).parents[1] / "standins/gaudi_standin"
 
@@ -18,7 +25,7 @@ STANDIN = Path(__file__).parents[1] / "standins/gaudi_standin"
 def host(tmp_path):
     return {
         "PATH": f"{STANDIN}:{os.environ['PATH']}",
-        "PYTHONPATH": with_path(STANDIN),
+        "PYTHONPATH": prepend_pythonpath(STANDIN),
         "STANDIN_LOG": str(tmp_path / "card.log"),
     }
 
@@ -30,7 +37,7 @@ def seen(host):
 def test_the_command_uses_every_card_compiled_in_bfloat16(
     small_model, store, host, tmp_path, prefect_server
 ):
-    data = write_json_lines(tmp_path / "questions.jsonl", questions(90))
+    data = write_json_lines(tmp_path / "questions.jsonl", qa_rows(90))
     arguments = ["train", data, "--model", small_model(), "--epochs", 2, "--json"]
     done = command(*arguments, PREFECT_API_URL=prefect_server, **host)
     result = json.loads(done.stdout)
@@ -44,13 +51,13 @@ def test_the_command_uses_every_card_compiled_in_bfloat16(
 def test_lazy_mode_gives_the_cpus_curve(small_model, store, host, tmp_path, family):
     values = recipe(small_model(family), engine="torch", dropout=0, epochs=2)
     on_card = values | {"compute": {"devices": 1, "gaudi_mode": "lazy", "pass_tokens": 400}}
-    with running(on_card, tmp_path / "log", **host) as run:
-        assert "on Gaudi in float32, in lazy mode, 1 worker" in run.ending(0)
+    with start_process(on_card, tmp_path / "log", **host) as run:
+        assert "on Gaudi in float32, in lazy mode, 1 worker" in run.wait_for_status(0)
     assert seen(host) == {"moved", "mark_step", "FusedAdamW"}
-    card = trained(values)
+    card = train_model(values)
     assert card.cached
-    forget_training(store)
-    assert losses(card) == pytest.approx(losses(trained(values)), abs=1e-3)
+    delete_fine_tune_cache(store)
+    assert losses(card) == pytest.approx(losses(train_model(values)), abs=1e-3)
 
 
 MISTAKES = """

@@ -125,7 +125,7 @@ def cluster(containers, images, small_model, tmp_path_factory):
         installed = helm.submit(api.helm, "install", "bertsmith", ROOT / "infra/chart", *flags)
         try:
             wait_for(lambda: api.items("statefulsets") or (installed.done() and installed.result()))
-            api.bind_the_store(shared)
+            api.bind_store_volume(shared)
             # With no volume controller here, nothing tells the scheduler to try this pod again.
             api.delete(PODS, params={"labelSelector": "app.kubernetes.io/component=cpu"})
             [container] = api.pod_spec("statefulsets", "bertsmith-postgres")["containers"]

@@ -9,9 +9,16 @@ import httpx
 import pytest
 
 from cluster import NAMESPACE, ROOT, control_plane
-from fine_tuning import all_gone, running, saved_steps
-from pooling import GPU_IMAGE, LONG, STANDINS, parents, result_of, write_recipe
-from runs import COMMAND, computed
+from fine_tuning import checkpoint_steps, start_process, wait_for_exit
+from pooling import (
+    GPU_IMAGE,
+    LONG_RUN_OVERRIDES,
+    STANDINS,
+    parent_run_launcher,
+    parse_result,
+    write_recipe,
+)
+from runs import COMMAND, uncached_steps
 from servers import wait_for
 from standins.kubelet import Kubelet
 
@@ -29,7 +36,7 @@ def cluster(server, tmp_path_factory):
         values += ["pools.vertex=true", "pools.gaudi-kubernetes=true"]
         flags = ["--create-namespace", f"--namespace={NAMESPACE}", f"--set={','.join(values)}"]
         api.helm("install", "bertsmith", ROOT / "infra/chart", *flags)
-        api.bind_the_store("/shared")
+        api.bind_store_volume("/shared")
         api.add_node("gpu", {"kind": "gpu"}, {"nvidia.com/gpu": "4"}, "nvidia.com/gpu")
         cards = {"habana.ai/gaudi": "8", "hugepages-2Mi": "35202Mi"}
         api.add_node("gaudi", {}, cards, "habana.ai/gaudi")
@@ -60,24 +67,27 @@ def start_chart_worker(api, pool, folder):
     pod = api.pod_spec("deployments", f"bertsmith-{pool}")
     [container], account = pod["containers"], pod["serviceAccountName"]
     env = {each["name"]: each["value"] for each in container["env"]}
-    env |= {"KUBECONFIG": api.config(account, api.token_of(account)), "PREFECT_API_KEY": API_KEY}
+    env |= {
+        "KUBECONFIG": api.config(account, api.service_account_token(account)),
+        "PREFECT_API_KEY": API_KEY,
+    }
     program, *arguments = container["args"]
     start = [COMMAND.removesuffix("bertsmith") + program, *arguments]
-    return running(start, folder / f"{pool}.log", **env)
+    return start_process(start, folder / f"{pool}.log", **env)
 
 
 @pytest.fixture
 def train(cluster, server, store, small_model, tmp_path):
     cluster.kubelet.seen.clear()
     common = {"compute.pool": "kubernetes", "compute.devices": 0}
-    with parents(server, tmp_path, small_model(), common) as start:
+    with parent_run_launcher(server, tmp_path, small_model(), common) as start:
         yield start
 
 
 def test_one_pod_trains_a_gpu_pod_exports_and_a_second_run_starts_no_job(train, cluster, server):
     settings = {"compute.export_pool": "kubernetes", "compute.node_selector": {"kind": "gpu"}}
-    result = result_of(train(settings))
-    assert computed(result) == ["download", "tokenize", "fine_tune", "evaluate", "export"]
+    result = parse_result(train(settings))
+    assert uncached_steps(result) == ["download", "tokenize", "fine_tune", "evaluate", "export"]
     assert (result["training"]["engine"], result["training"]["precision"]) == (
         "tensorflow",
         "float32",
@@ -91,18 +101,18 @@ def test_one_pod_trains_a_gpu_pod_exports_and_a_second_run_starts_no_job(train, 
     assert "PREFECT_HOME" not in json.dumps(cluster.kubelet.seen)
 
     jobs = len(server.runs("job"))
-    again = result_of(train(settings))
-    assert (computed(again), again["exports"]) == ([], result["exports"])
+    again = parse_result(train(settings))
+    assert (uncached_steps(again), again["exports"]) == ([], result["exports"])
     assert len(server.runs("job")) == jobs
 
 
 def test_two_pods_train_and_resume_when_the_first_is_deleted(train, cluster, store):
     often = {"train.engine": "torch", "train.checkpoint_steps": 30}
     parent = train({"compute.workers": 2, "train.epochs": 50} | often)
-    parent.until(lambda: saved_steps(store))
+    parent.wait_until(lambda: checkpoint_steps(store))
     [first] = [pod for pod in cluster.kubelet.seen if pod["spec"]["hostname"].endswith("-0")]
     cluster.api.delete(f"{PODS}/{first['metadata']['name']}").raise_for_status()
-    training = result_of(parent)["training"]
+    training = parse_result(parent)["training"]
     log = parent.log.read_text()
     assert "Restart 1 of at most 3" in log
     assert training["workers"] == 2
@@ -113,11 +123,13 @@ def test_two_pods_train_and_resume_when_the_first_is_deleted(train, cluster, sto
 def test_cancelling_a_deployed_parent_removes_the_job(
     train, cluster, server, small_model, tmp_path
 ):
-    settings = LONG | {"compute.pool": "kubernetes", "compute.devices": 0}
+    settings = LONG_RUN_OVERRIDES | {"compute.pool": "kubernetes", "compute.devices": 0}
     server.deploy(write_recipe(tmp_path / "long.yaml", small_model(), settings))
     parent = server.start("train/long")
     with server.worker("bertsmith-cpu", tmp_path / "worker.log") as worker:
-        worker.until(lambda: "Validation after step" in json.dumps(server.of_run("logs", parent)))
+        worker.wait_until(
+            lambda: "Validation after step" in json.dumps(server.find_for_run("logs", parent))
+        )
         [pod] = cluster.kubelet.seen
         process = cluster.kubelet.processes[pod["metadata"]["name"]]
         family = [process, *process.children(recursive=True)]
@@ -125,11 +137,11 @@ def test_cancelling_a_deployed_parent_removes_the_job(
         wait_for(lambda: not cluster.api.items("jobs") and not cluster.api.items("pods"))
         wait_for(lambda: server.state(parent) == "CANCELLED")
     assert server.runs("job")[-1]["state_type"] == "CANCELLED"
-    assert all_gone(family)
+    assert wait_for_exit(family)
 
 
 def test_a_job_that_no_node_fits_is_reported_with_the_reason(train, cluster):
-    log = train({"compute.devices": 16, "compute.start_minutes": 0.25}).ending(1)
+    log = train({"compute.devices": 16, "compute.start_minutes": 0.25}).wait_for_status(1)
     assert re.search(r"did not start within .*Insufficient nvidia.com/gpu", log, re.DOTALL), log
     for job in cluster.api.items("jobs"):
         path = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs/{job['metadata']['name']}"
@@ -139,7 +151,7 @@ def test_a_job_that_no_node_fits_is_reported_with_the_reason(train, cluster):
 def test_a_gaudi_node_trains(train, cluster):
     settings = {"compute.pool": "gaudi-kubernetes", "compute.devices": 1}
     with start_chart_worker(cluster.api, "gaudi-kubernetes", cluster.folder):
-        result = result_of(train(settings | {"compute.gaudi_mode": "lazy"}))
+        result = parse_result(train(settings | {"compute.gaudi_mode": "lazy"}))
     assert (result["training"]["engine"], result["training"]["precision"]) == ("torch", "bfloat16")
     [pod] = [each["spec"] for each in cluster.kubelet.seen]
     assert (pod["nodeName"], pod["hostIPC"]) == ("gaudi", True)
@@ -156,7 +168,7 @@ def test_the_worker_has_all_that_it_needs_and_no_more(cluster):
         ("job", PODS),
         ("parent", PODS),
     ]:
-        headers = {"Authorization": f"Bearer {api.token_of(f'bertsmith-{account}')}"}
+        headers = {"Authorization": f"Bearer {api.service_account_token(f'bertsmith-{account}')}"}
         assert api.get(path, headers=headers).status_code == httpx.codes.FORBIDDEN
 
 

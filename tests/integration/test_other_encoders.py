@@ -9,11 +9,11 @@ import torch
 from bertsmith import InputError, Predictor
 from bertsmith.engines.torch.transformers_model import load_fine_tuned
 from bertsmith.examples import TICKETS
-from bertsmith.models.config import sizes_of
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.config import parse_sizes
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.support import check_supported
 from bertsmith.training.initialization import init_network
-from runs import command, questions, write_json_lines
+from runs import command, qa_rows, write_json_lines
 from small_models import LABELS, auto_class, tickets
 
 
@@ -48,7 +48,7 @@ def test_modernbert_trains_exports_and_predicts(train, small_model):
 
 
 def test_deberta_answers_questions_with_two_workers(train, small_model, tmp_path):
-    data = write_json_lines(tmp_path / "questions.jsonl", questions(150))
+    data = write_json_lines(tmp_path / "questions.jsonl", qa_rows(150))
     settings = ["--set=train.learning_rate=5e-3", "--set=compute.workers=2"]
     result = train(data, "--model", small_model("deberta-v2"), *settings)
     assert result["metrics"]["exact_match"] > 0.9
@@ -63,7 +63,7 @@ def test_a_head_is_kept_by_label_name_or_replaced_with_a_warning(small_model):
     old = load_fine_tuned(base, "sequence").model.classifier.weight
 
     def start(labels):
-        settings = Settings(objective="classification", max_length=99, labels=labels)
+        settings = InferenceConfig(objective="classification", max_length=99, labels=labels)
         network, warnings = init_network(base, settings, 0, None)
         return network.model.classifier.weight, warnings
 
@@ -106,4 +106,4 @@ def test_a_model_that_would_be_run_wrongly_is_refused(config, reason):
 )
 def test_the_length_limit_is_read_from_any_config(kind, positions, limit):
     config = {"model_type": kind, "max_position_embeddings": positions}
-    assert sizes_of(config).length_limit == limit
+    assert parse_sizes(config).length_limit == limit

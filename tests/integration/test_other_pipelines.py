@@ -8,7 +8,7 @@ import pytest
 from bertsmith import Predictor
 from bertsmith.recipe.small import TINY_BERT
 from bertsmith.store.folder import Folder
-from runs import command, computed, questions, write_csv, write_json_lines
+from runs import command, qa_rows, uncached_steps, write_csv, write_json_lines
 from small_models import LABELS, tickets
 
 
@@ -22,7 +22,7 @@ def run(store, prefect_server):
 
 
 def test_question_answering_over_windows(run, tmp_path):
-    data = write_json_lines(tmp_path / "questions.jsonl", questions(150))
+    data = write_json_lines(tmp_path / "questions.jsonl", qa_rows(150))
     windows = ["--set", "tokenize.max_length=32", "--set", "tokenize.stride=8"]
     result = run("train", data, "--model", TINY_BERT, "--epochs", 4, *windows)
     assert result["objective"] == "qa"
@@ -31,7 +31,7 @@ def test_question_answering_over_windows(run, tmp_path):
     assert result["exports"]["onnx"]["agreement"] == 1
     answers = json.loads(Path(result["squad_predictions"]).read_text())
     assert len(answers) == result["data"]["validation"]["rows"]
-    assert set(answers) < {row["id"] for row in questions(150)}
+    assert set(answers) < {row["id"] for row in qa_rows(150)}
 
     passage = "Where is my 📦 parcel? " * 30 + "7 Thank you."
     [answer] = run("predict", result["model"], passage, "--question", "Which?")
@@ -49,7 +49,7 @@ def test_everything_in_a_bucket(run, bucket, small_model, tmp_path):
     assert result["exports"]["onnx"]["status"] == "verified"
 
     other_machine = {"BERTSMITH_STORE": f"{bucket}/store", "XDG_CACHE_HOME": tmp_path / "cache"}
-    assert computed(run(*arguments, **other_machine)) == []
+    assert uncached_steps(run(*arguments, **other_machine)) == []
     line = json.dumps(["Where is it?", "delivery"])
     predicted = run("predict", result["model"], "--input", "-", input=line, **other_machine)
     assert predicted == Predictor(f"{bucket}/out").predict([("Where is it?", "delivery")])
@@ -74,7 +74,7 @@ def test_a_checkpoint_from_elsewhere_is_scored_and_exported_on_first_use(
 
 
 def test_unanswerable_questions_tune_a_threshold_that_ships(run, tmp_path):
-    rows = questions(200)
+    rows = qa_rows(200)
     for row in rows[::3]:
         row["context"] = row["context"].replace("7 ", "")
         row["answers"] = {"text": [], "answer_start": []}

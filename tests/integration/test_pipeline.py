@@ -14,8 +14,8 @@ import pytest
 from bertsmith import InputError, Predictor
 from bertsmith.recipe.small import TINY_BERT
 from exporting import STANDIN
-from fine_tuning import with_path
-from runs import command, computed, write_csv
+from fine_tuning import prepend_pythonpath
+from runs import command, uncached_steps, write_csv
 from servers import wait_for
 from small_models import tickets
 
@@ -77,7 +77,7 @@ def read_predictions(result):
 
 def test_the_first_run_learns_and_reports_every_part(project):
     result = project.first
-    assert computed(result) == STEPS
+    assert uncached_steps(result) == STEPS
     assert result["split"] == "test"
     assert result["metrics"]["accuracy"] > 0.5
     assert result["data"]["train"]["rows"] + result["data"]["validation"]["rows"] == 240
@@ -110,7 +110,7 @@ def test_a_second_run_is_all_cached_and_imports_no_framework(project):
         **project.environment,
     )
     result = json.loads(done.stdout)
-    assert computed(result) == []
+    assert uncached_steps(result) == []
     assert result | {"steps": None} == project.first | {"steps": None}
     assert project.latest_run()[0] == dict.fromkeys(STEPS, "Cached")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
@@ -120,22 +120,22 @@ def test_a_second_run_is_all_cached_and_imports_no_framework(project):
 
 def test_a_new_learning_rate_reruns_from_fine_tune(project):
     result = project.train("--set", "train.learning_rate=9e-4", "--set", "output=null")
-    assert computed(result) == STEPS[2:]
+    assert uncached_steps(result) == STEPS[2:]
 
 
 def test_a_new_test_file_does_not_retrain(project):
     write_csv(project.folder / "other.csv", tickets()[250:])
     result = project.train("--test", "other.csv", "--set", "output=null")
-    assert computed(result) == ["download", "tokenize", "evaluate", "export"]
+    assert uncached_steps(result) == ["download", "tokenize", "evaluate", "export"]
     assert result["model"] == project.first["model"]
 
 
 def test_an_edited_row_retrains_and_a_moved_file_does_not(project):
     shutil.copy(project.folder / "tickets.csv", project.folder / "moved.txt")
     moved = ["--set", "data.train=moved.txt", "--set", "name=other", "--set", "output=null"]
-    assert computed(project.train(*moved)) == []
+    assert uncached_steps(project.train(*moved)) == []
     write_csv(project.folder / "moved.txt", [("an edited row", "billing"), *tickets()[1:240]])
-    assert computed(project.train(*moved)) == STEPS
+    assert uncached_steps(project.train(*moved)) == STEPS
 
 
 def test_deleted_outputs_are_rebuilt(project):
@@ -144,7 +144,7 @@ def test_deleted_outputs_are_rebuilt(project):
     Path(result["report"]).unlink()
     (project.folder / "out/model.safetensors").unlink()
     again = project.train()
-    assert computed(again) == ["export"]
+    assert uncached_steps(again) == ["export"]
     assert Path(again["report"]).exists()
     assert (project.folder / "out/model.safetensors").exists()
     project.first["report"], project.first["exports"] = again["report"], again["exports"]
@@ -153,14 +153,14 @@ def test_deleted_outputs_are_rebuilt(project):
 def test_a_later_run_on_a_gpu_builds_only_the_engine(project):
     gpu = {
         "PATH": f"{STANDIN}:{os.environ['PATH']}",
-        "PYTHONPATH": with_path(STANDIN),
+        "PYTHONPATH": prepend_pythonpath(STANDIN),
         "CUDA_VISIBLE_DEVICES": 0,
     }
     failed = project.train("--set", "output=null", STANDIN_BUILD_ERROR="no tactic", **gpu)
     assert failed["exports"]["tensorrt"]["status"] == "failed"
     assert any("no tactic" in warning for warning in failed["warnings"])
     result = project.train("--set", "output=null", **gpu)
-    assert computed(result) == ["export"]
+    assert uncached_steps(result) == ["export"]
     assert result["exports"]["tensorrt"]["status"] == "verified"
     assert result["exports"]["tensorrt"]["metrics"] == result["metrics"]
 

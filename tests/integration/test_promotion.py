@@ -12,7 +12,7 @@ import pytest
 from bertsmith import Predictor, cli
 from bertsmith.examples import TICKETS
 from bertsmith.registry import Ledger, model_names
-from learnable import MOODS, TOPICS, keyword_rows, quick, retrained, save
+from learnable import SENTIMENTS, TOPICS, keyword_rows, quick_recipe, run_retrain, save
 from runs import write_json_lines
 
 SWAPPED = {"refund": "shipping", "parcel": "billing", "password": "account"}
@@ -22,7 +22,7 @@ SWAPPED = {"refund": "shipping", "parcel": "billing", "password": "account"}
 def night(small_model, store, in_process, tmp_path):
     def run(path, rows, settings=(), header=("text", "label"), **train):
         source = path if rows is None else save(tmp_path / path, rows, header)
-        return retrained(quick(small_model, source, settings, **train))
+        return run_retrain(quick_recipe(small_model, source, settings, **train))
 
     return run
 
@@ -31,7 +31,7 @@ def labels_in(model):
     return set(json.loads(Path(model, "bertsmith.json").read_text())["labels"])
 
 
-@pytest.mark.parametrize("theirs", [MOODS, SWAPPED], ids=["other classes", "the same classes"])
+@pytest.mark.parametrize("theirs", [SENTIMENTS, SWAPPED], ids=["other classes", "the same classes"])
 def test_two_projects_whose_files_have_one_name(night, store, tmp_path, theirs):
     def run(project, labels, seed, count=400):
         output = {"output": str(tmp_path / f"out-{project}")}
@@ -61,13 +61,15 @@ def test_a_project_keeps_its_name_when_it_moves_or_its_rows_are_replaced(night, 
 def test_a_second_project_is_told_that_it_takes_the_first_ones_output(night, tmp_path):
     output = {"output": str(tmp_path / "out")}
     night("a/train.csv", keyword_rows(TOPICS, 400), output)
-    second = night("b/train.csv", keyword_rows(MOODS, 400), output)
+    second = night("b/train.csv", keyword_rows(SENTIMENTS, 400), output)
     assert second.warnings[-1].endswith("bertsmith models promote train 1")
 
 
 def test_an_output_never_gets_the_champion_of_another_task(night, tmp_path):
     night("a.csv", keyword_rows(TOPICS, 400), {"name": "m", "output": str(tmp_path / "a")})
-    other = night("b.csv", keyword_rows(MOODS, 400), {"name": "m", "output": str(tmp_path / "b")})
+    other = night(
+        "b.csv", keyword_rows(SENTIMENTS, 400), {"name": "m", "output": str(tmp_path / "b")}
+    )
     assert (other.promotion.decision, other.output) == ("kept", None)
     assert not (tmp_path / "b/config.json").exists()
     assert any("nothing was written" in warning for warning in other.warnings)

@@ -11,10 +11,10 @@ from markdown_it import MarkdownIt
 from bertsmith import Recipe
 from bertsmith.registry.changes import promote
 from bertsmith.report.charts import BOTTOM, LEFT, RIGHT, TOP, Axes
-from bertsmith.report.markdown import cell, plain
+from bertsmith.report.markdown import escape_markdown, escape_table_cell
 from bertsmith.steps.gate import gate
 from conftest import require
-from fine_tuning import recipe, whole_run
+from fine_tuning import recipe, run_all_steps
 from runs import write_csv
 from small_models import tickets
 
@@ -32,7 +32,7 @@ def test_users_text_stays_text_and_nothing_is_loaded(store, small_model, tmp_pat
     for kept in ([row for row in rows if not row[1].endswith(" 76")], rows):
         settings = {"data.train": write_csv(tmp_path / "a.csv", kept), "data.validation": held}
         values = recipe(small_model(), settings | {"name": HOSTILE}, engine="torch")
-        result = gate(store, Recipe(**values), whole_run(values, gated=True)).result
+        result = gate(store, Recipe(**values), run_all_steps(values, gated=True)).result
         promote(store, HOSTILE, 1, None)  # a random model is not promoted by the gate
 
     with sync_playwright() as playwright:
@@ -59,7 +59,7 @@ def test_users_text_stays_text_and_nothing_is_loaded(store, small_model, tmp_pat
 @given(st.text("ab1 \n\\`*_[]()<>!#|~&;:/.-+=@", min_size=1))
 @example("1. one")
 @example("snake_case _and_ &amp;")
-@pytest.mark.parametrize("escape", [plain, cell])
+@pytest.mark.parametrize("escape", [escape_markdown, escape_table_cell])
 def test_markdown_shows_any_text_as_it_is(escape, text):
     tokens = MARKDOWN.parse(escape(text))
     assert [token.tag for token in tokens] in (["p", "", "p"], [])

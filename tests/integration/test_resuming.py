@@ -9,7 +9,14 @@ import pytest
 
 from bertsmith import BertsmithError, InputError
 from bertsmith.store.checkpoints import Checkpoints
-from fine_tuning import all_gone, forget_training, recipe, running, saved_steps, trained
+from fine_tuning import (
+    checkpoint_steps,
+    delete_fine_tune_cache,
+    recipe,
+    start_process,
+    train_model,
+    wait_for_exit,
+)
 from runs import COMMAND, command, write_csv
 from small_models import tickets
 
@@ -26,41 +33,43 @@ from small_models import tickets
 def test_a_killed_run_ends_with_the_same_bits(small_model, store, tmp_path, engine, workers):
     settings = {"compute.workers": workers}
     values = recipe(small_model(), settings, engine=engine, epochs=12, checkpoint_steps=7)
-    with running(values, tmp_path / "log") as run:
-        run.until(lambda: max(saved_steps(store), default=0) >= 21)
+    with start_process(values, tmp_path / "log") as run:
+        run.wait_until(lambda: max(checkpoint_steps(store), default=0) >= 21)
         children = run.workers()
         run.kill()
     assert len(children) == workers
-    assert all_gone(children)
-    last = saved_steps(store)[-1]
+    assert wait_for_exit(children)
+    last = checkpoint_steps(store)[-1]
 
-    resumed = trained(values)
-    assert resumed.facts["resumed_from_step"] == last
-    assert saved_steps(store) == []
-    forget_training(store)
-    uninterrupted = trained(values)
-    assert uninterrupted.facts["resumed_from_step"] is None
+    resumed = train_model(values)
+    assert resumed.metadata["resumed_from_step"] == last
+    assert checkpoint_steps(store) == []
+    delete_fine_tune_cache(store)
+    uninterrupted = train_model(values)
+    assert uninterrupted.metadata["resumed_from_step"] is None
     # Otherwise the kept weights would not have passed through the resumed steps.
-    assert uninterrupted.facts["best_step"] > last
+    assert uninterrupted.metadata["best_step"] > last
     assert resumed.files == uninterrupted.files
     for series in ("losses", "validations"):
-        assert resumed.facts[series] == uninterrupted.facts[series]
+        assert resumed.metadata[series] == uninterrupted.metadata[series]
 
 
 def test_sigterm_saves_and_the_same_command_resumes(small_model, store, tmp_path, prefect_server):
     arguments = ["train", tmp_path / "recipe.yaml", "--json"]
     values = recipe(small_model(), {"export.formats": []}, epochs=40, engine="torch")
     arguments[1].write_text(json.dumps(values))
-    with running([COMMAND, *arguments], tmp_path / "log", PREFECT_API_URL=prefect_server) as run:
-        run.until_it_says("Validation after")
+    with start_process(
+        [COMMAND, *arguments], tmp_path / "log", PREFECT_API_URL=prefect_server
+    ) as run:
+        run.wait_for_log("Validation after")
         run.terminate()
-        assert "Traceback" not in run.ending(1)
-    [step] = saved_steps(store)
+        assert "Traceback" not in run.wait_for_status(1)
+    [step] = checkpoint_steps(store)
     result = json.loads(command(*arguments, PREFECT_API_URL=prefect_server).stdout)
     assert result["training"]["resumed_from_step"] == step
     resumed = Path(result["model"], "model.safetensors").read_bytes()
-    forget_training(store)
-    assert Path(trained(values).uri, "model.safetensors").read_bytes() == resumed
+    delete_fine_tune_cache(store)
+    assert Path(train_model(values).uri, "model.safetensors").read_bytes() == resumed
 
 
 def test_a_diverging_run_keeps_a_checkpoint_that_still_works(small_model, store):
@@ -69,8 +78,8 @@ def test_a_diverging_run_keeps_a_checkpoint_that_still_works(small_model, store)
     # The decay multiplies every matrix by more at each step, until the numbers overflow.
     growth = {"weight_decay": 2e5, "epochs": 20, "batch_size": 128, "checkpoint_steps": 1}
     with pytest.raises(BertsmithError, match=r"turned NaN at step \d+") as failure:
-        trained(recipe(small_model(), **growth))
-    _, last = saved_steps(store)
+        train_model(recipe(small_model(), **growth))
+    _, last = checkpoint_steps(store)
     assert f"NaN at step {last + 2}," in str(failure.value)
     assert f"checkpoint of step {last} is kept" in str(failure.value)
     best = str(failure.value).rpartition(" in ")[2].rstrip(".")
@@ -86,7 +95,7 @@ def test_early_stopping_keeps_the_best_and_checkpoints_go_by_time(
     shifted = [(text, names[names.index(label) - 1]) for text, label in tickets()]
     settings = {"data.validation": str(write_csv(tmp_path / "shifted.csv", shifted))}
     values = recipe(small_model(), settings, epochs=30, patience=2, checkpoint_minutes=1e-4)
-    metadata = trained(values).facts
+    metadata = train_model(values).metadata
     scores = [validation["accuracy"] for validation in metadata["validations"]]
     assert scores.index(max(scores)) == len(scores) - 3
     assert metadata["steps"] == 10 * len(scores) < 300
@@ -106,7 +115,7 @@ def save(checkpoints, step):
 
 def newest(checkpoints):
     ref, warnings = checkpoints.newest()
-    return ref and (ref.local() / "state").read_text(), len(warnings)
+    return ref and (ref.local_path() / "state").read_text(), len(warnings)
 
 
 def test_only_the_last_two_stay_and_a_half_saved_one_is_never_used(checkpoints, tmp_path):
@@ -143,8 +152,8 @@ def test_a_checkpoint_from_a_newer_version_is_refused(checkpoints):
 @pytest.mark.stress
 def test_sigterm_to_one_worker_stops_all_after_a_checkpoint(small_model, store, tmp_path):
     values = recipe(small_model(), {"compute.workers": 2}, epochs=1e4)
-    with running(values, tmp_path / "log") as run:
-        run.until_it_says("Validation after")
+    with start_process(values, tmp_path / "log") as run:
+        run.wait_for_log("Validation after")
         os.kill(run.workers()[1].pid, signal.SIGTERM)
-        log = run.ending(1)
-    assert f"stopped after step {saved_steps(store)[0]}." in log
+        log = run.wait_for_status(1)
+    assert f"stopped after step {checkpoint_steps(store)[0]}." in log

@@ -15,8 +15,8 @@ from bertsmith.registry.changes import promote
 from bertsmith.results import ExportResult
 from bertsmith.steps.export import Exports
 from bertsmith.steps.gate import gate
-from fine_tuning import recipe, whole_run
-from runs import command, computed, write_csv, write_json_lines
+from fine_tuning import recipe, run_all_steps
+from runs import command, uncached_steps, write_csv, write_json_lines
 from servers import wait_for
 from small_models import tickets
 
@@ -55,7 +55,7 @@ def test_five_nights(public_data, server, store, tmp_path):
     output = tmp_path / "out/model.safetensors"
     night(good[:100], "promoted", 1)
     serving, first = Predictor(tmp_path / "out"), predictions("models:/bank")
-    assert computed(night(good[:100], "unchanged", 1)[0]) == []
+    assert uncached_steps(night(good[:100], "unchanged", 1)[0]) == []
 
     result, promotion = night(good, "promoted", 2)
     assert promotion["comparison"]["overall"]["interval"][0] > 0
@@ -114,7 +114,7 @@ def test_five_nights(public_data, server, store, tmp_path):
 
 
 def decided(store, values, run=None):
-    return gate(store, Recipe(**values), run or whole_run(values, gated=True)).result.promotion
+    return gate(store, Recipe(**values), run or run_all_steps(values, gated=True)).result.promotion
 
 
 def test_four_nights_of_question_answering(store, in_process, tmp_path):
@@ -159,7 +159,7 @@ def test_what_keeps_a_champion_besides_its_score(store, in_process, small_model,
         settings |= {"name": "m", "export.formats": []}
         return recipe(small_model(), files | settings, engine="torch")
 
-    run = whole_run(first := values(rows[:200], rows[200:]), gated=True)
+    run = run_all_steps(first := values(rows[:200], rows[200:]), gated=True)
     low = decided(store, first | {"gate": {"floor": 0.99}}, run)
     assert (low.decision, low.version, "gate.floor" in low.reason) == ("kept", None, True)
 
@@ -175,7 +175,9 @@ def test_what_keeps_a_champion_besides_its_score(store, in_process, small_model,
     assert (few.decision, "too few unseen rows" in few.reason) == ("kept", True)
 
     shifted = [(text, names[names.index(label) - 1].upper()) for text, label in rows]
-    run = whole_run(wrong := values(shifted[:200], shifted[200:], **{"gate.margin": 1}), gated=True)
+    run = run_all_steps(
+        wrong := values(shifted[:200], shifted[200:], **{"gate.margin": 1}), gated=True
+    )
     relabelled = decided(store, wrong, run)
     assert (relabelled.decision, "have other labels" in relabelled.reason) == ("kept", True)
     assert relabelled.comparison.added == {}  # only their spelling is new

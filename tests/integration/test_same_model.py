@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fine_tuning import losses, recipe, trained
+from fine_tuning import losses, recipe, train_model
 from runs import write_csv
 from small_models import tickets
 
@@ -25,7 +25,7 @@ def fifty_steps(small_model, store, tmp_path):
     def run(engine, compute, **train):
         settings = data | {f"compute.{key}": value for key, value in compute.items()}
         train |= {"epochs": 5, "batch_size": 16, "dropout": 0, "engine": engine}
-        return trained(recipe(small_model(), settings, **train))
+        return train_model(recipe(small_model(), settings, **train))
 
     return run
 
@@ -40,8 +40,8 @@ def test_fifty_steps_follow_the_stored_curve(fifty_steps, engine, compute, caplo
     caplog.set_level(logging.INFO, "bertsmith")
     run, workers = fifty_steps(engine, compute), compute.get("workers", 1)
     assert losses(run) == pytest.approx(CURVE["adamw"], abs=5e-4)
-    assert [scores["accuracy"] for scores in run.facts["validations"]] == CURVE["accuracy"]
-    assert run.facts["workers"] == workers
+    assert [scores["accuracy"] for scores in run.metadata["validations"]] == CURVE["accuracy"]
+    assert run.metadata["workers"] == workers
     last = [line for line in caplog.messages if "step 50/50" in line][-1]
     assert len(re.findall(r"worker \d: \d+", last)) == (workers if workers > 1 else 0)
 

@@ -10,13 +10,13 @@ import yaml
 
 import servers
 from bertsmith import InputError, Recipe
-from bertsmith.recipe.text import parse_variations
+from bertsmith.orchestration.mlflow_tracking import log_to_mlflow
+from bertsmith.orchestration.sweep import list_candidates
+from bertsmith.recipe.parsing import parse_search_space
 from bertsmith.results import Result
-from bertsmith.steps.sweep import candidates
-from bertsmith.steps.tracking import track
-from fine_tuning import all_gone, running, saved_steps
-from pooling import LONG, write_recipe
-from runs import COMMAND, command, computed
+from fine_tuning import checkpoint_steps, start_process, wait_for_exit
+from pooling import LONG_RUN_OVERRIDES, write_recipe
+from runs import COMMAND, command, uncached_steps
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def mlflow(vendors, tmp_path):
     line += ["--workers=1", "--backend-store-uri=sqlite:///runs.db"]
     quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     url = f"http://127.0.0.1:{port}"
-    with servers.running(line, f"{url}/health", folder, **quiet):
+    with servers.run_server(line, f"{url}/health", folder, **quiet):
         yield url
 
 
@@ -45,7 +45,7 @@ def test_a_sweep_shares_its_work_and_its_best_recipe_reaches_mlflow(
     rates = "train.learning_rate=1e-5,1e-3,3e-3,1e-2"
     result = json.loads(run("sweep", source, "--vary", rates, "--json"))
     assert [count_artifacts(step) for step in ("examples", "windows", "fine_tune")] == [1, 2, 4]
-    assert sum("tokenize" in computed(trial) for trial in result["trials"]) == 1
+    assert sum("tokenize" in uncached_steps(trial) for trial in result["trials"]) == 1
     scores = [trial["metrics"]["accuracy"] for trial in result["trials"]]
     assert scores == sorted(scores, reverse=True)
     best = result["trials"][0]["settings"]["train.learning_rate"]
@@ -58,7 +58,7 @@ def test_a_sweep_shares_its_work_and_its_best_recipe_reaches_mlflow(
 
     (tmp_path / "best.yaml").write_text(printed)
     result = json.loads(run("train", tmp_path / "best.yaml", "--json", MLFLOW_TRACKING_URI=mlflow))
-    assert computed(result) == ["export"]
+    assert uncached_steps(result) == ["export"]
     api, run_id = f"{mlflow}/api/2.0/mlflow", result["mlflow"].rpartition("/")[2]
     logged = httpx.get(f"{api}/runs/get", params={"run_id": run_id}).json()["run"]
     assert logged["info"]["status"] == "FINISHED"
@@ -77,30 +77,30 @@ def test_a_sweep_shares_its_work_and_its_best_recipe_reaches_mlflow(
 def test_a_tracking_server_that_is_down_costs_a_warning(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{servers.free_port()}")
     result = Result(steps={}, objective="qa", model="m", metrics={"f1": 1}, warnings=[])
-    [warning] = track(Recipe(data={"train": "a.csv"}), result, {}, "a").warnings
+    [warning] = log_to_mlflow(Recipe(data={"train": "a.csv"}), result, {}, "a").warnings
     assert "not sent to MLflow" in warning
     assert "hunter2" not in warning
 
 
 @pytest.mark.stress
 def test_ctrl_c_stops_every_trial_after_a_checkpoint(server, store, small_model, tmp_path):
-    source = write_recipe(tmp_path / "r.yaml", small_model(), LONG)
+    source = write_recipe(tmp_path / "r.yaml", small_model(), LONG_RUN_OVERRIDES)
     line = [COMMAND, "sweep", source, "--vary", "train.seed=1,2,3", "--parallel", 2]
-    with running(line, tmp_path / "log", PREFECT_API_URL=server.url) as process:
+    with start_process(line, tmp_path / "log", PREFECT_API_URL=server.url) as process:
         for number in (1, 2):
-            process.until_it_says(f"Trial {number}: Validation after")
+            process.wait_for_log(f"Trial {number}: Validation after")
         workers = process.workers()
         process.send_signal(signal.SIGINT)
-        output = process.ending(1)
-    assert all_gone(workers)
-    assert len(workers) == len(saved_steps(store)) == 2
+        output = process.wait_for_status(1)
+    assert wait_for_exit(workers)
+    assert len(workers) == len(checkpoint_steps(store)) == 2
     assert "Trial 3" not in output
     assert "Traceback" not in output
 
 
 def expand_grid(*flags, **sweep):
-    recipe = Recipe(data={"train": "a.csv"}, sweep={"vary": parse_variations(flags), **sweep})
-    return [list(x.overrides.values()) for x in candidates(recipe)]
+    recipe = Recipe(data={"train": "a.csv"}, sweep={"vary": parse_search_space(flags), **sweep})
+    return [list(x.overrides.values()) for x in list_candidates(recipe)]
 
 
 def test_a_grid_takes_any_key_and_no_value_twice():

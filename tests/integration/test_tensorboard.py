@@ -10,7 +10,7 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from bertsmith.store import Store
-from fine_tuning import losses, recipe, running, trained
+from fine_tuning import losses, recipe, start_process, train_model
 
 TRAINING = {"train/loss", "train/learning_rate", "train/gradient_norm", "train/rows_per_second"}
 # In a process of its own, to keep its native library apart from TensorFlow's.
@@ -31,8 +31,8 @@ def text(logs, tag):
 
 @pytest.mark.parametrize(("engine", "product"), [("tensorflow", "MatMul"), ("torch", "mm")])
 def test_every_series_and_the_profile(small_model, store, tmp_path, engine, product):
-    run = trained(recipe(small_model(), engine=engine, epochs=2, profile=True))
-    folder = Path(store.root.uri, run.facts["tensorboard"])
+    run = train_model(recipe(small_model(), engine=engine, epochs=2, profile=True))
+    folder = Path(store.root.uri, run.metadata["tensorboard"])
     logs = read(folder)
     assert set(logs.Tags()["scalars"]) == TRAINING | {"validation/accuracy", "validation/macro_f1"}
     for tag in TRAINING:
@@ -52,25 +52,25 @@ def test_logs_can_be_read_during_a_run_and_a_resumed_run_repeats_no_step(
     small_model, store, tmp_path
 ):
     values = recipe(small_model(), epochs=30, checkpoint_steps=50)
-    with running(values, tmp_path / "log") as run:
-        run.until_it_says("Validation after step 54")
+    with start_process(values, tmp_path / "log") as run:
+        run.wait_for_log("Validation after step 54")
         run.workers()[0].suspend()
         [folder] = Path(store.root.uri, "tensorboard").iterdir()
         assert len(read(folder).Scalars("train/loss")) >= 54
-    trained(values)
+    train_model(values)
     assert [point.step for point in read(folder).Scalars("train/loss")] == list(range(1, 271))
 
 
 def test_logs_and_checkpoints_go_to_a_bucket(small_model, bucket, monkeypatch, tmp_path):
     monkeypatch.setenv("BERTSMITH_STORE", f"{bucket}/store")
     values = recipe(small_model(), engine="torch", epochs=20, checkpoint_steps=20)
-    with running(values, tmp_path / "log") as run:
-        run.until_it_says("Saved a checkpoint")
+    with start_process(values, tmp_path / "log") as run:
+        run.wait_for_log("Saved a checkpoint")
         assert (Store().root / "tensorboard").sizes()
-    run = trained(values)
-    assert run.facts["resumed_from_step"]
+    run = train_model(values)
+    assert run.metadata["resumed_from_step"]
     assert (Store().root / "checkpoints").sizes() == {}
-    logs = Store().root / run.facts["tensorboard"]
+    logs = Store().root / run.metadata["tensorboard"]
     (tmp_path / "copy").mkdir()
     for name in logs.sizes():
         logs._fs.get_file(f"{logs.uri}/{name}", str(tmp_path / "copy" / name))

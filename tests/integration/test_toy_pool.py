@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from fine_tuning import with_path
-from pooling import parents, result_of, write_recipe
+from fine_tuning import prepend_pythonpath
+from pooling import parent_run_launcher, parse_result, write_recipe
 from runs import command
 
 TESTS = Path(__file__).parents[1]
-TOY = {"PYTHONPATH": with_path(TESTS / "toys/pool")}
+TOY = {"PYTHONPATH": prepend_pythonpath(TESTS / "toys/pool")}
 
 
 def test_it_passes_the_contract_tests():
@@ -36,9 +36,9 @@ def test_it_is_deployed_and_its_worker_trains(server, store, small_model, tmp_pa
     settings = {"compute.pool": "cpu-hosts", "train.engine": "torch", "export.formats": []}
     with (
         server.worker("bertsmith-cpu-hosts", tmp_path / "worker.log", **TOY),
-        parents(server, tmp_path, small_model(), settings) as train,
+        parent_run_launcher(server, tmp_path, small_model(), settings) as train,
     ):
-        result = result_of(train(**TOY))
+        result = parse_result(train(**TOY))
     assert result["training"]["precision"] == "float32"
     [job] = server.runs("job")
     assert (job["work_pool_name"], job["state_type"]) == ("bertsmith-cpu-hosts", "COMPLETED")

@@ -12,7 +12,7 @@ import pytest
 from bertsmith.examples import TICKETS
 from bertsmith.recipe.small import TINY_BERT
 from conftest import require
-from fine_tuning import all_gone, running
+from fine_tuning import start_process, wait_for_exit
 from pooling import Server, write_recipe
 from runs import COMMAND, command
 from servers import free_port, wait_for
@@ -34,8 +34,8 @@ def up(home):
     line = [COMMAND, "up", "--port", port, "--set", f"model={TINY_BERT}"]
     environment = {"PREFECT_HOME": home / "prefect", "BERTSMITH_STORE": home / "store"}
     environment["PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS"] = 1
-    with running(line, home / "up.log", cwd=home, **environment) as process:
-        process.until_it_says("Ready at")
+    with start_process(line, home / "up.log", cwd=home, **environment) as process:
+        process.wait_for_log("Ready at")
         with Server(f"http://127.0.0.1:{port}/api") as server:
             server.process = process
             yield server
@@ -49,7 +49,7 @@ def server(home):
 
 def steps_of(server, run):
     def all_final():
-        tasks = server.of_run("task_runs", run)
+        tasks = server.find_for_run("task_runs", run)
         states = {task["name"]: task["state_name"] for task in tasks}
         return len(tasks) >= 5 and all(x["state_type"] == "COMPLETED" for x in tasks) and states
 
@@ -96,7 +96,9 @@ def test_the_form_needs_only_the_training_file(server, tmp_path):
             expect(page.get_by_role("link", name=step, exact=True)).to_be_visible(timeout=30_000)
         page.screenshot(path=shots / "steps.png")
         tabs.filter(has_text="Artifacts").click()
-        [scores] = [x for x in server.of_run("artifacts", run) if x["key"] == "tickets-scores"]
+        [scores] = [
+            x for x in server.find_for_run("artifacts", run) if x["key"] == "tickets-scores"
+        ]
         accuracy = json.loads(scores["data"])[0]["score"]
         assert accuracy > 2 / 6  # twice what chance gives
         expect(page.get_by_text(f"accuracy {accuracy:.4f}")).to_be_visible(timeout=30_000)
@@ -134,13 +136,13 @@ def test_ctrl_c_leaves_no_process_and_the_runs_are_there_next_time(server, home,
     recipe = {"model": str(small_model()), "data": {"train": str(TICKETS)}}
     recipe["train"] = {"epochs": 1e4, "engine": "torch"}
     run = server.start("train/default", recipe=recipe)
-    wait_for(lambda: "Validation after" in str(server.of_run("logs", run)))
+    wait_for(lambda: "Validation after" in str(server.find_for_run("logs", run)))
 
     before = {each["id"] for each in server.runs("train") if each["start_time"]}
     descendants = server.process.children(recursive=True)
     server.process.send_signal(signal.SIGINT)
-    assert "Traceback" not in server.process.ending(0)
-    assert all_gone(descendants)
+    assert "Traceback" not in server.process.wait_for_status(0)
+    assert wait_for_exit(descendants)
     assert list(home.glob("store/checkpoints/*/*.json"))
     with up(home) as again:
         assert {each["id"] for each in again.runs("train")} >= before

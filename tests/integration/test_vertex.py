@@ -10,9 +10,9 @@ import pytest
 from bertsmith import InputError
 from bertsmith.pools import vertex
 from bertsmith.store.folder import Folder
-from fine_tuning import running, with_path
-from pooling import FAST_POLLING, parents, result_of
-from runs import computed
+from fine_tuning import prepend_pythonpath, start_process
+from pooling import FAST_POLLING, parent_run_launcher, parse_result
+from runs import uncached_steps
 from standins import job_service
 
 TENSORBOARD = "projects/1/locations/us-central1/tensorboards/2"
@@ -27,12 +27,14 @@ def service(server, storage_emulator, tmp_path_factory):
     server.deploy("--pool", "vertex", image="cuda", loopback_ok=True, **pool)
     images = {"cuda": {"STORAGE_EMULATOR_HOST": storage_emulator}}
     environment = FAST_POLLING | {
-        "PYTHONPATH": with_path(Path(__file__).parents[1]),
+        "PYTHONPATH": prepend_pythonpath(Path(__file__).parents[1]),
         "PREFECT_API_KEY": API_KEY,
     }
     with job_service.JobService(folder, images) as service:
         worker = [sys.executable, job_service.__file__, service.port]
-        with running(worker, folder / "worker.log", PREFECT_API_URL=server.url, **environment):
+        with start_process(
+            worker, folder / "worker.log", PREFECT_API_URL=server.url, **environment
+        ):
             yield service
 
 
@@ -40,15 +42,15 @@ def service(server, storage_emulator, tmp_path_factory):
 def train(service, server, bucket, small_model, tmp_path, monkeypatch):
     monkeypatch.setenv("BERTSMITH_STORE", f"{bucket}/store")
     common = {"compute.pool": "vertex", "compute.devices": 0}
-    with parents(server, tmp_path, small_model(), common) as start:
+    with parent_run_launcher(server, tmp_path, small_model(), common) as start:
         yield start
 
 
 def test_one_replica_trains_into_a_bucket(train, service, bucket):
     machine = {"compute.spot": True, "compute.max_hours": 3, "compute.tensorboard": TENSORBOARD}
     settings = machine | {"train.engine": "torch", "output": "gs://${BUCKET}/out"}
-    result = result_of(train(settings, BUCKET=bucket.removeprefix("gs://")))
-    assert len(computed(result)) == 5
+    result = parse_result(train(settings, BUCKET=bucket.removeprefix("gs://")))
+    assert len(uncached_steps(result)) == 5
     assert result["exports"]["onnx"]["status"] == "verified"
     assert Folder(f"{bucket}/out").size("model.safetensors")
 
@@ -62,7 +64,7 @@ def test_one_replica_trains_into_a_bucket(train, service, bucket):
 
 
 def test_two_replicas_train_with_tensorflow(train, service):
-    training = result_of(train({"compute.workers": 2}))["training"]
+    training = parse_result(train({"compute.workers": 2}))["training"]
     assert (training["engine"], training["workers"]) == ("tensorflow", 2)
     *_, job = service.jobs.values()
     assert [pool.replica_count for pool in job.job_spec.worker_pool_specs] == [1, 1]
@@ -70,7 +72,9 @@ def test_two_replicas_train_with_tensorflow(train, service):
 
 def test_a_machine_without_its_gpu_is_refused_and_not_tried_again(train, service):
     before = len(service.jobs)
-    assert "was refused" in train({"compute.devices": 2, "compute.accelerator": "H100"}).ending(2)
+    assert "was refused" in train(
+        {"compute.devices": 2, "compute.accelerator": "H100"}
+    ).wait_for_status(2)
     *_, job = service.jobs.values()
     assert job.job_spec.worker_pool_specs[0].machine_spec.machine_type == "a3-highgpu-2g"
     scheduling = job.job_spec.scheduling
@@ -80,7 +84,7 @@ def test_a_machine_without_its_gpu_is_refused_and_not_tried_again(train, service
 
 def test_googles_refusal_reaches_the_parent(train, service, monkeypatch):
     monkeypatch.setattr(service, "refusal", "quota exceeded: custom_model_training_cpus")
-    log = train().ending(1)
+    log = train().wait_for_status(1)
     assert "quota exceeded" in log.partition("could not be submitted")[2], log
 
 

@@ -6,7 +6,7 @@ import struct
 import psutil
 import pytest
 
-from fine_tuning import all_gone, recipe, running, with_path
+from fine_tuning import prepend_pythonpath, recipe, start_process, wait_for_exit
 
 HANG_ONCE = """
 import os, sys, time
@@ -55,8 +55,8 @@ def device_of(port):
     ("engine", "victim"), [("torch", 1), pytest.param("tensorflow", 0, marks=pytest.mark.stress)]
 )
 def test_a_dead_worker_is_named_with_its_last_output(small_model, store, tmp_path, engine, victim):
-    with running(two_workers(small_model(), engine), tmp_path / "log") as run:
-        run.until_it_says("Validation after")
+    with start_process(two_workers(small_model(), engine), tmp_path / "log") as run:
+        run.wait_for_log("Validation after")
         workers = run.workers()
         listeners = [
             connection
@@ -67,28 +67,28 @@ def test_a_dead_worker_is_named_with_its_last_output(small_model, store, tmp_pat
         assert listeners
         assert all(reachable_only_on_loopback(listener) for listener in listeners), listeners
         workers[victim].kill()
-        error = run.ending(1).rpartition("\nWorker ")[2]
+        error = run.wait_for_status(1).rpartition("\nWorker ")[2]
     assert error.startswith(f"{victim} was killed by SIGKILL")
     assert "Its last output:" in error
     assert ": loss " in error
-    assert all_gone(workers)
+    assert wait_for_exit(workers)
 
 
 @pytest.mark.stress
 def test_a_frozen_worker_is_named(small_model, store, tmp_path):
-    with running(two_workers(small_model(), "torch", timeout=30), tmp_path / "log") as run:
-        run.until_it_says("Validation after")
+    with start_process(two_workers(small_model(), "torch", timeout=30), tmp_path / "log") as run:
+        run.wait_for_log("Validation after")
         workers = run.workers()
         workers[1].suspend()
-        assert "Worker 1 has been silent for 30 s. Its last output:" in run.ending(1)
-    assert all_gone(workers)
+        assert "Worker 1 has been silent for 30 s. Its last output:" in run.wait_for_status(1)
+    assert wait_for_exit(workers)
 
 
 @pytest.mark.stress
 def test_a_worker_that_never_joins_is_named(small_model, store, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(HANG_ONCE)
     values = two_workers(small_model(), "torch", timeout=25)
-    with running(values, tmp_path / "log", PYTHONPATH=with_path(tmp_path)) as run:
-        log = run.ending(1)
+    with start_process(values, tmp_path / "log", PYTHONPATH=prepend_pythonpath(tmp_path)) as run:
+        log = run.wait_for_status(1)
     assert "did not join the others within 25 s" in log
     assert log.endswith("waiting for a disk that never answers\n")

@@ -66,7 +66,9 @@ class ContainerKubelet(Kubelet):
             ]
         folder.mkdir(exist_ok=True)
         if "projected" in volume:  # the account's token
-            (folder / "token").write_text(self.api.token_of(pod["spec"]["serviceAccountName"]))
+            (folder / "token").write_text(
+                self.api.service_account_token(pod["spec"]["serviceAccountName"])
+            )
             (folder / "namespace").write_text(NAMESPACE)
             shutil.copyfile(self.api.authority, folder / "ca.crt")
         return folder

@@ -17,12 +17,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from bertsmith import InputError, Recipe
-from bertsmith.data.examples import read_examples
 from bertsmith.recipe import Data
-from bertsmith.recipe.secrets import masked
-from bertsmith.recipe.text import parse_setting, parse_variations
-from bertsmith.store.gc import removals
-from bertsmith.store.verify import verify
+from bertsmith.recipe.parsing import parse_override, parse_search_space
+from bertsmith.recipe.secrets import mask_secrets
+from bertsmith.steps.dataset import read_examples
+from bertsmith.store.gc import plan_removals
+from bertsmith.store.verify import verify_store
 from unit.store.test_store import STEP, writing
 
 FUZZ = settings(max_examples=int(os.environ.get("FUZZ_ROUNDS", 40)))
@@ -141,9 +141,9 @@ def test_a_mutated_recipe_or_flag(tmp_path, edits):
     recipe = "model: a/b\ndata: {train: 'https://u:p@h/a.csv?x=1'}\ntrain:\n  epochs: 2\noutput: o"
     (tmp_path / "recipe.yaml").write_bytes(mutate(recipe, edits))
     with suppress(InputError):
-        assert masked(Recipe.load(tmp_path / "recipe.yaml").model_dump())["data"]["train"]
+        assert mask_secrets(Recipe.load(tmp_path / "recipe.yaml").model_dump())["data"]["train"]
     flag = mutate("train.class_weights={a: 1},[2]", edits).decode(errors="replace")
-    for parse in (parse_setting, lambda flag: parse_variations([flag])):
+    for parse in (parse_override, lambda flag: parse_search_space([flag])):
         with suppress(InputError):
             assert parse(flag)
 
@@ -152,10 +152,10 @@ def test_a_mutated_recipe_or_flag(tmp_path, edits):
 @given(path=st.lists(st.integers(0, 9), min_size=1, max_size=3), value=VALUES)
 def test_a_mutated_manifest(store, path, value):
     store.root.remove_all()
-    store.cached(STEP, writing(a="x"))
+    store.get_or_build(STEP, writing(a="x"))
     manifest = with_value(store.manifest("work", STEP.key), path, value)
     store.root.write_json(f"steps/work/{STEP.key}.json", manifest)
     with suppress(InputError):
-        verify(store)
-        removals(store, set)
-        assert (store.local(store.cached(STEP, writing(a="x"))) / "a").read_text() == "x"
+        verify_store(store)
+        plan_removals(store, set)
+        assert (store.local_path(store.get_or_build(STEP, writing(a="x"))) / "a").read_text() == "x"

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import pytest
 
 from conftest import require
-from faults import FaultyProxy, Sandbox, kill, result_of, small_volume
-from fine_tuning import Running
+from faults import FaultyProxy, Sandbox, kill, parse_result, small_volume
+from fine_tuning import BackgroundProcess
 from runs import COMMAND
 
 ENGINES = ["tensorflow", "torch"]
@@ -114,7 +114,9 @@ def test_files_cut_short(n, rng, new_sandbox, reference_run):
         assert [sandbox.folder / "store" / problem.path for problem in left] == [old_report]
         assert len(list(sandbox.folder.glob("store/steps/report/*.json"))) == 2
         repair = [COMMAND, "store", "verify", "--repair"]
-        Running(repair, sandbox.folder / "repair.log", sandbox.folder, sandbox.environment).wait(60)
+        BackgroundProcess(
+            repair, sandbox.folder / "repair.log", sandbox.folder, sandbox.environment
+        ).wait(60)
     assert sandbox.problems() == []
 
 
@@ -160,7 +162,7 @@ def test_a_service_fails(service, fault, rng, new_sandbox, reference_run, reques
         else:
             time.sleep(20)
         proxy.fault = None
-        assert fault == "down" or result_of(run)
+        assert fault == "down" or parse_result(run)
         assert sandbox.finish() == reference_run("torch").delivered
     assert sandbox.problems() == []
     sandbox.assert_no_process_is_left()
@@ -172,7 +174,7 @@ def test_a_service_fails(service, fault, rng, new_sandbox, reference_run, reques
 def test_runs_at_once_with_no_server_train_each_model_once(new_sandbox, runs, recipes):
     sandbox = new_sandbox(server=False)
     started = [sandbox.start(f"--set=train.seed={n % recipes}") for n in range(runs)]
-    results = [result_of(run) for run in started]
+    results = [parse_result(run) for run in started]
     assert len({result["model"] for result in results}) == recipes
     assert sum("Training for" in run.log.read_text() for run in started) == recipes
     assert len(list(sandbox.folder.glob("store/steps/fine_tune/*/*"))) == recipes

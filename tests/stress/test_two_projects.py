@@ -9,9 +9,9 @@ import pytest
 from bertsmith import Predictor, cli
 from bertsmith.registry import Ledger
 from bertsmith.store import Store
-from learnable import MOODS, TOPICS, keyword_rows, quick, save
+from learnable import SENTIMENTS, TOPICS, keyword_rows, quick_recipe, save
 
-LABELS = {"a": TOPICS, "b": MOODS}
+LABELS = {"a": TOPICS, "b": SENTIMENTS}
 COMMANDS = [*["retrain"] * 3, "train", "promote", "rollback", "clean", "export"]
 
 
@@ -34,7 +34,7 @@ class TwoProjects:
         source = Path(save(self.root / project / "train.csv", keyword_rows(labels, count)))
         self.files[source] = source.read_bytes()
         settings = {"output": str(self.root / project / output), "gate.margin": 0.2}
-        return quick(self.small_model, source, settings, epochs=3)
+        return quick_recipe(self.small_model, source, settings, epochs=3)
 
     def retrain(self, project):
         self.flows.retrain(self.recipe(project, "out"))
@@ -70,7 +70,7 @@ class TwoProjects:
             output, ledger = self.root / project / "out", Ledger(Store(), name)
             labels = json.loads((output / "bertsmith.json").read_text())["labels"]
             assert set(labels) == set(LABELS[project].values())
-            champion = Path(ledger.files_of(ledger.champion()).uri, "model.safetensors")
+            champion = Path(ledger.version_folder(ledger.champion()).uri, "model.safetensors")
             assert (output / "model.safetensors").read_bytes() == champion.read_bytes()
             texts = [text for text, _ in keyword_rows(LABELS[project], 4)]
             assert Predictor(f"models:/{name}").predict(texts) == Predictor(output).predict(texts)

@@ -11,11 +11,11 @@ from contextvars import copy_context
 import pytest
 
 from bertsmith import BertsmithError, InputError, Predictor, cli
-from bertsmith.recipe.secrets import masked
+from bertsmith.recipe.secrets import mask_secrets
 from bertsmith.store.folder import Folder
-from learnable import TOPICS, keyword_rows, published, quick, save
+from learnable import TOPICS, keyword_rows, quick_recipe, run_train, save
 from runs import command
-from servers import Web
+from servers import FakeWebServer
 
 PASSWORD = "hun/ter@2#x"
 
@@ -23,8 +23,8 @@ PASSWORD = "hun/ter@2#x"
 @pytest.fixture
 def model(small_model, store, in_process, tmp_path):
     def train(labels=TOPICS):
-        return published(
-            quick(small_model, save(tmp_path / "a.csv", keyword_rows(labels, 200)))
+        return run_train(
+            quick_recipe(small_model, save(tmp_path / "a.csv", keyword_rows(labels, 200)))
         ).model
 
     return train
@@ -60,10 +60,12 @@ def test_training_neither_reads_its_output_nor_loses_edits_to_it(
     rows = [json.dumps({"text": x, "label": y}) for x, y in keyword_rows(TOPICS, 200)]
     (tmp_path / "data").mkdir()
     (tmp_path / "data/a.jsonl").write_text("\n".join(rows))
-    values = quick(small_model, tmp_path / "data/*.jsonl", {"output": str(tmp_path / "data")})
-    first = published(values)
+    values = quick_recipe(
+        small_model, tmp_path / "data/*.jsonl", {"output": str(tmp_path / "data")}
+    )
+    first = run_train(values)
     (tmp_path / "data/predictions.jsonl").write_text(edited := '{"expected": "corrected"}')
-    assert published(values).data == first.data
+    assert run_train(values).data == first.data
     assert [path.read_text() for path in tmp_path.glob("data/*.edited-*")] == [edited]
 
 
@@ -86,7 +88,7 @@ def test_our_own_server_is_not_called_through_a_proxy(model, tmp_path, request, 
     environment = {k: x for k, x in os.environ.items() if not k.lower().endswith("_proxy")}
     if configured:
         environment["PREFECT_API_URL"] = request.getfixturevalue("prefect_server")
-    with Web() as proxy:
+    with FakeWebServer() as proxy:
         line = [sys.executable, "-c", script, model(), tmp_path / "a.csv"]
         environment["HTTP_PROXY"] = proxy.url
         done = subprocess.run(line, env=environment, capture_output=True, text=True, timeout=120)
@@ -115,7 +117,11 @@ def test_a_password_in_any_address_is_neither_printed_nor_stored(
         Predictor(address)
     monkeypatch.setenv("BERTSMITH_STORE", address)
     assert cli.run(["store", "list"]) == 2
-    seen = [*capsys.readouterr(), str(refusal.value), str(masked({"data": {"train": address}}))]
+    seen = [
+        *capsys.readouterr(),
+        str(refusal.value),
+        str(mask_secrets({"data": {"train": address}})),
+    ]
     assert not [text for text in seen if "hun" in text or "ter@2" in text]
 
 
@@ -124,7 +130,7 @@ def test_flows_in_two_threads_keep_their_secrets_apart(flows):
 
     from bertsmith import Recipe
     from bertsmith.orchestration.flow_secrets import with_secrets
-    from bertsmith.recipe.addresses import filled_in
+    from bertsmith.recipe.urls import expand_variables
 
     both = threading.Barrier(2, timeout=60)
 
@@ -132,7 +138,7 @@ def test_flows_in_two_threads_keep_their_secrets_apart(flows):
         recipe = Recipe(data={"train": "https://127.0.0.1:1/${TOKEN}"}, secrets={"TOKEN": word})
         with with_secrets(recipe):
             both.wait()
-            seen = filled_in(recipe).data.train[-3:], os.getenv("TOKEN")
+            seen = expand_variables(recipe).data.train[-3:], os.getenv("TOKEN")
             both.wait()
         return seen
 

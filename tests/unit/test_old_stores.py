@@ -14,7 +14,7 @@ import pytest
 from bertsmith import Predictor, Recipe, cli
 from bertsmith.registry.verify import verify_store_and_registry
 from bertsmith.steps.gate import gate
-from fine_tuning import whole_run
+from fine_tuning import run_all_steps
 
 
 @pytest.fixture(
@@ -40,7 +40,7 @@ def test_it_verifies_and_its_models_predict_as_they_did(old, store, capsys):
 
 def test_its_stopped_run_resumes_and_is_compared_with_its_champion(old, store):
     recipe = Recipe.load(old / "tickets.yaml")
-    result = gate(store, recipe, whole_run(recipe.model_dump(), gated=True)).result
+    result = gate(store, recipe, run_all_steps(recipe.model_dump(), gated=True)).result
     assert result.training.resumed_from_step
     assert result.promotion.challenger == 3
     assert result.promotion.comparison

@@ -14,14 +14,14 @@ import torch
 from safetensors.torch import load_file
 
 from bertsmith import InputError, Recipe
-from bertsmith.data.examples import read_examples
 from bertsmith.models.download import download_model
+from bertsmith.orchestration.preflight import check_training
 from bertsmith.recipe import Data
 from bertsmith.runtime.telemetry import OPT_OUT_VARIABLES
-from bertsmith.steps.checks import check_training
+from bertsmith.steps.dataset import read_examples
 from bertsmith.store import Store
 from bertsmith.store.folder import Folder
-from bertsmith.store.output import RECORD_FILE, copy_out
+from bertsmith.store.output import OUTPUT_MANIFEST_FILE, write_output
 from unit.store.test_store import STEP, writing
 
 
@@ -34,7 +34,7 @@ def pickled(small_model, tmp_path):
 
 
 def test_pickled_weights_are_read_only_if_the_recipe_allows_it(store, pickled, small_model):
-    read = store.local(download_model(store, str(pickled), pickled=True))
+    read = store.local_path(download_model(store, str(pickled), pickled=True))
     ours, theirs = (load_file(x / "model.safetensors") for x in (read, small_model()))
     assert all(ours[name].equal(value) for name, value in theirs.items())
     assert not list(read.glob("*.bin"))
@@ -72,7 +72,7 @@ def test_an_archives_members_are_never_written(kind, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("key", ["attempt", "files"])
 def test_a_manifest_that_points_outside_is_no_hit(store, tmp_path, key):
-    artifact, outside = store.cached(STEP, writing(a="x")), "../../../.."
+    artifact, outside = store.get_or_build(STEP, writing(a="x")), "../../../.."
     (tmp_path / "a").write_text("y")
     changes = {"attempt": outside, "files": {f"../{outside}/a": artifact.files["a"].model_dump()}}
     manifest = store.manifest("work", STEP.key) | {key: changes[key]}
@@ -82,13 +82,13 @@ def test_a_manifest_that_points_outside_is_no_hit(store, tmp_path, key):
 
 @pytest.mark.parametrize("name", ["../mine/a", "link/a"])
 def test_an_outputs_manifest_cannot_have_a_file_outside_removed(store, tmp_path, name):
-    artifact, output = store.cached(STEP, writing(a="x")), Folder(str(tmp_path / "output"))
+    artifact, output = store.get_or_build(STEP, writing(a="x")), Folder(str(tmp_path / "output"))
     Folder(str(tmp_path / "mine")).write("a", b"x")
     files = {name: artifact.files["a"].model_dump()}
-    output.write_json(RECORD_FILE, {"format_version": 1, "complete": True, "files": files})
+    output.write_json(OUTPUT_MANIFEST_FILE, {"format_version": 1, "complete": True, "files": files})
     (tmp_path / "output/link").symlink_to(tmp_path / "mine")
     with pytest.raises(InputError, match="out"):
-        copy_out(output, {"b": artifact.place("a")})
+        write_output(output, {"b": artifact.file_ref("a")})
     assert (tmp_path / "mine/a").exists()
 
 
@@ -96,14 +96,14 @@ def test_an_outputs_manifest_cannot_have_a_file_outside_removed(store, tmp_path,
 def test_the_stores_own_parts_cannot_be_the_output(tmp_path, output):
     store, recipe = Store(str(tmp_path / "store")), Recipe(data=Data(train="a.csv"))
     (tmp_path / "link").symlink_to(tmp_path / "store/registry")
-    check_training(store, recipe._with({"output": str(tmp_path / "store/steps-of-mine")}))
+    check_training(store, recipe._with_overrides({"output": str(tmp_path / "store/steps-of-mine")}))
     with pytest.raises(InputError, match="store's own files"):
-        check_training(store, recipe._with({"output": str(tmp_path / output)}))
+        check_training(store, recipe._with_overrides({"output": str(tmp_path / output)}))
 
 
 def test_a_newer_model_in_the_output_is_not_replaced(store, tmp_path):
-    newer = store.cached(STEP, writing(a='{"format_version": 99}')).place("a")
-    copy_out(output := Folder(str(tmp_path / "output")), {"bertsmith.json": newer})
+    newer = store.get_or_build(STEP, writing(a='{"format_version": 99}')).file_ref("a")
+    write_output(output := Folder(str(tmp_path / "output")), {"bertsmith.json": newer})
     with pytest.raises(InputError, match="newer bertsmith"):
         check_training(store, Recipe(data=Data(train="a.csv"), output=output.uri))
 

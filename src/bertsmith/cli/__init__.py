@@ -11,8 +11,8 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError
 
 from bertsmith.cli import commands, models, store, terminal
-from bertsmith.errors import BertsmithError, InputError, full_disk_explained
-from bertsmith.runtime.startup import collect_seldom, follow_cpu_limit, refuse_windows
+from bertsmith.errors import BertsmithError, InputError, translate_disk_full
+from bertsmith.runtime.startup import apply_cpu_limit, raise_gc_threshold, refuse_windows
 
 
 class _StderrHandler(logging.Handler):
@@ -33,8 +33,8 @@ def _resend_dropped_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
 
 def main() -> None:
     sys.unraisablehook = _resend_dropped_interrupt
-    collect_seldom()
-    follow_cpu_limit()
+    raise_gc_threshold()
+    apply_cpu_limit()
     terminal.escape_unencodable()
     status = run(sys.argv[1:])
     gc.freeze()  # or the garbage collection at exit takes half a second
@@ -45,7 +45,7 @@ def run(arguments: list[str]) -> int:
     _configure_logging()
     try:
         refuse_windows()
-        with full_disk_explained():
+        with translate_disk_full():
             _build_app()(arguments, exit_on_error=False, print_error=False)
     except (CycloptsError, InputError) as error:
         return _fail(str(error), 2)

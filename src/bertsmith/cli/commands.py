@@ -11,8 +11,8 @@ from bertsmith.cli.flags import (
     InspectFlags,
     Json,
     LabelColumn,
+    Overrides,
     Repeated,
-    Settings,
     Source,
     TextColumn,
     TrainingFlags,
@@ -46,10 +46,10 @@ def retrain(source: Source, /, *, flags: TrainingFlags = _DEFAULTS) -> None:
         flags.small: A quick local test run, registered as NAME-small.
     """
     from bertsmith.cli import run_flow
-    from bertsmith.recipe.small import named_apart
+    from bertsmith.recipe.small import add_small_suffix
 
     recipe = _training_recipe(source, flags)
-    run_flow.train(named_apart(recipe) if flags.small else recipe, flags.json, "retrain")
+    run_flow.train(add_small_suffix(recipe) if flags.small else recipe, flags.json, "retrain")
 
 
 def sweep(
@@ -72,11 +72,11 @@ def sweep(
         flags.output: A folder or gs:// prefix that gets the best trial's model, exports and report.
     """
     from bertsmith.cli import run_flow
-    from bertsmith.recipe.text import parse_variations
+    from bertsmith.recipe.parsing import parse_search_space
 
     recipe = _training_recipe(source, flags, {"sweep.trials": trials, "sweep.parallel": parallel})
-    search_space = recipe.sweep.vary | parse_variations(vary or [])
-    run_flow.sweep(recipe._with({"sweep.vary": search_space}), flags.json)
+    search_space = recipe.sweep.vary | parse_search_space(vary or [])
+    run_flow.sweep(recipe._with_overrides({"sweep.vary": search_space}), flags.json)
 
 
 def inspect(source: Source, /, *, flags: InspectFlags = _DEFAULTS) -> None:
@@ -97,10 +97,10 @@ def inspect(source: Source, /, *, flags: InspectFlags = _DEFAULTS) -> None:
 def _training_recipe(
     source: str, flags: TrainingFlags, extra_keys: dict[str, object] | None = None
 ) -> "Recipe":
-    from bertsmith.cli.recipes import recipe_from
+    from bertsmith.cli.recipes import build_recipe
 
     values = flags.by_recipe_key() | (extra_keys or {})
-    return recipe_from(source, values, flags.overrides, flags.small)
+    return build_recipe(source, values, flags.overrides, flags.small)
 
 
 def evaluate(
@@ -112,7 +112,7 @@ def evaluate(
     text: TextColumn = None,
     label: LabelColumn = None,
     output: str | None = None,
-    overrides: Settings = None,
+    overrides: Overrides = None,
     json: Json = False,
 ) -> None:
     """Score any fine-tuned checkpoint on labelled data.
@@ -125,11 +125,11 @@ def evaluate(
         overrides: Any recipe key, such as --set data.max_eval_rows=1000. May be repeated.
     """
     from bertsmith.cli import run_flow
-    from bertsmith.cli.recipes import recipe_from
+    from bertsmith.cli.recipes import build_recipe
 
     flags = {"model": model, "data.text": text, "data.label": label, "output": output}
     flags["objective"] = objective
-    run_flow.evaluate(recipe_from(data, flags, overrides, use_output=False), json)
+    run_flow.evaluate(build_recipe(data, flags, overrides, use_output=False), json)
 
 
 def export(
@@ -141,7 +141,7 @@ def export(
     text: TextColumn = None,
     label: LabelColumn = None,
     output: str | None = None,
-    overrides: Settings = None,
+    overrides: Overrides = None,
     json: Json = False,
 ) -> None:
     """Export any fine-tuned checkpoint, and publish each format that passes verification.
@@ -153,13 +153,13 @@ def export(
         overrides: Any recipe key, such as --set export.max_drop=0.02. May be repeated.
     """
     from bertsmith.cli import run_flow
-    from bertsmith.cli.recipes import recipe_from
+    from bertsmith.cli.recipes import build_recipe
     from bertsmith.recipe.schema import NO_DATA
 
     formats = format and [name.strip() for names in format for name in names.split(",")]
     flags = {"model": model, "data.text": text, "data.label": label, "output": output}
     values = {**flags, "export.formats": formats}
-    run_flow.export(recipe_from(data or NO_DATA, values, overrides, use_output=False), json)
+    run_flow.export(build_recipe(data or NO_DATA, values, overrides, use_output=False), json)
 
 
 def predict(
@@ -176,7 +176,7 @@ def predict(
     device: str | None = None,
     pool: Annotated[str | None, help_choices("Where --input is scored", POOLS)] = None,
     workers: int | None = None,
-    overrides: Settings = None,
+    overrides: Overrides = None,
     json: Json = False,
 ) -> None:
     """Predict with a model's fastest verified export.
@@ -194,7 +194,7 @@ def predict(
         overrides: How --input is read, such as --set data.encoding=cp1252. May be repeated.
     """
     from bertsmith.cli.predict import predict as run
-    from bertsmith.cli.recipes import recipe_from
+    from bertsmith.cli.recipes import build_recipe
 
     flags = {
         "model": model,
@@ -208,7 +208,7 @@ def predict(
         "compute.pool": pool,
         "compute.workers": workers,
     }
-    recipe = recipe_from("-", flags, overrides)
+    recipe = build_recipe("-", flags, overrides)
     for name in filter(os.path.isfile, texts):
         log.warning("%r is taken as a text. To read that file, use --input.", name)
     # In an ASCII locale, Python passes non-ASCII bytes as lone surrogates.
@@ -216,7 +216,7 @@ def predict(
     run(recipe, decoded, input, recipe.output, json)
 
 
-def up(*, port: int = 4200, overrides: Settings = None, json: Flag = False) -> None:
+def up(*, port: int = 4200, overrides: Overrides = None, json: Flag = False) -> None:
     """Run a Prefect server, its UI and a worker on this machine, until Ctrl-C.
 
     Args:
@@ -244,7 +244,7 @@ def deploy(
     build_arg: Repeated = None,
     dry_run: Flag = False,
     small: Flag = False,
-    overrides: Settings = None,
+    overrides: Overrides = None,
     json: Json = False,
 ) -> None:
     """Create or update work pools and deployments on the configured Prefect server.
@@ -264,9 +264,9 @@ def deploy(
         overrides: Any recipe key, such as --set train.epochs=3. May be repeated.
     """
     from bertsmith.cli.deploy import deploy as run
-    from bertsmith.cli.deploy_options import Wishes
+    from bertsmith.cli.deploy_options import DeployOptions
 
-    options = Wishes(
+    options = DeployOptions(
         recipe,
         flow,
         pool,
@@ -283,7 +283,7 @@ def deploy(
     run(options, dry_run, json)
 
 
-def doctor(*, pool: str | None = None, overrides: Settings = None, json: Json = False) -> None:
+def doctor(*, pool: str | None = None, overrides: Overrides = None, json: Json = False) -> None:
     """Check what this machine can really do: devices, training, exports, the store and the server.
 
     Args:

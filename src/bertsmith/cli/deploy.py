@@ -17,13 +17,13 @@ from bertsmith.components import POOLS
 from bertsmith.errors import InputError
 from bertsmith.pools import image
 from bertsmith.pools.base import Manifest, Pool, PoolSettings, Template, read_settings
-from bertsmith.pools.jobs import check_without_a_server, list_setup_errors
+from bertsmith.pools.job_variables import check_without_a_server, list_setup_errors
 from bertsmith.pools.local import Local
 from bertsmith.pools.placement import UNKNOWN_SERVER, Placement
-from bertsmith.pools.reachability import anchored, check_remote_parent, parent_runs_here
+from bertsmith.pools.reachability import check_remote_parent, parent_runs_here, with_absolute_paths
 from bertsmith.pools.setup_errors import collect_setup_errors
 from bertsmith.recipe import Data, Recipe
-from bertsmith.sources.base import local_paths
+from bertsmith.sources.local import local_paths
 from bertsmith.store import Store
 from bertsmith.store.folder import is_remote
 
@@ -50,9 +50,9 @@ def deploy(options: DeployOptions, dry_run: bool, as_json: bool) -> None:
         if options.recipe and options.flow != "predict":
             check_without_a_server(_configured_store() or _UNKNOWN_STORE, options.recipe)
         import bertsmith.flows  # noqa: F401  (sets Prefect's defaults before it is loaded)
-        from bertsmith.orchestration.server import endings_explained
+        from bertsmith.orchestration.server import explain_prefect_errors
 
-        with endings_explained():
+        with explain_prefect_errors():
             report = _deploy(options, dry_run)
     report.setdefault("refusals", errors)
     terminal.out(json.dumps(report, indent=2) if as_json else _format(report, options, dry_run))
@@ -70,7 +70,7 @@ def _deploy(options: DeployOptions, dry_run: bool) -> Report:
     # The chart's server runs in an image, so images can be built before there is one.
     build_only = options.build and not options.recipe
     online = work_pools.has_server() or not (dry_run or build_only)
-    server = work_pools.server() if online else UNKNOWN_SERVER
+    server = work_pools.get_server() if online else UNKNOWN_SERVER
     if online:
         connect()
     pool = options.target
@@ -88,7 +88,7 @@ def _deploy(options: DeployOptions, dry_run: bool) -> Report:
             folder = Path(tempfile.mkdtemp(prefix="bertsmith-image-") if dry_run else scratch)
             report["build"] = _prepare_images(options, pool, templates, folder, dry_run)
         if options.recipe:
-            recipe = anchored(options.recipe)
+            recipe = with_absolute_paths(options.recipe)
             parent = place(Local.name, recipe)
             runs_here = parent_runs_here(parent)
             if runs_here and online and not configured_store:
@@ -103,7 +103,7 @@ def _deploy(options: DeployOptions, dry_run: bool) -> Report:
                 _check_files(recipe, flow, dry_run)
             else:
                 check_remote_parent(parent, configured_store)
-            spec = deployments.of_recipe(flow, recipe, configured_store)
+            spec = deployments.recipe_deployment(flow, recipe, configured_store)
             spec.cron, spec.timezone = options.cron, options.timezone
             spec.activate = options.activate
             specs.append(spec)
@@ -132,7 +132,7 @@ def _deploy(options: DeployOptions, dry_run: bool) -> Report:
 
 def _check_files(recipe: Recipe, flow: str, dry_run: bool) -> None:
     """Fail now, and not in the first scheduled run. Remote data may need the worker's secrets."""
-    from bertsmith.steps import checks
+    from bertsmith.orchestration import preflight
     from bertsmith.steps.download import scoring_sources, training_sources
 
     flow = "train" if flow in ("retrain", "sweep") else flow
@@ -142,10 +142,10 @@ def _check_files(recipe: Recipe, flow: str, dry_run: bool) -> None:
     if recipe.secrets or any(map(is_remote, [*sources, recipe.model, recipe.output or ""])):
         return
     check, preview = {
-        "train": (checks.check_training, checks.preview_training),
-        "evaluate": (checks.check_scoring, checks.preview_scoring),
-        "export": (checks.check_exporting, checks.preview_exporting),
-        "predict": (checks.check_predicting, None),
+        "train": (preflight.check_training, preflight.check_training_inputs),
+        "evaluate": (preflight.check_evaluation, preflight.check_evaluation_inputs),
+        "export": (preflight.check_export, preflight.check_export_inputs),
+        "predict": (preflight.check_prediction, None),
     }[flow]
     if not dry_run:  # it tries writing to the store and the output
         check(Store(), recipe)

@@ -9,15 +9,15 @@ from zoneinfo import available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from bertsmith.cli.recipes import recipe_from
+from bertsmith.cli.recipes import build_recipe
 from bertsmith.components import POOLS
 from bertsmith.errors import InputError, did_you_mean
+from bertsmith.orchestration.sweep import list_candidates
 from bertsmith.pools.base import Pool, PoolSettings, get_pool
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.secrets import holds_token
-from bertsmith.recipe.small import named_apart
-from bertsmith.recipe.text import parse_setting
-from bertsmith.steps.sweep import candidates
+from bertsmith.recipe.parsing import parse_override
+from bertsmith.recipe.secrets import has_literal_secret
+from bertsmith.recipe.small import add_small_suffix
 
 FLOWS = ("train", "retrain", "sweep", "evaluate", "export", "predict")
 _BUILD_ARG = re.compile(r"BASE_IMAGE=\S+|TENSORRT=[01]")
@@ -44,8 +44,8 @@ class DeployOptions:
             return None
         # Beside --small, which is always local, a pool can only be the one to set up.
         pool = None if self.small or not self.pool else get_pool(self.pool).name
-        recipe = recipe_from(self.source, {"compute.pool": pool}, self.settings, self.small)
-        return named_apart(recipe) if self.small else recipe
+        recipe = build_recipe(self.source, {"compute.pool": pool}, self.settings, self.small)
+        return add_small_suffix(recipe) if self.small else recipe
 
     @property
     def target(self) -> Pool | None:
@@ -60,7 +60,7 @@ class DeployOptions:
             return set(POOLS)
         recipes = [self.recipe] if self.recipe else []
         if self.recipe and self.flow == "sweep":
-            recipes += (candidate.recipe for candidate in candidates(self.recipe))
+            recipes += (candidate.recipe for candidate in list_candidates(self.recipe))
         named = {pool for x in recipes for pool in (x.compute.pool, x.compute.export_pool) if pool}
         return {name for name in named if not POOLS[name].is_local} | {get_pool(self.pool).name}
 
@@ -68,7 +68,7 @@ class DeployOptions:
     def changes(self) -> PoolSettings:
         if bad := [text for text in self.variables if "=" not in text]:
             raise InputError(f"--var takes NAME=VALUE, such as region=us-east1, not {bad[0]!r}.")
-        return dict(map(parse_setting, self.variables))
+        return dict(map(parse_override, self.variables))
 
     def check(self) -> None:
         if self.flow not in (None, *FLOWS):
@@ -88,7 +88,7 @@ class DeployOptions:
             self._check_schedule(self.cron)
         if self.recipe:
             _check_deployable(self.recipe)
-            for candidate in candidates(self.recipe) if self.flow == "sweep" else ():
+            for candidate in list_candidates(self.recipe) if self.flow == "sweep" else ():
                 _check_deployable(candidate.recipe)
 
     def _check_schedule(self, cron: str) -> None:
@@ -119,12 +119,9 @@ def _check_deployable(recipe: Recipe) -> None:
             f"name: a deployment cannot be called {name!r}. Give another with --set name=NAME."
         )
     for key, address in recipe._locations().items():
-        if holds_token(address):
+        if has_literal_secret(address):
             raise InputError(
                 f"{key} has a password or signature in it, and a deployment's recipe is stored as "
                 "plain text. Write ${NAME} in its place, and set NAME for the worker or under "
                 "`secrets`."
             )
-
-
-Wishes = DeployOptions  # compat

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from bertsmith.cli.flags import print_result
-from bertsmith.cli.recipes import recipe_from
+from bertsmith.cli.recipes import build_recipe
 from bertsmith.doctor import check_machine, check_store, describe_versions, run_check
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.pools.base import get_pool
@@ -18,7 +18,7 @@ def doctor(pool_name: str | None, settings: Sequence[str], as_json: bool) -> Non
     if other := [text for text in settings if not text.startswith(("compute.", "train.engine="))]:
         raise InputError(f"--set takes train.engine and keys under compute here, not {other[0]!r}.")
     flags = {"compute.pool": pool_name and get_pool(pool_name).name}
-    recipe = recipe_from(NO_DATA, flags, settings)
+    recipe = build_recipe(NO_DATA, flags, settings)
     pool = get_pool(recipe.compute.pool)
     store = Store()
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")

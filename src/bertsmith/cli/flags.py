@@ -18,7 +18,7 @@ def help_choices(summary: str, names: Iterable[str]) -> Parameter:
 
 Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 Repeated = Annotated[list[str] | None, Parameter(negative="", json_list=False)]
-Settings = Annotated[Repeated, Parameter(name="--set")]
+Overrides = Annotated[Repeated, Parameter(name="--set")]
 Json = Annotated[Flag, Parameter(help="Print one JSON document.")]
 TextColumn = Annotated[str | None, Parameter(help="The text column, by name or 0-based index.")]
 LabelColumn = Annotated[str | None, Parameter(help="The label column, by name or 0-based index.")]
@@ -52,7 +52,7 @@ class TrainingFlags:
     pool: Annotated[str | None, help_choices("Where training runs", POOLS)] = None
     output: str | None = None
     small: Flag = False
-    overrides: Settings = None
+    overrides: Overrides = None
     json: Json = False
 
     def by_recipe_key(self) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 from bertsmith.cli import terminal
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.addresses import filled_in
+from bertsmith.recipe.urls import expand_variables
 from bertsmith.steps.inspect import inspect
 from bertsmith.store import Store
 
@@ -10,7 +10,7 @@ _LABELS_SHOWN = 6
 
 
 def print_inspection(recipe: Recipe, as_json: bool) -> None:
-    inspection = inspect(Store(), filled_in(recipe))
+    inspection = inspect(Store(), expand_variables(recipe))
     for warning in inspection.warnings:
         terminal.err(f"Warning: {warning}")
     if as_json:

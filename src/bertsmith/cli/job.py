@@ -48,13 +48,13 @@ def _run_flow() -> None:
 def _join_cluster(cluster: Cluster) -> None:
     from bertsmith.pools.job_spec import read_job_spec
     from bertsmith.store import Store
-    from bertsmith.training.distributed.launch import join
-    from bertsmith.training.resolve import choose_runtime
+    from bertsmith.training.distributed.launch import join_training
+    from bertsmith.training.resolve import resolve_runtime
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         recipe = read_job_spec(Store(), os.environ[JOB_ID_VARIABLE]).recipe
-        join(cluster, choose_runtime(recipe)[0].processes, recipe.compute.timeout_seconds)
+        join_training(cluster, resolve_runtime(recipe)[0].processes, recipe.compute.timeout_seconds)
     except (BertsmithError, KeyboardInterrupt) as error:
         # A failing exit would make the platform end machine 0 before it has reported the cause.
         log.warning("%s", str(error) or "Stopped.")

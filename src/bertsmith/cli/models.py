@@ -5,7 +5,7 @@ import math
 from typing import TYPE_CHECKING
 
 from bertsmith.cli import terminal
-from bertsmith.cli.flags import Flag, Settings, print_result
+from bertsmith.cli.flags import Flag, Overrides, print_result
 from bertsmith.errors import BertsmithError, InputError
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def list_models(*, settings: Settings = None, json: Flag = False) -> None:
+def list_models(*, settings: Overrides = None, json: Flag = False) -> None:
     """List the registry's models, each with its champion.
 
     Args:
@@ -36,7 +36,7 @@ def list_models(*, settings: Settings = None, json: Flag = False) -> None:
 
 
 def show(
-    name: str, version: str | None = None, /, *, settings: Settings = None, json: Flag = False
+    name: str, version: str | None = None, /, *, settings: Overrides = None, json: Flag = False
 ) -> None:
     """Show a model's versions and history, or one version's details.
 
@@ -56,7 +56,7 @@ def show(
     document = {
         "name": ledger.name,
         **state.model_dump(include={"champion", "benchmark", "output"}),
-        "model": state.champion and ledger.files_of(ledger.champion()).uri,
+        "model": state.champion and ledger.version_folder(ledger.champion()).uri,
         "versions": [_version_json(ledger, x) for x in versions],
         "history": [_entry_json(entry) for entry in entries],
     }
@@ -79,7 +79,7 @@ def promote(
     /,
     *,
     reason: str | None = None,
-    settings: Settings = None,
+    settings: Overrides = None,
     json: Flag = False,
 ) -> None:
     """Make a version the champion, whatever the gate decided.
@@ -101,7 +101,7 @@ def promote(
 
 
 def rollback(
-    name: str, /, *, reason: str | None = None, settings: Settings = None, json: Flag = False
+    name: str, /, *, reason: str | None = None, settings: Overrides = None, json: Flag = False
 ) -> None:
     """Go back to the champion before this one. The gate will not promote this one again.
 
@@ -128,12 +128,12 @@ def _lookup(name: str, version: str | None) -> "tuple[Ledger, Version | None]":
 
 def _print_change(before: "Ledger", entry: "Entry", as_json: bool) -> None:
     import bertsmith.flows  # noqa: F401  (sets Prefect's defaults before it is loaded)
-    from bertsmith.orchestration.events import announce_change
+    from bertsmith.orchestration.events import emit_manual_change
     from bertsmith.orchestration.work_pools import has_server
 
     if entry.action != "unchanged" and has_server():
         try:
-            announce_change(entry, before.state.champion)
+            emit_manual_change(entry, before.state.champion)
         except BertsmithError as error:
             log.warning("The change is made, but no event was sent. %s", error)
     state = entry.state
@@ -148,7 +148,7 @@ def _version_json(ledger: "Ledger", version: "Version") -> dict[str, object]:
         "name": ledger.name,
         "version": version.number,
         "champion": version.number == ledger.state.champion,
-        "model": ledger.files_of(version).uri,
+        "model": ledger.version_folder(version).uri,
         **version.model_dump(exclude={"number", "folder", "checkpoint"}, exclude_none=True),
     }
 
@@ -168,11 +168,11 @@ def _entry_json(entry: "Entry") -> dict[str, object]:
 
 def _format_scores(version: "Version") -> str:
     from bertsmith.registry.entries import UNSEEN_SPLIT
-    from bertsmith.results import score_in_words
+    from bertsmith.results import format_score
 
     parts = []
     for split, scores in version.scores.items():
-        score = score_in_words(scores.get(version.metric, math.nan))
+        score = format_score(scores.get(version.metric, math.nan))
         rows = f"{version.rows[split]:,} " if split in version.rows else ""
         title = "unseen validation" if split == UNSEEN_SPLIT else split
         parts += [f"{score} on {rows}{title} rows"] if scores else []

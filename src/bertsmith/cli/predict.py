@@ -14,17 +14,18 @@ from pathlib import Path
 from bertsmith.cli import terminal
 from bertsmith.components import POOLS
 from bertsmith.data.readers.unlabelled import open_inputs, read_parts
-from bertsmith.data.writers import column_types, format_of
+from bertsmith.data.writers import infer_column_types, output_format
 from bertsmith.errors import InputError
 from bertsmith.inference.batch import BatchScorer, resolve_device
 from bertsmith.inference.model import load_model
-from bertsmith.objectives.base import Objective, Prediction
+from bertsmith.objectives.base import Objective
+from bertsmith.objectives.examples import Prediction
+from bertsmith.orchestration.unused_keys import unused_key_warnings
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
-from bertsmith.results import runtime_in_words
-from bertsmith.sources.download import files_here
-from bertsmith.sources.own_outputs import note_output
-from bertsmith.steps.ignored import ignored_keys
+from bertsmith.results import describe_format
+from bertsmith.sources.download import resolve_data_files
+from bertsmith.sources.own_outputs import record_output
 from bertsmith.store import Store
 from bertsmith.store.folder import Folder
 
@@ -47,9 +48,9 @@ def predict(
         log.warning(
             "Ignoring compute.pool and compute.workers: they need --input FILE and --output."
         )
-    for warning in ignored_keys(recipe, "predict"):
+    for warning in unused_key_warnings(recipe, "predict"):
         log.warning("%s", warning)
-    files = files_here(Store(), source, "test") if source and source != "-" else {}
+    files = resolve_data_files(Store(), source, "test") if source and source != "-" else {}
     if output:
         _check_output(output, files)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # for a SavedModel
@@ -65,10 +66,10 @@ def predict(
         elif output:
             with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
                 path = Path(scratch, "predictions")
-                scorer.write(parts, column_types(sources), path, format_of(output))
+                scorer.write(parts, infer_column_types(sources), path, output_format(output))
                 folder, name = _split_path(output)
                 folder.put(path, name)
-            note_output(Store(), str(source), folder, name)
+            record_output(Store(), str(source), folder, name)
             _summarize(model.ref.format, scorer.counts, output, as_json)
         else:
             _show(scorer.stream(parts), as_json, to_line)
@@ -79,8 +80,8 @@ def predict(
 def _predict_in_shards(recipe: Recipe, source: str, output: str, as_json: bool) -> None:
     from bertsmith.cli import run_flow
 
-    format_of(output)
-    result = run_flow.predict(recipe._with({"data.train": source, "name": None}))
+    output_format(output)
+    result = run_flow.predict(recipe._with_overrides({"data.train": source, "name": None}))
     counts = result.model_dump(include={"rows", "errors", "abstained"})
     _summarize(result.format, counts, output, as_json)
     for warning in result.warnings:
@@ -93,7 +94,7 @@ def _split_path(output: str) -> tuple[Folder, str]:
 
 
 def _check_output(output: str, files: dict[str, Path]) -> None:
-    format_of(output)
+    output_format(output)
     if not files:
         raise InputError("--output needs --input with a file. Redirect other output with >.")
     if os.path.isdir(output):
@@ -127,7 +128,7 @@ def _show(
 
 
 def _summarize(format: str, counts: dict[str, int], output: str, as_json: bool) -> None:
-    text = f"Rows predicted by {runtime_in_words(format)}: {counts['rows']:,}, in {output}"
+    text = f"Rows predicted by {describe_format(format)}: {counts['rows']:,}, in {output}"
     summary = {"format": format, **counts, "output": output}
     terminal.out(json.dumps(summary, indent=2) if as_json else text)
 

@@ -6,11 +6,11 @@ from contextlib import contextmanager, suppress
 
 from bertsmith.components import POOLS
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.addresses import without_tokens
+from bertsmith.recipe.urls import strip_secrets
 from bertsmith.store import Store
 from bertsmith.store.digests import digest_of_values
-from bertsmith.training.distributed.processes import spare_workers, start_spare
-from bertsmith.training.resolve import choose_runtime
+from bertsmith.training.distributed.processes import start_warm_worker, warm_workers
+from bertsmith.training.resolve import resolve_runtime
 
 _FINGERPRINT_KEY = "looks"  # its name in stored notes
 
@@ -24,9 +24,9 @@ def preload_framework(recipe: Recipe) -> Iterator[None]:
     store, mtime = Store(), None
     with suppress(OSError, ValueError):
         mtime = os.stat(recipe.data.train).st_mtime_ns
-    fingerprint = digest_of_values([without_tokens(recipe).model_dump(mode="json"), mtime])
-    with spare_workers():
-        if store.read_note("finished", recipe.name).get(_FINGERPRINT_KEY) != fingerprint:
-            start_spare(choose_runtime(recipe)[0])
+    fingerprint = digest_of_values([strip_secrets(recipe).model_dump(mode="json"), mtime])
+    with warm_workers():
+        if store.get_record("finished", recipe.name).get(_FINGERPRINT_KEY) != fingerprint:
+            start_warm_worker(resolve_runtime(recipe)[0])
         yield
-    store.write_note("finished", recipe.name, {_FINGERPRINT_KEY: fingerprint})
+    store.put_record("finished", recipe.name, {_FINGERPRINT_KEY: fingerprint})

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from bertsmith.components import POOLS
 from bertsmith.errors import InputError, did_you_mean
-from bertsmith.pools.ready import ready_files
+from bertsmith.pools.ready import ready_recipe_files
 from bertsmith.recipe import Recipe
+from bertsmith.recipe.parsing import parse_override, read_recipe_file, set_dotted_key
 from bertsmith.recipe.schema import NO_DATA
 from bertsmith.recipe.small import small_overrides
-from bertsmith.recipe.text import assign, parse_setting, read_recipe_file
 
 log = logging.getLogger(__name__)
 
 
-def recipe_from(
+def build_recipe(
     source: str,
     flags: Mapping[str, object],
     overrides: Sequence[str] | None,
@@ -30,10 +30,10 @@ def recipe_from(
     if not use_output:
         values.pop("output", None)  # that folder is for the recipe's own model
     explicit = {key: value for key, value in flags.items() if value is not None}
-    explicit |= dict(map(parse_setting, overrides or ()))
+    explicit |= dict(map(parse_override, overrides or ()))
     for key, value in explicit.items():
-        assign(values, key, value)
-    recipe = Recipe._from_values(values)
+        set_dotted_key(values, key, value)
+    recipe = Recipe._from_dict(values)
     if not small:
         return recipe
 
@@ -47,13 +47,13 @@ def recipe_from(
     changes = [f"{key} {_format(recipe._get(key))} -> {_format(x)}" for key, x in replaced.items()]
     log.info("--small replaces: %s.", "; ".join(changes) or "nothing")
     for key, value in replaced.items():
-        assign(values, key, value)
-    return Recipe._from_values(values)
+        set_dotted_key(values, key, value)
+    return Recipe._from_dict(values)
 
 
 def _resolve_ready_recipe(source: str) -> str:
     """The path of the ready recipe with that name, or else `source` unchanged."""
-    ready = ready_files()
+    ready = ready_recipe_files()
     if (
         source not in ready
         and re.fullmatch(r"[\w-]+", source)

@@ -10,27 +10,27 @@ from bertsmith.cli.preload import preload_framework
 from bertsmith.cli.summary import show
 from bertsmith.components import POOLS
 from bertsmith.errors import BertsmithError, InputError
-from bertsmith.pools.jobs import check_without_a_server
+from bertsmith.orchestration import preflight
+from bertsmith.orchestration.sweep import list_candidates
+from bertsmith.pools.job_variables import check_without_a_server
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.addresses import filled_in
+from bertsmith.recipe.urls import expand_variables
 from bertsmith.results import PredictResult
-from bertsmith.steps import checks
-from bertsmith.steps.sweep import candidates
 from bertsmith.store import Store
 from bertsmith.training.distributed.cluster import find_cluster
-from bertsmith.training.distributed.launch import join
-from bertsmith.training.resolve import choose_runtime
+from bertsmith.training.distributed.launch import join_training
+from bertsmith.training.resolve import resolve_runtime
 
 
 def train(recipe: Recipe, as_json: bool, flow: Literal["train", "retrain"] = "train") -> None:
     cluster = find_cluster(recipe.compute.workers)
     if cluster and cluster.index:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        join(cluster, choose_runtime(recipe)[0].processes, recipe.compute.timeout_seconds)
+        join_training(cluster, resolve_runtime(recipe)[0].processes, recipe.compute.timeout_seconds)
         if as_json:
             print(json.dumps({"machine": cluster.index}))
         return
-    _preflight(recipe, checks.check_training, checks.preview_training)
+    _preflight(recipe, preflight.check_training, preflight.check_training_inputs)
     with preload_framework(recipe):
         result = _run_flow(flow, recipe)
     show(result, as_json)
@@ -38,9 +38,11 @@ def train(recipe: Recipe, as_json: bool, flow: Literal["train", "retrain"] = "tr
 
 def sweep(recipe: Recipe, as_json: bool) -> None:
     errors: list[InputError] = []
-    for candidate in candidates(recipe):
+    for candidate in list_candidates(recipe):
         try:
-            _preflight(candidate.trial_recipe, checks.check_training, checks.preview_training)
+            _preflight(
+                candidate.trial_recipe, preflight.check_training, preflight.check_training_inputs
+            )
         except InputError as error:
             errors.append(error)
         else:  # one valid trial is enough; the flow reports the others as failed
@@ -50,12 +52,12 @@ def sweep(recipe: Recipe, as_json: bool) -> None:
 
 
 def evaluate(recipe: Recipe, as_json: bool) -> None:
-    _preflight(recipe, checks.check_scoring, checks.preview_scoring)
+    _preflight(recipe, preflight.check_evaluation, preflight.check_evaluation_inputs)
     show(_run_flow("evaluate", recipe), as_json)
 
 
 def export(recipe: Recipe, as_json: bool) -> None:
-    _preflight(recipe, checks.check_exporting, checks.preview_exporting)
+    _preflight(recipe, preflight.check_export, preflight.check_export_inputs)
     result = _run_flow("export", recipe)
     show(result, as_json)
     if not any(entry.uri for entry in (result.exports or {}).values()):
@@ -63,7 +65,7 @@ def export(recipe: Recipe, as_json: bool) -> None:
 
 
 def predict(recipe: Recipe) -> PredictResult:
-    checks.check_predicting(Store(), filled_in(recipe))
+    preflight.check_prediction(Store(), expand_variables(recipe))
     result: PredictResult = _run_flow("predict", recipe)
     return result
 
@@ -73,20 +75,20 @@ def _preflight(recipe: Recipe, *check_functions: Callable[[Store, Recipe], None]
     check_without_a_server(Store().root.uri, recipe)
     if not recipe.secrets:  # Secret blocks are on the server
         for check in check_functions:
-            check(Store(), filled_in(recipe))
+            check(Store(), expand_variables(recipe))
 
 
 def _run_flow(name: str, recipe: Recipe) -> Any:
     # We print our own lines and errors. The server still gets the whole log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from bertsmith import flows
-    from bertsmith.orchestration.server import connect, endings_explained
-    from bertsmith.orchestration.work_pools import server
+    from bertsmith.orchestration.server import connect, explain_prefect_errors
+    from bertsmith.orchestration.work_pools import get_server
 
     if not POOLS[recipe.compute.pool].is_local:
-        server()
+        get_server()
     # Until the flow installs its own handler, SIGTERM would orphan the temporary server.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     connect()
-    with endings_explained():
+    with explain_prefect_errors():
         return getattr(flows, name)(recipe)

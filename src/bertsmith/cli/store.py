@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rich.filesize import decimal as format_size
 
-from bertsmith.cli.flags import Flag, Settings, print_result
+from bertsmith.cli.flags import Flag, Overrides, print_result
 from bertsmith.errors import BertsmithError, InputError
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "": 86400, "w": 7 * 86400}
 
 
-def list_parts(*, settings: Settings = None, json: Flag = False) -> None:
+def list_parts(*, settings: Overrides = None, json: Flag = False) -> None:
     """Show what the store holds, how large each part is, and which steps are in progress.
 
     Args:
@@ -39,7 +39,7 @@ def list_parts(*, settings: Settings = None, json: Flag = False) -> None:
     print_result(document, lines, json)
 
 
-def verify(*, repair: Flag = False, settings: Settings = None, json: Flag = False) -> None:
+def verify(*, repair: Flag = False, settings: Overrides = None, json: Flag = False) -> None:
     """Check every step, checkpoint and registered version against its checksums.
 
     Args:
@@ -73,7 +73,7 @@ def clean(
     *,
     older_than: str | None = None,
     dry_run: Flag = False,
-    settings: Settings = None,
+    settings: Overrides = None,
     json: Flag = False,
 ) -> None:
     """Garbage-collect what killed runs left, and checkpoints not resumed for 14 days.
@@ -93,7 +93,7 @@ def clean(
 
     store = _open_store()
     max_age = None if older_than is None else _parse_age(older_than)
-    plan = gc.removals(store, lambda: registered_data(store), max_age)
+    plan = gc.plan_removals(store, lambda: registered_data(store), max_age)
     removals = plan if dry_run else gc.apply_removals(store, plan)
     size = sum(entry.size for entry, _ in removals)
     lines = [f"{format_size(entry.size):>10}  {entry.name}: {reason}" for entry, reason in removals]

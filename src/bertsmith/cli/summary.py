@@ -4,7 +4,7 @@ import textwrap
 
 from bertsmith.cli import terminal
 from bertsmith.report import BASELINE_TITLES, unbeaten_baseline
-from bertsmith.results import ExportResult, Promotion, Result, SweepResult, scores_in_words
+from bertsmith.results import ExportResult, Promotion, Result, SweepResult, format_scores
 
 
 def show(result: Result | SweepResult, as_json: bool) -> None:
@@ -21,15 +21,15 @@ def _format_run(result: Result) -> str:
         f"{name} {'cached' if step.cached else f'{step.seconds:.1f} s'}"
         for name, step in result.steps.items()
     ]
-    scores = scores_in_words(result.metrics)
-    baselines = scores_in_words({name: x[result.metric] for name, x in result.baselines.items()})
+    scores = format_scores(result.metrics)
+    baselines = format_scores({name: x[result.metric] for name, x in result.baselines.items()})
     if unbeaten := unbeaten_baseline(result):
         baselines += f". The model is NO better than {BASELINE_TITLES[unbeaten]}"
     lines = {
         "Decision": result.promotion and _format_decision(result.promotion),
         "Steps": ", ".join(steps),
         "In service": result.promotion and result.promotion.in_service,
-        "Scores of": result._scored_in_words,
+        "Scores of": result._scored_model_label,
         "Scores": scores and f"{scores} on {result.data[result.split].rows:,} {result.split} rows",
         "Interval": result.interval and f"{result.metric} {_range(result.interval)}, at 95%",
         "Answered": result.answered,
@@ -53,7 +53,7 @@ def _format_sweep(result: SweepResult) -> str:
         score += f" ({_range(trial.interval)})" if trial.rank and trial.interval else ""
         lines.append(f"{trial.rank or '-':>3}  {score:<26} {trial.summary}")
     if best := result.best:
-        scores = f"{scores_in_words(best.metrics)} on {best.data[best.split].rows:,}"
+        scores = f"{format_scores(best.metrics)} on {best.data[best.split].rows:,}"
         lines.append(f"The best is in {result.output}: {scores} {best.split} rows")
     comments = "".join(f"# {' '.join(line.splitlines())}\n" for line in lines)
     return comments + terminal.as_yaml(result.best_recipe)
@@ -80,6 +80,3 @@ def _format_export(export: ExportResult) -> str:
     details += [f"{export.latency_ms:.1f} ms for one row", f"{export.rows_per_second:,.0f} rows/s"]
     basis = f": {export.reason}" if export.reason else f" on {export.rows:,} rows"
     return f"\n{'':<13}".join([export.status + basis, ", ".join(details), export.uri])
-
-
-show_sweep = show  # compat

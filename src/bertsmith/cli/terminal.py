@@ -3,7 +3,7 @@
 import io
 import sys
 
-from bertsmith.redaction import printable, redacted
+from bertsmith.redaction import escape_control_chars, redact_text
 
 
 def escape_unencodable() -> None:
@@ -13,12 +13,12 @@ def escape_unencodable() -> None:
 
 
 def out(text: str) -> None:
-    print(printable(text), flush=True)
+    print(escape_control_chars(text), flush=True)
 
 
 def err(text: str) -> None:
     # sys.stderr is looked up each time, because a progress bar replaces it.
-    print(redacted(text), file=sys.stderr)
+    print(redact_text(text), file=sys.stderr)
 
 
 def as_yaml(document: object) -> str:

@@ -19,13 +19,13 @@ import psutil
 from platformdirs import user_cache_path
 
 from bertsmith.cli import terminal
-from bertsmith.cli.recipes import recipe_from
+from bertsmith.cli.recipes import build_recipe
 from bertsmith.components import POOLS
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.pools.local import Local
+from bertsmith.recipe.parsing import parse_override, set_dotted_key
 from bertsmith.recipe.schema import NO_DATA
-from bertsmith.recipe.secrets import masked
-from bertsmith.recipe.text import assign, parse_setting
+from bertsmith.recipe.secrets import mask_secrets
 from bertsmith.runtime.proxies import bypass_proxy
 from bertsmith.store import Store
 
@@ -91,11 +91,11 @@ def _check_port(port: int) -> None:
 
 
 def _form_defaults(settings: Sequence[str]) -> dict[str, Any]:
-    recipe_from(NO_DATA, {}, settings)  # validates them
+    build_recipe(NO_DATA, {}, settings)  # validates them
     values: dict[str, Any] = {}
-    for key, value in map(parse_setting, settings):
-        assign(values, key, value)
-    return dict(masked(values))
+    for key, value in map(parse_override, settings):
+        set_dotted_key(values, key, value)
+    return dict(mask_secrets(values))
 
 
 def _deploy(defaults: dict[str, Any]) -> None:

@@ -30,17 +30,17 @@ _MAX_LITERAL_CHARACTERS = 1_000_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def encodable(value: Any) -> Any:
+def replace_surrogates(value: Any) -> Any:
     """JSON can hold lone surrogates, and UTF-8 cannot. Each becomes U+FFFD, so offsets hold."""
     if isinstance(value, dict):
-        return {encodable(key): encodable(inner) for key, inner in value.items()}
+        return {replace_surrogates(key): replace_surrogates(inner) for key, inner in value.items()}
     if isinstance(value, list):
-        return [encodable(item) for item in value]
+        return [replace_surrogates(item) for item in value]
     is_safe = not isinstance(value, str) or value.isascii()
     return value if is_safe else _SURROGATE.sub("\ufffd", value)
 
 
-def nested(cell: Any) -> Any:
+def parse_literal(cell: Any) -> Any:
     """The list or object that a text spells out in JSON or Python. Any other cell as it is."""
     if not isinstance(cell, str) or len(cell) > _MAX_LITERAL_CHARACTERS:
         return cell
@@ -59,9 +59,9 @@ def nested(cell: Any) -> Any:
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
         if isinstance(value, set):
-            return encodable(sorted(value, key=str))
+            return replace_surrogates(sorted(value, key=str))
         if isinstance(value, list | tuple | dict):
-            return encodable(value if isinstance(value, dict) else list(value))
+            return replace_surrogates(value if isinstance(value, dict) else list(value))
     return cell
 
 
@@ -70,12 +70,12 @@ def _parse_python(text: str) -> Any:
         return ast.literal_eval(_NUMPY_ARRAY.sub(r"\1", text) if "array(" in text else text)
 
 
-def truth(cell: Any) -> bool | None:
+def parse_bool(cell: Any) -> bool | None:
     word = re.sub(r"[.,]0+$", "", cell_text(cell).strip().casefold())
     return True if word in _TRUE else False if word in _FALSE else None
 
 
-def number(cell: Any, decimal: str = ".") -> float | None:
+def parse_number(cell: Any, decimal: str = ".") -> float | None:
     if isinstance(cell, int | float):
         return float(cell) if abs(cell) < 1e300 else None
     text = (
@@ -91,9 +91,9 @@ def number(cell: Any, decimal: str = ".") -> float | None:
     return (value if digits == text else value / 100) if math.isfinite(value) else None
 
 
-def decimal_marks(cells: Iterable[Any]) -> list[str]:
+def infer_decimal_marks(cells: Iterable[Any]) -> list[str]:
     """The decimal mark that parses the most cells, or both if the choice is ambiguous."""
-    values = [(number(cell, "."), number(cell, ",")) for cell in cells]
+    values = [(parse_number(cell, "."), parse_number(cell, ",")) for cell in cells]
     point, comma = (sum(pair[side] is not None for pair in values) for side in (0, 1))
     if point != comma or all(a == b for a, b in values):
         return ["," if comma > point else "."]

@@ -39,17 +39,17 @@ _ID_NAME = re.compile(
 )
 
 
-def plain(name: str) -> str:
+def normalize(name: str) -> str:
     return name.strip().casefold()
 
 
 def is_id(name: str) -> bool:
-    stem = re.sub(r"[\s_.-]?(id|idx|index)$", "", plain(name))
+    stem = re.sub(r"[\s_.-]?(id|idx|index)$", "", normalize(name))
     return bool(_ID_NAME.fullmatch(name.strip())) and stem not in LABEL_NAMES
 
 
-def are_a_pair(first: str, second: str) -> bool:
+def is_pair(first: str, second: str) -> bool:
     """Such as `sentence1` and `sentence2`, or `#1 String` and `#2 String`, in any language."""
-    first, second = plain(first), plain(second)
+    first, second = normalize(first), normalize(second)
     partners = {re.sub(r"1", "2", first), re.sub(r"(?<![a-z])a$", "b", first)} - {first}
     return (second in partners and not first.isdecimal()) or (first, second) in _PAIR_NAMES

@@ -8,10 +8,10 @@ from statistics import fmean
 from pydantic import BaseModel
 
 from bertsmith.data import column_names
-from bertsmith.data.cells import number, truth
+from bertsmith.data.cells import parse_bool, parse_number
 from bertsmith.data.dates import is_date
 from bertsmith.data.table import Table, cell_text
-from bertsmith.errors import InputError, did_you_mean, listed
+from bertsmith.errors import InputError, did_you_mean, format_list
 from bertsmith.recipe import Data
 
 # Some of each column's non-empty cells.
@@ -31,7 +31,7 @@ class Columns(BaseModel):
     label_separator: str | None = None
 
     @property
-    def used(self) -> list[str]:
+    def names(self) -> list[str]:
         labels = self.label if isinstance(self.label, list) else [self.label]
         return [name for name in [*self.text, self.text_pair, *labels] if name is not None]
 
@@ -40,18 +40,18 @@ def find_column(table: Table, column: str | int, key: str) -> str:
     names = list(table.columns)
     if isinstance(column, str) and column in names:
         return column
-    inexact = _match_names(names, ({column_names.plain(str(column))},))
+    inexact = _match_names(names, ({column_names.normalize(str(column))},))
     if isinstance(column, str) and len(inexact) == 1:
         return inexact[0]
     if str(column).isdecimal() and int(column) < len(names):
         return names[int(column)]
     raise InputError(
         f"{key}: {table.title} has no column {column!r}.{did_you_mean(str(column), names)} "
-        f"Its columns are {listed(names, 20)}."
+        f"Its columns are {format_list(names, 20)}."
     )
 
 
-def named_columns(table: Table, data: Data, key: str) -> list[str]:
+def configured_columns(table: Table, data: Data, key: str) -> list[str]:
     """The columns that the recipe names under `data.KEY`."""
     value = getattr(data, key)
     columns = value if isinstance(value, list) else [] if value is None else [value]
@@ -69,12 +69,17 @@ def choose_columns(
 
     `pairs` is whether the model reads two texts, if that is known.
     """
-    if like and set(like.used) <= set(table.columns):
+    if like and set(like.names) <= set(table.columns):
         return like
-    text, pair = named_columns(table, data, "text"), named_columns(table, data, "text_pair")
-    label = named_columns(table, data, "label") if labelled else []
+    text, pair = (
+        configured_columns(table, data, "text"),
+        configured_columns(table, data, "text_pair"),
+    )
+    label = configured_columns(table, data, "label") if labelled else []
     if both := set(label) & {*text, *pair}:
-        raise InputError(f"The column {listed(both)} cannot be both text and label. Name another.")
+        raise InputError(
+            f"The column {format_list(both)} cannot be both text and label. Name another."
+        )
     # These may be in the training file alone.
     reserved = [data.group, data.time, *([] if labelled else [data.label])]
     taken = {*text, *pair, *label} | {
@@ -95,7 +100,7 @@ def choose_columns(
 
 def _sample(table: Table, taken: Collection[str]) -> Samples:
     # Evenly spread, because files are often sorted by label. An odd step misses no alternation.
-    step = max(1, len(table.numbers) // _SAMPLE_ROWS) | 1
+    step = max(1, len(table.row_numbers) // _SAMPLE_ROWS) | 1
     samples = {
         name: [text for value in values[::step] if (text := cell_text(value).strip())]
         for name, values in table.columns.items()
@@ -110,14 +115,14 @@ def _infer_text(
     candidates = {
         name: values
         for name, values in samples.items()
-        if column_names.plain(name) not in column_names.LABEL_NAMES
+        if column_names.normalize(name) not in column_names.LABEL_NAMES
         and not _is_metadata(name, values)
     }
     prose = [name for name, values in candidates.items() if _is_prose(values)]
     # Names, places and short titles do not compete with real text.
     words = {name: fmean(len(value.split()) for value in candidates[name]) for name in prose}
     prose = [name for name in prose if words[name] > 3 or 3 * words[name] > max(words.values())]
-    name_pairs = [each for each in permutations(candidates, 2) if column_names.are_a_pair(*each)]
+    name_pairs = [each for each in permutations(candidates, 2) if column_names.is_pair(*each)]
     for first, second in name_pairs if pairs is not False else ():
         both = all(name in prose or _has_words(candidates[name]) for name in (first, second))
         if both and prose and set(prose) <= {first, second}:
@@ -140,16 +145,18 @@ def _infer_text(
 def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
     if not samples:
         raise InputError(
-            f"{table.title} has no column for the label, only {listed(table.columns)}. Add one, "
+            f"{table.title} has no column for the label, only {format_list(table.columns)}. Add one, "
             "name the character before it with --set data.separator=C, "
             "or pass --objective masked_lm to pre-train on plain text."
         )
     if named := _match_names(samples, column_names.LABEL_GROUPS):
         return [_require_one(named, table, "label")]
     candidates = {name: x for name, x in samples.items() if not _is_metadata(name, x)}
-    binary = [name for name, x in candidates.items() if None not in map(truth, x)]
+    binary = [name for name, x in candidates.items() if None not in map(parse_bool, x)]
     rows = zip(*(table.columns[name] for name in binary), strict=True)
-    if len(binary) > 2 or (len(binary) == 2 and all(truth(a) != truth(b) for a, b in rows)):
+    if len(binary) > 2 or (
+        len(binary) == 2 and all(parse_bool(a) != parse_bool(b) for a, b in rows)
+    ):
         return binary
     most_filled = max(map(len, candidates.values()), default=0)
     candidates = {
@@ -161,7 +168,9 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
         # One other candidate could be the label. Several describe the pairs' origin.
         others = [name for name in repeating if name not in scores]
         return [_require_one(scores + others if len(others) == 1 else scores, table, "label")]
-    numbers = [name for name, values in candidates.items() if number(values[0].replace(",", "."))]
+    numbers = [
+        name for name, values in candidates.items() if parse_number(values[0].replace(",", "."))
+    ]
     hint = "; or all as labels of their own, with --set data.label=[A,B]" * (len(binary) == 2)
     rest = list(candidates) if len(candidates) == 1 else scores or numbers
     return [_require_one(repeating or rest, table, "label", hint)]
@@ -206,7 +215,7 @@ def _is_prose(values: list[str]) -> bool:
 
 def _match_names(candidates: Collection[str], groups: tuple[set[str], ...]) -> list[str]:
     matches = (
-        [name for name in candidates if column_names.plain(name) in group] for group in groups
+        [name for name in candidates if column_names.normalize(name) in group] for group in groups
     )
     return next(filter(None, matches), [])
 
@@ -215,9 +224,9 @@ def _require_one(candidates: list[str], table: Table, role: str, hint: str = "")
     if len(candidates) == 1:
         return candidates[0]
     problem = (
-        f"the {role} could be any of {listed(candidates)}"
+        f"the {role} could be any of {format_list(candidates)}"
         if candidates
-        else f"none of the columns {listed(table.columns, 20)} is clearly the {role}"
+        else f"none of the columns {format_list(table.columns, 20)} is clearly the {role}"
     )
     flag = "--set data.text_pair=NAME" if role == "second text" else f"--{role} NAME"
     if role == "text" and candidates:

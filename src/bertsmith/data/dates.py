@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from typing import Any
 
-from bertsmith.data.cells import number
+from bertsmith.data.cells import parse_number
 from bertsmith.data.table import cell_text
 from bertsmith.errors import InputError
 
@@ -23,13 +23,17 @@ def is_date(text: str) -> bool:
     return len(text) < 50 and _DATE.fullmatch(text) is not None
 
 
-def moments(cells: Sequence[Any], day_first: bool | None, where: str) -> list[float | None]:
+def parse_timestamps(
+    cells: Sequence[Any], day_first: bool | None, where: str
+) -> list[float | None]:
     """None for a cell that is no date. Plain numbers, such as Unix times, stand for themselves."""
     texts = [cell_text(cell).strip() for cell in cells]
     if day_first is None:
         day_first = _infer_day_first(texts, where)
     if not any(map(is_date, texts)):
-        return [cell.toordinal() if isinstance(cell, date) else number(cell) for cell in cells]
+        return [
+            cell.toordinal() if isinstance(cell, date) else parse_number(cell) for cell in cells
+        ]
     timestamps = {text: _parse_timestamp(text, day_first) for text in set(texts)}
     return [timestamps[text] for text in texts]
 

@@ -5,11 +5,8 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from bertsmith.data.cells import truth
-from bertsmith.errors import InputError, listed
-from bertsmith.objectives.examples import count_classes as counted  # noqa: F401  # compat
-from bertsmith.objectives.examples import example_classes as of  # noqa: F401  # compat
-from bertsmith.objectives.examples import rename_classes as rename  # noqa: F401  # compat
+from bertsmith.data.cells import parse_bool
+from bertsmith.errors import InputError, format_list
 
 _WHOLE = re.compile(r"([+-]?\d+)[.,]0+")
 _INTEGER = re.compile(r"[+-]?\d{1,100}")
@@ -21,7 +18,7 @@ def normalize_label(label: str) -> str:
     return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
 
 
-def identity(label: str) -> str:
+def canonical_label(label: str) -> str:
     """Equal for all spellings of one class."""
     return normalize_label(label).casefold()
 
@@ -30,9 +27,9 @@ def merge_spellings(labels: Iterable[str]) -> tuple[dict[str, str], list[str]]:
     """Each spelling's class, named by its commonest spelling, and a warning if any were merged."""
     spellings: dict[str, list[str]] = defaultdict(list)
     for label, _ in sorted(Counter(labels).items(), key=lambda item: (-item[1], item[0])):
-        spellings[identity(label)].append(label)
+        spellings[canonical_label(label)].append(label)
     classes = {label: normalize_label(group[0]) for group in spellings.values() for label in group}
-    merged = [f"{listed(x)} as {classes[x[0]]!r}" for x in spellings.values() if len(x) > 1]
+    merged = [f"{format_list(x)} as {classes[x[0]]!r}" for x in spellings.values() if len(x) > 1]
     more = f"; and {len(merged) - 5} more" if len(merged) > 5 else ""
     return classes, [f"labels were merged: {'; '.join(merged[:5])}{more}."] if merged else []
 
@@ -41,7 +38,7 @@ def find_lookalikes(classes: Iterable[str]) -> list[list[str]]:
     """These may be typos, but `x²` beside `x2` may also be meant, so they are not merged."""
     groups: dict[str, list[str]] = defaultdict(list)
     for name in classes:
-        groups[identity(unicodedata.normalize("NFKC", name).rstrip(".,;:。、"))].append(name)
+        groups[canonical_label(unicodedata.normalize("NFKC", name).rstrip(".,;:。、"))].append(name)
     return [group for stem, group in groups.items() if stem and len(group) > 1]
 
 
@@ -56,8 +53,8 @@ def match_to_model(
 ) -> tuple[dict[str, str], list[str]]:
     """Each label's class in the model. One that the model lacks keeps its name, and is wrong."""
     counts = Counter(labels)
-    known = {identity(name): name for name in classes} | {name: name for name in classes}
-    matched = {label: known.get(label) or known.get(identity(label)) for label in counts}
+    known = {canonical_label(name): name for name in classes} | {name: name for name in classes}
+    matched = {label: known.get(label) or known.get(canonical_label(label)) for label in counts}
     warnings = []
     are_ids = all(_INTEGER.fullmatch(normalize_label(label)) for label in counts)
     if counts and are_ids and not any(map(_INTEGER.fullmatch, classes)):
@@ -66,18 +63,20 @@ def match_to_model(
         meanings = ", ".join(f"{number} is {name!r}" for number, name in enumerate(classes[:3]))
         warnings.append(f"the labels are numbers, read as the model's ids: {meanings}.")
 
-    booleans = {truth(name): name for name in classes}  # TRUE for 1, or WAHR
+    booleans = {parse_bool(name): name for name in classes}  # TRUE for 1, or WAHR
     if len(classes) == 2 and booleans.keys() == {True, False} and not warnings:
-        matched = {label: name or booleans.get(truth(label)) for label, name in matched.items()}
+        matched = {
+            label: name or booleans.get(parse_bool(label)) for label, name in matched.items()
+        }
     unseen = [label for label, name in matched.items() if name is None]
     if counts and len(unseen) == len(counts):
         raise InputError(
-            f"None of the labels in {title} ({listed(counts, 5)}) is one of the model's classes "
-            f"({listed(classes, 5)}). Check --label, or write the model's names or ids."
+            f"None of the labels in {title} ({format_list(counts, 5)}) is one of the model's classes "
+            f"({format_list(classes, 5)}). Check --label, or write the model's names or ids."
         )
     if unseen:
         warnings.append(
             f"{sum(counts[label] for label in unseen):,} rows have a class that the model was not "
-            f"trained on, and count as wrong: {listed(unseen)}."
+            f"trained on, and count as wrong: {format_list(unseen)}."
         )
     return {label: name or label for label, name in matched.items()}, warnings

@@ -1,10 +1,10 @@
 """Size limits, far above any real data set. Past one, a file is refused before it fills memory."""
 
 # The longest novels have about 10 million characters.
-FIELD_CHARACTERS = 20_000_000
+MAX_FIELD_CHARS = 20_000_000
 # As in Excel.
 MAX_COLUMNS = 16_384
-LABELS = 50_000
+MAX_LABELS = 50_000
 MAX_NESTING = 100
 MAX_WORKBOOK_CELLS = 50_000_000
 # Text compresses to about a tenth. An archive may expand by this factor, or up to that size.

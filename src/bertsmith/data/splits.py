@@ -12,8 +12,6 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from bertsmith.errors import InputError
-from bertsmith.objectives.examples import content_of as content_of  # compat
-from bertsmith.objectives.examples import units_of as units_of  # compat
 
 T = TypeVar("T")
 

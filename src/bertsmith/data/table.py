@@ -20,7 +20,7 @@ class RawRow(NamedTuple):
     repeats_header: bool = False
 
 
-class UnusableError(Exception):
+class UnusableRowError(Exception):
     """Why a row is dropped."""
 
 
@@ -29,25 +29,25 @@ class Table:
     title: str
     columns: dict[str, list[Any]]
     # Each row's number in the file, for messages.
-    numbers: list[int]
+    row_numbers: list[int]
     # For columns of class ids, the names that the file itself gives them.
     class_names: dict[str, list[str]] = field(default_factory=dict)
     has_header: bool = True
-    manner: list[str] = field(default_factory=list)
+    read_as: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # Whether its two columns are known to be tokens and their tags.
-    settled: bool = False
+    is_token_tagged: bool = False
     # Why a row could not be read, by its index.
-    problems: dict[int, str] = field(default_factory=dict)
+    row_errors: dict[int, str] = field(default_factory=dict)
 
 
 @dataclass
-class Source:
+class TableReader:
     """An open file. Its rows are read as they are asked for, and can be read again."""
 
     title: str
     # How it is read, to show the user: ["CSV", "separated by ';'"].
-    manner: list[str]
+    read_as: list[str]
     names: list[str]
     rows: Callable[[], Iterator[RawRow]]
     class_names: dict[str, list[str]] = field(default_factory=dict)
@@ -56,10 +56,10 @@ class Source:
     schema: Any = None
     # JSON's rows may each have other keys and types.
     typed_by_row: bool = False
-    settled: bool = False
+    is_token_tagged: bool = False
     warnings: list[str] = field(default_factory=list)
 
-    def whole(self) -> Table:
+    def read_all(self) -> Table:
         """Every row that is not blank. One that cannot be read is an error."""
 
         def valid_rows() -> Iterator[RawRow]:
@@ -71,20 +71,24 @@ class Source:
 
         return self._to_table(valid_rows())
 
-    def parts(self, size: int) -> Iterator[Table]:
+    def iter_chunks(self, size: int) -> Iterator[Table]:
         """Every row, `size` at a time, with the blank and the malformed ones kept in position."""
         rows = _mark_blank_rows(self.rows())
-        while (table := self._to_table(islice(rows, size))).numbers:
+        while (table := self._to_table(islice(rows, size))).row_numbers:
             yield table
 
     def _to_table(self, rows: Iterable[RawRow]) -> Table:
         columns: dict[str, list[Any]] = {name: [] for name in self.names}
         table = Table(self.title, columns, [], self.class_names, self.has_header)
-        table.manner, table.warnings, table.settled = list(self.manner), self.warnings, self.settled
+        table.read_as, table.warnings, table.is_token_tagged = (
+            list(self.read_as),
+            self.warnings,
+            self.is_token_tagged,
+        )
         for index, (number, cells, error, _) in enumerate(rows):
-            table.numbers.append(number)
+            table.row_numbers.append(number)
             if error:
-                table.problems[index] = error
+                table.row_errors[index] = error
             if isinstance(cells, dict):
                 if not cells.keys() <= columns.keys():
                     check_column_count(len(columns.keys() | cells.keys()), self.title)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-PREFIXED = re.compile(r"([BIESLUM])[-_](.+)")
+PREFIXED_TAG = re.compile(r"([BIESLUM])[-_](.+)")
 _PREFIXES = {"L": "E", "U": "S", "M": "I"}
 
 
@@ -13,7 +13,7 @@ def split_tag(tag: str) -> tuple[str, str]:
         return "", ""
     if tag in ("B", "I"):
         return tag, "entity"
-    found = PREFIXED.fullmatch(tag)
+    found = PREFIXED_TAG.fullmatch(tag)
     return (_PREFIXES.get(found[1], found[1]), found[2]) if found else ("I", tag)
 
 

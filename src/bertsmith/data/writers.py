@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from bertsmith.data.cells import encodable
-from bertsmith.data.table import Source, cell_text
+from bertsmith.data.cells import replace_surrogates
+from bertsmith.data.table import TableReader, cell_text
 from bertsmith.errors import InputError
 
 # str, int, float, bool, [type] for a list, {name: type} for an object, or an Arrow type.
@@ -27,17 +27,19 @@ _FORMAT_BY_SUFFIX = {
 _NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 
-def format_named(name: str) -> str | None:
+def format_from_suffix(name: str) -> str | None:
     return _FORMAT_BY_SUFFIX.get(Path(name).suffix.lower())
 
 
-def format_of(name: str) -> str:
-    if file_format := format_named(name):
+def output_format(name: str) -> str:
+    if file_format := format_from_suffix(name):
         return file_format
     raise InputError(f"--output: end {name!r} in .csv, .tsv, .jsonl or .parquet, for its format.")
 
 
-def writer(path: Path, file_format: str, types: ColumnTypes) -> AbstractContextManager[WriteRows]:
+def open_writer(
+    path: Path, file_format: str, types: ColumnTypes
+) -> AbstractContextManager[WriteRows]:
     if file_format == "parquet":
         return _parquet_writer(path, types)
     if file_format == "jsonl":
@@ -45,7 +47,7 @@ def writer(path: Path, file_format: str, types: ColumnTypes) -> AbstractContextM
     return _csv_writer(path, list(types), file_format == "tsv")
 
 
-def column_types(readers: Sequence[Source]) -> dict[str, Any]:
+def infer_column_types(readers: Sequence[TableReader]) -> dict[str, Any]:
     """Every column of these files. One of mixed types is text."""
     seen: dict[str, list[Any]] = {}
     for reader in readers:
@@ -60,7 +62,7 @@ def column_types(readers: Sequence[Source]) -> dict[str, Any]:
     return types
 
 
-def _cell_types(reader: Source) -> Iterator[tuple[str, Any]]:
+def _cell_types(reader: TableReader) -> Iterator[tuple[str, Any]]:
     if reader.schema:
         yield from zip(reader.names, reader.schema.types, strict=True)
         return
@@ -91,7 +93,7 @@ def _escape_formula(value: Any) -> str:
 def _to_text(value: Any) -> str:
     is_nested = isinstance(value, list | dict)
     text = json.dumps(value, ensure_ascii=False, default=str) if is_nested else cell_text(value)
-    return str(encodable(text))
+    return str(replace_surrogates(text))
 
 
 @contextmanager

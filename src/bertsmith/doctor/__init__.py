@@ -9,14 +9,15 @@ from functools import partial
 from typing import Literal
 
 from bertsmith.doctor.smoke_test import SmokeTest, smoke_test_folder
-from bertsmith.engines.probe import TITLES, why_no_gpu
+from bertsmith.engines.config import DeviceType as Device
+from bertsmith.engines.config import EngineName
+from bertsmith.engines.probe import ENGINE_TITLES, why_no_gpu
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import tensorrt
 from bertsmith.recipe import Recipe
-from bertsmith.redaction import redacted
+from bertsmith.redaction import redact_text
 from bertsmith.runtime import hardware
 from bertsmith.store import Store
-from bertsmith.training.jobs import Device, EngineName
 
 ENGINES: tuple[EngineName, ...] = ("tensorflow", "torch")
 _PACKAGES = ("bertsmith", "prefect", "tensorflow", "torch", "transformers", "tokenizers", "numpy")
@@ -37,12 +38,12 @@ class Check:
 def run_check(name: str, check: Callable[[], str]) -> Check:
     """One check's failure, of whatever kind, must not hide the others."""
     try:
-        return Check(name, "ok", redacted(check()))
+        return Check(name, "ok", redact_text(check()))
     except Exception as error:
         detail = str(error)
         if not isinstance(error, BertsmithError):
             detail = f"{error!r}. Install bertsmith again, and report this if it persists."
-        return Check(name, "failed", redacted(detail))
+        return Check(name, "failed", redact_text(detail))
 
 
 def check_machine(
@@ -55,7 +56,7 @@ def check_machine(
     exported = None
     with smoke_test_folder() as folder:
         for engine in ENGINES:
-            if not hardware.installed(engine):
+            if not hardware.is_installed(engine):
                 checks.append(_missing_engine(engine, engine in required))
                 continue
             if not required and recipe.train.engine not in ("auto", engine):
@@ -63,7 +64,7 @@ def check_machine(
             on_gaudi = device == "hpu" or (recipe.compute.devices != 0 and hardware.gaudi_cards())
             if engine == "tensorflow" and on_gaudi:
                 continue  # it cannot run on a Gaudi card, and is never chosen beside one
-            log.info("Training and exporting a tiny model on %s.", TITLES[engine])
+            log.info("Training and exporting a tiny model on %s.", ENGINE_TITLES[engine])
             test = SmokeTest(folder, engine, recipe)
             expected = device if engine in required else None
             checks.append(run_check(f"train on {engine}", partial(test.train, expected)))
@@ -97,7 +98,7 @@ def check_store(store: Store) -> Check:
 
 
 def describe_versions() -> str:
-    found = hardware.versions(*_PACKAGES, *_EXPORT_PACKAGES)
+    found = hardware.package_versions(*_PACKAGES, *_EXPORT_PACKAGES)
     packages = ", ".join(f"{name} {number}" for name, number in found.items())
     return f"{packages}; Python {platform.python_version()} on {platform.platform()}"
 
@@ -105,13 +106,13 @@ def describe_versions() -> str:
 def _describe_cpu() -> str:
     cores, visible = hardware.cores(), hardware.visible_cores()
     limit = f" (the container's limit, of {visible})" if cores < visible else ""
-    return f"{cores} cores{limit}, {'with' if hardware.processor_has_bfloat16() else 'no'} bfloat16"
+    return f"{cores} cores{limit}, {'with' if hardware.cpu_has_bfloat16() else 'no'} bfloat16"
 
 
 def _check_accelerators(expected: Device | None) -> Iterator[Check]:
     cards, gpus = hardware.gaudi_cards(), hardware.gpus()
     if cards:
-        usable = hardware.installed("habana_frameworks")
+        usable = hardware.is_installed("habana_frameworks")
         fix = "" if usable else ". habana_frameworks is missing: run in Intel's Gaudi image."
         yield Check("gaudi", "ok" if usable else "failed", ", ".join(cards) + fix)
     elif expected == "hpu":
@@ -128,7 +129,7 @@ def _check_accelerators(expected: Device | None) -> Iterator[Check]:
     names = ", ".join(f"{gpu.name} (compute capability {gpu.capability})" for gpu in gpus)
     driver = hardware.driver_version() or "unknown"
     yield Check("gpu", "ok", f"nvidia-smi lists {names}; driver {driver}")
-    reasons = {x: why_no_gpu(x, refresh=True) for x in ENGINES if hardware.installed(x)}
+    reasons = {x: why_no_gpu(x, refresh=True) for x in ENGINES if hardware.is_installed(x)}
     for engine, reason in reasons.items():
         # One engine that can use the GPU is enough.
         status: Status = "failed" if all(reasons.values()) else "unavailable" if reason else "ok"
@@ -139,5 +140,5 @@ def _missing_engine(engine: EngineName, required: bool) -> Check:
     fix = "Install bertsmith's `torch` extra" if engine == "torch" else "Install tensorflow"
     if required:
         fix = "Build the pool's images with `bertsmith deploy --pool POOL --build`"
-    detail = f"{TITLES[engine]} is not installed. {fix}."
+    detail = f"{ENGINE_TITLES[engine]} is not installed. {fix}."
     return Check(f"train on {engine}", "failed" if required else "unavailable", detail)

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 from tokenizers import normalizers, pre_tokenizers
 
+from bertsmith.engines.config import DeviceType, EngineName
 from bertsmith.errors import BertsmithError
 from bertsmith.examples import TICKETS
-from bertsmith.models.config import architecture_of
+from bertsmith.models.config import parse_architecture
 from bertsmith.models.weights import stored_names, write_tensors
 from bertsmith.recipe import Recipe
 from bertsmith.steps.download import download, training_sources
@@ -21,9 +22,8 @@ from bertsmith.steps.export import Exports, export_onnx, export_tensorrt
 from bertsmith.steps.fine_tune import fine_tune
 from bertsmith.steps.tokenize import tokenize_for_training
 from bertsmith.store import Store
-from bertsmith.training.distributed.processes import spare_workers
-from bertsmith.training.jobs import Device, EngineName
-from bertsmith.training.resolve import promised_runtime
+from bertsmith.training.distributed.processes import warm_workers
+from bertsmith.training.resolve import pool_runtime
 
 _WIDTH = 64
 _POSITIONS = 128
@@ -34,7 +34,7 @@ class SmokeTest:
 
     def __init__(self, folder: Path, engine: EngineName, base: Recipe) -> None:
         self.store = Store(str(folder / "store"))
-        self.recipe = Recipe._from_values(
+        self.recipe = Recipe._from_dict(
             {
                 "model": str(folder / "model"),
                 "data": {"train": str(TICKETS)},
@@ -43,15 +43,15 @@ class SmokeTest:
             }
         )
 
-    def train(self, expected_device: Device | None) -> str:
+    def train(self, expected_device: DeviceType | None) -> str:
         store, recipe = self.store, self.recipe
-        runtime = promised_runtime(recipe, None, expected_device)
+        runtime = pool_runtime(recipe, None, expected_device)
         downloads = download(store, recipe, training_sources(recipe))
         splits = tokenize_for_training(store, recipe, downloads)
-        with spare_workers():
+        with warm_workers():
             model = fine_tune(store, recipe, downloads.model, splits).artifact
             self._export_inputs = model, splits, evaluate(store, recipe, model, splits).artifact
-        steps, devices = model.facts["losses"][-1][0], f"{runtime.processes} x {runtime.device}"
+        steps, devices = model.metadata["losses"][-1][0], f"{runtime.processes} x {runtime.device}"
         return f"{steps} steps in {runtime.precision} on {devices}"
 
     def export(self) -> str:
@@ -101,7 +101,7 @@ def _write_model(folder: Path) -> None:
     folder.mkdir()
     (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n", encoding="utf-8")
     (folder / "config.json").write_text(json.dumps(config))
-    architecture, rng = architecture_of(config), np.random.default_rng(0)
+    architecture, rng = parse_architecture(config), np.random.default_rng(0)
     rows = {"words.weight": len(vocabulary), "positions.weight": _POSITIONS, "segments.weight": 2}
     weights = {}
     for name, stored in stored_names(architecture, "sequence").items():

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, SupportsFloat
 
-from bertsmith.engines.config import Precision as Precision  # compat
 from bertsmith.engines.packing import PackedBatch
 from bertsmith.errors import BertsmithError
 from bertsmith.models.config import Architecture

@@ -38,7 +38,7 @@ class Runtime(BaseModel):
 class Rank(BaseModel):
     """One worker's place in a distributed run."""
 
-    rank: int = 0
+    global_rank: int = 0
     local_rank: int = 0
     # Each worker's host and a port that is free there. Empty for a single worker.
     addresses: list[tuple[str, int]] = []

@@ -20,13 +20,13 @@ from pydantic import BaseModel
 from bertsmith.engines.config import EngineName
 from bertsmith.errors import BertsmithError
 from bertsmith.runtime import hardware
-from bertsmith.runtime.child_process import Child, Send, serve
-from bertsmith.runtime.startup import TENSORFLOW_EXTRAS, collect_seldom, do_without
+from bertsmith.runtime.child_process import ChildProcess, SendEvent, child_main
+from bertsmith.runtime.startup import TENSORFLOW_OPTIONAL_IMPORTS, block_imports, raise_gc_threshold
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.folder import Folder
 
 FORMAT_VERSION = 1
-TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
+ENGINE_TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
 _TIMEOUT_SECONDS = 180
 _USE_TENSORFLOW = "install bertsmith's `tensorflow-cuda` extra"
 _USE_TORCH = "install bertsmith's `torch` extra"
@@ -69,7 +69,7 @@ def why_no_gpu(engine: EngineName, refresh: bool = False) -> str | None:
 
 def diagnose(engine: EngineName, probe: ProbeResult) -> str | None:
     """A permanent cause of the failure. None for a transient one, such as a busy card."""
-    title, tensorflow = TITLES[engine], engine == "tensorflow"
+    title, tensorflow = ENGINE_TITLES[engine], engine == "tensorflow"
     other = _USE_TORCH if tensorflow else _USE_TENSORFLOW
     if not probe.has_driver:
         return (
@@ -87,7 +87,7 @@ def diagnose(engine: EngineName, probe: ProbeResult) -> str | None:
                 f"{title} has no code for the {gpu.name} (compute capability {gpu.capability}). "
                 f"Use the other engine: {other}."
             )
-    if tensorflow and not hardware.versions("nvidia-cudnn-cu12"):
+    if tensorflow and not hardware.package_versions("nvidia-cudnn-cu12"):
         return f"{title} lacks its CUDA 12 libraries. To get them, {_USE_TENSORFLOW}."
     return None
 
@@ -95,14 +95,14 @@ def diagnose(engine: EngineName, probe: ProbeResult) -> str | None:
 def _run_probe(engine: EngineName) -> tuple[str | None, bool]:
     """The reason, and whether it may be cached."""
     request = {"engine": engine, "capabilities": [gpu.capability for gpu in hardware.gpus()]}
-    title = f"{TITLES[engine]}'s GPU check"
+    title = f"{ENGINE_TITLES[engine]}'s GPU check"
     try:
-        with Child(title, __name__, request, {"TF_CPP_MIN_LOG_LEVEL": "2"}) as child:
+        with ChildProcess(title, __name__, request, {"TF_CPP_MIN_LOG_LEVEL": "2"}) as child:
             [event] = child.events()
     except BertsmithError as error:  # such as a library that will not load
         lines = str(error).splitlines()
         cause = " ".join(dict.fromkeys([lines[0].partition(" Its last")[0], lines[-1].strip()]))
-        return f"{cause if len(lines) > 1 else error} Install {TITLES[engine]} again.", False
+        return f"{cause if len(lines) > 1 else error} Install {ENGINE_TITLES[engine]} again.", False
     probe = ProbeResult(**event)
     if probe.error is None:
         return None, True
@@ -125,10 +125,10 @@ def _has_kernels(built: list[float], capability: float) -> bool:
     return not built or any(int(each) == int(capability) and each <= capability for each in built)
 
 
-def _probe_in_child(request: Any, send: Send) -> None:
-    collect_seldom()
+def _probe_in_child(request: Any, send: SendEvent) -> None:
+    raise_gc_threshold()
     signal.alarm(_TIMEOUT_SECONDS)  # a driver in a bad state can hang
-    do_without(*TENSORFLOW_EXTRAS)
+    block_imports(*TENSORFLOW_OPTIONAL_IMPORTS)
     gpu = import_module(f"bertsmith.engines.{request['engine']}.gpu")
     cuda, capabilities = gpu.build_info()
     probe = ProbeResult(cuda=cuda, capabilities=capabilities, has_driver=False)
@@ -145,4 +145,4 @@ def _probe_in_child(request: Any, send: Send) -> None:
 
 
 if __name__ == "__main__":
-    serve(_probe_in_child)
+    child_main(_probe_in_child)

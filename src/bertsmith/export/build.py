@@ -13,13 +13,13 @@ from bertsmith.formats.base import BuildRequest
 from bertsmith.formats.package import RECORD_FILE, TRITON_FOLDER, ExportRecord
 from bertsmith.inference import lookup
 from bertsmith.models.config import read_config
-from bertsmith.objectives import objective_named
-from bertsmith.objectives.resolve_config import checkpoint_settings
-from bertsmith.objectives.windows import lengths_of
+from bertsmith.objectives import get_objective
+from bertsmith.objectives.resolve_config import config_for_checkpoint
+from bertsmith.objectives.windows import window_lengths
 from bertsmith.results import ExportResult
-from bertsmith.store import Artifact, Built, Step, Store
-from bertsmith.store.digests import describe_folder
-from bertsmith.store.file_ref import Place
+from bertsmith.store import Artifact, Step, StepOutput, Store
+from bertsmith.store.digests import hash_folder
+from bertsmith.store.file_ref import FileRef
 
 
 @dataclass
@@ -38,15 +38,15 @@ class Exporter:
         inputs = {"the checkpoint": self.checkpoint.digest, "export.max_drop": self.max_drop}
         inputs |= self.reference_inputs
         if source:
-            file = source.place(FORMATS[source.step].file_name)
+            file = source.file_ref(FORMATS[source.step].file_name)
             inputs["the ONNX file"] = source.digest_of(file.name)
         step = Step(name, 2, inputs | platform, f"{self.model_name}: export {name}")
-        artifact = self.store.cached(step, lambda folder: self._build(name, file, folder))
+        artifact = self.store.get_or_build(step, lambda folder: self._build(name, file, folder))
         lookup.index_export(self.store, self.checkpoint, artifact, platform)
         return artifact
 
-    def _build(self, name: str, source: Place | None, folder: Path) -> Built:
-        format, checkpoint = FORMATS[name], self.store.local(self.checkpoint)
+    def _build(self, name: str, source: FileRef | None, folder: Path) -> StepOutput:
+        format, checkpoint = FORMATS[name], self.store.local_path(self.checkpoint)
         reference = self.load_reference().sample()
         settings, warnings = reference.settings, []
         precisions = format.precisions(read_config(checkpoint))
@@ -57,8 +57,8 @@ class Exporter:
                 checkpoint=checkpoint,
                 source=source,
                 settings=settings,
-                head=objective_named(settings.objective).head,
-                lengths=lengths_of(reference.windows).tolist(),
+                head=get_objective(settings.objective).head,
+                lengths=window_lengths(reference.windows).tolist(),
                 store_uri=self.store.root.uri,
             )
             measurement = build_and_measure(name, request, reference.windows)
@@ -70,13 +70,13 @@ class Exporter:
             )
         result.precision = precision
         result.size_bytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-        trained_with = checkpoint_settings(checkpoint, self.model_name, None, settings.objective)
+        trained_with = config_for_checkpoint(checkpoint, self.model_name, None, settings.objective)
         metadata = result.model_dump() | {lookup.AS_TRAINED: settings == trained_with}
         if result.status == "rejected":
             shutil.rmtree(folder)
             folder.mkdir()
             warning = f"The {name} export was REJECTED and is not published: {result.reason}."
-            return Built(metadata, [*warnings, warning])
+            return StepOutput(metadata, [*warnings, warning])
 
         for file in ("tokenizer.json", "tokenizer_config.json"):
             shutil.copyfile(checkpoint / file, folder / file)
@@ -89,14 +89,14 @@ class Exporter:
             checkpoint=self.checkpoint.digest,
             platform=format.platform(),
             check=result,
-            files=describe_folder(folder),
+            files=hash_folder(folder),
         )
         (folder / RECORD_FILE).write_text(record.model_dump_json(indent=1) + "\n", encoding="utf-8")
-        return Built(metadata, warnings)
+        return StepOutput(metadata, warnings)
 
 
 def export_result(export: Artifact) -> ExportResult:
-    result = ExportResult(**export.facts, uri=export.uri if export.files else None)
+    result = ExportResult(**export.metadata, uri=export.uri if export.files else None)
     if any(name.startswith(f"{TRITON_FOLDER}/") for name in export.files):
         result.triton = f"{export.uri}/{TRITON_FOLDER}"
     return result

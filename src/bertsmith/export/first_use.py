@@ -10,21 +10,21 @@ import numpy as np
 from bertsmith.errors import BertsmithError
 from bertsmith.examples import TICKETS
 from bertsmith.export.build import Exporter
-from bertsmith.export.sample_rows import probe_examples
+from bertsmith.export.sample_rows import sample_examples
 from bertsmith.export.verify import Reference
 from bertsmith.formats.base import BASE_FORMAT
 from bertsmith.formats.child import serve_call
 from bertsmith.models.config import read_config
-from bertsmith.models.inference_config import SETTINGS_FILE, Settings
+from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE, InferenceConfig
 from bertsmith.models.tokenizer import load_tokenizer
-from bertsmith.objectives import objective_named
-from bertsmith.objectives.decoding import by_window
-from bertsmith.objectives.resolve_config import checkpoint_settings, foreign_settings
+from bertsmith.objectives import get_objective
+from bertsmith.objectives.decoding import split_logits
+from bertsmith.objectives.resolve_config import config_for_checkpoint, config_for_external_model
 from bertsmith.objectives.windows import write_windows
 from bertsmith.recipe import Data, Recipe
 from bertsmith.recipe.schema import Tokenize
 from bertsmith.store import Artifact, Store
-from bertsmith.training.distributed.launch import run_job
+from bertsmith.training.distributed.launch import run_in_worker
 from bertsmith.training.jobs import ScoreJob
 from bertsmith.training.resolve import scoring_runtime
 
@@ -34,24 +34,24 @@ log = logging.getLogger("bertsmith.export")  # __name__ is __main__ here
 def run(request: Any) -> str:
     """Returns the export's address."""
     store, checkpoint, model = Store(request[0]), Artifact(**request[1]), request[2]
-    folder = store.local(checkpoint)
-    settings = checkpoint_settings(folder, model)
+    folder = store.local_path(checkpoint)
+    settings = config_for_checkpoint(folder, model)
     inputs: dict[str, object] = {"the rows": "bundled tickets"}
-    if SETTINGS_FILE not in checkpoint.files:
-        plain = foreign_settings(read_config(folder), model, Tokenize(), None)
+    if INFERENCE_CONFIG_FILE not in checkpoint.files:
+        plain = config_for_external_model(read_config(folder), model, Tokenize(), None)
         if settings.sigmoid or settings != plain:  # only then, so that other models keep their keys
             inputs["the settings"] = settings.model_dump()
     exporter = Exporter(store, checkpoint, model, 0, inputs, lambda: _reference(folder, settings))
     export = exporter.export(BASE_FORMAT)
     if not export.files:
         raise BertsmithError(export.warnings[0])
-    log.info("Its outputs match the checkpoint's on %d bundled texts.", export.facts["rows"])
+    log.info("Its outputs match the checkpoint's on %d bundled texts.", export.metadata["rows"])
     return export.uri
 
 
-def _reference(folder: Path, settings: Settings) -> Reference:
-    examples = probe_examples(settings)
-    objective = objective_named(settings.objective)
+def _reference(folder: Path, settings: InferenceConfig) -> Reference:
+    examples = sample_examples(settings)
+    objective = get_objective(settings.objective)
     windows = objective.encode(examples, load_tokenizer(folder), settings)
     with tempfile.TemporaryDirectory() as scratch:
         job = ScoreJob(
@@ -62,8 +62,8 @@ def _reference(folder: Path, settings: Settings) -> Reference:
             target=Path(scratch, "logits.npy"),
         )
         write_windows(job.windows, [windows])
-        run_job(job)
-        logits = by_window(np.load(job.target), windows, objective.head)
+        run_in_worker(job)
+        logits = split_logits(np.load(job.target), windows, objective.head)
     return Reference(examples, windows, logits, settings, metric=None)
 
 

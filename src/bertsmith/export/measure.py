@@ -14,9 +14,9 @@ from bertsmith.components import FORMATS
 from bertsmith.formats import child
 from bertsmith.formats.base import BuildRequest
 from bertsmith.formats.runner import Runner, run_batch, run_windows
-from bertsmith.models.families import Head
+from bertsmith.models.heads import HeadName
 from bertsmith.objectives.base import Logits
-from bertsmith.objectives.windows import StoredWindows, Window, lengths_of, write_windows
+from bertsmith.objectives.windows import StoredWindows, Window, window_lengths, write_windows
 
 _SINGLE_ROWS = 9
 
@@ -35,11 +35,11 @@ class Measurement:
 
 def sample_by_length(windows: Sequence[Window]) -> list[int]:
     """The indices of a few windows, evenly from the shortest to the longest."""
-    order = np.argsort(lengths_of(windows), kind="stable")
+    order = np.argsort(window_lengths(windows), kind="stable")
     return list(order[np.linspace(0, len(order) - 1, _SINGLE_ROWS).round().astype(int)].tolist())
 
 
-def measure(runner: Runner, windows: Sequence[Window], head: Head) -> Measurement:
+def measure(runner: Runner, windows: Sequence[Window], head: HeadName) -> Measurement:
     rows = [windows[index] for index in sample_by_length(windows)]
     padded = run_batch(runner.run, head, rows)  # also warms it up
     alone, latencies = [], []

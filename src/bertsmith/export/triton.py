@@ -9,8 +9,8 @@ from bertsmith.export.measure import Measurement
 from bertsmith.formats.base import BuildRequest
 from bertsmith.formats.package import TRITON_FOLDER
 from bertsmith.formats.runner import MAX_BATCH_SIZE
-from bertsmith.models.config import read_config, sizes_of
-from bertsmith.objectives import objective_named
+from bertsmith.models.config import parse_sizes, read_config
+from bertsmith.objectives import get_objective
 
 
 def write_repository(name: str, request: BuildRequest, measurement: Measurement) -> None:
@@ -43,8 +43,8 @@ def _output_shapes(request: BuildRequest) -> dict[str, list[int]]:
     if request.head == "span":
         return {"start_logits": [-1], "end_logits": [-1]}
     if request.head == "masked":
-        return {"logits": [-1, sizes_of(read_config(request.checkpoint)).vocabulary]}
-    width = objective_named(settings.objective).outputs(settings)
+        return {"logits": [-1, parse_sizes(read_config(request.checkpoint)).vocabulary]}
+    width = get_objective(settings.objective).num_outputs(settings)
     return {"logits": [-1, width] if request.head == "token" else [width]}
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bertsmith.data.examples import Example
 from bertsmith.export.measure import Measurement, sample_by_length
 from bertsmith.formats.base import Tolerance
-from bertsmith.models.inference_config import Settings
-from bertsmith.objectives import merit, objective_named
+from bertsmith.models.inference_config import InferenceConfig
+from bertsmith.objectives import get_objective, signed_score
 from bertsmith.objectives.base import Logits
 from bertsmith.objectives.decoding import decode_all, sample_windows, score_windows
+from bertsmith.objectives.examples import Example
 from bertsmith.objectives.windows import Window
 from bertsmith.results import ExportResult
 
@@ -28,7 +28,7 @@ class Reference:
     examples: Sequence[Example]
     windows: Sequence[Window]
     logits: Sequence[Logits]
-    settings: Settings
+    settings: InferenceConfig
     # None when the rows have no labels.
     metric: str | None
 
@@ -48,14 +48,19 @@ def verify(
     if not (np.isfinite(batched).all() and np.isfinite(reshaped).all()):
         return ExportResult(status="rejected", reason="its logits are NaN or infinite")
 
-    objective, metric = objective_named(settings.objective), reference.metric
+    objective, metric = get_objective(settings.objective), reference.metric
     both = run.batched, reference.logits
     predictions = [decode_all(examples, windows, logits, settings) for logits in both]
     result = ExportResult(
         status="verified" if metric else "compared",
         rows=len(predictions[0]),
         agreement=float(
-            np.mean([objective.agree(a, b, settings) for a, b in zip(*predictions, strict=True)])
+            np.mean(
+                [
+                    objective.predictions_agree(a, b, settings)
+                    for a, b in zip(*predictions, strict=True)
+                ]
+            )
         ),
         largest_logit_difference=float(max(batched.max(), reshaped.max())),
         latency_ms=round(run.latency_ms, 3),
@@ -83,7 +88,7 @@ def _absolute_errors(actual: Sequence[Logits], expected: Sequence[Logits]) -> Lo
 
 
 def _check_score(metric: str, actual: float, expected: float, max_drop: float) -> str | None:
-    if merit(metric, expected) - merit(metric, actual) <= max_drop * abs(expected):
+    if signed_score(metric, expected) - signed_score(metric, actual) <= max_drop * abs(expected):
         return None
     return (
         f"its {metric} is {actual:.4f} against the checkpoint's {expected:.4f}, a loss of more "

@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from bertsmith.components import FORMATS
 from bertsmith.errors import InputError, did_you_mean
 from bertsmith.formats.runner import Runner
-from bertsmith.models.config import Config
-from bertsmith.models.families import Head
-from bertsmith.models.inference_config import Settings
-from bertsmith.store.file_ref import Place
+from bertsmith.models.config import ModelConfig
+from bertsmith.models.heads import HeadName
+from bertsmith.models.inference_config import InferenceConfig
+from bertsmith.store.file_ref import FileRef
 
 Device = Literal["auto", "cpu", "cuda"]
 # The hardware and library versions that an export is tied to.
@@ -42,9 +42,9 @@ class BuildRequest(BaseModel):
     precision: str
     checkpoint: Path
     # The model file of `Format.built_from`.
-    source: Place | None
-    settings: Settings
-    head: Head
+    source: FileRef | None
+    settings: InferenceConfig
+    head: HeadName
     # Of the rows that it will be verified on, in tokens.
     lengths: list[int]
     store_uri: str
@@ -78,7 +78,7 @@ class Format(ABC):
     def needs_gpu(self) -> bool:
         return "cpu" not in self.devices
 
-    def why_unavailable(self, config: Config | None = None) -> str | None:
+    def why_unavailable(self, config: ModelConfig | None = None) -> str | None:
         """Why this machine cannot build it, for the model with this config if one is given."""
         return None
 
@@ -90,7 +90,7 @@ class Format(ABC):
         """Why an export from that platform cannot run here."""
         return None
 
-    def precisions(self, config: Config) -> tuple[str, ...]:
+    def precisions(self, config: ModelConfig) -> tuple[str, ...]:
         """Tried in order, until one passes verification."""
         return ("float32",)
 

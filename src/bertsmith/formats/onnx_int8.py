@@ -2,7 +2,7 @@
 
 from bertsmith.formats.base import BASE_FORMAT, REDUCED_PRECISION, BuildRequest
 from bertsmith.formats.onnx import Onnx
-from bertsmith.models.config import Config
+from bertsmith.models.config import ModelConfig
 
 
 class OnnxInt8(Onnx):
@@ -12,11 +12,11 @@ class OnnxInt8(Onnx):
     tolerance = REDUCED_PRECISION
     triton_instance_kind = "KIND_CPU"
 
-    def precisions(self, config: Config) -> tuple[str, ...]:
+    def precisions(self, config: ModelConfig) -> tuple[str, ...]:
         return ("int8",)
 
     def build(self, request: BuildRequest) -> None:
         from bertsmith.formats.onnx.quantize import write_int8
 
         assert request.source
-        write_int8(request.source.local(), request.target)
+        write_int8(request.source.local_path(), request.target)

@@ -11,9 +11,9 @@ from pydantic import BaseModel, ValidationError
 from bertsmith.components import FORMATS
 from bertsmith.errors import InputError
 from bertsmith.formats.base import Platform, get_format
-from bertsmith.models.inference_config import SETTINGS_FILE
+from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE
 from bertsmith.results import ExportResult
-from bertsmith.store.digests import File, describe
+from bertsmith.store.digests import FileDigest, hash_file
 from bertsmith.store.folder import Folder
 
 RECORD_FILE = "export.json"
@@ -29,10 +29,10 @@ class ExportRecord(BaseModel):
     platform: Platform
     # The result of its verification.
     check: ExportResult
-    files: dict[str, File]
+    files: dict[str, FileDigest]
 
     @property
-    def inference_files(self) -> dict[str, File]:
+    def inference_files(self) -> dict[str, FileDigest]:
         return {n: file for n, file in self.files.items() if not n.startswith(f"{TRITON_FOLDER}/")}
 
 
@@ -47,7 +47,7 @@ def model_folder(model: str) -> Folder | None:
 def read_export_record(folder: Folder) -> ExportRecord | None:
     if folder.size(RECORD_FILE) is None:
         models = (folder.size(name) is not None for name in _model_file_names())
-        if folder.size(SETTINGS_FILE) is not None and any(models):
+        if folder.size(INFERENCE_CONFIG_FILE) is not None and any(models):
             raise _damage_error(folder, f"{RECORD_FILE} is missing")
         return None
     try:
@@ -65,14 +65,14 @@ def open_export(folder: Folder, record: ExportRecord) -> Iterator[Path]:
     files, sizes = record.inference_files, folder.sizes()
     if short := [name for name, file in files.items() if sizes.get(name) != file.size]:
         raise _damage_error(folder, f"{short[0]} is missing or truncated")
-    path = folder.local(files)
+    path = folder.local_path(files)
     if folder.remote:  # its mirror has just been checked
         yield path
         return
 
     def verify_checksums() -> None:
         for name in sorted(files, key=lambda name: -files[name].size):
-            if describe(path / name) != files[name]:
+            if hash_file(path / name) != files[name]:
                 raise _damage_error(folder, f"{name} does not match its checksum")
 
     with ThreadPoolExecutor(1) as pool:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from bertsmith.models.families import Head
+from bertsmith.models.heads import HeadName
 from bertsmith.objectives.base import Logits
-from bertsmith.objectives.masked_lm import condensed, hidden_places
-from bertsmith.objectives.windows import Ints, Window, lengths_of
+from bertsmith.objectives.masked_lm import condense_logits, masked_positions
+from bertsmith.objectives.windows import Ints, Window, window_lengths
 
 MAX_BATCH_SIZE = 32
 # A row shorter than this fraction of its batch's longest starts the next batch.
@@ -32,18 +32,18 @@ class Runner:
         """`logits`, or for a span head `start_logits` and `end_logits`. Threads may share it."""
         raise NotImplementedError
 
-    def run_all(self, batches: Sequence[Sequence[Window]], head: Head) -> list[list[Logits]]:
+    def run_all(self, batches: Sequence[Sequence[Window]], head: HeadName) -> list[list[Logits]]:
         return [run_batch(self.run, head, rows) for rows in batches]
 
     def warm_up(self) -> None:
         """Load now whatever a long run of batches would load first."""
 
 
-def run_windows(runner: Runner, windows: Sequence[Window], head: Head) -> list[Logits]:
+def run_windows(runner: Runner, windows: Sequence[Window], head: HeadName) -> list[Logits]:
     max_tokens = runner.max_batch_tokens
     if head == "masked":
         max_tokens = min(max_tokens, _MAX_MASKED_LM_TOKENS)
-    batches = list(_batch_by_length(lengths_of(windows), max_tokens))
+    batches = list(_batch_by_length(window_lengths(windows), max_tokens))
     outputs = runner.run_all([[windows[index] for index in batch] for batch in batches], head)
     logits: dict[int, Logits] = {}
     for batch, values in zip(batches, outputs, strict=True):
@@ -61,7 +61,9 @@ def pad_batch(rows: Sequence[Window]) -> Feed:
     return {"input_ids": tokens, "attention_mask": mask, "token_type_ids": segments}
 
 
-def run_batch(run: Callable[[Feed], Outputs], head: Head, rows: Sequence[Window]) -> list[Logits]:
+def run_batch(
+    run: Callable[[Feed], Outputs], head: HeadName, rows: Sequence[Window]
+) -> list[Logits]:
     """The rows' logits, from one padded batch."""
     outputs = run(pad_batch(rows))
     if head == "span":
@@ -70,7 +72,7 @@ def run_batch(run: Callable[[Feed], Outputs], head: Head, rows: Sequence[Window]
         batch = outputs["logits"]
     pairs = zip(batch, rows, strict=True)
     if head == "masked":
-        return [condensed(row, logits[hidden_places(row)]) for logits, row in pairs]
+        return [condense_logits(row, logits[masked_positions(row)]) for logits, row in pairs]
     return [logits if head == "sequence" else logits[: len(row.tokens)] for logits, row in pairs]
 
 

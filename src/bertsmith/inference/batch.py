@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from bertsmith.data.table import Table
-from bertsmith.data.writers import Types, writer
+from bertsmith.data.writers import Types, open_writer
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.formats.base import Device
 from bertsmith.inference.model import LoadedModel
-from bertsmith.objectives.base import Prediction
+from bertsmith.objectives.examples import Prediction
 from bertsmith.recipe import Recipe
 
 # Some rows of a file, and for each the model's input or an InputError.
@@ -55,10 +55,12 @@ class BatchScorer:
 
         `stored` has each part's predictions, if other processes have made them.
         """
-        added = self.model.objective.fields(self.model.config, self.options) | {"error": str}
+        added = self.model.objective.prediction_fields(self.model.config, self.options) | {
+            "error": str
+        }
         names = {key: _unused_name(key, columns) for key in added}
         types = {**columns, **{names[key]: kind for key, kind in added.items()}}
-        with writer(path, file_type, types) as write:
+        with open_writer(path, file_type, types) as write:
             for table, inputs in self.check_first_part(parts):
                 predictions = self._count(next(stored, [])) if stored else self.predict(inputs)
                 if len(predictions) != len(inputs):

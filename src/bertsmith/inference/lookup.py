@@ -3,13 +3,13 @@
 from bertsmith.errors import InputError
 from bertsmith.formats.base import Platform
 from bertsmith.formats.package import ExportRecord, model_folder, read_export_record
-from bertsmith.models.inference_config import SETTINGS_FILE
+from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE
 from bertsmith.models.pickled import PICKLED_FILE
 from bertsmith.models.tokenizer import TOKENIZER_FILES
 from bertsmith.store import Artifact, Store
-from bertsmith.store.digests import File, digest_of_files
+from bertsmith.store.digests import FileDigest, digest_of_files
 from bertsmith.store.folder import Folder
-from bertsmith.store.output import changed_files, read_record
+from bertsmith.store.output import changed_files, read_output_manifest
 
 # In an export's metadata: whether it has the checkpoint's own lengths, and so stands for it.
 AS_TRAINED = "as_trained"
@@ -29,19 +29,19 @@ def index_export(store: Store, checkpoint: Artifact, export: Artifact, platform:
     """The latest verification on labelled rows stands: a rejection withdraws an earlier export."""
     if export.files:
         source = {"step": checkpoint.step, "key": checkpoint.key}
-        store.write_note("checkpoints", checkpoint.digest, source)
+        store.put_record("checkpoints", checkpoint.digest, source)
     note_key = _note_key(checkpoint.digest, export.step, platform)
     earlier = find_export(store, checkpoint.digest, export.step, platform)
-    keep_earlier = earlier and "metrics" in earlier.facts and "metrics" not in export.facts
-    if export.facts[AS_TRAINED] and not keep_earlier:
-        store.write_note("exports", note_key, {"key": export.key} if export.files else {})
+    keep_earlier = earlier and "metrics" in earlier.metadata and "metrics" not in export.metadata
+    if export.metadata[AS_TRAINED] and not keep_earlier:
+        store.put_record("exports", note_key, {"key": export.key} if export.files else {})
 
 
 def find_export(
     store: Store, checkpoint: str, format: str, platform: Platform | None = None
 ) -> Artifact | None:
     """`checkpoint` is a digest."""
-    note = store.read_note("exports", _note_key(checkpoint, format, platform or {}))
+    note = store.get_record("exports", _note_key(checkpoint, format, platform or {}))
     return store.find(format, note["key"]) if "key" in note else None
 
 
@@ -55,7 +55,7 @@ def resolve_checkpoint(store: Store, model: str) -> str:
     output = Folder(folder.uri.removesuffix(f"/exports/{record.format}"))
     if output.size("config.json") is not None and is_export_of(output, record):
         return output.uri
-    note = store.read_note("checkpoints", record.checkpoint)
+    note = store.get_record("checkpoints", record.checkpoint)
     checkpoint = store.find(note["step"], note["key"]) if note else None
     if not checkpoint or checkpoint.digest != record.checkpoint:
         raise InputError(
@@ -68,13 +68,13 @@ def resolve_checkpoint(store: Store, model: str) -> str:
 def is_export_of(output: Folder, export: ExportRecord) -> bool:
     """False once the checkpoint output the export has changed. Its files may have been deleted."""
     names = [name for name in output.sizes() if _is_checkpoint_file(name)]
-    record = read_record(output)
+    record = read_output_manifest(output)
     if record is None:
         if not any(name.endswith(_WEIGHTS) for name in names):
             return True
-        found = {name: file for name in names if (file := output.describe(name))}
+        found = {name: file for name in names if (file := output.hash_file(name))}
         return digest_of_files(found) == export.checkpoint
-    written = {n: File(**x) for n, x in record["files"].items() if _is_checkpoint_file(n)}
+    written = {n: FileDigest(**x) for n, x in record["files"].items() if _is_checkpoint_file(n)}
     return (
         digest_of_files(written) == export.checkpoint
         and all(name in written for name in names if name.endswith(_WEIGHTS))
@@ -84,7 +84,7 @@ def is_export_of(output: Folder, export: ExportRecord) -> bool:
 
 def _is_checkpoint_file(name: str) -> bool:
     weights = "/" not in name and name.startswith(("model", "pytorch")) and name.endswith(_WEIGHTS)
-    return weights or name in ("config.json", SETTINGS_FILE, *TOKENIZER_FILES)
+    return weights or name in ("config.json", INFERENCE_CONFIG_FILE, *TOKENIZER_FILES)
 
 
 def _note_key(checkpoint: str, format: str, platform: Platform) -> list[object]:

@@ -8,21 +8,21 @@ from numbers import Real
 from typing import Any
 
 from bertsmith.components import FORMATS
-from bertsmith.data.cells import encodable
-from bertsmith.data.examples import Example
+from bertsmith.data.cells import replace_surrogates
 from bertsmith.errors import InputError
 from bertsmith.formats.base import Device
 from bertsmith.formats.package import open_export
 from bertsmith.formats.runner import Runner, run_windows
 from bertsmith.inference.selection import Export, choose_export
-from bertsmith.models.inference_config import Settings, read_settings
+from bertsmith.models.inference_config import read_inference_config
 from bertsmith.models.tokenizer import load_tokenizer
-from bertsmith.objectives import objective_named
-from bertsmith.objectives.base import Prediction, Wishes
+from bertsmith.objectives import get_objective
+from bertsmith.objectives.base import PredictOptions
 from bertsmith.objectives.decoding import decode_all
+from bertsmith.objectives.examples import Example, Prediction
 from bertsmith.store import Store
 from bertsmith.store.digests import digest_of_values
-from bertsmith.store.output import steady
+from bertsmith.store.output import read_lock
 
 _CHUNK_ROWS = 2000
 _CHUNK_CHARACTERS = 1_000_000
@@ -46,18 +46,18 @@ class LoadedModel:
         """Without the runner, it can only check inputs and describe its predictions."""
         self.pid, self.runner = os.getpid(), Runner()
         with open_export(export.folder, export.record) as folder:
-            config = read_settings(folder)
+            config = read_inference_config(folder)
             assert config is not None
             self.tokenizer = load_tokenizer(folder)
             if with_runner and export.checkpoint:
                 from bertsmith.formats.checkpoint import CheckpointRunner
 
-                weights = Store().local(export.checkpoint)
+                weights = Store().local_path(export.checkpoint)
                 self.runner = CheckpointRunner(weights, config, export.runtime)
             elif with_runner:
                 format = FORMATS[export.format]
                 self.runner = format.load(folder, export.record.files, export.device)
-        self.config, self.objective = config, objective_named(config.objective)
+        self.config, self.objective = config, get_objective(config.objective)
         digests = export.record.checkpoint, digest_of_values(config.model_dump())
         self.ref = ModelRef(
             name, export.folder.uri, export.format, export.device, config.objective, *digests
@@ -67,19 +67,21 @@ class LoadedModel:
         if self.pid != os.getpid():  # its threads stayed behind, and freeing it waits for them
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.runner))
 
-    def options(self, top_k: int | None, min_score: float | None) -> Wishes:
+    def options(self, top_k: int | None, min_score: float | None) -> PredictOptions:
         if top_k is not None and not (isinstance(top_k, int) and top_k >= 1):
             raise InputError(f"top_k should be a whole number from 1, not {top_k!r}.")
         if min_score is not None and not (
             isinstance(min_score, Real) and 0 <= float(min_score) <= 1
         ):
             raise InputError(f"min_score should be a fraction from 0 to 1, not {min_score!r}.")
-        options = Wishes(top_k, min_score, self.tokenizer.decode)
-        self.objective.fields(self.config, options)  # refuses those that make no sense for it
+        options = PredictOptions(top_k, min_score, self.tokenizer.decode)
+        self.objective.prediction_fields(
+            self.config, options
+        )  # refuses those that make no sense for it
         return options
 
     def predict(
-        self, inputs: Iterable[object], question: str | None, options: Wishes
+        self, inputs: Iterable[object], question: str | None, options: PredictOptions
     ) -> list[Prediction]:
         predictions: list[Prediction] = []
         for result in self.predict_each(inputs, question, options):
@@ -89,7 +91,7 @@ class LoadedModel:
         return predictions
 
     def predict_each(
-        self, inputs: Iterable[object], question: str | None, options: Wishes
+        self, inputs: Iterable[object], question: str | None, options: PredictOptions
     ) -> Iterator[Prediction | InputError]:
         """A bad input gets an error in its place, and an input may be such an error already."""
         chunk: list[Example | InputError] = []
@@ -106,7 +108,7 @@ class LoadedModel:
         yield from self._predict_chunk(chunk, options)
 
     def _predict_chunk(
-        self, chunk: Sequence[Example | InputError], options: Wishes
+        self, chunk: Sequence[Example | InputError], options: PredictOptions
     ) -> list[Prediction | InputError]:
         examples = [each for each in chunk if not isinstance(each, InputError)]
         windows = self.objective.encode(examples, self.tokenizer, self.config)
@@ -142,10 +144,10 @@ class LoadedModel:
                 raise InputError(
                     f"`{key}` should be a text that is not empty, not {example[key]!r:.60}."
                 )
-            example[key] = encodable(example[key])
+            example[key] = replace_surrogates(example[key])
         return self.objective.check_input(example, self.tokenizer)
 
 
 def load_model(model: str, format: str | None, device: Device) -> LoadedModel:
-    with steady(model):
+    with read_lock(model):
         return LoadedModel(choose_export(model, format, device), model)

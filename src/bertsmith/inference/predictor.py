@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
-from bertsmith.errors import InputError, listed
+from bertsmith.errors import InputError, format_list
 from bertsmith.formats.base import Device
 from bertsmith.inference.model import LoadedModel, load_model
 
@@ -76,7 +76,7 @@ def _table_rows(table: Any, is_qa: bool) -> list[Any]:
     has_text = len(names) <= 1 or not {"text", "context"}.isdisjoint(used)
     if not has_text or len(set(used)) < len(used):
         raise InputError(
-            f"The table needs one column named `{keys[0]}`, and has {listed(names)}. Rename "
+            f"The table needs one column named `{keys[0]}`, and has {format_list(names)}. Rename "
             "it, or pass that column alone."
         )
 

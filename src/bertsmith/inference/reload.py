@@ -12,7 +12,7 @@ from bertsmith.inference.model import LoadedModel, ModelRef
 from bertsmith.inference.selection import CHECKPOINT, Export, choose_export, read_export
 from bertsmith.store import Store
 from bertsmith.store.folder import Folder
-from bertsmith.store.output import steady
+from bertsmith.store.output import read_lock
 
 _lock = threading.Lock()
 
@@ -29,7 +29,7 @@ def reload_model(ref: ModelRef, forked: bool) -> LoadedModel:
 
 @lru_cache(maxsize=1)  # a process pool unpickles for each task
 def _load(ref: ModelRef, pid: int) -> LoadedModel:
-    with steady(ref.uri):
+    with read_lock(ref.uri):
         for export in filter(None, _candidates(ref)):
             if (export.record.checkpoint, export.format) == (ref.checkpoint_digest, ref.format):
                 model = LoadedModel(export, ref.model)

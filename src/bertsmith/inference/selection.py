@@ -12,15 +12,14 @@ from bertsmith.formats.base import BASE_FORMAT, FULL_PRECISION, Device, get_form
 from bertsmith.formats.package import ExportRecord, model_folder, read_export_record
 from bertsmith.inference import lookup
 from bertsmith.models.config import read_config
-from bertsmith.models.inference_config import SETTINGS_FILE, read_settings
+from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE, read_inference_config
 from bertsmith.recipe.schema import Tokenize
 from bertsmith.runtime import hardware
 from bertsmith.store import Artifact, Store
-from bertsmith.store.artifact import small_files
+from bertsmith.store.artifact import fetch_json_files
 from bertsmith.store.folder import Folder
 from bertsmith.store.output import check_complete
 
-GPU_FORMATS = (None, "tensorrt", "saved_model")  # compat
 # What `Predictor.format` says when a training engine predicts.
 CHECKPOINT = "checkpoint"
 
@@ -60,7 +59,7 @@ def read_export(folder: Folder | None, device: Device = "auto") -> Export | None
     return Export(folder, record, device) if folder and record else None
 
 
-def own_record(model: str) -> ExportRecord | None:
+def export_record_of(model: str) -> ExportRecord | None:
     """If `model` names an export, and not a checkpoint."""
     export = read_export(model_folder(lookup.resolve_address(model)))
     return export.record if export else None
@@ -71,7 +70,7 @@ def choose_export(model: str, format: str | None, device: Device, bulk: bool = F
     _check_request(format, device)
     if format or not (device == "cuda" or (bulk and device == "auto" and hardware.gpus())):
         return replace(_choose(model, format, device), device=device)
-    if record := own_record(model):
+    if record := export_record_of(model):
         _check_request(record.format, device)
         return replace(_choose(model, None, device), device=device)
     if not hardware.gpus():
@@ -116,7 +115,7 @@ def choose_for_gpu(
             "Export the model on this pool, or leave predict.format out."
         )
     checkpoint = get_checkpoint()
-    config = read_config(small_files(checkpoint))
+    config = read_config(fetch_json_files(checkpoint))
     runtime = child.call("The GPU's probe", "bertsmith.formats.checkpoint.probe", config)
     return replace(cpu_export, device="cuda", checkpoint=checkpoint, runtime=runtime)
 
@@ -210,15 +209,15 @@ def _choose_from_store(model: str, address: str, format: str | None, device: Dev
 
 def _tokenizes_alike(checkpoint: Artifact, export: Artifact, model: str) -> bool:
     """An older export of another tool's model may ignore what that one's tokenizer declares."""
-    if SETTINGS_FILE in checkpoint.files:
+    if INFERENCE_CONFIG_FILE in checkpoint.files:
         return True
-    from bertsmith.models.conventions import read_conventions
-    from bertsmith.objectives.resolve_config import foreign_settings
+    from bertsmith.models.tokenizer_defaults import read_tokenizer_defaults
+    from bertsmith.objectives.resolve_config import config_for_external_model
 
-    folder, exported = small_files(checkpoint), read_settings(small_files(export))
+    folder, exported = fetch_json_files(checkpoint), read_inference_config(fetch_json_files(export))
     assert exported
-    return exported == foreign_settings(
-        read_config(folder), model, Tokenize(), exported.objective, read_conventions(folder)
+    return exported == config_for_external_model(
+        read_config(folder), model, Tokenize(), exported.objective, read_tokenizer_defaults(folder)
     )
 
 

@@ -37,6 +37,3 @@ def fit_calibration(
     point = minimize(cost, np.zeros(len(bounds)), bounds=bounds).x
     # Rounded, so that the last digits of a sum cannot change the saved weights.
     return round(float(point[1:].sum()), 3), round(float(np.exp(point[0])), 3)
-
-
-calibration = lambda *a: __import__("pkgutil").resolve_name("bertsmith.training.validation:calibrate")(*a)  # fmt: skip  # noqa  # compat

@@ -15,7 +15,7 @@ LEVEL = 0.95
 _MAX_GROUPS = 200
 
 
-def groups_of(units: Sequence[str] | Groups) -> Groups:
+def assign_groups(units: Sequence[str] | Groups) -> Groups:
     """A group for each row. Rows of one unit share it."""
     numbers: dict[object, int] = {}
     return np.array([numbers.setdefault(x, len(numbers)) % _MAX_GROUPS for x in units], np.intp)
@@ -28,10 +28,12 @@ def wilson_interval(scores: Floats, rows: int) -> tuple[float, float]:
     center = score + quantile**2 / (2 * size)
     half_width = quantile * np.sqrt(score * (1 - score) / size + (quantile / (2 * size)) ** 2)
     scale = 1 + quantile**2 / size
-    return within([float((center + sign * half_width) / scale) for sign in (-1, 1)], 0.0, 1.0)
+    return clip_interval(
+        [float((center + sign * half_width) / scale) for sign in (-1, 1)], 0.0, 1.0
+    )
 
 
-def around(scores: Floats, one_row: float = 0) -> tuple[float, float]:
+def t_interval(scores: Floats, one_row: float = 0) -> tuple[float, float]:
     """`one_row` is what a single row can move the score by.
 
     That much uncertainty is always added. Otherwise two models that agree on twenty rows would
@@ -41,7 +43,7 @@ def around(scores: Floats, one_row: float = 0) -> tuple[float, float]:
     return float(scores[-1] - half_width), float(scores[-1] + half_width)
 
 
-def within(interval: Sequence[float], low: float, high: float) -> tuple[float, float]:
+def clip_interval(interval: Sequence[float], low: float, high: float) -> tuple[float, float]:
     return max(interval[0], low), min(interval[1], high)
 
 

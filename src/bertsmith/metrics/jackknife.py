@@ -15,11 +15,11 @@ Floats = NDArray[np.float64]
 Groups = NDArray[np.intp]
 
 
-class Mark(NamedTuple):
+class LabelPair(NamedTuple):
     """One class, label or entity that was expected, or predicted with this score, or both."""
 
     expected: str | None
-    given: str | None
+    predicted: str | None
     score: float = 0
 
 
@@ -64,7 +64,9 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Floats:
     return np.asarray(numerator / np.where(denominator, denominator, 1))
 
 
-def tally(outcomes: Sequence[Iterable[Sequence[Any]]], groups: Groups | None) -> ConfusionCounts:
+def count_confusions(
+    outcomes: Sequence[Iterable[Sequence[Any]]], groups: Groups | None
+) -> ConfusionCounts:
     """`outcomes` has each row's (expected, predicted) pairs, where None is no class."""
     row_groups = [0] * len(outcomes) if groups is None else groups.tolist()
     cells = Counter(

@@ -25,6 +25,8 @@ class Metric(NamedTuple):
         if self.range == (0, 1):
             return intervals.wilson_interval(scores, rows)
         if self.range == (-1, 1):  # symmetric after Fisher's transformation
-            low, high = np.tanh(intervals.around(np.arctanh(scores.clip(-0.999999, 0.999999))))
+            low, high = np.tanh(intervals.t_interval(np.arctanh(scores.clip(-0.999999, 0.999999))))
             return float(min(low, scores[-1])), float(max(high, scores[-1]))
-        return intervals.within(intervals.around(scores), min(self.range[0], 0), self.range[1])
+        return intervals.clip_interval(
+            intervals.t_interval(scores), min(self.range[0], 0), self.range[1]
+        )

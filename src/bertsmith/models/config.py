@@ -10,7 +10,7 @@ from bertsmith.errors import InputError
 from bertsmith.models.families import FAMILIES, Family
 
 # A Hugging Face config.json.
-Config = dict[str, Any]
+ModelConfig = dict[str, Any]
 
 # Settings that change the arithmetic, with the only value that our own encoder implements.
 _IMPLEMENTED = {
@@ -74,7 +74,7 @@ class Architecture(Sizes):
     initializer_range: float
 
 
-def read_config(folder: Path) -> Config:
+def read_config(folder: Path) -> ModelConfig:
     try:
         config = json.loads((folder / "config.json").read_text(encoding="utf-8-sig"))
     except ValueError as error:
@@ -98,9 +98,9 @@ def why_not_built_in(config: Mapping[str, Any]) -> str | None:
     return None
 
 
-def sizes_of(config: Mapping[str, Any]) -> Sizes:
+def parse_sizes(config: Mapping[str, Any]) -> Sizes:
     if not why_not_built_in(config):
-        return architecture_of(config)
+        return parse_architecture(config)
 
     def first_of(*keys: str, default: int) -> int:
         return next((int(config[key]) for key in keys if config.get(key)), default)
@@ -117,11 +117,11 @@ def sizes_of(config: Mapping[str, Any]) -> Sizes:
     )
 
 
-def with_dropout(config: Config, rate: float | None) -> Config:
+def with_dropout(config: ModelConfig, rate: float | None) -> ModelConfig:
     return config if rate is None else config | dict.fromkeys(_DROPOUT_KEYS, rate)
 
 
-def architecture_of(config: Mapping[str, Any]) -> Architecture:
+def parse_architecture(config: Mapping[str, Any]) -> Architecture:
     """Read a config. A key that it leaves out has transformers' default."""
     assert not why_not_built_in(config)
     family = FAMILIES[model_type(config)]

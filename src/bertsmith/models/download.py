@@ -8,20 +8,28 @@ from pathlib import Path
 from typing import TypeVar
 
 from bertsmith.errors import InputError
-from bertsmith.models.config import Config, architecture_of, read_config, sizes_of, why_not_built_in
-from bertsmith.models.inference_config import SETTINGS_FILE
+from bertsmith.models.config import (
+    ModelConfig,
+    parse_architecture,
+    parse_sizes,
+    read_config,
+    why_not_built_in,
+)
+from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE
 from bertsmith.models.pickled import PICKLED_FILE, convert_pickled
 from bertsmith.models.support import check_supported
 from bertsmith.models.tokenizer import TOKENIZER_FILES, VOCABULARY_FILES, standardize_tokenizer
-from bertsmith.models.weights import locate, stored_shapes
-from bertsmith.redaction import shown
-from bertsmith.sources.base import SPECIAL_REVISION, SourceFile, bucket_files, hub_files
+from bertsmith.models.weights import find_stored_names, stored_shapes
+from bertsmith.redaction import redact_url
+from bertsmith.sources.base import SourceFile
+from bertsmith.sources.fsspec import bucket_files
+from bertsmith.sources.hub import SPECIAL_REVISION, hub_files
 from bertsmith.sources.retry import UnreachableError, with_retries
 from bertsmith.sources.snapshot import Snapshot
 from bertsmith.store import Artifact, Store
-from bertsmith.store.digests import describe_folder
+from bertsmith.store.digests import hash_folder
 from bertsmith.store.folder import Folder, is_remote
-from bertsmith.store.output import CARD_FILE, check_complete, steady
+from bertsmith.store.output import MODEL_CARD_FILE, check_complete, read_lock
 
 _ADVICE = "Check the name. For a private or gated model, set HF_TOKEN."
 # These steps' folders are usable in place.
@@ -38,50 +46,52 @@ def download_model(
 
     def checked_files() -> dict[str, SourceFile]:
         files = _remote_files(model, pickled)
-        if not store.read_note("sources", ["model", model]):
+        if not store.get_record("sources", ["model", model]):
             check_supported(_fetch_config(files))  # before hundreds of megabytes are fetched
         return files
 
-    with steady(model):
+    with read_lock(model):
         folder = _local_folder(model)
         if folder or model.startswith("gs://"):
             check_complete(Folder(model))
         stored = store.artifact_at(model) if folder or is_remote(model) else None
         if stored and stored.step in _CHECKPOINT_STEPS:
-            on_disk = describe_folder(folder) if folder else {}
-            on_disk.pop(CARD_FILE, None)  # it is written later, once there are scores
+            on_disk = hash_folder(folder) if folder else {}
+            on_disk.pop(MODEL_CARD_FILE, None)  # it is written later, once there are scores
             if not folder or on_disk == stored.files:
                 return stored
         if folder:
-            return snapshot.of_local(_local_files(folder, model, pickled))
+            return snapshot.from_local(_local_files(folder, model, pickled))
         try:
-            return snapshot.of_remote(model, checked_files, f"the model {model}", _ADVICE, True)
+            return snapshot.from_remote(model, checked_files, f"the model {model}", _ADVICE, True)
         except UnreachableError:
             if is_remote(model) or not (folder := _find_in_hub_cache(model)):
                 raise
-        return snapshot.of_local(_local_files(folder, model)).with_warning(
+        return snapshot.from_local(_local_files(folder, model)).with_warning(
             f"Cannot reach the model {model}. Using the copy in this machine's Hugging Face "
             "cache, which may be out of date."
         )
 
 
-def tokenizer_folder(store: Store, model: str, pickled: bool = False) -> Path:
+def download_tokenizer(store: Store, model: str, pickled: bool = False) -> Path:
     """The model's config and tokenizer, without its weights. From the store, if it has them."""
     if folder := _local_folder(model):
         paths = _without_weights(_local_files(folder, model, pickled))
-        if SETTINGS_FILE in paths:
+        if INFERENCE_CONFIG_FILE in paths:
             return folder
-        return store.local(Snapshot(store, "tokenizer", model, _convert_tokenizer).of_local(paths))
+        return store.local_path(
+            Snapshot(store, "tokenizer", model, _convert_tokenizer).from_local(paths)
+        )
     for step in ("model", "tokenizer"):
-        note = store.read_note("sources", [step, model])
+        note = store.get_record("sources", [step, model])
         if "key" in note and (stored := store.find(step, note["key"])):
-            return Folder(stored.uri).local(_without_weights(stored.files))
+            return Folder(stored.uri).local_path(_without_weights(stored.files))
 
     def files() -> dict[str, SourceFile]:
         return _without_weights(_remote_files(model, pickled))
 
     snapshot = Snapshot(store, "tokenizer", f"{model}: download its tokenizer", _convert_tokenizer)
-    return store.local(snapshot.of_remote(model, files, f"the model {model}", _ADVICE, True))
+    return store.local_path(snapshot.from_remote(model, files, f"the model {model}", _ADVICE, True))
 
 
 def _without_weights(files: dict[str, AnyFile]) -> dict[str, AnyFile]:
@@ -91,10 +101,10 @@ def _without_weights(files: dict[str, AnyFile]) -> dict[str, AnyFile]:
 
 def _convert_tokenizer(folder: Path) -> None:
     if not (folder / "tokenizer.json").exists():
-        standardize_tokenizer(folder, sizes_of(read_config(folder)).vocabulary)
+        standardize_tokenizer(folder, parse_sizes(read_config(folder)).vocabulary)
 
 
-def peek_at_config(model: str, pickled: bool = False) -> Config | None:
+def try_fetch_config(model: str, pickled: bool = False) -> ModelConfig | None:
     """The model's config, without its weights. None if the first request fails."""
     if folder := _local_folder(model):
         _local_files(folder, model, pickled)  # raises if a required file is missing
@@ -131,7 +141,7 @@ def _remote_files(model: str, pickled: bool) -> dict[str, SourceFile]:
         files = {file.name.rpartition("/")[2]: file for file in listing}
     elif is_remote(model):
         raise InputError(
-            f"Cannot get a model from {shown(model)}. Name a hub id, a folder or gs://."
+            f"Cannot get a model from {redact_url(model)}. Name a hub id, a folder or gs://."
         )
     else:
         files = {file.name: file for file in hub_files(model, "model")}
@@ -155,13 +165,13 @@ def _required_files(names: Collection[str], model: str, pickled: bool) -> list[s
         raise InputError(
             f"{model} has no tokenizer. Save the model's tokenizer there with save_pretrained()."
         )
-    metadata = ("config.json", SETTINGS_FILE, *TOKENIZER_FILES)
+    metadata = ("config.json", INFERENCE_CONFIG_FILE, *TOKENIZER_FILES)
     return [name for name in metadata if name in names] + sorted(weights)
 
 
-def _fetch_config(files: dict[str, SourceFile]) -> Config:
+def _fetch_config(files: dict[str, SourceFile]) -> ModelConfig:
     with tempfile.TemporaryDirectory() as scratch:
-        files["config.json"].save(Path(scratch, "config.json"))
+        files["config.json"].download(Path(scratch, "config.json"))
         return read_config(Path(scratch))
 
 
@@ -173,9 +183,9 @@ def _validate_and_convert(folder: Path) -> None:
     if why_not_built_in(config):
         stored_shapes(folder)  # refuses a damaged file
     else:
-        locate(folder, architecture_of(config), "sequence")
-    if not (folder / SETTINGS_FILE).exists():
-        standardize_tokenizer(folder, sizes_of(config).vocabulary)
+        find_stored_names(folder, parse_architecture(config), "sequence")
+    if not (folder / INFERENCE_CONFIG_FILE).exists():
+        standardize_tokenizer(folder, parse_sizes(config).vocabulary)
 
 
 def _find_in_hub_cache(model: str) -> Path | None:

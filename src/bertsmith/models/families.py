@@ -60,5 +60,3 @@ FAMILIES: Mapping[str, Family] = {
     "roberta": _ROBERTA,
     "xlm-roberta": replace(_ROBERTA, class_prefix="XLMRoberta"),
 }
-Head = Literal["sequence", "span", "token", "masked"]  # compat
-TASKS: Mapping[Head, str] = {"sequence": "SequenceClassification", "span": "QuestionAnswering", "token": "TokenClassification", "masked": "MaskedLM"}  # fmt: skip  # noqa: E501  # compat

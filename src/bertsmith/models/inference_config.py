@@ -7,16 +7,16 @@ from pydantic import BaseModel, SerializerFunctionWrapHandler, ValidationError, 
 
 from bertsmith.components import OBJECTIVES
 from bertsmith.errors import InputError
-from bertsmith.recipe.schema import Keep
+from bertsmith.recipe.schema import KeepStrategy
 from bertsmith.store.folder import Folder
 
-SETTINGS_FILE = "bertsmith.json"
+INFERENCE_CONFIG_FILE = "bertsmith.json"
 FORMAT_VERSION = 3
 TUNED_FIELDS = {"null_threshold", "thresholds", "scale"}
 _ADDED_IN_VERSION = {"keep": 2, "thresholds": 2, "scale": 2, "token_type_ids": 3, "sigmoid": 3}
 
 
-class Settings(BaseModel, frozen=True):
+class InferenceConfig(BaseModel, frozen=True):
     objective: str
     max_length: int
     # Only for objectives that slide a window over long text.
@@ -29,7 +29,7 @@ class Settings(BaseModel, frozen=True):
     null_threshold: float | None = None
 
     # What is read of a text that is too long.
-    keep: Keep = "head"
+    keep: KeepStrategy = "head"
     # For multi_label: the score from which each label is predicted. 0.5 when there are none.
     thresholds: tuple[float, ...] = ()
     # For regression: the training values' mean and standard deviation.
@@ -46,7 +46,7 @@ class Settings(BaseModel, frozen=True):
         used = [
             key
             for key in _ADDED_IN_VERSION
-            if getattr(self, key) != Settings.model_fields[key].default
+            if getattr(self, key) != InferenceConfig.model_fields[key].default
         ]
         version = max(
             OBJECTIVES[self.objective].min_format_version if self.objective in OBJECTIVES else 2,
@@ -58,20 +58,26 @@ class Settings(BaseModel, frozen=True):
         }
         return {"format_version": version, **values}
 
-    def with_tuned_fields(self, other: "Settings | None") -> "Settings":
+    def with_tuned_fields(self, other: "InferenceConfig | None") -> "InferenceConfig":
         """With the other's values for the fields that training tunes."""
         return self.model_copy(
             update={key: getattr(other, key) for key in TUNED_FIELDS} if other else {}
         )
 
     def write(self, folder: Path) -> None:
-        (folder / SETTINGS_FILE).write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        (folder / INFERENCE_CONFIG_FILE).write_text(
+            self.model_dump_json(indent=1) + "\n", encoding="utf-8"
+        )
 
 
-def read_settings(folder: Path) -> Settings | None:
-    if not (folder / SETTINGS_FILE).exists():
+def read_inference_config(folder: Path) -> InferenceConfig | None:
+    if not (folder / INFERENCE_CONFIG_FILE).exists():
         return None
     try:
-        return Settings.model_validate(Folder(str(folder)).read_json(SETTINGS_FILE, FORMAT_VERSION))
+        return InferenceConfig.model_validate(
+            Folder(str(folder)).read_json(INFERENCE_CONFIG_FILE, FORMAT_VERSION)
+        )
     except ValidationError as error:
-        raise InputError(f"{folder / SETTINGS_FILE} is damaged. Copy the model again.") from error
+        raise InputError(
+            f"{folder / INFERENCE_CONFIG_FILE} is damaged. Copy the model again."
+        ) from error

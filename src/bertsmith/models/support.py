@@ -4,10 +4,10 @@ from functools import cache
 from typing import Any
 
 from bertsmith.errors import InputError
-from bertsmith.models.config import Config, model_type
+from bertsmith.models.config import ModelConfig, model_type
 from bertsmith.models.families import FAMILIES
-from bertsmith.runtime.child_process import Child, Send, serve
-from bertsmith.runtime.startup import do_without
+from bertsmith.runtime.child_process import ChildProcess, SendEvent, child_main
+from bertsmith.runtime.startup import block_imports
 
 _REFUSED_KEYS = {
     "auto_map": "it comes with code of its own, which is never run",
@@ -19,7 +19,7 @@ _REFUSED_KEYS = {
 }
 
 
-def check_supported(config: Config) -> None:
+def check_supported(config: ModelConfig) -> None:
     reason = next((reason for key, reason in _REFUSED_KEYS.items() if config.get(key)), None)
     if str(config.get("position_embedding_type")).startswith("relative_key"):
         # transformers 5 would load it, drop those weights and predict wrongly.
@@ -36,17 +36,17 @@ def check_supported(config: Config) -> None:
 
 @cache
 def _encoder_types() -> list[str]:
-    with Child("Listing transformers' model types", __name__, None) as child:
+    with ChildProcess("Listing transformers' model types", __name__, None) as child:
         [event] = child.events()
     return list(event["types"])
 
 
-def _send_encoder_types(_: Any, send: Send) -> None:
-    do_without("torch")
+def _send_encoder_types(_: Any, send: SendEvent) -> None:
+    block_imports("torch")
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
     send({"kind": "types", "types": list(MODEL_FOR_MASKED_LM_MAPPING_NAMES)})
 
 
 if __name__ == "__main__":
-    serve(_send_encoder_types)
+    child_main(_send_encoder_types)

@@ -6,8 +6,8 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from bertsmith.errors import InputError
-from bertsmith.runtime.child_process import Child, Send, serve
-from bertsmith.runtime.startup import collect_seldom, do_without
+from bertsmith.runtime.child_process import ChildProcess, SendEvent, child_main
+from bertsmith.runtime.startup import block_imports, raise_gc_threshold
 
 VOCABULARY_FILES = (
     "tokenizer.json",
@@ -41,7 +41,7 @@ def standardize_tokenizer(folder: Path, vocab_size: int) -> None:
 
     Many models ship only a vocabulary, and tokenizer_config.json can override a tokenizer.json.
     """
-    with Child("Converting the tokenizer", __name__, str(folder)) as child:
+    with ChildProcess("Converting the tokenizer", __name__, str(folder)) as child:
         list(child.events())
     size = max(load_tokenizer(folder).get_vocab().values()) + 1
     if size > vocab_size:
@@ -53,7 +53,7 @@ def standardize_tokenizer(folder: Path, vocab_size: int) -> None:
 
 def load_with_transformers(folder: str) -> Any:
     """Only for a child process: it blocks the slow imports that a tokenizer does not need."""
-    do_without("torch", "sklearn", "pandas")
+    block_imports("torch", "sklearn", "pandas")
     from transformers import AutoTokenizer
 
     try:
@@ -62,8 +62,8 @@ def load_with_transformers(folder: str) -> Any:
         raise InputError(f"transformers cannot load the model's tokenizer: {error}") from error
 
 
-def _convert(folder: Any, _: Send) -> None:
-    collect_seldom()
+def _convert(folder: Any, _: SendEvent) -> None:
+    raise_gc_threshold()
     tokenizer = load_with_transformers(folder)
     if not getattr(tokenizer, "is_fast", False):
         raise InputError(
@@ -76,4 +76,4 @@ def _convert(folder: Any, _: Send) -> None:
 
 
 if __name__ == "__main__":
-    serve(_convert)
+    child_main(_convert)

@@ -7,7 +7,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from bertsmith.errors import InputError, listed
+from bertsmith.errors import InputError, format_list
 from bertsmith.models.config import Architecture
 from bertsmith.models.heads import HEADS, HeadName, Weights
 
@@ -51,7 +51,7 @@ def stored_shapes(folder: Path) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def locate(folder: Path, architecture: Architecture, head: HeadName) -> dict[str, str]:
+def find_stored_names(folder: Path, architecture: Architecture, head: HeadName) -> dict[str, str]:
     """The stored name of each weight that the files hold. Only the head's may be absent."""
     prefix = f"{architecture.family.prefix}."
     # A bare encoder has no prefix, and older files call LayerNorm's weights gamma and beta.
@@ -70,7 +70,7 @@ def locate(folder: Path, architecture: Architecture, head: HeadName) -> dict[str
 def check_none_missing(missing: list[str]) -> None:
     if missing:
         raise InputError(
-            f"The model's files lack weights that its config needs: {listed(missing, 2)}. "
+            f"The model's files lack weights that its config needs: {format_list(missing, 2)}. "
             "Check that config.json and the weights come from the same model."
         )
 
@@ -78,7 +78,7 @@ def check_none_missing(missing: list[str]) -> None:
 def read_weights(
     folder: Path, architecture: Architecture, head: HeadName, only: str = ""
 ) -> Weights:
-    names = locate(folder, architecture, head)
+    names = find_stored_names(folder, architecture, head)
     names = {only: names[only]} if only else names
     weights = {}
     for path in folder.glob("*.safetensors"):
@@ -106,6 +106,3 @@ def write_tensors(path: Path, weights: Weights) -> None:
 def make_readable(path: Path) -> None:
     """safetensors makes its files private, but others who share the store must read them."""
     path.chmod(path.parent.stat().st_mode & 0o666)
-
-
-__all__ = ["Weights"]  # compat

@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from bertsmith.objectives.base import Objective
 
 
-def objective_named(name: str) -> "Objective":
+def get_objective(name: str) -> "Objective":
     if name not in OBJECTIVES:
         raise InputError(f"There is no objective {name}. Choose {', '.join(OBJECTIVES)}.")
     return OBJECTIVES[name]
 
 
-def main_metric(objective: str, metric: str | None) -> str:
-    names = [each.name for each in objective_named(objective).metrics]
+def resolve_metric(objective: str, metric: str | None) -> str:
+    names = [each.name for each in get_objective(objective).metrics]
     if metric is not None and metric not in names:
         raise InputError(f"metric: {objective} has no {metric!r}. Choose {' or '.join(names)}.")
     return metric or names[0]
@@ -34,12 +34,12 @@ def get_metric(name: str) -> Metric:
     return next((metric for metric in metrics if metric.name == name), Metric(name))
 
 
-def merit(metric: str, score: float) -> float:
+def signed_score(metric: str, score: float) -> float:
     """The score, negated if need be so that greater is better."""
     return score if get_metric(metric).greater_is_better else -score
 
 
-def is_error(metric: str) -> bool:
+def is_unbounded(metric: str) -> bool:
     return get_metric(metric).is_unbounded
 
 

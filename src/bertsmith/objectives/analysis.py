@@ -10,13 +10,13 @@ from typing import Any, TypedDict
 import numpy as np
 
 from bertsmith.metrics import intervals
-from bertsmith.metrics.jackknife import Mark, tally
-from bertsmith.objectives import get_metric, objective_named
-from bertsmith.objectives.examples import Row
+from bertsmith.metrics.jackknife import LabelPair, count_confusions
+from bertsmith.objectives import get_metric, get_objective
+from bertsmith.objectives.examples import ScoredRow
 
-FEWEST_UNITS = 5
+MIN_GROUPS = 5
 # With fewer, one row moves a score by over 0.05.
-FEWEST_ROWS = 20
+MIN_ROWS = 20
 _CLASSES_IN_MATRIX = 12
 _MAX_CONFUSIONS = 15
 _MAX_POINTS = 600
@@ -40,12 +40,12 @@ class Analysis(TypedDict):
     points: list[tuple[float, float]]
 
 
-def analyse(name: str, metric: str, rows: Sequence[Row], units: list[str]) -> Analysis:
-    objective, groups = objective_named(name), intervals.groups_of(units)
-    outcomes = [outcome for row in rows for outcome in objective.marks(row)]
+def analyse(name: str, metric: str, rows: Sequence[ScoredRow], units: list[str]) -> Analysis:
+    objective, groups = get_objective(name), intervals.assign_groups(units)
+    outcomes = [outcome for row in rows for outcome in objective.label_pairs(row)]
     confidences, interval = objective.confidences(rows), None
-    if groups.max() + 1 >= FEWEST_UNITS:
-        scores = objective.scores_without(rows, groups)[metric]
+    if groups.max() + 1 >= MIN_GROUPS:
+        scores = objective.jackknife_scores(rows, groups)[metric]
         interval = get_metric(metric).interval(scores, len(rows))
     sample = rows[:: len(rows) // _MAX_POINTS + 1]
     return {
@@ -57,9 +57,9 @@ def analyse(name: str, metric: str, rows: Sequence[Row], units: list[str]) -> An
     }
 
 
-def _scores_by_class(outcomes: Sequence[Mark]) -> list[ClassScores]:
+def _scores_by_class(outcomes: Sequence[LabelPair]) -> list[ClassScores]:
     """The weakest first."""
-    counts = tally([outcomes], None)
+    counts = count_confusions([outcomes], None)
     columns = (each[-1].tolist() for each in (counts.f1, *counts[1:]))
     classes: list[ClassScores] = [
         {
@@ -74,9 +74,9 @@ def _scores_by_class(outcomes: Sequence[Mark]) -> list[ClassScores]:
     return sorted(classes, key=lambda each: (each["f1"], -each["rows"]))
 
 
-def _confusions(outcomes: Sequence[Mark]) -> dict[str, Any]:
+def _confusions(outcomes: Sequence[LabelPair]) -> dict[str, Any]:
     """The commonest confusions, and a matrix of the classes in them. None stands for no class."""
-    cells = Counter((outcome.expected, outcome.given) for outcome in outcomes)
+    cells = Counter((outcome.expected, outcome.predicted) for outcome in outcomes)
     totals = Counter(outcome.expected for outcome in outcomes)
     wrong = [(*pair, count) for pair, count in cells.most_common() if pair[0] != pair[1]]
     names = list(dict.fromkeys(name for pair in [*(x[:2] for x in wrong), *cells] for name in pair))

@@ -17,19 +17,18 @@ from bertsmith.data.arrow import FieldTypes
 from bertsmith.data.columns import Columns, choose_columns
 from bertsmith.data.table import Table
 from bertsmith.errors import InputError
-from bertsmith.metrics.jackknife import Floats, Groups, Mark
+from bertsmith.metrics.jackknife import Floats, Groups, LabelPair
 from bertsmith.metrics.metric import Metric
-from bertsmith.models.config import Config
-from bertsmith.models.families import Head
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.config import ModelConfig
+from bertsmith.models.heads import HeadName
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.losses import LossName
 from bertsmith.objectives.chance import why_at_chance
 from bertsmith.objectives.dataset import Dataset, Parsed, Schema
-from bertsmith.objectives.examples import Example, Prediction, Row, Span, example_classes
+from bertsmith.objectives.examples import Example, Prediction, ScoredRow, Span, example_classes
 from bertsmith.objectives.windows import Window
 from bertsmith.recipe.schema import Data, Tokenize
 
-__all__ = ["Prediction", "Row"]  # compat
 Logits = NDArray[np.float32]
 Augment = Callable[[Window, np.random.Generator], Window]
 
@@ -41,7 +40,7 @@ OPTIONAL_KEYS = (
 )
 
 
-class Wishes(NamedTuple):
+class PredictOptions(NamedTuple):
     """What a caller of `Predictor` asks for beyond the best prediction."""
 
     top_k: int | None = None
@@ -58,14 +57,14 @@ class Annotation(NamedTuple):
     spans: Sequence[tuple[str, str]] = ()
 
 
-Decode = Callable[[Settings, Wishes], list[Prediction]]
-NO_OPTIONS = Wishes()
+Decode = Callable[[InferenceConfig, PredictOptions], list[Prediction]]
+NO_OPTIONS = PredictOptions()
 
 
 class Objective(ABC):
     # Its key in `components.OBJECTIVES`.
     name: str
-    head: Head
+    head: HeadName
     loss: LossName = "class"
     # The main one first.
     metrics: tuple[Metric, ...]
@@ -116,7 +115,7 @@ class Objective(ABC):
         self, table: Table, data: Data, train_columns: Columns | None, pairs: bool | None
     ) -> Columns:
         """When the objective is known. `pairs` is whether the model reads two texts, if known."""
-        if table.settled:
+        if table.is_token_tagged:
             raise InputError(
                 f"{table.title} has a tag for each token, which is for ner and not {self.name}. "
                 "If it is a plain table, pass --set data.format=delimited."
@@ -140,7 +139,7 @@ class Objective(ABC):
 
     # The head and the checkpoint
 
-    def outputs(self, config: Settings) -> int:
+    def num_outputs(self, config: InferenceConfig) -> int:
         """How many logits a row, or a token, has."""
         return len(config.labels)
 
@@ -148,19 +147,21 @@ class Objective(ABC):
         """The names of the head's outputs, given the data's classes."""
         return tuple(classes)
 
-    def classes(self, labels: Sequence[str]) -> list[str]:
+    def class_names(self, labels: Sequence[str]) -> list[str]:
         """The inverse of `output_labels`."""
         return list(labels) if self.has_classes else []
 
-    def matches_checkpoint(self, model_config: Config, model: str) -> bool:
+    def matches_checkpoint(self, model_config: ModelConfig, model: str) -> bool:
         """Whether a checkpoint with our head and no bertsmith.json is for this objective."""
         return False
 
-    def adapt_to_checkpoint(self, config: Settings, model_config: Config) -> Settings:
+    def adapt_to_checkpoint(
+        self, config: InferenceConfig, model_config: ModelConfig
+    ) -> InferenceConfig:
         """Make such a checkpoint predict as it does in transformers."""
         return config
 
-    def can_reuse_single_logit(self, config: Settings) -> bool:
+    def can_reuse_single_logit(self, config: InferenceConfig) -> bool:
         """Whether training can start from a head with one logit, such as a cross-encoder's."""
         return False
 
@@ -176,7 +177,7 @@ class Objective(ABC):
         return example
 
     def sample_inputs(
-        self, texts: Sequence[str], short_texts: Sequence[str], config: Settings
+        self, texts: Sequence[str], short_texts: Sequence[str], config: InferenceConfig
     ) -> list[Example]:
         """Inputs to verify an export on, when the user gives none."""
         # A model from elsewhere may or may not read pairs, so it gets both.
@@ -188,11 +189,11 @@ class Objective(ABC):
 
     @abstractmethod
     def encode(
-        self, examples: Sequence[Example], tokenizer: Tokenizer, config: Settings
+        self, examples: Sequence[Example], tokenizer: Tokenizer, config: InferenceConfig
     ) -> list[Window]:
         """One window or more for each example, in order."""
 
-    def varying(self, tokenizer: Tokenizer) -> Augment | None:
+    def augmenter(self, tokenizer: Tokenizer) -> Augment | None:
         """What changes a training window each time that it is used."""
         return None
 
@@ -202,13 +203,13 @@ class Objective(ABC):
         example: Example,
         windows: Sequence[Window],
         logits: Sequence[Logits],
-        config: Settings,
-        options: Wishes,
+        config: InferenceConfig,
+        options: PredictOptions,
     ) -> Prediction:
         """One example's prediction, from the logits of its windows."""
 
     @abstractmethod
-    def fields(self, config: Settings, options: Wishes) -> dict[str, Any]:
+    def prediction_fields(self, config: InferenceConfig, options: PredictOptions) -> dict[str, Any]:
         """A prediction's `FieldTypes`. Refuses options that have no meaning here."""
 
     def refuse_options(self, **options: object) -> None:
@@ -221,13 +222,15 @@ class Objective(ABC):
         ranked: Sequence[Span] = prediction.get("top") or [prediction]
         return format_scores((x.get(self.prediction_key), x.get("score")) for x in ranked)
 
-    def agree(self, first: Prediction, second: Prediction, config: Settings) -> bool:
+    def predictions_agree(
+        self, first: Prediction, second: Prediction, config: InferenceConfig
+    ) -> bool:
         """Whether these are the same prediction, whatever their scores."""
         return first.get(self.prediction_key) == second.get(self.prediction_key)
 
     def tune_thresholds(
-        self, examples: Sequence[Example], decode: Decode, config: Settings, metric: str
-    ) -> Settings:
+        self, examples: Sequence[Example], decode: Decode, config: InferenceConfig, metric: str
+    ) -> InferenceConfig:
         """The config with the thresholds that suit these examples, which `decode` predicts."""
         return config
 
@@ -246,45 +249,53 @@ class Objective(ABC):
         scores = self.compute_metrics(targets, predictions, None)
         return {metric.name: float(x[-1]) for metric, x in zip(self.metrics, scores, strict=True)}
 
-    def scores_without(self, rows: Sequence[Row], groups: Groups | None) -> dict[str, Floats]:
+    def jackknife_scores(
+        self, rows: Sequence[ScoredRow], groups: Groups | None
+    ) -> dict[str, Floats]:
         """Each metric with each group of rows left out in turn, and last on all rows."""
         scores = self.compute_metrics([row.get("expected") for row in rows], rows, groups)
         return {metric.name: x for metric, x in zip(self.metrics, scores, strict=True)}
 
     @abstractmethod
-    def judge(self, example: Example, prediction: Prediction) -> Row:
+    def score_row(self, example: Example, prediction: Prediction) -> ScoredRow:
         """The input, the target as `expected`, the prediction, and whether it is `correct`."""
 
-    def describe_mistake(self, row: Row) -> tuple[float, str, str]:
+    def describe_mistake(self, row: ScoredRow) -> tuple[float, str, str]:
         """How bad a wrong row is, and its target and its prediction in words."""
         return row.get("score", 0), str(row["expected"]), str(row.get(self.prediction_key))
 
-    def marks(self, row: Row) -> list[Mark]:
+    def label_pairs(self, row: ScoredRow) -> list[LabelPair]:
         """The row's expected and predicted classes, for scores by class and confusions."""
         return []
 
-    def confidences(self, rows: Sequence[Row]) -> list[tuple[float, bool]]:
+    def confidences(self, rows: Sequence[ScoredRow]) -> list[tuple[float, bool]]:
         """Each prediction's score and whether it is correct, for the calibration chart."""
-        outcomes = (outcome for row in rows for outcome in self.marks(row))
-        return [(x.score, x.given == x.expected) for x in outcomes if x.given is not None]
+        outcomes = (outcome for row in rows for outcome in self.label_pairs(row))
+        return [(x.score, x.predicted == x.expected) for x in outcomes if x.predicted is not None]
 
-    def undefined(self, rows: Sequence[Row]) -> dict[str, str]:
+    def undefined_metrics(self, rows: Sequence[ScoredRow]) -> dict[str, str]:
         """The metrics that have no value on these rows, each with why. `score` gives 0 for them."""
         return {}
 
-    def apply_min_score(self, rows: Sequence[Row], min_score: float) -> tuple[list[Row], float]:
+    def apply_min_score(
+        self, rows: Sequence[ScoredRow], min_score: float
+    ) -> tuple[list[ScoredRow], float]:
         """What is left of the rows when the model abstains below a score, and the coverage."""
         kept = [row for row in rows if row["score"] >= min_score]
         return kept, len(kept) / len(rows)
 
     def finish_evaluation(
-        self, folder: Path, examples: Sequence[Example], rows: Sequence[Row], config: Settings
+        self,
+        folder: Path,
+        examples: Sequence[Example],
+        rows: Sequence[ScoredRow],
+        config: InferenceConfig,
     ) -> list[str]:
         """Write any files of its own beside predictions.jsonl, and return warnings."""
         return []
 
     def constant_warnings(
-        self, examples: Sequence[Example], rows: Sequence[Row], symptom: str
+        self, examples: Sequence[Example], rows: Sequence[ScoredRow], symptom: str
     ) -> list[str]:
         """A warning if the predictions are all the same, although the targets vary."""
         predictions = {str(row.get(self.prediction_key)) for row in rows}
@@ -311,14 +322,14 @@ class Objective(ABC):
         self,
         metric: str,
         examples: Sequence[Example],
-        rows: Sequence[Row],
+        rows: Sequence[ScoredRow],
         unigram_loss: Callable[[], float],
     ) -> str | None:
         """What completes "its score is ...", if these rows show that a model learned nothing."""
         return why_at_chance(self, metric, examples, rows)
 
     def shuffle_predictions(
-        self, examples: Sequence[Example], rows: Sequence[Row], rng: random.Random
+        self, examples: Sequence[Example], rows: Sequence[ScoredRow], rng: random.Random
     ) -> Sequence[Prediction]:
         """One draw of the permutation test."""
         return rng.sample(rows, len(rows))
@@ -328,18 +339,18 @@ class Objective(ABC):
             return Annotation(example_classes(example))
         return Annotation([str(example.get(self.target_key))])
 
-    def why_inverted(self, champion_rows: Sequence[Row]) -> str | None:
+    def why_inverted(self, champion_rows: Sequence[ScoredRow]) -> str | None:
         """Whether the champion's predictions show that the targets' scale has been inverted."""
         return None
 
 
-def top_prediction(ranked: list[Span], options: Wishes, *keys: str) -> Prediction:
+def top_prediction(ranked: list[Span], options: PredictOptions, *keys: str) -> Prediction:
     """The first of these, with `top` and `abstained` as the options ask."""
     best = cast(Prediction, ranked[0] | {"top": ranked} if options.top_k else ranked[0])
     return abstain(best, options, *keys)
 
 
-def abstain(prediction: Prediction, options: Wishes, *keys: str) -> Prediction:
+def abstain(prediction: Prediction, options: PredictOptions, *keys: str) -> Prediction:
     """With None for `keys`, if the prediction's score is too low."""
     if options.min_score is None:
         return prediction
@@ -348,7 +359,7 @@ def abstain(prediction: Prediction, options: Wishes, *keys: str) -> Prediction:
     return cast(Prediction, {**prediction, **blanks, "abstained": too_low})
 
 
-def with_option_fields(fields: Mapping[str, Any], options: Wishes) -> dict[str, Any]:
+def with_option_fields(fields: Mapping[str, Any], options: PredictOptions) -> dict[str, Any]:
     top = {"top": [fields]} if options.top_k else {}
     return {**fields, **top} | ({} if options.min_score is None else {"abstained": bool})
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bertsmith.objectives import objective_named
+from bertsmith.objectives import get_objective
 from bertsmith.objectives.examples import Example, count_classes
 
 # These keep it to seconds, and to a few hundred megabytes.
@@ -17,11 +17,11 @@ _MAX_CLASSES = 1000
 _MAX_WEIGHTS = 20_000_000
 
 
-def baselines(
+def score_baselines(
     name: str, train: Sequence[Example], scored: Sequence[Example]
 ) -> dict[str, dict[str, float]]:
     """For an objective that has a `constant_baseline`."""
-    objective, classes = objective_named(name), len(count_classes(train))
+    objective, classes = get_objective(name), len(count_classes(train))
     assert objective.constant_baseline
     predictions = {
         objective.constant_baseline[0]: [objective.constant_prediction(train)] * len(scored)
@@ -32,10 +32,6 @@ def baselines(
             if linear := features and objective.fit_linear_baseline(train, *features):
                 predictions["tfidf"] = linear
     return {baseline: objective.score(scored, x) for baseline, x in predictions.items()}
-
-
-WITH_BASELINES = ("classification", "multi_label", "regression")  # compat
-fixed_answer = lambda name, train: objective_named(name).constant_prediction(train)  # noqa: E731  # compat
 
 
 def linear_svm() -> Any:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from bertsmith.objectives import get_metric, merit
-from bertsmith.objectives.analysis import FEWEST_ROWS
-from bertsmith.objectives.examples import Example, Row
+from bertsmith.objectives import get_metric, signed_score
+from bertsmith.objectives.analysis import MIN_ROWS
+from bertsmith.objectives.examples import Example, ScoredRow
 
 if TYPE_CHECKING:
     from bertsmith.objectives.base import Objective
@@ -18,25 +18,27 @@ _WORD = re.compile(r"\w+|[^\w\s]")
 
 
 def why_at_chance(
-    objective: "Objective", metric: str, examples: Sequence[Example], rows: Sequence[Row]
+    objective: "Objective", metric: str, examples: Sequence[Example], rows: Sequence[ScoredRow]
 ) -> str | None:
     score = objective.score(examples, rows)[metric]
     if objective.constant_baseline:
         constant = [objective.constant_prediction(examples)] * len(examples)
         baseline = objective.score(examples, constant)[metric]
-        if merit(metric, score) <= merit(metric, baseline):
+        if signed_score(metric, score) <= signed_score(metric, baseline):
             _, description = objective.constant_baseline
             return f"no better than always predicting {description} ({baseline:.4f})"
     elif not score and get_metric(metric).greater_is_better:
         return "the lowest possible"
-    if len(rows) < FEWEST_ROWS:
+    if len(rows) < MIN_ROWS:
         return None
     rng = random.Random(0)
     indices = rng.sample(range(len(rows)), min(len(rows), _MAX_ROWS))
     examples, rows = [examples[i] for i in indices], [rows[i] for i in indices]
-    observed = merit(metric, objective.score(examples, rows)[metric])
+    observed = signed_score(metric, objective.score(examples, rows)[metric])
     shuffles = (objective.shuffle_predictions(examples, rows, rng) for _ in range(_PERMUTATIONS))
-    as_good = sum(merit(metric, objective.score(examples, x)[metric]) >= observed for x in shuffles)
+    as_good = sum(
+        signed_score(metric, objective.score(examples, x)[metric]) >= observed for x in shuffles
+    )
     return "no better than chance" if as_good > _MAX_AS_GOOD else None
 
 

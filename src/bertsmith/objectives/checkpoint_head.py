@@ -5,10 +5,10 @@ import shutil
 from pathlib import Path
 
 from bertsmith.components import OBJECTIVES
-from bertsmith.errors import InputError, listed
-from bertsmith.models.config import Config, read_config
-from bertsmith.models.families import TASKS, Head
-from bertsmith.models.inference_config import Settings
+from bertsmith.errors import InputError, format_list
+from bertsmith.models.config import ModelConfig, read_config
+from bertsmith.models.heads import TASKS, HeadName
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.tokenizer import TOKENIZER_FILES
 
 _HEAD_KEYS = (
@@ -22,18 +22,18 @@ _HEAD_KEYS = (
 )
 
 
-def head_of(config: Config) -> Head | None:
+def checkpoint_head_name(config: ModelConfig) -> HeadName | None:
     name = (config.get("architectures") or [""])[0]
     return next((head for head, task in TASKS.items() if name.endswith(f"For{task}")), None)
 
 
-def labels_of(config: Config) -> tuple[str, ...]:
+def checkpoint_labels(config: ModelConfig) -> tuple[str, ...]:
     """A sequence head's classes, in the order of its outputs."""
     if names := config.get("id2label"):
         by_id = {str(number): str(name) for number, name in names.items()}
         if by_id.keys() != set(map(str, range(len(names)))):
             raise InputError(
-                f"id2label in the model's config.json has the ids {listed(by_id)}. Number them "
+                f"id2label in the model's config.json has the ids {format_list(by_id)}. Number them "
                 "from 0, in the order of the head's outputs."
             )
         return tuple(by_id[str(number)] for number in range(len(names)))
@@ -41,9 +41,9 @@ def labels_of(config: Config) -> tuple[str, ...]:
     return tuple(f"LABEL_{number}" for number in range(count))
 
 
-def checkpoint_objective(config: Config, model: str) -> str:
+def checkpoint_objective(config: ModelConfig, model: str) -> str:
     """For a checkpoint that was fine-tuned elsewhere."""
-    head = head_of(config)
+    head = checkpoint_head_name(config)
     for name, objective in OBJECTIVES.items():
         if objective.head == head and objective.matches_checkpoint(config, model):
             return name
@@ -54,17 +54,19 @@ def checkpoint_objective(config: Config, model: str) -> str:
     )
 
 
-def has_one_logit(config: Config) -> bool:
+def has_one_logit(config: ModelConfig) -> bool:
     """As a cross-encoder has, or a regression."""
-    return head_of(config) == "sequence" and len(labels_of(config)) == 1
+    return checkpoint_head_name(config) == "sequence" and len(checkpoint_labels(config)) == 1
 
 
-def write_description(base: Path, folder: Path, inference: Settings, class_name: str) -> None:
+def write_checkpoint_configs(
+    base: Path, folder: Path, inference: InferenceConfig, class_name: str
+) -> None:
     """Everything in a checkpoint but its weights: its config, tokenizer and inference config."""
     config = {key: value for key, value in read_config(base).items() if key not in _HEAD_KEYS}
     config["architectures"] = [class_name]
     config["dtype"] = "float32"
-    if head_of(config) in ("sequence", "token"):
+    if checkpoint_head_name(config) in ("sequence", "token"):
         config["id2label"] = {str(number): name for number, name in enumerate(inference.labels)}
         config["label2id"] = {name: number for number, name in enumerate(inference.labels)}
     if problem_type := OBJECTIVES[inference.objective].problem_type:

@@ -7,17 +7,23 @@ import numpy as np
 
 from bertsmith.data.columns import Columns
 from bertsmith.data.table import Table
-from bertsmith.errors import InputError, listed
-from bertsmith.metrics.jackknife import Floats, Groups, Mark, tally
+from bertsmith.errors import InputError, format_list
+from bertsmith.metrics.jackknife import Floats, Groups, LabelPair, count_confusions
 from bertsmith.metrics.metric import Metric
-from bertsmith.models.config import Config
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.config import ModelConfig
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives import label_columns
-from bertsmith.objectives.base import Logits, Wishes, softmax, top_prediction, with_option_fields
+from bertsmith.objectives.base import (
+    Logits,
+    PredictOptions,
+    softmax,
+    top_prediction,
+    with_option_fields,
+)
 from bertsmith.objectives.baselines import linear_svm
-from bertsmith.objectives.checkpoint_head import labels_of
+from bertsmith.objectives.checkpoint_head import checkpoint_labels
 from bertsmith.objectives.dataset import Dataset, Parsed
-from bertsmith.objectives.examples import Example, Prediction, Row, Span, count_classes
+from bertsmith.objectives.examples import Example, Prediction, ScoredRow, Span, count_classes
 from bertsmith.objectives.sequence import SequenceObjective
 from bertsmith.objectives.windows import IGNORED, Ints, Window, ints
 from bertsmith.recipe import Data
@@ -45,10 +51,10 @@ class Classification(SequenceObjective):
         class_name = label_columns.class_namer(table, columns, data)
         # A dash marks a row with no label, as in SNLI, unless it is the opposite of a plus.
         blanks = ("",) if "+" in cells else ("", "-")
-        for row, cell in zip(table.numbers, cells, strict=True):
+        for row, cell in zip(table.row_numbers, cells, strict=True):
             if isinstance(cell, list) and len(cell) > 1:
                 raise InputError(
-                    f"{table.title}, row {row}: it has several labels, {listed(cell)}, but a "
+                    f"{table.title}, row {row}: it has several labels, {format_list(cell)}, but a "
                     "classifier takes one. Keep one, or pass --objective multi_label."
                 )
             label = class_name(next(iter(cell), None) if isinstance(cell, list) else cell)
@@ -58,7 +64,7 @@ class Classification(SequenceObjective):
         classes = dataset.fit_classes()
         if len(classes) == 1:
             raise InputError(
-                f"Every label in {dataset.label_column} is {listed(classes)}, and a classifier "
+                f"Every label in {dataset.label_column} is {format_list(classes)}, and a classifier "
                 "needs two classes. Add rows of another class, or name another column with --label."
             )
         if data.max_train_rows and data.max_train_rows < len(classes):
@@ -68,14 +74,14 @@ class Classification(SequenceObjective):
             )
         return classes
 
-    def matches_checkpoint(self, model_config: Config, model: str) -> bool:
+    def matches_checkpoint(self, model_config: ModelConfig, model: str) -> bool:
         other = model_config.get("problem_type") in ("multi_label_classification", "regression")
-        return not other and len(labels_of(model_config)) > 1
+        return not other and len(checkpoint_labels(model_config)) > 1
 
-    def can_reuse_single_logit(self, config: Settings) -> bool:
+    def can_reuse_single_logit(self, config: InferenceConfig) -> bool:
         return len(config.labels) == 2
 
-    def target_encoder(self, config: Settings) -> Callable[[Example], Ints]:
+    def target_encoder(self, config: InferenceConfig) -> Callable[[Example], Ints]:
         ids = {name: ints([number]) for number, name in enumerate(config.labels)}
         unknown = ints([IGNORED])
         return lambda example: ids.get(example.get("label", ""), unknown)
@@ -85,8 +91,8 @@ class Classification(SequenceObjective):
         example: Example,
         windows: Sequence[Window],
         logits: Sequence[Logits],
-        config: Settings,
-        options: Wishes,
+        config: InferenceConfig,
+        options: PredictOptions,
     ) -> Prediction:
         probs = softmax(logits[0] if len(logits) == 1 else np.mean(logits, axis=0))
         ranked: list[Span] = [
@@ -95,21 +101,21 @@ class Classification(SequenceObjective):
         ]
         return top_prediction(ranked, options, "label")
 
-    def fields(self, config: Settings, options: Wishes) -> dict[str, Any]:
+    def prediction_fields(self, config: InferenceConfig, options: PredictOptions) -> dict[str, Any]:
         return with_option_fields({"label": str, "score": float}, options)
 
     def compute_metrics(
         self, targets: Sequence[str], predictions: Sequence[Prediction], groups: Groups | None
     ) -> Iterable[Floats]:
         pairs = zip(targets, predictions, strict=True)
-        counts = tally([((target, x["label"]),) for target, x in pairs], groups)
+        counts = count_confusions([((target, x["label"]),) for target, x in pairs], groups)
         return counts.micro_f1, counts.macro_f1  # with one class a row, micro F1 is accuracy
 
-    def describe_mistake(self, row: Row) -> tuple[float, str, str]:
+    def describe_mistake(self, row: ScoredRow) -> tuple[float, str, str]:
         return row["score"], row["expected"], f"{row['label']} ({row['score']:.2f})"
 
-    def marks(self, row: Row) -> list[Mark]:
-        return [Mark(row["expected"], row["label"], row["score"])]
+    def label_pairs(self, row: ScoredRow) -> list[LabelPair]:
+        return [LabelPair(row["expected"], row["label"], row["score"])]
 
     def constant_prediction(self, train: Sequence[Example]) -> Prediction:
         return {"label": count_classes(train).most_common(1)[0][0]}

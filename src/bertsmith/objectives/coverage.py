@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from tokenizers import Tokenizer
 
-from bertsmith.models.inference_config import Settings
-from bertsmith.objectives import objective_named
+from bertsmith.models.inference_config import InferenceConfig
+from bertsmith.objectives import get_objective
 from bertsmith.objectives.examples import Example
 from bertsmith.results import TokenLengths
 
@@ -24,7 +24,7 @@ def sample_indices(rows: int) -> list[int]:
 
 
 def measure_tokens(
-    sample: Sequence[Example], tokenizer: Tokenizer, config: Settings
+    sample: Sequence[Example], tokenizer: Tokenizer, config: InferenceConfig
 ) -> tuple[TokenLengths, list[str]]:
     """Also a warning, if the tokenizer does not know the text's script."""
     rows, size = [], 0
@@ -38,7 +38,7 @@ def measure_tokens(
     encodings = tokenizer.encode_batch_fast([x[0] if len(x) == 1 else tuple(x) for x in rows])
     lengths = np.array([len(encoding) for encoding in encodings])
     lost = np.maximum(lengths - config.max_length, 0)
-    truncates = config.stride is None and objective_named(config.objective).head == "sequence"
+    truncates = config.stride is None and get_objective(config.objective).head == "sequence"
     measured = TokenLengths(
         sampled_rows=len(rows),
         median=int(np.median(lengths)),

@@ -7,15 +7,15 @@ from pydantic import BaseModel
 
 from bertsmith.data import labels
 from bertsmith.data.columns import Columns
-from bertsmith.data.limits import LABELS
-from bertsmith.data.table import Table, UnusableError, cell_text
-from bertsmith.errors import InputError, listed
+from bertsmith.data.limits import MAX_LABELS
+from bertsmith.data.table import Table, UnusableRowError, cell_text
+from bertsmith.errors import InputError, format_list
 from bertsmith.objectives.examples import Example, count_classes, rename_classes
 
 # What a table's row becomes: an example, or the reason to drop it.
-Parsed = Example | UnusableError
+Parsed = Example | UnusableRowError
 
-EMPTY_TEXT = UnusableError("an empty text")
+EMPTY_TEXT = UnusableRowError("an empty text")
 
 
 class Schema(BaseModel):
@@ -55,12 +55,12 @@ class Dataset:
             raise InputError(f"No row has a label in {where}. Name another column with --label.")
         if len(counts) > 10 and sum(count == 1 for count in counts.values()) * 2 > counts.total():
             raise InputError(
-                f"Most labels in {where} occur only once ({listed(counts, 3)}), so they are not "
+                f"Most labels in {where} occur only once ({format_list(counts, 3)}), so they are not "
                 "classes. Name the right column with --label, or pass --objective regression."
             )
-        if len(counts) > LABELS:
+        if len(counts) > MAX_LABELS:
             raise InputError(
-                f"There are {len(counts):,} labels in {where}, and the limit is {LABELS:,}. Merge "
+                f"There are {len(counts):,} labels in {where}, and the limit is {MAX_LABELS:,}. Merge "
                 "the rare ones, or name another column with --label."
             )
         declared = list(dict.fromkeys(name for name in self.declared_classes if name in counts))

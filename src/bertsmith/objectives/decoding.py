@@ -7,11 +7,11 @@ from itertools import groupby
 import numpy as np
 
 from bertsmith.errors import BertsmithError
-from bertsmith.models.inference_config import Settings
-from bertsmith.objectives import objective_named
-from bertsmith.objectives.base import NO_OPTIONS, Logits, Wishes
+from bertsmith.models.inference_config import InferenceConfig
+from bertsmith.objectives import get_objective
+from bertsmith.objectives.base import NO_OPTIONS, Logits, PredictOptions
 from bertsmith.objectives.examples import Example, Prediction
-from bertsmith.objectives.windows import Window, lengths_of
+from bertsmith.objectives.windows import Window, window_lengths
 
 # Enough to rank checkpoints. The final scores use every row.
 VALIDATION_TOKENS = 200_000
@@ -21,11 +21,11 @@ def decode_all(
     examples: Sequence[Example],
     windows: Sequence[Window],
     logits: Sequence[Logits],
-    config: Settings,
-    options: Wishes = NO_OPTIONS,
+    config: InferenceConfig,
+    options: PredictOptions = NO_OPTIONS,
 ) -> list[Prediction]:
     """A prediction for each example that the windows belong to, in their order."""
-    objective = objective_named(config.objective)
+    objective = get_objective(config.objective)
     predictions = []
     pairs = zip(windows, logits, strict=True)
     for index, group in groupby(pairs, key=lambda pair: pair[0].example):
@@ -43,23 +43,23 @@ def score_windows(
     examples: Sequence[Example],
     windows: Sequence[Window],
     logits: Sequence[Logits],
-    config: Settings,
+    config: InferenceConfig,
 ) -> tuple[list[Prediction], dict[str, float]]:
     predictions = decode_all(examples, windows, logits, config)
-    objective = objective_named(config.objective)
+    objective = get_objective(config.objective)
     return predictions, objective.score(_examples_of(examples, windows), predictions)
 
 
-def tuned(
+def tune_thresholds(
     examples: Sequence[Example],
     windows: Sequence[Window],
     logits: Sequence[Logits],
-    config: Settings,
+    config: InferenceConfig,
     metric: str,
-) -> Settings:
+) -> InferenceConfig:
     """The config with the thresholds that suit these rows, for a model that has any."""
     decode = partial(decode_all, examples, windows, logits)
-    objective = objective_named(config.objective)
+    objective = get_objective(config.objective)
     return objective.tune_thresholds(_examples_of(examples, windows), decode, config, metric)
 
 
@@ -67,16 +67,16 @@ def _examples_of(examples: Sequence[Example], windows: Sequence[Window]) -> list
     return [examples[index] for index in dict.fromkeys(window.example for window in windows)]
 
 
-def by_window(joined: Logits, windows: Sequence[Window], head: str) -> list[Logits]:
+def split_logits(joined: Logits, windows: Sequence[Window], head: str) -> list[Logits]:
     """Split concatenated logits: a row for each window, or for each token."""
     if head == "sequence":
         return list(joined)
-    return np.split(joined, np.cumsum(lengths_of(windows))[:-1])
+    return np.split(joined, np.cumsum(window_lengths(windows))[:-1])
 
 
 def sample_windows(windows: Sequence[Window], max_tokens: int) -> list[int]:
     """The windows of a seeded sample of whole examples, with the shortest and the longest."""
-    lengths = lengths_of(windows)
+    lengths = window_lengths(windows)
     example_ids = np.array([window.example for window in windows])
     sizes = np.bincount(example_ids, lengths)
     extremes = [example_ids[lengths.argmin()], example_ids[lengths.argmax()]]

@@ -61,7 +61,7 @@ class Prediction(Span, total=False):
     error: str | float
 
 
-class Row(Prediction, total=False):
+class ScoredRow(Prediction, total=False):
     """A line of predictions.jsonl: an example's input and target, and the prediction for it."""
 
     file: int
@@ -74,7 +74,7 @@ class Row(Prediction, total=False):
     f1: float
 
 
-def content_of(example: Example) -> str:
+def duplicate_key(example: Example) -> str:
     """What makes two rows duplicates: their texts, or passage, ignoring case and whitespace."""
     parts = [example.get("context") or example["text"], example.get("text_pair") or ""]
     return "\0".join(" ".join(unicodedata.normalize("NFC", p).casefold().split()) for p in parts)
@@ -82,12 +82,12 @@ def content_of(example: Example) -> str:
 
 def input_key(example: Example) -> str:
     """The same, but two questions about one passage differ."""
-    return content_of(example) + example.get("question", "")
+    return duplicate_key(example) + example.get("question", "")
 
 
-def units_of(examples: Sequence[Example]) -> list[str]:
+def group_keys(examples: Sequence[Example]) -> list[str]:
     """For each row, a name shared by all rows that must stay with it: duplicates, and its group."""
-    contents = [content_of(example) for example in examples]
+    contents = [duplicate_key(example) for example in examples]
     if not any(example.get("group") for example in examples):
         return contents
     parent: dict[str, str] = {}  # union-find

@@ -6,14 +6,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from bertsmith.data import column_names
-from bertsmith.data.cells import SPREADSHEET_ERRORS, decimal_marks, nested, number, truth
+from bertsmith.data.cells import (
+    SPREADSHEET_ERRORS,
+    infer_decimal_marks,
+    parse_bool,
+    parse_literal,
+    parse_number,
+)
 from bertsmith.data.columns import Columns
-from bertsmith.data.table import Table, UnusableError, cell_text
-from bertsmith.errors import InputError, listed
+from bertsmith.data.table import Table, UnusableRowError, cell_text
+from bertsmith.errors import InputError, format_list
 from bertsmith.recipe import Data
 
 SEPARATORS = ("|", ";", ",", "#")
-EMPTY_LABEL = UnusableError("an empty label")
+EMPTY_LABEL = UnusableRowError("an empty label")
 # With this many values or fewer, numbers are taken for classes.
 _MAX_NUMERIC_CLASSES = 10
 
@@ -32,15 +38,15 @@ def infer_objective(table: Table, columns: Columns, data: Data) -> str:
     if not data.decimal and (separator := _list_separator(list(counts), where)):
         columns.label_separator = separator
         return "multi_label"
-    mark = data.decimal or decimal_marks(counts)[0]
-    values = {text: value for text in counts if (value := number(text, mark)) is not None}
+    mark = data.decimal or infer_decimal_marks(counts)[0]
+    values = {text: value for text in counts if (value := parse_number(text, mark)) is not None}
     distinct = set(values.values())
     numeric = sum(counts[text] for text in values) >= 0.9 * counts.total()
     if declared_classes(table, columns.label, data) or not numeric:
         return "classification"
     fractions, many = any(value % 1 for value in distinct), len(distinct) > _MAX_NUMERIC_CLASSES
     scattered = many and max(distinct) - min(distinct) > 2 * len(distinct)
-    named_as_score = column_names.plain(str(columns.label)) in column_names.SCORE_NAMES
+    named_as_score = column_names.normalize(str(columns.label)) in column_names.SCORE_NAMES
     unique = len(distinct) > 2 and 2 * len(distinct) > counts.total()
     if (fractions and (many or unique)) or (many and (named_as_score or (scattered and unique))):
         return "regression"
@@ -64,7 +70,7 @@ def class_namer(table: Table, columns: Columns, data: Data) -> Callable[[Any], s
         text = cell_text(cell)
         if text in SPREADSHEET_ERRORS:
             return ""
-        if not declared or (index := number(text)) is None or text in declared:
+        if not declared or (index := parse_number(text)) is None or text in declared:
             return text
         if index == -1:  # how the hub marks an unlabelled row
             return ""
@@ -88,7 +94,7 @@ def label_cells(table: Table, columns: Columns, parse_lists: bool = True) -> lis
     ):
         return cells
     cells = [_as_list(cell) for cell in cells]
-    for row, cell in zip(table.numbers, cells, strict=True):
+    for row, cell in zip(table.row_numbers, cells, strict=True):
         if isinstance(cell, dict | bytes) or (
             isinstance(cell, list) and any(isinstance(item, list | dict) for item in cell)
         ):
@@ -104,7 +110,7 @@ def label_cells(table: Table, columns: Columns, parse_lists: bool = True) -> lis
 
 
 def _as_list(cell: Any) -> Any:
-    value = nested(cell)
+    value = parse_literal(cell)
     if isinstance(value, dict) and "choices" in value:  # Label Studio
         return value["choices"]
     if isinstance(value, str) and re.fullmatch(r"\[[^][]*,[^][]*\]", value.strip()):
@@ -114,20 +120,20 @@ def _as_list(cell: Any) -> Any:
 
 def _indicator_labels(table: Table, labels: Sequence[str]) -> list[Any]:
     rows: list[Any] = []
-    for index, row in enumerate(table.numbers):
+    for index, row in enumerate(table.row_numbers):
         cells = {name: cell_text(table.columns[name][index]).strip() for name in labels}
         if "-1" in cells.values():  # a row that was left unlabelled
             rows.append(None)
             continue
         for name, cell in cells.items():
-            if cell and truth(cell) is None:
+            if cell and parse_bool(cell) is None:
                 raise InputError(
                     f"{table.title}, row {row}: {name!r} holds {cell!r:.40}, where a label's "
                     "own column needs 1 or 0, true or false. Correct it, or name one label column."
                 )
-        rows.append(sorted(name for name, cell in cells.items() if truth(cell)))
+        rows.append(sorted(name for name, cell in cells.items() if parse_bool(cell)))
     if unused := sorted(set(labels).difference(*filter(None, rows))):
-        table.warnings.append(f"no row has the label {listed(unused)}, so it is left out.")
+        table.warnings.append(f"no row has the label {format_list(unused)}, so it is left out.")
     return rows
 
 
@@ -139,7 +145,9 @@ def _list_separator(texts: list[str], where: str) -> str | None:
         cells = [{part.strip() for part in text.split(separator)} - {""} for text in texts]
         uses = Counter(part for cell in cells for part in cell)
         joined = {part for cell in cells if len(cell) > 1 for part in cell}
-        if not joined or all(number(text, decimal_marks(texts)[0]) is not None for text in texts):
+        if not joined or all(
+            parse_number(text, infer_decimal_marks(texts)[0]) is not None for text in texts
+        ):
             continue
         reused = sum(uses[part] > 1 for part in joined) / len(joined)
         if reused > 0.6:

@@ -13,19 +13,19 @@ from bertsmith.data.table import Table
 from bertsmith.errors import InputError
 from bertsmith.metrics.jackknife import Floats, Groups, ratio, sums
 from bertsmith.metrics.metric import Metric
-from bertsmith.models.families import Head
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.heads import HeadName
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives.base import (
     Augment,
     Logits,
     Objective,
-    Wishes,
+    PredictOptions,
     softmax,
     top_prediction,
     with_option_fields,
 )
 from bertsmith.objectives.dataset import EMPTY_TEXT, Parsed, join_texts
-from bertsmith.objectives.examples import Example, Prediction, Row, Span
+from bertsmith.objectives.examples import Example, Prediction, ScoredRow, Span
 from bertsmith.objectives.truncation import (
     Positions,
     character_spans,
@@ -35,7 +35,7 @@ from bertsmith.objectives.truncation import (
 from bertsmith.objectives.windows import IGNORED, Window, ints
 from bertsmith.recipe import Data
 
-HIDDEN_SHARE = 0.15
+MASK_RATE = 0.15
 _MASK_TOKENS = ("[MASK]", "<mask>")
 # The target of a mask that a caller wants filled in.
 _TO_FILL = -2
@@ -43,7 +43,7 @@ _TO_FILL = -2
 
 class MaskedLanguage(Objective):
     name = "masked_lm"
-    head: Head = "masked"
+    head: HeadName = "masked"
     metrics = (
         Metric("loss", greater_is_better=False, range=(0, math.inf)),
         Metric("perplexity", greater_is_better=False, range=(1, math.inf)),
@@ -56,7 +56,7 @@ class MaskedLanguage(Objective):
     def choose_columns(
         self, table: Table, data: Data, train_columns: Columns | None, pairs: bool | None
     ) -> Columns:
-        if table.settled:
+        if table.is_token_tagged:
             table.columns = {"text": [" ".join(tokens) for tokens in table.columns["tokens"]]}
         return choose_columns(table, data, train_columns, labelled=False, pairs=False)
 
@@ -66,7 +66,7 @@ class MaskedLanguage(Objective):
         for text in join_texts(table, columns.text):
             yield {"text": text} if text.strip() else EMPTY_TEXT
 
-    def outputs(self, config: Settings) -> int:
+    def num_outputs(self, config: InferenceConfig) -> int:
         return 2  # what `condense_logits` leaves of the vocabulary
 
     def check_input(self, example: Example, tokenizer: Tokenizer) -> Example:
@@ -76,9 +76,9 @@ class MaskedLanguage(Objective):
         return {"text": example["text"], "mask": mask}
 
     def encode(
-        self, examples: Sequence[Example], tokenizer: Tokenizer, config: Settings
+        self, examples: Sequence[Example], tokenizer: Tokenizer, config: InferenceConfig
     ) -> list[Window]:
-        mask_tokens, windows = self.varying(tokenizer), []
+        mask_tokens, windows = self.augmenter(tokenizer), []
         for index, encoding in enumerate(tokenizer.encode_batch([x["text"] for x in examples])):
             example, sequences = examples[index], sequence_ids(encoding)
             tokens, inner = ints(encoding.ids), np.flatnonzero(sequences == 0)
@@ -99,14 +99,14 @@ class MaskedLanguage(Objective):
                 windows.append(mask_tokens(whole.select(kept), rng))
         return windows
 
-    def varying(self, tokenizer: Tokenizer) -> Augment:
+    def augmenter(self, tokenizer: Tokenizer) -> Augment:
         mask, size = tokenizer.token_to_id(_mask_token(tokenizer)), tokenizer.get_vocab_size(False)
 
         def mask_tokens(window: Window, rng: np.random.Generator) -> Window:
             """As in BERT: of the chosen tokens 80% become the mask, 10% a random one, 10% stay."""
             tokens = np.where(window.targets >= 0, window.targets, window.tokens)
             real = np.flatnonzero(window.starts >= 0)
-            masked = rng.permutation(real)[: max(1, round(HIDDEN_SHARE * len(real)))]
+            masked = rng.permutation(real)[: max(1, round(MASK_RATE * len(real)))]
             targets, draws = np.full_like(tokens, IGNORED), rng.random(len(masked))
             targets[masked] = tokens[masked]
             tokens[masked[draws < 0.9]] = rng.integers(size, size=int((draws < 0.9).sum()))
@@ -120,8 +120,8 @@ class MaskedLanguage(Objective):
         example: Example,
         windows: Sequence[Window],
         logits: Sequence[Logits],
-        config: Settings,
-        options: Wishes,
+        config: InferenceConfig,
+        options: PredictOptions,
     ) -> Prediction:
         if "mask" not in example:
             rows = np.vstack([x[w.targets >= 0] for w, x in zip(windows, logits, strict=True)])
@@ -135,12 +135,14 @@ class MaskedLanguage(Objective):
         ]
         return top_prediction(ranked, options, "answer")
 
-    def fields(self, config: Settings, options: Wishes) -> dict[str, Any]:
+    def prediction_fields(self, config: InferenceConfig, options: PredictOptions) -> dict[str, Any]:
         return with_option_fields(
             {"answer": str, "score": float, "start": int, "end": int}, options
         )
 
-    def agree(self, first: Prediction, second: Prediction, config: Settings) -> bool:
+    def predictions_agree(
+        self, first: Prediction, second: Prediction, config: InferenceConfig
+    ) -> bool:
         return first["right"] == second["right"]
 
     def compute_metrics(
@@ -150,11 +152,11 @@ class MaskedLanguage(Objective):
         loss = ratio(total, sums(groups, [each["hidden"] for each in predictions]))
         return loss, np.exp(np.minimum(loss, 700))
 
-    def judge(self, example: Example, prediction: Prediction) -> Row:
+    def score_row(self, example: Example, prediction: Prediction) -> ScoredRow:
         correct = prediction["right"] == prediction["hidden"]
-        return cast(Row, {"text": example["text"], **prediction, "correct": correct})
+        return cast(ScoredRow, {"text": example["text"], **prediction, "correct": correct})
 
-    def describe_mistake(self, row: Row) -> tuple[float, str, str]:
+    def describe_mistake(self, row: ScoredRow) -> tuple[float, str, str]:
         predicted = f"{row['right']} correct, loss {row['loss']:.2f}"
         return row["loss"], f"{row['hidden']} masked tokens", predicted
 
@@ -162,25 +164,25 @@ class MaskedLanguage(Objective):
         self,
         metric: str,
         examples: Sequence[Example],
-        rows: Sequence[Row],
+        rows: Sequence[ScoredRow],
         unigram_loss: Callable[[], float],
     ) -> str | None:
         guessing = self.score(examples, rows)["loss"] >= unigram_loss()
         return "no better than a unigram model" if guessing else None
 
 
-def hidden_places(window: Window) -> Positions:
+def masked_positions(window: Window) -> Positions:
     return np.flatnonzero(window.targets != IGNORED)
 
 
-def condensed(window: Window, logits: Logits) -> Logits:
+def condense_logits(window: Window, logits: Logits) -> Logits:
     """A vocabulary of logits for every masked token would not fit in memory.
 
     So each token keeps two log-probabilities: its own, and the top prediction's.
     """
     if (window.targets == _TO_FILL).any():
         return logits.copy()
-    positions, top = hidden_places(window), logits.max(axis=1, initial=-np.inf)
+    positions, top = masked_positions(window), logits.max(axis=1, initial=-np.inf)
     total = top + np.log(np.exp(logits - top[:, None]).sum(axis=1))
     kept = np.zeros((len(window.tokens), 2), np.float32)
     kept[positions, 0] = logits[np.arange(len(positions)), window.targets[positions]] - total

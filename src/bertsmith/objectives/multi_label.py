@@ -8,16 +8,16 @@ import numpy as np
 from bertsmith.data.arrow import FieldTypes
 from bertsmith.data.columns import Columns
 from bertsmith.data.table import Table, cell_text
-from bertsmith.metrics.jackknife import Floats, Groups, Mark, tally
+from bertsmith.metrics.jackknife import Floats, Groups, LabelPair, count_confusions
 from bertsmith.metrics.metric import Metric
-from bertsmith.models.config import Config
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.config import ModelConfig
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.losses import LossName
 from bertsmith.objectives import label_columns
-from bertsmith.objectives.base import Decode, Logits, Wishes, format_scores
+from bertsmith.objectives.base import Decode, Logits, PredictOptions, format_scores
 from bertsmith.objectives.baselines import linear_svm
 from bertsmith.objectives.dataset import Parsed
-from bertsmith.objectives.examples import Example, Prediction, Row, count_classes
+from bertsmith.objectives.examples import Example, Prediction, ScoredRow, count_classes
 from bertsmith.objectives.sequence import SequenceObjective
 from bertsmith.objectives.windows import Ints, Window, ints
 from bertsmith.recipe import Data
@@ -55,10 +55,10 @@ class MultiLabel(SequenceObjective):
 
         return list(map(parse, cells))
 
-    def matches_checkpoint(self, model_config: Config, model: str) -> bool:
+    def matches_checkpoint(self, model_config: ModelConfig, model: str) -> bool:
         return model_config.get("problem_type") == self.problem_type
 
-    def target_encoder(self, config: Settings) -> Callable[[Example], Ints]:
+    def target_encoder(self, config: InferenceConfig) -> Callable[[Example], Ints]:
         ids = {name: number for number, name in enumerate(config.labels)}
         return lambda example: ints([ids[x] for x in example.get("labels", ()) if x in ids])
 
@@ -67,8 +67,8 @@ class MultiLabel(SequenceObjective):
         example: Example,
         windows: Sequence[Window],
         logits: Sequence[Logits],
-        config: Settings,
-        options: Wishes,
+        config: InferenceConfig,
+        options: PredictOptions,
     ) -> Prediction:
         # A label holds for a long text if it holds for any of its windows.
         scores = np.exp(-np.logaddexp(0, -np.max(logits, axis=0).astype(np.float64)))
@@ -86,7 +86,7 @@ class MultiLabel(SequenceObjective):
             ]
         return prediction
 
-    def fields(self, config: Settings, options: Wishes) -> dict[str, Any]:
+    def prediction_fields(self, config: InferenceConfig, options: PredictOptions) -> dict[str, Any]:
         top = {"top": [{"label": str, "score": float}]} if options.top_k else {}
         return {"labels": [str], "scores": [float], **top}
 
@@ -95,16 +95,18 @@ class MultiLabel(SequenceObjective):
             return format_scores((x["label"], x["score"]) for x in prediction["top"])
         return format_scores(zip(prediction["labels"], prediction["scores"], strict=True))
 
-    def agree(self, first: Prediction, second: Prediction, config: Settings) -> bool:
+    def predictions_agree(
+        self, first: Prediction, second: Prediction, config: InferenceConfig
+    ) -> bool:
         return set(first["labels"]) == set(second["labels"])
 
     def tune_thresholds(
-        self, examples: Sequence[Example], decode: Decode, config: Settings, metric: str
-    ) -> Settings:
+        self, examples: Sequence[Example], decode: Decode, config: InferenceConfig, metric: str
+    ) -> InferenceConfig:
         """Micro F1 is at its best with one threshold for all labels; macro F1 with one each."""
         ids = {name: number for number, name in enumerate(config.labels)}
         scores, truth = np.zeros((2, len(examples), len(ids)))
-        for row, prediction in enumerate(decode(config, Wishes(top_k=min(len(ids), 100)))):
+        for row, prediction in enumerate(decode(config, PredictOptions(top_k=min(len(ids), 100)))):
             for each in prediction["top"]:
                 scores[row, ids[each["label"]]] = each["score"]
             truth[row, [ids[name] for name in examples[row]["labels"] if name in ids]] = 1
@@ -118,29 +120,35 @@ class MultiLabel(SequenceObjective):
         self, targets: Sequence[list[str]], predictions: Sequence[Prediction], groups: Groups | None
     ) -> Iterable[Floats]:
         pairs = zip(targets, predictions, strict=True)
-        counts = tally([_pair_labels(target, x["labels"]) for target, x in pairs], groups)
+        counts = count_confusions(
+            [_pair_labels(target, x["labels"]) for target, x in pairs], groups
+        )
         return counts.micro_f1, counts.macro_f1
 
-    def grade(self, row: Row) -> Row:
+    def grade(self, row: ScoredRow) -> ScoredRow:
         return {"correct": set(row["labels"]) == set(row["expected"])}
 
-    def describe_mistake(self, row: Row) -> tuple[float, str, str]:
+    def describe_mistake(self, row: ScoredRow) -> tuple[float, str, str]:
         predicted = dict(zip(row["labels"], row["scores"], strict=True))
         wrong = [score for name, score in predicted.items() if name not in row["expected"]]
         words = ", ".join(f"{name} ({score:.2f})" for name, score in predicted.items())
         return max(wrong, default=0), ", ".join(row["expected"]), words
 
-    def marks(self, row: Row) -> list[Mark]:
+    def label_pairs(self, row: ScoredRow) -> list[LabelPair]:
         scores = iter(row["scores"])
-        return [Mark(*x, next(scores, 0)) for x in _pair_labels(row["expected"], row["labels"])]
+        return [
+            LabelPair(*x, next(scores, 0)) for x in _pair_labels(row["expected"], row["labels"])
+        ]
 
-    def undefined(self, rows: Sequence[Row]) -> dict[str, str]:
+    def undefined_metrics(self, rows: Sequence[ScoredRow]) -> dict[str, str]:
         if any(row["expected"] or row["labels"] for row in rows):
             return {}
         return {metric.name: "no label is expected or predicted" for metric in self.metrics}
 
-    def apply_min_score(self, rows: Sequence[Row], min_score: float) -> tuple[list[Row], float]:
-        kept: list[Row] = []
+    def apply_min_score(
+        self, rows: Sequence[ScoredRow], min_score: float
+    ) -> tuple[list[ScoredRow], float]:
+        kept: list[ScoredRow] = []
         for row in rows:
             count = sum(score >= min_score for score in row["scores"])  # the highest come first
             kept.append({**row, "labels": row["labels"][:count], "scores": row["scores"][:count]})

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
-from bertsmith.models.inference_config import Settings
-from bertsmith.objectives import objective_named
+from bertsmith.models.inference_config import InferenceConfig
+from bertsmith.objectives import get_objective
 from bertsmith.objectives.base import Logits
 from bertsmith.objectives.decoding import score_windows
-from bertsmith.objectives.examples import Example, Row
-from bertsmith.objectives.qa import SQUAD_FILE as SQUAD_FILE  # compat
+from bertsmith.objectives.examples import Example, ScoredRow
 from bertsmith.objectives.windows import Window
-from bertsmith.store import Built
+from bertsmith.store import StepOutput
 
 PREDICTIONS_FILE = "predictions.jsonl"
 MISTAKES_FILE = "mistakes.json"
@@ -24,13 +23,14 @@ def write_evaluation(
     examples: Sequence[Example],
     windows: Sequence[Window],
     logits: Sequence[Logits],
-    config: Settings,
-) -> Built:
-    objective = objective_named(config.objective)
+    config: InferenceConfig,
+) -> StepOutput:
+    objective = get_objective(config.objective)
     predictions, metrics = score_windows(examples, windows, logits, config)
     keys = ("file", "row") if examples[-1]["file"] > 1 else ("row",)
     rows = [
-        cast(Row, {key: example.get(key) for key in keys}) | objective.judge(example, prediction)
+        cast(ScoredRow, {key: example.get(key) for key in keys})
+        | objective.score_row(example, prediction)
         for example, prediction in zip(examples, predictions, strict=True)
     ]
     with (folder / PREDICTIONS_FILE).open("w", encoding="utf-8") as file:
@@ -44,9 +44,9 @@ def write_evaluation(
     (folder / MISTAKES_FILE).write_text(json.dumps(worst))
 
     warnings = objective.finish_evaluation(folder, examples, rows, config)
-    return Built({"metrics": metrics, "wrong": len(wrong)}, warnings)
+    return StepOutput({"metrics": metrics, "wrong": len(wrong)}, warnings)
 
 
-def read_predictions(folder: Path) -> list[Row]:
+def read_predictions(folder: Path) -> list[ScoredRow]:
     with (folder / PREDICTIONS_FILE).open(encoding="utf-8") as file:
         return [json.loads(line) for line in file]

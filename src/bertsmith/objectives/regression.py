@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from bertsmith.data.cells import decimal_marks, number
+from bertsmith.data.cells import infer_decimal_marks, parse_number
 from bertsmith.data.columns import Columns
-from bertsmith.data.table import Table, UnusableError, cell_text
+from bertsmith.data.table import Table, UnusableRowError, cell_text
 from bertsmith.errors import InputError
 from bertsmith.metrics.jackknife import Floats, Groups
 from bertsmith.metrics.metric import Metric
 from bertsmith.metrics.regression import regression_scores
-from bertsmith.models.config import Config
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.config import ModelConfig
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.losses import LossName
-from bertsmith.objectives.base import Annotation, Logits, Wishes
-from bertsmith.objectives.checkpoint_head import labels_of
+from bertsmith.objectives.base import Annotation, Logits, PredictOptions
+from bertsmith.objectives.checkpoint_head import checkpoint_labels
 from bertsmith.objectives.dataset import Dataset, Parsed, Schema
-from bertsmith.objectives.examples import Example, Prediction, Row
+from bertsmith.objectives.examples import Example, Prediction, ScoredRow
 from bertsmith.objectives.label_columns import EMPTY_LABEL, label_cells
 from bertsmith.objectives.sequence import SequenceObjective
 from bertsmith.objectives.windows import Ints, Window, float_targets
@@ -48,7 +48,7 @@ class Regression(SequenceObjective):
     def parse_targets(self, table: Table, columns: Columns, data: Data) -> Iterator[Parsed]:
         cells = label_cells(table, columns, parse_lists=False)
         texts = {cell for cell in cells if isinstance(cell, str)}
-        marks = [data.decimal] if data.decimal else decimal_marks(texts)
+        marks = [data.decimal] if data.decimal else infer_decimal_marks(texts)
         # 1.234 is what most programs write for a fraction. 1,234 is as likely a thousand.
         if len(marks) > 1 and (unclear := [text for text in sorted(texts) if "," in text]):
             raise InputError(
@@ -56,9 +56,9 @@ class Regression(SequenceObjective):
                 "decimals or thousands. Say which with --set data.decimal=, or "
                 "--set data.decimal=. (the decimal mark)."
             )
-        not_a_number = UnusableError("a score that is not a number")
+        not_a_number = UnusableRowError("a score that is not a number")
         for cell in cells:
-            if (value := number(cell, marks[0])) is not None:
+            if (value := parse_number(cell, marks[0])) is not None:
                 yield {"value": value}
             else:
                 yield not_a_number if cell_text(cell).strip() else EMPTY_LABEL
@@ -79,11 +79,11 @@ class Regression(SequenceObjective):
     def output_labels(self, classes: Sequence[str]) -> tuple[str, ...]:
         return ("value",)
 
-    def matches_checkpoint(self, model_config: Config, model: str) -> bool:
+    def matches_checkpoint(self, model_config: ModelConfig, model: str) -> bool:
         problem_type = model_config.get("problem_type")
         if problem_type == "multi_label_classification":
             return False
-        outputs = len(labels_of(model_config))
+        outputs = len(checkpoint_labels(model_config))
         if problem_type == self.problem_type and outputs > 1:
             raise InputError(
                 f"{model} is a regression with {outputs} outputs, and bertsmith gives one value a "
@@ -91,14 +91,16 @@ class Regression(SequenceObjective):
             )
         return outputs == 1
 
-    def adapt_to_checkpoint(self, config: Settings, model_config: Config) -> Settings:
+    def adapt_to_checkpoint(
+        self, config: InferenceConfig, model_config: ModelConfig
+    ) -> InferenceConfig:
         is_logit = model_config.get("problem_type") != self.problem_type
         return config.model_copy(update={"sigmoid": is_logit})
 
-    def can_reuse_single_logit(self, config: Settings) -> bool:
+    def can_reuse_single_logit(self, config: InferenceConfig) -> bool:
         return True
 
-    def target_encoder(self, config: Settings) -> Callable[[Example], Ints]:
+    def target_encoder(self, config: InferenceConfig) -> Callable[[Example], Ints]:
         """Standardized, whatever the data's units."""
         mean, deviation = config.scale or (0, 1)
         return lambda example: float_targets([(example.get("value", 0) - mean) / deviation])
@@ -108,20 +110,22 @@ class Regression(SequenceObjective):
         example: Example,
         windows: Sequence[Window],
         logits: Sequence[Logits],
-        config: Settings,
-        options: Wishes,
+        config: InferenceConfig,
+        options: PredictOptions,
     ) -> Prediction:
         value = float(np.mean(logits))
         return {"value": float(np.exp(-np.logaddexp(0, -value))) if config.sigmoid else value}
 
-    def fields(self, config: Settings, options: Wishes) -> dict[str, Any]:
+    def prediction_fields(self, config: InferenceConfig, options: PredictOptions) -> dict[str, Any]:
         self.refuse_options(top_k=options.top_k, min_score=options.min_score)
         return {"value": float}
 
     def format_prediction(self, prediction: Prediction) -> str:
         return f"{prediction['value']:.6g}"
 
-    def agree(self, first: Prediction, second: Prediction, config: Settings) -> bool:
+    def predictions_agree(
+        self, first: Prediction, second: Prediction, config: InferenceConfig
+    ) -> bool:
         return abs(first["value"] - second["value"]) <= _TOLERANCE * (config.scale or (0, 1))[1]
 
     def compute_metrics(
@@ -130,13 +134,13 @@ class Regression(SequenceObjective):
         predicted = np.array([prediction["value"] for prediction in predictions])
         return regression_scores(np.array(targets), predicted, groups)
 
-    def grade(self, row: Row) -> Row:
+    def grade(self, row: ScoredRow) -> ScoredRow:
         return {"error": row["value"] - row["expected"]}
 
-    def describe_mistake(self, row: Row) -> tuple[float, str, str]:
+    def describe_mistake(self, row: ScoredRow) -> tuple[float, str, str]:
         return abs(row["value"] - row["expected"]), f"{row['expected']:g}", f"{row['value']:g}"
 
-    def undefined(self, rows: Sequence[Row]) -> dict[str, str]:
+    def undefined_metrics(self, rows: Sequence[ScoredRow]) -> dict[str, str]:
         for key, noun in {"expected": "expected value", "value": "prediction"}.items():
             if len({row.get(key) for row in rows}) == 1:
                 return dict.fromkeys(("spearman", "pearson"), f"every {noun} is the same")
@@ -156,8 +160,8 @@ class Regression(SequenceObjective):
     def annotation(self, example: Example) -> Annotation:
         return Annotation(values=[example["value"]])
 
-    def why_inverted(self, champion_rows: Sequence[Row]) -> str | None:
-        pearson = self.scores_without(champion_rows, None)["pearson"][-1]
+    def why_inverted(self, champion_rows: Sequence[ScoredRow]) -> str | None:
+        pearson = self.jackknife_scores(champion_rows, None)["pearson"][-1]
         if pearson < _INVERTED_PEARSON:
             return (
                 f"The champion's predictions are anticorrelated with these values (pearson "

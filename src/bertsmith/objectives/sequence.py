@@ -11,12 +11,12 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from bertsmith.data.columns import Columns
-from bertsmith.data.table import Table, UnusableError
-from bertsmith.models.families import Head
-from bertsmith.models.inference_config import Settings
+from bertsmith.data.table import Table, UnusableRowError
+from bertsmith.models.heads import HeadName
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives.base import Objective
 from bertsmith.objectives.dataset import EMPTY_TEXT, Parsed, join_texts
-from bertsmith.objectives.examples import Example, Prediction, Row
+from bertsmith.objectives.examples import Example, Prediction, ScoredRow
 from bertsmith.objectives.truncation import (
     Positions,
     resolve_stride,
@@ -33,7 +33,7 @@ _TOTAL = re.compile(r"(?i)((grand )?totale?s?|sum(me|a)?|gesamt|average|итог
 
 
 class SequenceObjective(Objective):
-    head: Head = "sequence"
+    head: HeadName = "sequence"
     hub_task = "text-classification"
     # What a warning calls a prediction.
     prediction_noun = "prediction"
@@ -43,21 +43,23 @@ class SequenceObjective(Objective):
         """For each row, `{target_key: ...}` or the reason to drop it."""
 
     @abstractmethod
-    def target_encoder(self, config: Settings) -> Callable[[Example], Ints]:
+    def target_encoder(self, config: InferenceConfig) -> Callable[[Example], Ints]:
         """Gives an example's targets for the loss. An input to predict on has no `target_key`."""
 
     def parse_rows(
         self, table: Table, columns: Columns, data: Data, for_training: bool
     ) -> Iterator[Parsed]:
         texts, targets = join_texts(table, columns.text), self.parse_targets(table, columns, data)
-        no_pairs = repeat(None, len(table.numbers))
+        no_pairs = repeat(None, len(table.row_numbers))
         pairs = join_texts(table, [columns.text_pair]) if columns.text_pair else no_pairs
-        for number, text, pair, target in zip(table.numbers, texts, pairs, targets, strict=True):
+        for number, text, pair, target in zip(
+            table.row_numbers, texts, pairs, targets, strict=True
+        ):
             if not text.strip() or (pair is not None and not pair.strip()):
                 yield EMPTY_TEXT
-            elif number == table.numbers[-1] and _TOTAL.fullmatch(text.strip()):
-                yield UnusableError("the sheet's total")
-            elif isinstance(target, UnusableError):
+            elif number == table.row_numbers[-1] and _TOTAL.fullmatch(text.strip()):
+                yield UnusableRowError("the sheet's total")
+            elif isinstance(target, UnusableRowError):
                 yield target
             else:
                 yield {"text": text, "text_pair": pair, **target}
@@ -67,7 +69,7 @@ class SequenceObjective(Objective):
         return length, resolve_stride(length, tokenize) if tokenize.keep == "windows" else None
 
     def encode(
-        self, examples: Sequence[Example], tokenizer: Tokenizer, config: Settings
+        self, examples: Sequence[Example], tokenizer: Tokenizer, config: InferenceConfig
     ) -> list[Window]:
         limit = _MAX_CHARACTERS_PER_TOKEN * config.max_length
         part = {"head": slice(limit), "tail": slice(-limit, None)}.get(config.keep, slice(None))
@@ -89,23 +91,27 @@ class SequenceObjective(Objective):
                 windows.append(window._replace(truncated=config.keep != "windows"))
         return windows
 
-    def judge(self, example: Example, prediction: Prediction) -> Row:
+    def score_row(self, example: Example, prediction: Prediction) -> ScoredRow:
         texts = {key: text for key in ("text", "text_pair") if (text := example.get(key))}
-        row = cast(Row, {**texts, "expected": example.get(self.target_key), **prediction})
+        row = cast(ScoredRow, {**texts, "expected": example.get(self.target_key), **prediction})
         return row | self.grade(row)
 
-    def grade(self, row: Row) -> Row:
+    def grade(self, row: ScoredRow) -> ScoredRow:
         """The fields that say how good the row's prediction is."""
         return {"correct": row.get(self.prediction_key) == row["expected"]}
 
     def finish_evaluation(
-        self, folder: Path, examples: Sequence[Example], rows: Sequence[Row], config: Settings
+        self,
+        folder: Path,
+        examples: Sequence[Example],
+        rows: Sequence[ScoredRow],
+        config: InferenceConfig,
     ) -> list[str]:
         first = f"{self.prediction_noun}, {rows[0].get(self.prediction_key)!r}"
         return self.constant_warnings(examples, rows, f"gives every row the same {first}")
 
 
-def _kept_positions(sequences: Ints, config: Settings) -> Iterator[Positions]:
+def _kept_positions(sequences: Ints, config: InferenceConfig) -> Iterator[Positions]:
     """As in transformers, the longer text of a pair is truncated first."""
     special, *texts = (np.flatnonzero(sequences == sequence) for sequence in (-1, 0, 1))
     short, long = sorted(texts, key=len)
@@ -121,7 +127,7 @@ def _kept_positions(sequences: Ints, config: Settings) -> Iterator[Positions]:
     yield np.sort(np.concatenate([special, *parts]))
 
 
-def _truncate(positions: Positions, size: int, config: Settings) -> Positions:
+def _truncate(positions: Positions, size: int, config: InferenceConfig) -> Positions:
     if config.keep == "head" or len(positions) <= size:
         return positions[:size]
     if config.keep == "tail":

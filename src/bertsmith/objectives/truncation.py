@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tokenizers import Encoding
 
 from bertsmith.errors import InputError
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives.windows import Ints, ints
 from bertsmith.recipe.schema import DEFAULT_STRIDE, Tokenize
 
@@ -34,7 +34,7 @@ def check_stride(length: int, room: int, stride: int) -> int:
 
 def resolve_stride(length: int, tokenize: Tokenize) -> int:
     """For one text. The default shrinks with the window."""
-    chosen = tokenize._chosen_stride
+    chosen = tokenize._explicit_stride
     stride = min(DEFAULT_STRIDE, length // 4) if chosen is None else chosen
     return check_stride(length, length - MAX_SPECIAL_TOKENS, stride)
 
@@ -44,7 +44,7 @@ def sequence_ids(encoding: Encoding) -> Ints:
     return ints([-1 if sequence is None else sequence for sequence in encoding.sequence_ids])
 
 
-def token_type_ids(encoding: Encoding, config: Settings) -> Ints:
+def token_type_ids(encoding: Encoding, config: InferenceConfig) -> Ints:
     return ints(encoding.type_ids) * config.token_type_ids
 
 

@@ -11,7 +11,7 @@ from bertsmith.data.arrow import memory_map, write_chunks
 
 Ints = NDArray[np.int32]
 
-NONE: Ints = np.zeros(0, np.int32)
+EMPTY: Ints = np.zeros(0, np.int32)
 # The target of a token that adds nothing to the loss, or of a class that the model lacks.
 IGNORED = -1
 
@@ -22,8 +22,8 @@ class Window(NamedTuple):
     segments: Ints
     targets: Ints
     # For each token that an answer may use, its first and past-the-last character; else -1.
-    starts: Ints = NONE
-    ends: Ints = NONE
+    starts: Ints = EMPTY
+    ends: Ints = EMPTY
     # Whether some of the example's text did not fit.
     truncated: bool = False
 
@@ -44,7 +44,7 @@ def float_targets(values: Sequence[float]) -> Ints:
     return np.array(values, np.float32).view(np.int32)
 
 
-def lengths_of(windows: Sequence[Window]) -> Ints:
+def window_lengths(windows: Sequence[Window]) -> Ints:
     if isinstance(windows, StoredWindows):
         return windows.lengths
     return ints([len(window.tokens) for window in windows])

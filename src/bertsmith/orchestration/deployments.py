@@ -85,10 +85,10 @@ def standard_deployments(pools: Collection[str], with_recipes: bool) -> list[Dep
     return specs
 
 
-def of_recipe(flow: str, recipe: Recipe, store: str | None) -> DeploymentSpec:
+def recipe_deployment(flow: str, recipe: Recipe, store: str | None) -> DeploymentSpec:
     # With every default written out, a stride of 128 would pass for one of them.
-    sparse = recipe.tokenize._chosen_stride == DEFAULT_STRIDE
-    values = recipe._values() if sparse else recipe.model_dump(mode="json")
+    sparse = recipe.tokenize._explicit_stride == DEFAULT_STRIDE
+    values = recipe._non_default_values() if sparse else recipe.model_dump(mode="json")
     return DeploymentSpec(f"bertsmith.flows.{flow}", str(recipe.name), recipe=values, store=store)
 
 

@@ -20,12 +20,12 @@ from bertsmith.errors import BertsmithError, InputError, InterruptionError
 from bertsmith.orchestration.job_monitor import JobMonitor, cancel, is_cancelled, state_of
 from bertsmith.pools.base import JobVariables, Pool
 from bertsmith.pools.job_spec import JobSpec
-from bertsmith.pools.jobs import build_job_variables
+from bertsmith.pools.job_variables import build_job_variables
 from bertsmith.pools.placement import Placement
-from bertsmith.recipe.addresses import without_tokens
-from bertsmith.runtime.threads import in_turns
+from bertsmith.recipe.urls import strip_secrets
+from bertsmith.runtime.threads import run_queued
 from bertsmith.store import Store
-from bertsmith.training.progress import listener
+from bertsmith.training.progress import progress_callback
 
 _CANCEL_SECONDS = 30
 
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 def dispatch(store: Store, placement: Placement, spec_class: type[JobSpec], **fields: Any) -> None:
-    spec = spec_class(device=placement.device, recipe=without_tokens(placement.recipe), **fields)
+    spec = spec_class(device=placement.device, recipe=strip_secrets(placement.recipe), **fields)
     job_id, max_restarts = spec.job_id(store), placement.recipe.compute.max_restarts
     variables = build_job_variables(placement, store.root.uri, job_id)
     spec.write(store)
@@ -54,7 +54,7 @@ def dispatch(store: Store, placement: Placement, spec_class: type[JobSpec], **fi
 
 def run_with_joint_progress(jobs: Sequence[Callable[[], None]]) -> None:
     """Dispatch several at once. Ctrl-C, or one's failure, cancels the others."""
-    fractions, show = [0.0] * len(jobs), listener.get()
+    fractions, show = [0.0] * len(jobs), progress_callback.get()
 
     def run(number: int) -> None:
         def report(text: str, fraction: float) -> None:
@@ -62,12 +62,12 @@ def run_with_joint_progress(jobs: Sequence[Callable[[], None]]) -> None:
             if show:
                 show(text, fmean(fractions))
 
-        listener.set(report)
+        progress_callback.set(report)
         jobs[number]()
         report("Done", 1)
 
     numbered = {f"Job {number + 1}": partial(run, number) for number in range(len(jobs))}
-    in_turns(numbered, len(jobs), _CANCEL_SECONDS)
+    run_queued(numbered, len(jobs), _CANCEL_SECONDS)
 
 
 def _attach_or_start(

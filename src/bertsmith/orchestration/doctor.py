@@ -8,18 +8,18 @@ from prefect import get_client
 
 from bertsmith.components import POOLS
 from bertsmith.doctor import ENGINES, Check, run_check
+from bertsmith.engines.config import EngineName
 from bertsmith.errors import BertsmithError
 from bertsmith.orchestration import work_pools
 from bertsmith.orchestration.dispatch import dispatch, run_with_joint_progress
-from bertsmith.orchestration.server import connect, endings_explained
+from bertsmith.orchestration.server import connect, explain_prefect_errors
 from bertsmith.pools.base import Pool
 from bertsmith.pools.job_spec import DoctorJobSpec
-from bertsmith.pools.jobs import list_setup_errors
+from bertsmith.pools.job_variables import list_setup_errors
 from bertsmith.pools.placement import Placement
 from bertsmith.recipe import Recipe
-from bertsmith.redaction import shown
+from bertsmith.redaction import redact_url
 from bertsmith.store import Store
-from bertsmith.training.jobs import EngineName
 
 
 def check_server(pool: Pool) -> list[Check]:
@@ -40,7 +40,7 @@ def check_server(pool: Pool) -> list[Check]:
 
 def check_settings(store: Store, recipe: Recipe) -> Check:
     def check() -> str:
-        with endings_explained():
+        with explain_prefect_errors():
             placement = work_pools.load_placement(recipe.compute.pool, recipe)
         if errors := list_setup_errors(placement, store.root.uri):
             raise BertsmithError(" ".join(errors))
@@ -74,9 +74,9 @@ def check_pool(store: Store, recipe: Recipe) -> list[Check]:
 
         def send_job() -> str:
             key = uuid.uuid4().hex
-            with endings_explained():
+            with explain_prefect_errors():
                 dispatch(store, placement.resolve(), DoctorJobSpec, key=key, engines=engines)
-            remote_checks.extend(Check(**x) for x in store.read_note("doctor", key)["checks"])
+            remote_checks.extend(Check(**x) for x in store.get_record("doctor", key)["checks"])
             return "it started, and reached the server and the store"
 
         checks = [run_check("job", send_job), *remote_checks]
@@ -90,13 +90,13 @@ def check_pool(store: Store, recipe: Recipe) -> list[Check]:
 
 
 def _describe_server() -> str:
-    url = work_pools.server().url
+    url = work_pools.get_server().url
     connect()
-    with endings_explained(), get_client(sync_client=True) as client:
+    with explain_prefect_errors(), get_client(sync_client=True) as client:
         client.read_work_pools(limit=1)  # needs the password, where there is one
-        return f"{shown(url)}, Prefect {client.api_version()}"
+        return f"{redact_url(url)}, Prefect {client.api_version()}"
 
 
 def _describe_workers(pool: Pool) -> str:
-    with endings_explained(), get_client(sync_client=True) as client:
+    with explain_prefect_errors(), get_client(sync_client=True) as client:
         return f"{work_pools.count_online_workers(client, pool)} online"

@@ -11,17 +11,17 @@ from prefect.runtime import flow_run
 from bertsmith.orchestration.reporting import artifact_key
 from bertsmith.orchestration.server import connect
 from bertsmith.registry import Entry, Ledger
-from bertsmith.report.markdown import plain
+from bertsmith.report.markdown import escape_markdown
 from bertsmith.results import Promotion
 from bertsmith.store import Store
 
 
-def announce_decision(name: str, promotion: Promotion) -> None:
+def emit_decision(name: str, promotion: Promotion) -> None:
     versions = promotion.model_dump(include={"challenger", "previous"})
     _emit(name, promotion.decision, promotion.version, promotion.reason, versions)
 
 
-def announce_change(entry: Entry, previous: int | None) -> None:
+def emit_manual_change(entry: Entry, previous: int | None) -> None:
     """A manual promotion or rollback, made outside any flow."""
     connect()
     action = entry.action.replace("_", "-")
@@ -37,7 +37,7 @@ def _emit(
     payload |= {"reason": reason, **versions}
     if version:
         ledger = Ledger(Store(), name)
-        folder = ledger.files_of(ledger.version(version)).uri
+        folder = ledger.version_folder(ledger.version(version)).uri
         payload |= {"model": ledger.model_uri(version), "folder": folder}
     resource = {"prefect.resource.id": f"bertsmith.model.{name}", "prefect.resource.name": name}
     emit_event(f"bertsmith.model.{decision}", resource, payload=payload)
@@ -46,7 +46,7 @@ def _emit(
         type="markdown",
         key=artifact_key(name, "decision"),
         description=f"{decision.capitalize()}. {status}",
-        data=f"## {plain(name)}: {decision}\n\n{status}\n\n{plain(reason)}",
+        data=f"## {escape_markdown(name)}: {decision}\n\n{status}\n\n{escape_markdown(reason)}",
         flow_run_id=flow_run.id,
     )
     with get_client(sync_client=True) as client:

@@ -10,27 +10,27 @@ from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
 from bertsmith.errors import InputError
-from bertsmith.orchestration.server import connect, go_direct
+from bertsmith.orchestration.server import bypass_proxy_for_server, connect
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.addresses import filled_in
-from bertsmith.recipe.secrets import masked
+from bertsmith.recipe.secrets import mask_secrets
+from bertsmith.recipe.urls import expand_variables
 from bertsmith.runtime import environment
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-go_direct()  # for Prefect's own commands, which load a flow and then call the server
+bypass_proxy_for_server()  # for Prefect's own commands, which load a flow and then call the server
 
 
 class _SecretMaskingFlow(Flow[P, R]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        go_direct()
+        bypass_proxy_for_server()
         if not get_current_settings().api.url and not FlowRunContext.get():
             connect()
         return super().__call__(*args, **kwargs)
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        return dict(masked(super().serialize_parameters(parameters)))
+        return dict(mask_secrets(super().serialize_parameters(parameters)))
 
 
 def flow(function: Callable[P, R]) -> Flow[P, R]:
@@ -41,8 +41,8 @@ def flow(function: Callable[P, R]) -> Flow[P, R]:
 def with_secrets(recipe: Recipe) -> Iterator[Recipe]:
     """Load the recipe's Secret blocks as this run's variables, and expand each ${NAME}."""
     secrets = {name: _load_secret(name, block) for name, block in recipe.secrets.items()}
-    with environment.using(secrets):
-        yield filled_in(recipe)
+    with environment.use_secrets(secrets):
+        yield expand_variables(recipe)
 
 
 def _load_secret(variable: str, block: str) -> str:

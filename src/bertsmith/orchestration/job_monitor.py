@@ -18,9 +18,9 @@ from bertsmith.errors import BertsmithError, InterruptionError
 from bertsmith.orchestration.work_pools import count_online_workers
 from bertsmith.pools.job_spec import HEARTBEAT_SECONDS, Heartbeat, read_heartbeat
 from bertsmith.pools.placement import Placement
-from bertsmith.runtime.threads import heed
+from bertsmith.runtime.threads import raise_if_cancelled
 from bertsmith.store import Store
-from bertsmith.training.progress import listener
+from bertsmith.training.progress import progress_callback
 
 _POLL_SECONDS = 3
 _FIRST_NOTICE_SECONDS = 30
@@ -72,7 +72,7 @@ class JobMonitor:
         self._relayed: set[UUID] = set()
         self._logs_from: datetime | None = None
         self.warnings: list[str] = []
-        self._show_progress = listener.get() or (lambda text, fraction: None)
+        self._show_progress = progress_callback.get() or (lambda text, fraction: None)
 
     def wait(self) -> FlowRun:
         next_poll, last_response = 0.0, time.monotonic()
@@ -80,7 +80,7 @@ class JobMonitor:
             log.warning("%s waits: %s", self.title, reason)
         self._show_progress("Waiting", 0)
         while True:
-            heed()
+            raise_if_cancelled()
             try:
                 self.run = self.client.read_flow_run(self.run.id)
                 if state_of(self.run).is_final():

@@ -23,18 +23,17 @@ from prefect.exceptions import MissingContextError
 from prefect.settings import get_current_settings
 
 from bertsmith.components import POOLS
-from bertsmith.errors import full_disk_explained
-from bertsmith.objectives.scores import defined
+from bertsmith.errors import translate_disk_full
+from bertsmith.objectives.scores import drop_undefined
+from bertsmith.orchestration.mlflow_tracking import log_to_mlflow
+from bertsmith.orchestration.unused_keys import objective_key_warnings, unused_key_warnings
 from bertsmith.recipe import Recipe
-from bertsmith.redaction import redacted
-from bertsmith.report.markdown import cell, plain
-from bertsmith.results import PredictResult, Result, runtime_in_words, scores_in_words
-from bertsmith.steps.ignored import ignored_by_objective, ignored_keys
-from bertsmith.steps.projects import champion_replaced
-from bertsmith.steps.publish import Run
-from bertsmith.steps.tracking import track
+from bertsmith.redaction import redact_text
+from bertsmith.report.markdown import escape_markdown, escape_table_cell
+from bertsmith.results import PredictResult, Result, describe_format, format_scores
+from bertsmith.steps.publish import Run, champion_overwrite_warnings
 from bertsmith.store import Store
-from bertsmith.training.progress import listener
+from bertsmith.training.progress import progress_callback
 from bertsmith.training.resolve import device_warnings
 
 _TASK_STATE_TIMEOUT_SECONDS = 15
@@ -48,7 +47,7 @@ log = logging.getLogger("bertsmith")
 class _RunLogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            get_run_logger().log(record.levelno, "%s", redacted(record.getMessage()))
+            get_run_logger().log(record.levelno, "%s", redact_text(record.getMessage()))
         except MissingContextError:
             if log.handlers == [self]:  # such as a Predictor, after the flow
                 logging.getLogger().handle(record)
@@ -58,7 +57,7 @@ _RUN_LOG_HANDLER = _RunLogHandler()
 
 
 @contextmanager
-def reported() -> Iterator[None]:
+def run_reporting() -> Iterator[None]:
     """Wrap a flow's body: forward our log to the run, and wait for its task states at the end."""
     log.addHandler(_RUN_LOG_HANDLER)
     log.propagate = False  # Prefect prints the run's copy
@@ -66,7 +65,7 @@ def reported() -> Iterator[None]:
         log.setLevel(logging.INFO)
     token = _task_run_ids.set([])
     try:
-        with full_disk_explained():
+        with translate_disk_full():
             yield
     finally:
         _wait_for_task_states(_task_run_ids.get())
@@ -95,20 +94,20 @@ def progress_bar(step: str) -> Iterator[None]:
             else:
                 update_progress_artifact(bar, 100 * fraction)
 
-    token = listener.set(update if get_current_settings().api.url else None)
+    token = progress_callback.set(update if get_current_settings().api.url else None)
     try:
         yield
         if bar:
             update("", 1)
     finally:
-        listener.reset(token)
+        progress_callback.reset(token)
 
 
-def announce(recipe: Recipe, run: Run, result: Result, warnings: list[str]) -> Result:
+def report_result(recipe: Recipe, run: Run, result: Result, warnings: list[str]) -> Result:
     """Put the scores and the outputs' locations on the run's page, and in MLflow."""
-    extra = [*warnings, *ignored_by_objective(recipe, run.splits.settings)]
+    extra = [*warnings, *objective_key_warnings(recipe, run.splits.settings)]
     result.warnings = list(dict.fromkeys(result.warnings + extra))
-    track(recipe, result, run.model.facts if run.trained else {}, str(recipe.name))
+    log_to_mlflow(recipe, result, run.model.metadata if run.trained else {}, str(recipe.name))
     if result.mlflow and result.mlflow.startswith("http"):
         key = artifact_key(str(recipe.name), "mlflow")
         create_link_artifact(result.mlflow, "This run in MLflow", key, "MLflow")
@@ -126,30 +125,33 @@ def announce(recipe: Recipe, run: Run, result: Result, warnings: list[str]) -> R
 
 
 def _create_scores_artifact(recipe: Recipe, result: Result) -> None:
-    model, rows = result._scored_in_words, result.data[result.split].rows
-    metrics = defined(result.metrics)
+    model, rows = result._scored_model_label, result.data[result.split].rows
+    metrics = drop_undefined(result.metrics)
     scores = [
         {
             "split": result.split,
             "metric": name,
             "score": round(metrics[name], 6) if name in metrics else None,
             "rows": rows,
-            "model": cell(model),
+            "model": escape_table_cell(model),
         }
         for name in result.metrics
     ]
-    summary = f"{model}: {scores_in_words(result.metrics)} on {rows:,} {result.split} rows."
+    summary = f"{model}: {format_scores(result.metrics)} on {rows:,} {result.split} rows."
     if result.answered:
         summary += f" With abstention, {result.answered}."
     if result.promotion and result.promotion.in_service:
         summary += f" In service is {result.promotion.in_service}."
     key = artifact_key(str(recipe.name), "scores")
-    create_table_artifact(scores, key=key, description=plain(summary))
+    create_table_artifact(scores, key=key, description=escape_markdown(summary))
 
 
-def forewarned(recipe: Recipe, flow: str) -> list[str]:
+def log_early_warnings(recipe: Recipe, flow: str) -> list[str]:
     """Warn, before any work, of what the run will ignore or replace. Its result repeats these."""
-    warnings = [*ignored_keys(recipe, flow), *champion_replaced(Store(), recipe, flow)]
+    warnings = [
+        *unused_key_warnings(recipe, flow),
+        *champion_overwrite_warnings(Store(), recipe, flow),
+    ]
     if POOLS[recipe.compute.pool].is_local and flow != "predict":
         warnings += device_warnings(recipe)
     for warning in warnings:
@@ -157,12 +159,10 @@ def forewarned(recipe: Recipe, flow: str) -> list[str]:
     return warnings
 
 
-def announce_predictions(
-    recipe: Recipe, result: PredictResult, warnings: list[str]
-) -> PredictResult:
+def report_predictions(recipe: Recipe, result: PredictResult, warnings: list[str]) -> PredictResult:
     result.warnings += warnings
     get_run_logger().info(
-        "Predicted %s rows with %s.", f"{result.rows:,}", runtime_in_words(result.format)
+        "Predicted %s rows with %s.", f"{result.rows:,}", describe_format(result.format)
     )
     _report_outputs(recipe, {"predictions": result.output or result.predictions}, result.warnings)
     return result
@@ -170,8 +170,10 @@ def announce_predictions(
 
 def _report_outputs(recipe: Recipe, locations: dict[str, str], warnings: list[str]) -> None:
     for warning in warnings:
-        get_run_logger().warning("%s", redacted(warning))
-    outputs = [{"output": name, "where": cell(uri)} for name, uri in locations.items() if uri]
+        get_run_logger().warning("%s", redact_text(warning))
+    outputs = [
+        {"output": name, "where": escape_table_cell(uri)} for name, uri in locations.items() if uri
+    ]
     key = artifact_key(str(recipe.name), "outputs")
     create_table_artifact(outputs, key=key, description="Outputs")
 

@@ -10,19 +10,19 @@ from prefect.exceptions import TerminationSignal
 from prefect.settings import get_current_settings
 
 from bertsmith.errors import BertsmithError
-from bertsmith.redaction import shown
+from bertsmith.redaction import redact_url
 from bertsmith.runtime.proxies import bypass_proxy
-from bertsmith.runtime.threads import side_by_side
+from bertsmith.runtime.threads import run_parallel
 
 
-def go_direct() -> None:
+def bypass_proxy_for_server() -> None:
     if url := get_current_settings().api.url:
         with suppress(ValueError):  # a mistyped address, which connecting will name
             bypass_proxy(url)
 
 
 def connect() -> None:
-    go_direct()
+    bypass_proxy_for_server()
 
     def start() -> Exception | None:
         # The server inherits this thread's mask, so Ctrl-C leaves it up to record the run's end.
@@ -39,12 +39,12 @@ def connect() -> None:
             return error
         return None
 
-    if error := side_by_side({"server": start})["server"]:
+    if error := run_parallel({"server": start})["server"]:
         if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403):
             raise _rejection_error(error.response)
         url = get_current_settings().api.url
         raise BertsmithError(
-            f"Cannot reach the Prefect server at {shown(url)}: {str(error).rstrip('.')}. Start "
+            f"Cannot reach the Prefect server at {redact_url(url)}: {str(error).rstrip('.')}. Start "
             "it, or correct PREFECT_API_URL, which usually ends in /api. A local run needs none."
             if url
             else f"Prefect's temporary server did not start: {error}"
@@ -52,7 +52,7 @@ def connect() -> None:
 
 
 @contextmanager
-def endings_explained() -> Iterator[None]:
+def explain_prefect_errors() -> Iterator[None]:
     """Turn SIGTERM and the HTTP errors of Prefect's client into a BertsmithError."""
     try:
         yield

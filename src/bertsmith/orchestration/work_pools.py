@@ -16,12 +16,12 @@ from prefect.utilities.templating import apply_values
 from bertsmith.components import POOLS
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.formats import tensorrt
+from bertsmith.orchestration.preflight import check_tensorrt
 from bertsmith.pools.base import Manifest, Pool, PoolSettings, Template, read_settings
-from bertsmith.pools.jobs import build_job_variables, check_without_a_server
+from bertsmith.pools.job_variables import build_job_variables, check_without_a_server
 from bertsmith.pools.placement import Placement, Server
 from bertsmith.recipe import Recipe
-from bertsmith.steps.checks import check_tensorrt
-from bertsmith.steps.export import wants_tensorrt
+from bertsmith.steps.export import requests_tensorrt
 
 PlacementLoader = Callable[[str, Recipe], Placement]
 
@@ -30,7 +30,7 @@ def has_server() -> bool:
     return bool(get_current_settings().api.url)
 
 
-def server() -> Server:
+def get_server() -> Server:
     api = get_current_settings().api
     if not api.url:
         raise InputError(
@@ -114,7 +114,7 @@ def crash_runs_of(worker: str, reason: str) -> None:
 
 def load_placement(name: str, recipe: Recipe) -> Placement:
     """The recipe on that pool, with the pool's settings from the server."""
-    prefect_server = server()
+    prefect_server = get_server()
     with get_client(sync_client=True) as client:
         work_pool = _read_work_pool(client, POOLS[name])
         settings = read_settings(work_pool.base_job_template) if work_pool else None
@@ -146,7 +146,7 @@ def check_pools(
     check_without_a_server(store, recipe)
     if not POOLS[recipe.compute.pool].is_local:
         build_job_variables(load(recipe.compute.pool, recipe).resolve(), store)
-    if not (exporting and wants_tensorrt(recipe)):
+    if not (exporting and requests_tensorrt(recipe)):
         return
     if placement := export_placement(recipe, load):
         check_tensorrt(recipe, placement.why_no_tensorrt)

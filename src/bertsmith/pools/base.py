@@ -8,11 +8,10 @@ import yaml
 
 from bertsmith.components import POOLS
 from bertsmith.errors import InputError, did_you_mean
-from bertsmith.recipe.secrets import holds_token
+from bertsmith.recipe.secrets import has_literal_secret
 
 if TYPE_CHECKING:
     from bertsmith.pools.placement import Placement
-    from bertsmith.training.jobs import Device
 
 SCAFFOLD = Path(__file__).parents[1] / "scaffold"
 TEMPLATES = SCAFFOLD / "infra/pools"
@@ -94,7 +93,7 @@ class Pool:
                     "--var env is stored and shown as plain text, so it takes no secret. Name a "
                     "Secret block under the recipe's `secrets`."
                 )
-        if isinstance(value, str) and holds_token(value):
+        if isinstance(value, str) and has_literal_secret(value):
             raise InputError(f"--var {name} is stored as plain text. Leave the secret out of it.")
         try:
             jsonschema.validate(value, schemas[name])

@@ -15,7 +15,7 @@ from wheel.wheelfile import WheelFile  # type: ignore[import-untyped]
 
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.pools.base import SCAFFOLD
-from bertsmith.store.digests import describe_folder, digest_of_files, digest_of_values
+from bertsmith.store.digests import digest_of_files, digest_of_values, hash_folder
 
 # The two frameworks need different major versions of CUDA, whose libraries have the same paths.
 NVIDIA_IMAGES: Mapping[str, str] = {"image": "tensorflow", "torch_image": "torch"}
@@ -35,7 +35,7 @@ def write_context(folder: Path, name: str, extra: Sequence[str], build_args: Seq
         (folder / file).write_text("".join(f"{line}\n" for line in lines))
     _write_wheel(folder / f"bertsmith-{version('bertsmith')}-py3-none-any.whl")
     release = re.sub(r"[^\w.]", "-", version("bertsmith"))
-    digest = digest_of_values([digest_of_files(describe_folder(folder)), sorted(build_args)])
+    digest = digest_of_values([digest_of_files(hash_folder(folder)), sorted(build_args)])
     return f"{release}-{name}-{digest[:12]}"
 
 

@@ -10,6 +10,7 @@ from typing import Literal, TypedDict, cast
 
 from pydantic import BaseModel
 
+from bertsmith.engines.config import DeviceType, EngineName
 from bertsmith.errors import InputError
 from bertsmith.recipe import Recipe
 from bertsmith.steps.export import Exports
@@ -17,7 +18,6 @@ from bertsmith.steps.sharding import Shards
 from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Store
 from bertsmith.store.digests import digest_of_values
-from bertsmith.training.jobs import Device, EngineName
 
 FORMAT_VERSION = 1
 HEARTBEAT_SECONDS = 10
@@ -32,7 +32,7 @@ class JobSpec(BaseModel):
     work: str
     # Where the parent will look for the result.
     key: str
-    device: Device
+    device: DeviceType
     recipe: Recipe
 
     def job_id(self, store: Store) -> str:
@@ -92,7 +92,7 @@ class Heartbeat(TypedDict, total=False):
 
 
 def read_heartbeat(store: Store, job_id: str) -> Heartbeat:
-    return cast(Heartbeat, store.read_note(_HEARTBEAT_NOTES, job_id))
+    return cast(Heartbeat, store.get_record(_HEARTBEAT_NOTES, job_id))
 
 
 @contextmanager
@@ -103,7 +103,7 @@ def send_heartbeats(store: Store, job_id: str) -> Iterator[Callable[[str, float]
     def beat() -> None:
         while not ended.is_set():
             try:
-                store.write_note(_HEARTBEAT_NOTES, job_id, {"time": time.time(), **progress})
+                store.put_record(_HEARTBEAT_NOTES, job_id, {"time": time.time(), **progress})
             except Exception as error:  # a bucket client has many kinds; none should end the job
                 log.debug("No heartbeat: %s", error)
             ended.wait(HEARTBEAT_SECONDS)

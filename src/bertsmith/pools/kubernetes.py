@@ -3,11 +3,11 @@
 import math
 import re
 
-from bertsmith.errors import InputError, listed
+from bertsmith.engines.config import DeviceType
+from bertsmith.errors import InputError, format_list
 from bertsmith.pools.base import TEMPLATES, JobVariables, Manifest, Pool, Template
 from bertsmith.pools.image import NVIDIA_IMAGES, dockerfile_of
 from bertsmith.pools.placement import Placement
-from bertsmith.training.jobs import Device
 
 _GKE_LABEL = "cloud.google.com/gke-accelerator"
 _GKE_GPUS = {
@@ -26,7 +26,7 @@ class Kubernetes(Pool):
     worker_type = "kubernetes"
     template_file = TEMPLATES / "kubernetes.yaml"
     images = NVIDIA_IMAGES
-    device: Device = "cuda"
+    device: DeviceType = "cuda"
     compute_keys = ("cpus", "memory", "shared_memory", "node_selector", "tolerations")
     starts_containers = True
     device_resource = "nvidia.com/gpu"
@@ -89,5 +89,5 @@ def _node_selector(placement: Placement) -> dict[str, str]:
     if not (on_gke and gpu and placement.device == "cuda") or _GKE_LABEL in selector:
         return selector
     if gpu not in _GKE_GPUS:
-        raise InputError(f"compute.accelerator: GKE has no {gpu}. Use {listed(_GKE_GPUS)}.")
+        raise InputError(f"compute.accelerator: GKE has no {gpu}. Use {format_list(_GKE_GPUS)}.")
     return selector | {_GKE_LABEL: _GKE_GPUS[gpu]}

@@ -5,19 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bertsmith.components import POOLS
-from bertsmith.engines.base import Precision
+from bertsmith.engines.config import DeviceType, Precision
 from bertsmith.errors import InputError
 from bertsmith.formats.base import get_format
-from bertsmith.formats.tensorrt import OLDEST_GPU
-from bertsmith.inference.selection import own_record
-from bertsmith.models.config import Config, why_not_built_in
+from bertsmith.formats.tensorrt import MIN_COMPUTE_CAPABILITY
+from bertsmith.inference.selection import export_record_of
+from bertsmith.models.config import ModelConfig, why_not_built_in
 from bertsmith.pools.base import Pool, PoolSettings
 from bertsmith.pools.image import dockerfile_of
 from bertsmith.pools.setup_errors import raise_or_collect
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Compute
-from bertsmith.training.jobs import Device
-from bertsmith.training.resolve import choose_precision, gpu_precisions, need_for_torch
+from bertsmith.training.resolve import gpu_precisions, resolve_precision, why_torch_only
 
 _COMPUTE_CAPABILITIES = {
     "V100": 7.0,
@@ -92,14 +91,14 @@ class Placement:
         return image
 
     @property
-    def device(self) -> Device:
+    def device(self) -> DeviceType:
         return "cpu" if self.setting("devices") == 0 else self.pool.device
 
-    def resolve(self, config: Config | None = None) -> "Placement":
+    def resolve(self, config: ModelConfig | None = None) -> "Placement":
         """With no `auto` left in anything that a cache key depends on."""
         not_built_in = why_not_built_in(config) if config else None
         gaudi, gpu = self.pool.device == "hpu", self.setting("accelerator")
-        why_torch = need_for_torch(self.recipe.train.engine, not_built_in, gaudi)
+        why_torch = why_torch_only(self.recipe.train.engine, not_built_in, gaudi)
         precisions: list[Precision]
         # Where the pool does not say what it has, `auto` takes what runs on any of them.
         if self.device == "cpu":
@@ -117,13 +116,13 @@ class Placement:
                 f"The image's PyTorch is built for CUDA 13, which cannot run on {device}. Choose "
                 "another compute.accelerator, or a compute.image with an older PyTorch."
             )
-        precision = choose_precision(self.recipe, precisions, device)
+        precision = resolve_precision(self.recipe, precisions, device)
         devices = 0 if self.device == "cpu" else self.setting("devices")
         changes = {"train.engine": engine, "train.precision": precision, "compute.devices": devices}
         return self.with_changes(changes)
 
     def with_changes(self, changes: Mapping[str, Any]) -> "Placement":
-        return replace(self, recipe=self.recipe._with(changes))
+        return replace(self, recipe=self.recipe._with_overrides(changes))
 
     def on_one_machine(self) -> "Placement":
         """For scoring and exporting, which one accelerator does in float32."""
@@ -135,7 +134,7 @@ class Placement:
     def for_prediction(self) -> "Placement":
         """One machine a job, with a GPU only if it will be used."""
         options = self.recipe.predict
-        record = own_record(self.recipe.model)
+        record = export_record_of(self.recipe.model)
         format_name = options.format or (record.format if record else None)
         format = get_format(format_name) if format_name else None
         runs_on_gpu = not format or "cuda" in format.devices
@@ -169,6 +168,6 @@ class Placement:
         if self.device != "cuda":
             return f"the {self.pool.name} pool's job has no NVIDIA GPU"
         gpu = self.setting("accelerator")
-        if gpu and _COMPUTE_CAPABILITIES[gpu] < OLDEST_GPU:
+        if gpu and _COMPUTE_CAPABILITIES[gpu] < MIN_COMPUTE_CAPABILITY:
             return f"TensorRT needs a Turing GPU or later, and the pool has a {gpu}"
         return None

@@ -6,8 +6,8 @@ from pathlib import PurePath
 from bertsmith.pools.placement import UNKNOWN_SERVER, Placement
 from bertsmith.pools.setup_errors import raise_or_collect
 from bertsmith.recipe import Recipe
-from bertsmith.redaction import shown
-from bertsmith.runtime.proxies import on_loopback
+from bertsmith.redaction import redact_url
+from bertsmith.runtime.proxies import is_loopback
 from bertsmith.store.folder import is_remote
 
 STORE_LABEL = "The store (BERTSMITH_STORE)"
@@ -16,9 +16,9 @@ STORE_LABEL = "The store (BERTSMITH_STORE)"
 def check_reachable(placement: Placement, label: str, location: str) -> None:
     pool, shared = placement.pool, placement.setting("shared_folder")
     if is_remote(location):
-        if location.startswith("http") and on_loopback(location):
+        if location.startswith("http") and is_loopback(location):
             raise_or_collect(
-                f"{label} is {shown(location)}, a loopback address, which the machines of the "
+                f"{label} is {redact_url(location)}, a loopback address, which the machines of the "
                 f"pool {pool.work_pool} cannot reach. Use an address that they can."
             )
     elif not (shared and PurePath(os.path.abspath(location)).is_relative_to(shared)):
@@ -36,10 +36,10 @@ def check_reachable(placement: Placement, label: str, location: str) -> None:
 
 def server_url_for_jobs(placement: Placement) -> str:
     url: str = placement.setting("api_url") or placement.server.url
-    if on_loopback(url) and not placement.setting("loopback_ok"):
+    if is_loopback(url) and not placement.setting("loopback_ok"):
         name = placement.pool.name
         raise_or_collect(
-            f"The Prefect server is at {shown(url)}, which a job on the {name} pool cannot reach. "
+            f"The Prefect server is at {redact_url(url)}, which a job on the {name} pool cannot reach. "
             f"Give its address as jobs see it: `bertsmith deploy --pool {name} --var api_url=URL`."
         )
     return url
@@ -48,7 +48,7 @@ def server_url_for_jobs(placement: Placement) -> str:
 def parent_runs_here(parent: Placement) -> bool:
     """A worker of a server on loopback is on this machine. Any other may not be."""
     elsewhere = parent.setting("shared_folder") or parent.setting("remote_worker")
-    return not elsewhere and (parent.server is UNKNOWN_SERVER or on_loopback(parent.server.url))
+    return not elsewhere and (parent.server is UNKNOWN_SERVER or is_loopback(parent.server.url))
 
 
 def check_remote_parent(parent: Placement, store: str | None) -> None:
@@ -59,10 +59,10 @@ def check_remote_parent(parent: Placement, store: str | None) -> None:
         check_reachable(parent, label, location)
 
 
-def anchored(recipe: Recipe) -> Recipe:
+def with_absolute_paths(recipe: Recipe) -> Recipe:
     """A deployed run starts in another folder, where relative paths would break."""
     paths = {key: os.path.abspath(os.path.expanduser(x)) for key, x in _local_paths(recipe).items()}
-    return recipe._with(paths) if paths else recipe
+    return recipe._with_overrides(paths) if paths else recipe
 
 
 def _local_paths(recipe: Recipe) -> dict[str, str]:

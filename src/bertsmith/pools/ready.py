@@ -7,10 +7,13 @@ from bertsmith.pools.base import SCAFFOLD
 from bertsmith.recipe import Recipe
 
 
-def ready_files() -> dict[str, Path]:
+def ready_recipe_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted((SCAFFOLD / "deployments").glob("*.yaml"))}
 
 
 def recipes() -> dict[str, dict[str, Any]]:
     """A build step of prefect.yaml."""
-    return {name: Recipe.load(path).model_dump(mode="json") for name, path in ready_files().items()}
+    return {
+        name: Recipe.load(path).model_dump(mode="json")
+        for name, path in ready_recipe_files().items()
+    }

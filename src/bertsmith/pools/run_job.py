@@ -11,17 +11,17 @@ from bertsmith.runtime import hardware
 from bertsmith.steps import sharding
 from bertsmith.steps.evaluate import evaluate, scoring_step
 from bertsmith.steps.export import export_tensorrt
-from bertsmith.steps.fine_tune import fine_tune, training_step
+from bertsmith.steps.fine_tune import fine_tune, fine_tune_step
 from bertsmith.store import Store
-from bertsmith.store.artifact import small_files
-from bertsmith.training.resolve import promised_runtime
+from bertsmith.store.artifact import fetch_json_files
+from bertsmith.training.resolve import pool_runtime
 
 
 def run_job(store: Store, spec: JobSpec) -> None:
     store.check_writable()
     if isinstance(spec, DoctorJobSpec):
         checks = check_machine(store, spec.recipe, spec.engines, spec.device)
-        store.write_note("doctor", spec.key, {"checks": [asdict(check) for check in checks]})
+        store.put_record("doctor", spec.key, {"checks": [asdict(check) for check in checks]})
     elif isinstance(spec, PredictJobSpec):
         sharding.score(store, spec.recipe, spec.shards)
     elif isinstance(spec, ModelJobSpec):
@@ -30,15 +30,15 @@ def run_job(store: Store, spec: JobSpec) -> None:
 
 def _train_or_score(store: Store, spec: ModelJobSpec) -> None:
     recipe, model, splits = spec.recipe, spec.model, spec.splits
-    if not hardware.installed(engine := recipe.train.engine):
+    if not hardware.is_installed(engine := recipe.train.engine):
         raise InputError(
             f"The pool's image has no {engine}, which this run needs. Build an image for each "
             f"engine with `bertsmith deploy --pool {recipe.compute.pool} --build`, or set "
             "train.engine to the one that it has."
         )
-    runtime = promised_runtime(recipe, read_config(small_files(model)), spec.device)
+    runtime = pool_runtime(recipe, read_config(fetch_json_files(model)), spec.device)
     if spec.work == "train":
-        step = training_step(recipe, model, splits, runtime.engine, runtime.precision)
+        step = fine_tune_step(recipe, model, splits, runtime.engine, runtime.precision)
     else:
         step = scoring_step(recipe, model, splits, runtime.engine)
     if step.key != spec.key:
@@ -58,10 +58,10 @@ def _build_tensorrt_engine(store: Store, spec: ModelJobSpec) -> None:
     assert spec.scores
     assert spec.onnx
     if reason := tensorrt.why_unavailable():
-        store.write_note("engines", spec.key, {"skipped": f"on the pool, {reason}"})
+        store.put_record("engines", spec.key, {"skipped": f"on the pool, {reason}"})
         return
-    recipe = spec.recipe._with({"export.formats": None})
+    recipe = spec.recipe._with_overrides({"export.formats": None})
     exports = export_tensorrt(store, recipe, spec.model, spec.splits, spec.scores, spec.onnx)
     if exports.not_built:
         raise BertsmithError(exports.not_built["tensorrt"].reason)
-    store.write_note("engines", spec.key, {"key": exports.built["tensorrt"].key})
+    store.put_record("engines", spec.key, {"key": exports.built["tensorrt"].key})

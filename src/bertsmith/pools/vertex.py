@@ -4,7 +4,7 @@ import math
 import re
 from base64 import b64decode
 
-from bertsmith.errors import InputError, listed
+from bertsmith.errors import InputError, format_list
 from bertsmith.pools import JOB_ID_VARIABLE, SECRET_VARIABLE
 from bertsmith.pools.base import TEMPLATES, JobVariables, Manifest, Pool, Template
 from bertsmith.pools.image import NVIDIA_IMAGES
@@ -115,17 +115,19 @@ def machine_spec(gpu: str, count: int, machine: str | None) -> Manifest:
             )
         return {"machine_type": machine or "n1-standard-8"}
     if gpu not in _MACHINES:
-        raise InputError(f"compute.accelerator: Vertex AI has no {gpu}. Use {listed(_MACHINES)}.")
+        raise InputError(
+            f"compute.accelerator: Vertex AI has no {gpu}. Use {format_list(_MACHINES)}."
+        )
     if count not in _MACHINES[gpu]:
         raise InputError(
-            f"compute.devices: a Vertex AI machine takes {listed(_MACHINES[gpu])} of the {gpu}, "
+            f"compute.devices: a Vertex AI machine takes {format_list(_MACHINES[gpu])} of the {gpu}, "
             f"not {count}."
         )
     compatible = _MACHINES[gpu][count]
     if machine and machine not in compatible:
         raise InputError(
             f"compute.machine_type: {machine} cannot take {count} {gpu}. Use "
-            f"{listed(compatible, 4)}, or leave it out; or change compute.accelerator and devices."
+            f"{format_list(compatible, 4)}, or leave it out; or change compute.accelerator and devices."
         )
     spec = {"accelerator_type": _ACCELERATOR_TYPES[gpu], "accelerator_count": count}
     return {"machine_type": machine or compatible[0], **spec}

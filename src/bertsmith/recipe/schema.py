@@ -19,9 +19,9 @@ from pydantic import (
 
 from bertsmith.components import FORMATS, OBJECTIVES, POOLS
 from bertsmith.errors import InputError, did_you_mean
+from bertsmith.recipe.parsing import DefaultName, RecipeDict, read_recipe_file, set_dotted_key
 from bertsmith.recipe.secrets import is_block_name
-from bertsmith.recipe.text import DefaultName, RecipeDict, assign, read_recipe_file
-from bertsmith.redaction import shown
+from bertsmith.redaction import redact_url
 
 DEFAULT_STRIDE = 128
 # The value of data.train in an export flow that has no data.
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     PoolName = str
 else:
     ObjectiveName, FormatName, PoolName = (Literal[*x] for x in (OBJECTIVES, FORMATS, POOLS))
-Keep = Literal["head", "tail", "head_tail", "windows"]
+KeepStrategy = Literal["head", "tail", "head_tail", "windows"]
 GpuName = Literal["T4", "V100", "L4", "A10", "L40S", "A100", "A100-80GB", "H100"]
 Quantity = Annotated[str, Field(pattern=r"^\d+(\.\d+)?[MGT]i?$")]
 
@@ -129,11 +129,11 @@ class Tokenize(_Section):
     """The maximum sequence length. By default the model's limit, at most 512, or 384 for qa."""
     stride: int = Field(DEFAULT_STRIDE, ge=0)
     """The overlap of sliding windows, in tokens. Outside qa, by default at most 25% of one."""
-    keep: Keep | None = None
+    keep: KeepStrategy | None = None
     """What to keep of a text over max_length. By default the end that the tokenizer keeps."""
 
     @property
-    def _chosen_stride(self) -> int | None:
+    def _explicit_stride(self) -> int | None:
         return self.stride if "stride" in self.model_fields_set else None
 
 
@@ -319,10 +319,10 @@ class Recipe(_Section):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a YAML recipe. Relative paths resolve against its folder."""
-        return cls._from_values(read_recipe_file(path))
+        return cls._from_dict(read_recipe_file(path))
 
     @classmethod
-    def _from_values(cls, values: Mapping[str, Any]) -> Self:
+    def _from_dict(cls, values: Mapping[str, Any]) -> Self:
         try:
             recipe = cls.model_validate(values)
         except ValidationError as error:
@@ -336,11 +336,11 @@ class Recipe(_Section):
         """A default name comes from a file name, so two projects may share it."""
         return "name" not in self.model_fields_set
 
-    def _values(self) -> RecipeDict:
+    def _non_default_values(self) -> RecipeDict:
         """The keys that differ from their defaults, and the name."""
         values = self.model_dump(exclude_defaults=True)
-        if self.tokenize._chosen_stride == DEFAULT_STRIDE:
-            assign(values, "tokenize.stride", DEFAULT_STRIDE)
+        if self.tokenize._explicit_stride == DEFAULT_STRIDE:
+            set_dotted_key(values, "tokenize.stride", DEFAULT_STRIDE)
         return values
 
     def _locations(self) -> dict[str, str]:
@@ -351,14 +351,14 @@ class Recipe(_Section):
     def _get(self, dotted_key: str) -> Any:
         return attrgetter(dotted_key)(self)
 
-    def _with(self, changes: Mapping[str, Any]) -> Self:
+    def _with_overrides(self, changes: Mapping[str, Any]) -> Self:
         """A validated copy, with new values for these dotted keys."""
-        values = self._values()
+        values = self._non_default_values()
         if self._has_default_name:
             values["name"] = DefaultName(self.name)
         for key, value in changes.items():
-            assign(values, key, value)
-        return self._from_values(values)
+            set_dotted_key(values, key, value)
+        return self._from_dict(values)
 
     @model_validator(mode="before")
     @classmethod
@@ -375,13 +375,13 @@ class Recipe(_Section):
     @model_validator(mode="after")
     def _set_default_name(self) -> Self:
         if not self.name:
-            self.name = self._name_of_the_data()
+            self.name = self._default_name()
             self.model_fields_set.discard("name")
         return self
 
-    def _name_of_the_data(self) -> str:
+    def _default_name(self) -> str:
         source = self.model if self.data.train == NO_DATA else self.data.train
-        stem = PurePosixPath(shown(source).split("?")[0]).name.split(".")[0]
+        stem = PurePosixPath(redact_url(source).split("?")[0]).name.split(".")[0]
         return stem.strip("*_- ") or "model"
 
 
@@ -391,7 +391,7 @@ def _default_to_no_data(values: Any) -> Any:
     return values
 
 
-DataOptional = Annotated[Recipe, BeforeValidator(_default_to_no_data)]
+RecipeWithOptionalData = Annotated[Recipe, BeforeValidator(_default_to_no_data)]
 
 
 def dotted_keys() -> Iterator[str]:

@@ -1,7 +1,7 @@
 """`--small`: any recipe as a quick local test run."""
 
+from bertsmith.recipe.parsing import DefaultName
 from bertsmith.recipe.schema import Recipe
-from bertsmith.recipe.text import DefaultName
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 
@@ -31,7 +31,7 @@ def small_overrides(recipe: Recipe) -> dict[str, object]:
     return {key: value for key, value in overrides.items() if value != recipe._get(key)}
 
 
-def named_apart(recipe: Recipe) -> Recipe:
+def add_small_suffix(recipe: Recipe) -> Recipe:
     """A test run must never take the real model's deployment, or become its champion."""
     name = f"{recipe.name}-small"
-    return recipe._with({"name": DefaultName(name) if recipe._has_default_name else name})
+    return recipe._with_overrides({"name": DefaultName(name) if recipe._has_default_name else name})

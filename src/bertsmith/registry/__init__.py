@@ -2,6 +2,5 @@
 
 from bertsmith.registry.entries import Entry, Version
 from bertsmith.registry.ledger import Ledger, model_names, resolve_model
-from bertsmith.registry.ledger import located as located  # compat
 
 __all__ = ["Entry", "Ledger", "Version", "model_names", "resolve_model"]

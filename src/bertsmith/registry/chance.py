@@ -5,21 +5,20 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from bertsmith.data.examples import Example
-from bertsmith.objectives import objective_named
-from bertsmith.objectives.examples import Row
+from bertsmith.objectives import get_objective
+from bertsmith.objectives.examples import Example, ScoredRow
 
 
 def check_better_than_chance(
     objective_name: str,
     metric: str,
     examples: Sequence[Example],
-    rows: Sequence[Row],
+    rows: Sequence[ScoredRow],
     unigram_loss: Callable[[], float],
 ) -> str | None:
     """The reason why it is not, or None. `rows` are the model's predictions for `examples`."""
-    objective = objective_named(objective_name)
-    if why := objective.undefined(rows).get(metric):
+    objective = get_objective(objective_name)
+    if why := objective.undefined_metrics(rows).get(metric):
         return f"The challenger's {metric} is undefined, because {why}"
     if why := objective.why_at_chance(metric, examples, rows, unigram_loss):
         score = f"{metric} of {objective.score(examples, rows)[metric]:.4f} on {len(rows):,} rows"

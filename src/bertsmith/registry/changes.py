@@ -8,7 +8,13 @@ from bertsmith.registry.ledger import Ledger
 from bertsmith.store import Store
 from bertsmith.store.digests import digest_of_files
 from bertsmith.store.folder import Folder
-from bertsmith.store.output import CARD_FILE, contents, copy_out, is_intact, refuse_foreign_files
+from bertsmith.store.output import (
+    MODEL_CARD_FILE,
+    check_no_overwrite,
+    is_intact,
+    output_files,
+    write_output,
+)
 
 
 def promote(store: Store, name: str, number: int, reason: str | None) -> Entry:
@@ -51,9 +57,9 @@ def sync_output(store: Store, name: str) -> str | None:
         if synced == (state.champion, state.output):
             return state.output
         champion, output = ledger.champion(), Folder(state.output)
-        files = contents(ledger.files_of(champion))
+        files = output_files(ledger.version_folder(champion))
         if synced or not _is_in_sync(output, champion, files):
-            copy_out(output, files, force=synced is not None)
+            write_output(output, files, force=synced is not None)
         synced = state.champion, state.output
     return None
 
@@ -61,10 +67,13 @@ def sync_output(store: Store, name: str) -> str | None:
 def _is_in_sync(output: Folder, champion: Version, names: Iterable[str]) -> bool:
     """The folder may have extra files, such as an export that someone has added."""
     try:
-        files = {name: ref.file for name, ref in contents(output).items()}
+        files = {name: ref.file for name, ref in output_files(output).items()}
     except BertsmithError:
         return False
-    recorded = champion.checkpoint.items() <= files.items() and {*names} <= {*files, CARD_FILE}
+    recorded = champion.checkpoint.items() <= files.items() and {*names} <= {
+        *files,
+        MODEL_CARD_FILE,
+    }
     return recorded and is_intact(output, files)
 
 
@@ -87,7 +96,7 @@ def _commit(store: Store, name: str, build_entry: Callable[[Ledger], Entry]) -> 
         if entry.state.output:  # checked first, so that a refusal leaves the two in sync
             output = Folder(entry.state.output)
             output.check_writable("the output", "Run this where that can be written.")
-            refuse_foreign_files(output, contents(ledger.files_of(version)))
+            check_no_overwrite(output, output_files(ledger.version_folder(version)))
         if entry.action == "unchanged" or ledger.append(entry):
             sync_output(store, name)
             return entry

@@ -9,16 +9,19 @@ from typing import TypeVar
 import numpy as np
 
 from bertsmith.data import labels
-from bertsmith.data.examples import Example
-from bertsmith.data.splits import units_of
 from bertsmith.metrics import intervals
-from bertsmith.metrics.jackknife import Floats, tally
-from bertsmith.models.inference_config import Settings, read_settings
-from bertsmith.objectives import is_error, metric_range, objective_named
-from bertsmith.objectives.analysis import FEWEST_ROWS, FEWEST_UNITS
-from bertsmith.objectives.base import Row
-from bertsmith.objectives.examples import example_classes, rename_classes
-from bertsmith.objectives.scores import scores_of
+from bertsmith.metrics.jackknife import Floats, count_confusions
+from bertsmith.models.inference_config import InferenceConfig, read_inference_config
+from bertsmith.objectives import get_objective, is_unbounded, metric_range
+from bertsmith.objectives.analysis import MIN_GROUPS, MIN_ROWS
+from bertsmith.objectives.examples import (
+    Example,
+    ScoredRow,
+    example_classes,
+    group_keys,
+    rename_classes,
+)
+from bertsmith.objectives.scores import score_rows
 from bertsmith.recipe.schema import Gate
 from bertsmith.registry import Ledger, Version, relabelling
 from bertsmith.registry.chance import check_better_than_chance
@@ -27,9 +30,9 @@ from bertsmith.registry.leakage import read_chunks
 from bertsmith.registry.row_hashes import LabelHashes, RowHashes
 from bertsmith.registry.rules import Verdict, check_floor, decide, describe_class_changes
 from bertsmith.results import Comparison, Difference
-from bertsmith.store.artifact import small_files
-from bertsmith.store.digests import File
-from bertsmith.store.file_ref import Place
+from bertsmith.store.artifact import fetch_json_files
+from bertsmith.store.digests import FileDigest
+from bertsmith.store.file_ref import FileRef
 
 Item = TypeVar("Item")
 
@@ -38,15 +41,15 @@ Item = TypeVar("Item")
 class Challenger:
     """A newly trained model, with its predictions for the validation examples."""
 
-    tokenizer: File
-    config: Settings
+    tokenizer: FileDigest
+    config: InferenceConfig
     metric: str
     examples: list[Example]
-    predictions: list[Row]
+    predictions: list[ScoredRow]
     row_hashes: RowHashes
     # Of the train and validation splits.
     label_hashes: LabelHashes
-    splits: Sequence[Place]
+    splits: Sequence[FileRef]
     unigram_loss: Callable[[], float]
 
     def unseen_indices(self, *others: RowHashes) -> list[int]:
@@ -55,17 +58,17 @@ class Challenger:
         return list(np.flatnonzero(~np.isin(self.row_hashes.validation, seen)).tolist())
 
     @cached_property
-    def scored_rows(self) -> dict[str, list[Row]]:
+    def scored_rows(self) -> dict[str, list[ScoredRow]]:
         unseen = _select(self.predictions, self.unseen_indices())
         return {"validation": self.predictions} | ({UNSEEN_SPLIT: unseen} if unseen else {})
 
     @cached_property
     def scores(self) -> dict[str, dict[str, float]]:
-        return {name: scores_of(self.config.objective, x) for name, x in self.scored_rows.items()}
+        return {name: score_rows(self.config.objective, x) for name, x in self.scored_rows.items()}
 
     @cached_property
     def group_ids(self) -> list[str]:
-        return list(units_of(self.examples))
+        return list(group_keys(self.examples))
 
     def row_number(self, index: int) -> int:
         """The row number, in the user's file, of an index into `label_hashes`."""
@@ -74,7 +77,7 @@ class Challenger:
 
     def check_has_learned(self) -> str | None:
         indices: Sequence[int] = self.unseen_indices()
-        if len(indices) < FEWEST_ROWS:
+        if len(indices) < MIN_ROWS:
             # The selection split biases the score upwards a little, but adds to the evidence.
             indices = range(len(self.predictions))
         examples, rows = _select(self.examples, indices), _select(self.predictions, indices)
@@ -88,7 +91,7 @@ class ModelComparison:
     gate: Gate
     challenger: Challenger
     # A registered version's predictions for the challenger's validation examples.
-    predict: Callable[[Ledger, Version], list[Row]]
+    predict: Callable[[Ledger, Version], list[ScoredRow]]
 
     def verdict(self) -> tuple[Verdict, Comparison | None]:
         challenger, metric = self.challenger, self.challenger.metric
@@ -98,7 +101,7 @@ class ModelComparison:
             if veto := below_floor or challenger.check_has_learned():
                 return Verdict(False, veto), None
             reason = "There was no champion yet"
-            if (count := len(challenger.predictions)) < FEWEST_ROWS:
+            if (count := len(challenger.predictions)) < MIN_ROWS:
                 reason += f". Its {count} validation rows are too few to show that it is good"
             return Verdict(True, reason, new_benchmark=True), None
         champion = self.ledger.champion()
@@ -126,7 +129,7 @@ class ModelComparison:
             cause = f"is for {theirs.objective}, and the challenger for {ours.objective}"
         elif theirs.pairs != ours.pairs:
             cause = f"reads {'two texts' if theirs.pairs else 'one text'}, unlike the challenger"
-        elif objective_named(ours.objective).scores_depend_on_tokenizer and len(tokenizers) > 1:
+        elif get_objective(ours.objective).scores_depend_on_tokenizer and len(tokenizers) > 1:
             cause = "has another tokenizer"
         else:
             return None
@@ -139,7 +142,7 @@ class ModelComparison:
         indices = self._unseen_by_both(version)
         if len(indices) < self.gate.min_rows:
             shortfall = f"gate.min_rows is {self.gate.min_rows}"
-        elif (groups := self._count_groups(indices)) < FEWEST_UNITS:
+        elif (groups := self._count_groups(indices)) < MIN_GROUPS:
             shortfall = f"they come from only {groups} texts or groups"
         else:
             return None
@@ -149,7 +152,7 @@ class ModelComparison:
             "rows, or name a larger file with --validation"
         )
 
-    def _compare(self, champion: Version, rows: list[Row], indices: list[int]) -> Comparison:
+    def _compare(self, champion: Version, rows: list[ScoredRow], indices: list[int]) -> Comparison:
         examples = self.challenger.examples
         classes = compare_classes(champion.objective, *self._paired(rows, indices))
         old, new = map(class_names, (load_config(self.ledger, champion), self.challenger.config))
@@ -165,7 +168,7 @@ class ModelComparison:
         rest = [
             i for i in indices if comparison.added.keys().isdisjoint(example_classes(examples[i]))
         ]
-        if len(rest) < len(indices) and self._count_groups(rest) >= FEWEST_UNITS:
+        if len(rest) < len(indices) and self._count_groups(rest) >= MIN_GROUPS:
             comparison.old_classes = self._difference(rows, rest)
 
         benchmark = self.ledger.version(self.ledger.state.benchmark or champion.number)
@@ -175,7 +178,7 @@ class ModelComparison:
             comparison.benchmark_version = benchmark.number
         return comparison
 
-    def _predictions(self, version: Version) -> list[Row]:
+    def _predictions(self, version: Version) -> list[ScoredRow]:
         rows = self.predict(self.ledger, version)
         # A class is named by its most frequent spelling, which may have changed.
         old, new = map(class_names, (load_config(self.ledger, version), self.challenger.config))
@@ -185,68 +188,74 @@ class ModelComparison:
         return rows
 
     def _unseen_by_both(self, version: Version) -> list[int]:
-        return self.challenger.unseen_indices(RowHashes.read(self.ledger.files_of(version)))
+        return self.challenger.unseen_indices(RowHashes.read(self.ledger.version_folder(version)))
 
     def _count_groups(self, indices: list[int]) -> int:
         return len(set(_select(self.challenger.group_ids, indices)))
 
     def _paired(
-        self, rows: list[Row], indices: list[int]
-    ) -> tuple[list[Row], list[Row], list[str]]:
+        self, rows: list[ScoredRow], indices: list[int]
+    ) -> tuple[list[ScoredRow], list[ScoredRow], list[str]]:
         new, group_ids = self.challenger.predictions, self.challenger.group_ids
         return _select(rows, indices), _select(new, indices), _select(group_ids, indices)
 
-    def _difference(self, rows: list[Row], indices: list[int]) -> Difference:
+    def _difference(self, rows: list[ScoredRow], indices: list[int]) -> Difference:
         objective, metric = self.challenger.config.objective, self.challenger.metric
         return compare_scores(objective, metric, *self._paired(rows, indices))
 
 
-def difference(old: Floats, new: Floats, rows: int, metric: str) -> Difference:
+def paired_difference(old: Floats, new: Floats, rows: int, metric: str) -> Difference:
     """A paired difference, from each model's jackknife scores. The last score is on all rows."""
-    interval = intervals.around(new - old, 0 if is_error(metric) else 1 / max(rows, 1))
+    interval = intervals.t_interval(new - old, 0 if is_unbounded(metric) else 1 / max(rows, 1))
     low, high = metric_range(metric)
     return Difference(
         champion=old[-1],
         challenger=new[-1],
         difference=new[-1] - old[-1],
-        interval=intervals.within(interval, low - high, high - low),
+        interval=intervals.clip_interval(interval, low - high, high - low),
         rows=rows,
     )
 
 
 def compare_scores(
-    objective: str, metric: str, old: Sequence[Row], new: Sequence[Row], group_ids: Sequence[str]
+    objective: str,
+    metric: str,
+    old: Sequence[ScoredRow],
+    new: Sequence[ScoredRow],
+    group_ids: Sequence[str],
 ) -> Difference:
-    groups = intervals.groups_of(group_ids)
-    before, after = (objective_named(objective).scores_without(x, groups) for x in (old, new))
-    return difference(before[metric], after[metric], len(new), metric)
+    groups = intervals.assign_groups(group_ids)
+    before, after = (get_objective(objective).jackknife_scores(x, groups) for x in (old, new))
+    return paired_difference(before[metric], after[metric], len(new), metric)
 
 
 def compare_classes(
-    objective: str, old: Sequence[Row], new: Sequence[Row], group_ids: Sequence[str]
+    objective: str, old: Sequence[ScoredRow], new: Sequence[ScoredRow], group_ids: Sequence[str]
 ) -> dict[str, Difference]:
     """The change in F1 of each class in these rows, with the largest loss first."""
-    label_pairs, groups = objective_named(objective).marks, intervals.groups_of(group_ids)
-    before, after = (tally([label_pairs(row) for row in rows], groups) for rows in (old, new))
+    label_pairs, groups = get_objective(objective).label_pairs, intervals.assign_groups(group_ids)
+    before, after = (
+        count_confusions([label_pairs(row) for row in rows], groups) for rows in (old, new)
+    )
     old_f1 = dict(zip(before.classes, before.f1.T, strict=True))
     changes = {
-        name: difference(old_f1.get(name, np.zeros_like(f1)), f1, int(support), "f1")
+        name: paired_difference(old_f1.get(name, np.zeros_like(f1)), f1, int(support), "f1")
         for name, f1, support in zip(after.classes, after.f1.T, after.expected[-1], strict=True)
         if support
     }
     return dict(sorted(changes.items(), key=lambda change: change[1].difference))
 
 
-def load_config(ledger: Ledger, version: Version) -> Settings:
-    config = read_settings(small_files(ledger.checkpoint(version)))
+def load_config(ledger: Ledger, version: Version) -> InferenceConfig:
+    config = read_inference_config(fetch_json_files(ledger.checkpoint(version)))
     assert config
     return config
 
 
-def class_names(config: Settings) -> dict[str, str]:
+def class_names(config: InferenceConfig) -> dict[str, str]:
     """Each class's name, by its normalised spelling."""
-    classes = objective_named(config.objective).classes(config.labels)
-    return {labels.identity(name): name for name in classes}
+    classes = get_objective(config.objective).class_names(config.labels)
+    return {labels.canonical_label(name): name for name in classes}
 
 
 def _select(items: Sequence[Item], indices: Sequence[int]) -> list[Item]:

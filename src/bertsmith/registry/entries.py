@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from bertsmith.store.digests import File
-from bertsmith.store.lease import user
+from bertsmith.store.digests import FileDigest
+from bertsmith.store.lease import current_user
 
 FORMAT_VERSION = 1
 # The stored name, in a version's scores, of the validation rows that it has never seen.
@@ -23,7 +23,7 @@ class Version(BaseModel):
     folder: str
     objective: str
     metric: str
-    checkpoint: dict[str, File]
+    checkpoint: dict[str, FileDigest]
     recipe: StoredJson
     # Digests of each source file's content, and of the rows of each split.
     data: dict[str, str]
@@ -73,6 +73,6 @@ class Entry(BaseModel):
     action: Action
     version: int
     reason: str
-    by: str = Field(default_factory=user)
+    by: str = Field(default_factory=current_user)
     added: Version | None = None
     state: State

@@ -7,44 +7,46 @@ import numpy as np
 
 from bertsmith.data import labels
 from bertsmith.data.arrow import example_chunks
-from bertsmith.data.examples import Example
-from bertsmith.data.splits import content_of
-from bertsmith.models.inference_config import SETTINGS_FILE
-from bertsmith.objectives.examples import example_classes
+from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE
+from bertsmith.objectives.examples import Example, duplicate_key, example_classes
 from bertsmith.registry import Ledger, resolve_model
 from bertsmith.registry.row_hashes import Hashes, RowHashes, fingerprints
-from bertsmith.store import Artifact, Built, Step, Store
-from bertsmith.store.file_ref import Place
+from bertsmith.store import Artifact, Step, StepOutput, Store
+from bertsmith.store.file_ref import FileRef
 from bertsmith.store.folder import Folder
 
 _NOTE = "trained_on"
 _WEIGHTS = "model.safetensors"
 
 
-def read_chunks(splits: Iterable[Place]) -> Iterator[list[Example]]:
-    return (chunk for split in splits for chunk in example_chunks(split.local()))
+def read_chunks(splits: Iterable[FileRef]) -> Iterator[list[Example]]:
+    return (chunk for split in splits for chunk in example_chunks(split.local_path()))
 
 
-def hash_texts(splits: Iterable[Place]) -> Hashes:
-    return np.concatenate([fingerprints(map(content_of, chunk)) for chunk in read_chunks(splits)])
+def hash_texts(splits: Iterable[FileRef]) -> Hashes:
+    return np.concatenate(
+        [fingerprints(map(duplicate_key, chunk)) for chunk in read_chunks(splits)]
+    )
 
 
-def hash_rows(seen: Iterable[Place], inherited: Hashes, validation: Sequence[Example]) -> RowHashes:
-    classes = (sorted(map(labels.identity, example_classes(row))) for row in validation)
+def hash_rows(
+    seen: Iterable[FileRef], inherited: Hashes, validation: Sequence[Example]
+) -> RowHashes:
+    classes = (sorted(map(labels.canonical_label, example_classes(row))) for row in validation)
     return RowHashes(
         seen=np.union1d(hash_texts(seen), inherited),
-        validation=fingerprints(map(content_of, validation)),
+        validation=fingerprints(map(duplicate_key, validation)),
         validation_labels=fingerprints(map("\0".join, classes)),
     )
 
 
 def inherited_rows(store: Store, name: str, base: Artifact, base_name: str) -> Hashes:
     """A model that starts from a registered version has seen that version's rows too."""
-    if SETTINGS_FILE in base.files:
+    if INFERENCE_CONFIG_FILE in base.files:
         ledger = resolve_model(base_name, store).ledger or Ledger(store, name)
         for version in ledger.versions_newest_first():
             if version.checkpoint[_WEIGHTS] == base.files.get(_WEIGHTS):
-                return RowHashes.read(ledger.files_of(version)).seen
+                return RowHashes.read(ledger.version_folder(version)).seen
     return fingerprints([])
 
 
@@ -52,33 +54,33 @@ def record_training_split(
     store: Store, model: Artifact, base: Artifact, examples: Artifact, part: str
 ) -> None:
     note = {"key": examples.key, "part": part, "base": _weights_digest(base)}
-    store.write_note(_NOTE, _weights_digest(model), note)
+    store.put_record(_NOTE, _weights_digest(model), note)
 
 
-def count_leaked_rows(store: Store, model: Artifact, name: str, scored: Place, run: str) -> int:
+def count_leaked_rows(store: Store, model: Artifact, name: str, scored: FileRef, run: str) -> int:
     """The scored rows that the model trained on. 0 also if this store knows nothing of it."""
     splits = list(_training_splits(store, _weights_digest(model)))
     if not splits and not (resolved := resolve_model(name, store)).ledger:
         return 0
 
-    def build(_: Path) -> Built:
+    def build(_: Path) -> StepOutput:
         seen = hash_texts(splits) if splits else RowHashes.read(Folder(resolved.location)).seen
-        return Built({"rows": int(np.isin(hash_texts([scored]), seen).sum())})
+        return StepOutput({"rows": int(np.isin(hash_texts([scored]), seen).sum())})
 
     inputs = {
         "the training rows": [split.file.sha256 for split in splits] or model.digest,
         "the scored split": scored.file.sha256,
     }
     step = Step("leakage", 1, inputs, f"{run}: look for training rows")
-    return int(store.cached(step, build).facts["rows"])
+    return int(store.get_or_build(step, build).metadata["rows"])
 
 
-def _training_splits(store: Store, weights: str | None) -> Iterator[Place]:
+def _training_splits(store: Store, weights: str | None) -> Iterator[FileRef]:
     """The model's own, and those of the models that it started from."""
     visited = set()
-    while weights and weights not in visited and (note := store.read_note(_NOTE, weights)):
+    while weights and weights not in visited and (note := store.get_record(_NOTE, weights)):
         if artifact := store.find("examples", note["key"]):
-            yield artifact.place(f"{note['part']}.arrow")
+            yield artifact.file_ref(f"{note['part']}.arrow")
         visited.add(weights)
         weights = note["base"]
 

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from bertsmith.errors import BertsmithError, InputError, did_you_mean, listed
+from bertsmith.errors import BertsmithError, InputError, did_you_mean, format_list
 from bertsmith.registry.entries import FORMAT_VERSION, Action, Entry, State, Version
 from bertsmith.store import Artifact, Store
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.folder import Folder
 
-PREFIX = "models:/"
+MODEL_URI_PREFIX = "models:/"
 _HISTORY = "registry/history"
 
 
@@ -37,14 +37,14 @@ class Ledger:
     @classmethod
     def lookup(cls, store: Store, model: str) -> "tuple[Ledger, Version | None]":
         """For NAME or NAME/VERSION, with or without models:/ before it."""
-        path = model.removeprefix(PREFIX).strip("/")
+        path = model.removeprefix(MODEL_URI_PREFIX).strip("/")
         name, _, number = path.rpartition("/")
         if not name or cls(store, path).length:
             name, number = path, ""
         if name and (ledger := cls(store, name)).length:
             return ledger, ledger.version(number) if number else None
         names = model_names(store)
-        advice = f"{did_you_mean(name, names)} It has {listed(names, 30)}."
+        advice = f"{did_you_mean(name, names)} It has {format_list(names, 30)}."
         raise InputError(
             f"There is no model {name!r} in the registry of {store.root.uri}."
             + (advice if names else " It is empty: `bertsmith retrain` adds models.")
@@ -77,20 +77,26 @@ class Ledger:
         return self.version(self.state.champion or self.latest_number)
 
     def model_uri(self, number: int | None) -> str:
-        return f"{PREFIX}{self.name}/{number}"
+        return f"{MODEL_URI_PREFIX}{self.name}/{number}"
 
-    def files_of(self, version: Version) -> Folder:
+    def version_folder(self, version: Version) -> Folder:
         return self.store.root / version.folder
 
     def checkpoint(self, version: Version) -> Artifact:
-        folder, files = self.files_of(version), version.checkpoint
-        if not folder.holds(files):
+        folder, files = self.version_folder(version), version.checkpoint
+        if not folder.has_files(files):
             raise BertsmithError(
                 f"Files of {self.name}'s version {version.number} are missing from {folder.uri}. "
                 "Restore them, or promote another version."
             )
         return Artifact(
-            step="registry", key="", uri=folder.uri, files=files, facts={}, warnings=[], cached=True
+            step="registry",
+            key="",
+            uri=folder.uri,
+            files=files,
+            metadata={},
+            warnings=[],
+            cached=True,
         )
 
     def next_entry(self, action: Action, version: int, reason: str, state: State) -> Entry:
@@ -113,7 +119,7 @@ class ResolvedModel(NamedTuple):
 
 def resolve_model(model: str, store: Store | None = None) -> ResolvedModel:
     """Resolve models:/NAME to the champion, and models:/NAME/VERSION to that version."""
-    if not model.startswith(PREFIX):
+    if not model.startswith(MODEL_URI_PREFIX):
         return ResolvedModel(model, model)
     ledger, version = Ledger.lookup(store or Store(), model)
     version = version or ledger.champion()
@@ -122,10 +128,10 @@ def resolve_model(model: str, store: Store | None = None) -> ResolvedModel:
 
 def model_names(store: Store) -> list[str]:
     paths = (path.partition("/") for path in (store.root / _HISTORY).sizes())
-    return sorted(name_in(store, slug) for slug, _, file in paths if file == "1.json")
+    return sorted(read_model_name(store, slug) for slug, _, file in paths if file == "1.json")
 
 
-def name_in(store: Store, slug: str) -> str:
+def read_model_name(store: Store, slug: str) -> str:
     return _read_entry(store.root / f"{_HISTORY}/{slug}", 1).name
 
 
@@ -138,7 +144,3 @@ def _read_entry(folder: Folder, number: int) -> Entry:
             f"The registry's record {folder.uri}/{number}.json is missing or damaged. Restore it. "
             "If it is the last one there, deleting it undoes that one change."
         ) from None
-
-
-def located(model: str, store: Store | None = None) -> str:  # compat
-    return resolve_model(model, store).location  # compat

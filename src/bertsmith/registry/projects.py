@@ -11,19 +11,19 @@ from itertools import chain, islice
 import numpy as np
 
 from bertsmith.errors import BertsmithError
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.recipe import Recipe
-from bertsmith.redaction import shown
+from bertsmith.redaction import redact_url
 from bertsmith.registry import Ledger, Version, model_names
 from bertsmith.registry.comparison import class_names, load_config
 from bertsmith.registry.leakage import hash_texts
 from bertsmith.registry.row_hashes import Hashes, RowHashes
-from bertsmith.sources.own_outputs import real
+from bertsmith.sources.own_outputs import canonical_path
 from bertsmith.store import Store
 from bertsmith.store.digests import digest_of_values
-from bertsmith.store.file_ref import Place
+from bertsmith.store.file_ref import FileRef
 from bertsmith.store.folder import Folder, is_remote
-from bertsmith.store.output import read_record
+from bertsmith.store.output import read_output_manifest
 
 # A fraction of the smaller data set. Two projects share a few stock phrases at most.
 _MIN_OVERLAP = 0.2
@@ -34,12 +34,12 @@ class Project:
     """What identifies a run's project: its data's path, its output, its classes and its texts."""
 
     def __init__(
-        self, store: Store, recipe: Recipe, config: Settings, splits: Sequence[Place]
+        self, store: Store, recipe: Recipe, config: InferenceConfig, splits: Sequence[FileRef]
     ) -> None:
         self.store, self.recipe, self.config, self.splits = store, recipe, config, splits
         self.default_name = recipe.name if recipe._has_default_name else None
-        self.source = real(shown(recipe.data.train))
-        self.output = recipe.output and real(recipe.output.rstrip("/"))
+        self.source = canonical_path(redact_url(recipe.data.train))
+        self.output = recipe.output and canonical_path(recipe.output.rstrip("/"))
 
     def find_ledger(self) -> Ledger:
         """An explicit name always holds. A default name goes to the project that came first."""
@@ -85,7 +85,7 @@ class Project:
         old = version.source if same_output is False else None
         if old and (is_remote(old) or os.path.exists(old) or glob.glob(old, recursive=True)):
             return False  # a copy of the project, with an output of its own
-        hashes = RowHashes.read(ledger.files_of(version))
+        hashes = RowHashes.read(ledger.version_folder(version))
         texts = np.union1d(hashes.seen, hashes.validation)
         overlap = len(np.intersect1d(texts, self._texts, assume_unique=True))
         return overlap >= _MIN_OVERLAP * min(len(texts), len(self._texts))
@@ -104,12 +104,18 @@ class Project:
 
 def models_synced_to(store: Store, output: str | None) -> list[Ledger]:
     """The models whose champion `retrain` keeps in this folder."""
-    if not output or "config.json" not in (read_record(Folder(output)) or {}).get("files", {}):
+    if not output or "config.json" not in (read_output_manifest(Folder(output)) or {}).get(
+        "files", {}
+    ):
         return []
     with suppress(BertsmithError):  # a damaged registry must not stop a run that has no use for it
         ledgers = (Ledger(store, name) for name in model_names(store))
         synced = (ledger for ledger in ledgers if ledger.state.champion and ledger.state.output)
-        return [x for x in synced if real(str(x.state.output)) == real(Folder(output).uri)]
+        return [
+            x
+            for x in synced
+            if canonical_path(str(x.state.output)) == canonical_path(Folder(output).uri)
+        ]
     return []
 
 

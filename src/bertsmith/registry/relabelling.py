@@ -9,12 +9,10 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from bertsmith.data import labels
-from bertsmith.data.examples import Example
-from bertsmith.data.splits import content_of
-from bertsmith.errors import listed
-from bertsmith.objectives import objective_named
-from bertsmith.objectives.analysis import FEWEST_ROWS
-from bertsmith.objectives.base import Row
+from bertsmith.errors import format_list
+from bertsmith.objectives import get_objective
+from bertsmith.objectives.analysis import MIN_ROWS
+from bertsmith.objectives.examples import Example, ScoredRow, duplicate_key
 from bertsmith.registry import Ledger, Version
 from bertsmith.registry.leakage import read_chunks
 from bertsmith.registry.row_hashes import Hashes, LabelHashes, RowHashes, fingerprints
@@ -36,32 +34,34 @@ def hash_labels(objective: str, chunks: Iterable[Sequence[Example]]) -> LabelHas
 
 
 def load_label_hashes(ledger: Ledger, version: Version) -> LabelHashes:
-    store, folder = ledger.store, ledger.files_of(version)
+    store, folder = ledger.store, ledger.version_folder(version)
     if stored := LabelHashes.read(folder):
         return stored
     # An older version has only its validation classes, unless the store still has its rows.
     digests = {version.data.get(f"{name}_rows") for name in ("train", "validation")}
-    artifacts = store.finished("examples")
-    files = {file.sha256: x.place(name) for x in artifacts for name, file in x.files.items()}
+    artifacts = store.iter_artifacts("examples")
+    files = {file.sha256: x.file_ref(name) for x in artifacts for name, file in x.files.items()}
     if splits := [files[digest] for digest in files if digest in digests]:
         return hash_labels(version.objective, read_chunks(splits))
     (_, inputs, classes), empty = RowHashes.read(folder), fingerprints([])
-    if not objective_named(version.objective).classifies_texts:
+    if not get_objective(version.objective).classifies_texts:
         inputs = classes = empty
     return LabelHashes(inputs, classes, np.zeros(0), empty, empty)
 
 
 def _hash_chunk(objective: str, rows: Sequence[Example]) -> LabelHashes:
-    inputs = [content_of(row) + labels.identity(row.get("question", "")) for row in rows]
-    annotations = list(map(objective_named(objective).annotation, rows))
+    inputs = [duplicate_key(row) + labels.canonical_label(row.get("question", "")) for row in rows]
+    annotations = list(map(get_objective(objective).annotation, rows))
     spans = [(x, *span) for x, each in zip(inputs, annotations, strict=True) for span in each.spans]
-    label_keys = ("\0".join(sorted(map(labels.identity, each.labels))) for each in annotations)
+    label_keys = (
+        "\0".join(sorted(map(labels.canonical_label, each.labels))) for each in annotations
+    )
     return LabelHashes(
         inputs=fingerprints(inputs),
         labels=fingerprints(label_keys),
         values=np.array([value for each in annotations for value in each.values], np.float64),
         spans=fingerprints(f"{content}\0{text}" for content, text, _ in spans),
-        types=fingerprints(labels.identity(span_type) for *_, span_type in spans),
+        types=fingerprints(labels.canonical_label(span_type) for *_, span_type in spans),
     )
 
 
@@ -114,16 +114,18 @@ def _find_swap(
     return None
 
 
-def check_new_texts(objective: str, champion_rows: Sequence[Row]) -> str | None:
+def check_new_texts(objective: str, champion_rows: Sequence[ScoredRow]) -> str | None:
     """Look for systematic errors in the champion's predictions on texts that it has not seen.
 
     Drift makes a model wrong at random. Only changed labels make it wrong the same way each time.
     """
-    if len(champion_rows) < FEWEST_ROWS:
+    if len(champion_rows) < MIN_ROWS:
         return None
-    if why := objective_named(objective).why_inverted(champion_rows):
+    if why := get_objective(objective).why_inverted(champion_rows):
         return f"{why}. {_ADVICE}"
-    pairs = [pair[:2] for row in champion_rows for pair in objective_named(objective).marks(row)]
+    pairs = [
+        pair[:2] for row in champion_rows for pair in get_objective(objective).label_pairs(row)
+    ]
     sizes = Counter(expected for expected, _ in pairs)
     predicted_as = {
         expected: predicted
@@ -137,7 +139,7 @@ def check_new_texts(objective: str, champion_rows: Sequence[Row]) -> str | None:
             cycle.append(following)
         if following == first:
             return (
-                f"The champion confuses {listed(cycle)} with one another on most rows, as when "
+                f"The champion confuses {format_list(cycle)} with one another on most rows, as when "
                 f"classes are swapped. {_ADVICE}"
             )
     return None

@@ -86,6 +86,3 @@ def _sidecar(folder: Folder, suffix: str) -> tuple[Folder, str]:
     """Beside the version's folder and not in it, because people copy that folder to serve it."""
     parent, _, name = folder.uri.rpartition("/")
     return Folder(parent), name + suffix
-
-
-Seen = RowHashes  # compat

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from bertsmith.errors import listed
-from bertsmith.objectives import is_error, merit
+from bertsmith.errors import format_list
+from bertsmith.objectives import is_unbounded, signed_score
 from bertsmith.recipe.schema import Gate
 from bertsmith.results import Comparison, Difference
 
@@ -48,7 +48,11 @@ def decide(gate: Gate, comparison: Comparison) -> Verdict:
 
 
 def check_floor(gate: Gate, metric: str, score: float) -> str | None:
-    if gate.floor is None or math.isnan(score) or merit(metric, score) >= merit(metric, gate.floor):
+    if (
+        gate.floor is None
+        or math.isnan(score)
+        or signed_score(metric, score) >= signed_score(metric, gate.floor)
+    ):
         return None
     return f"The challenger's {metric} of {score:.4f} is worse than gate.floor ({gate.floor:g})"
 
@@ -66,9 +70,9 @@ def describe_class_changes(comparison: Comparison) -> list[str]:
     if old_classes := comparison.old_classes:
         notes.append(f"On rows without them, {_describe(comparison.metric, old_classes)}")
     if removed := comparison.removed:
-        notes.append(f"Removed classes, which it can no longer predict: {listed(removed, 5)}")
+        notes.append(f"Removed classes, which it can no longer predict: {format_list(removed, 5)}")
     if worse := [name for name, change in comparison.worse.items() if change.interval[1] < 0]:
-        notes.append(f"Significantly worse: {listed(worse, 5)}")
+        notes.append(f"Significantly worse: {format_list(worse, 5)}")
     return notes
 
 
@@ -92,11 +96,11 @@ def _check_classes(gate: Gate, comparison: Comparison) -> str | None:
 
 def _gain_interval(metric: str, change: Difference) -> list[float]:
     """The interval of the difference, signed so that greater is better."""
-    return sorted(merit(metric, end) for end in change.interval)
+    return sorted(signed_score(metric, end) for end in change.interval)
 
 
 def _is_within_margin(gate: Gate, metric: str, change: Difference) -> bool:
-    scale = abs(change.champion) if is_error(metric) else 1
+    scale = abs(change.champion) if is_unbounded(metric) else 1
     return _gain_interval(metric, change)[0] >= -gate.margin * scale
 
 

@@ -8,10 +8,10 @@ from typing import Any, TypedDict
 
 import yaml
 
-from bertsmith.objectives import merit, objective_named
+from bertsmith.objectives import get_objective, signed_score
 from bertsmith.objectives.predictions import MISTAKES_FILE, read_predictions
 from bertsmith.report import charts
-from bertsmith.report.markdown import plain
+from bertsmith.report.markdown import escape_markdown
 from bertsmith.results import Result
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -38,7 +38,7 @@ def unbeaten_baseline(result: Result) -> str | None:
     """The baseline that does at least as well as the model. Of two, the less trivial."""
     metric = result.metric
     for name, scores in reversed(result.baselines.items()):
-        if merit(metric, scores[metric]) >= merit(metric, result.metrics[metric]):
+        if signed_score(metric, scores[metric]) >= signed_score(metric, result.metrics[metric]):
             return name
     return None
 
@@ -54,7 +54,7 @@ class Report:
             "name": name,
             "training": training,
             "mistake_count": mistake_count,
-            "scored_model": result._scored_in_words,
+            "scored_model": result._scored_model_label,
             "unbeaten_baseline": unbeaten_baseline(result),
             "abstention": str(result.answered or ""),
             "in_service": str((result.promotion and result.promotion.in_service) or ""),
@@ -65,15 +65,15 @@ class Report:
         }
 
     def render_html(self, analysis: Mapping[str, object], evaluation: Path) -> str:
-        objective, rows = objective_named(self.context["objective"]), read_predictions(evaluation)
-        predicted = {pair.given for row in rows for pair in objective.marks(row)}
+        objective, rows = get_objective(self.context["objective"]), read_predictions(evaluation)
+        predicted = {pair.predicted for row in rows for pair in objective.label_pairs(row)}
         mistakes = json.loads((evaluation / MISTAKES_FILE).read_text())
         variables = {"mistakes": mistakes, "predicted": predicted, **analysis}
         return self._render("report.html.jinja", **variables, supervised=objective.is_supervised)
 
     def render_model_card(self, analysis: Mapping[str, object]) -> str:
         """With the front matter that the Hugging Face hub reads."""
-        task = objective_named(self.context["objective"]).hub_task
+        task = get_objective(self.context["objective"]).hub_task
         front = {"library_name": "transformers", "pipeline_tag": task, "tags": ["bertsmith"]}
         if (base := self.context["training"]["base"])["revision"]:  # a hub id
             front["base_model"] = base["model"].partition("@")[0]
@@ -90,14 +90,14 @@ class Report:
             lstrip_blocks=True,
         )
         environment.filters |= {
-            "escape_markdown": plain,
+            "escape_markdown": escape_markdown,
             "count": "{:,.0f}".format,
             "score": _format_score,
             "tick_label": lambda value: format(value, ",.6g" if abs(value) < 1e5 else ".3g"),
             "signed": "{:+.3f}".format,
             "percent": "{:.1%}".format,
         }
-        helpers = {"charts": charts, "gain": merit, "baseline_titles": BASELINE_TITLES}
+        helpers = {"charts": charts, "gain": signed_score, "baseline_titles": BASELINE_TITLES}
         return environment.get_template(template).render(variables | self.context | helpers)
 
 

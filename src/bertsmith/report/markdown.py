@@ -8,15 +8,15 @@ _SPECIAL = re.compile(r"[\\`*\[\]|~#$!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www
 _LIST_MARK = re.compile(r"^(\d*)([-+=.)])(?=\s|[-=]|$)")
 
 
-def plain(text: object) -> str:
+def escape_markdown(text: object) -> str:
     line = _SPECIAL.sub(r"\\\g<0>", " ".join(str(text).split()))
     return html.escape(_LIST_MARK.sub(r"\1\\\2", line), quote=False)
 
 
-def cell(text: str) -> str:
+def escape_table_cell(text: str) -> str:
     """For Prefect's tables, which one of its UIs renders as Markdown and the other does not."""
     line = " ".join(text.split())
-    if plain(line) == line:
+    if escape_markdown(line) == line:
         return line
     fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
     return f"{fence} {line} {fence}"

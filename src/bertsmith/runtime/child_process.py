@@ -20,12 +20,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from typing import Any, Literal, TypedDict
 
-from bertsmith.errors import BertsmithError, InputError, InterruptionError, full_disk_explained
+from bertsmith.errors import BertsmithError, InputError, InterruptionError, translate_disk_full
 from bertsmith.runtime.environment import variables
 
 # A JSON object with a `kind`. Each child module defines its own kinds.
 Event = Mapping[str, Any]
-Send = Callable[[Event], None]
+SendEvent = Callable[[Event], None]
 
 HEARTBEAT_SECONDS = 1
 _LOG_TAIL_LINES = 15
@@ -34,7 +34,7 @@ _ERROR_TYPES = {error.__name__: error for error in (InputError, InterruptionErro
 # In a child: set when it should save its work and stop.
 stop_requested = threading.Event()
 # In a child: what the parent has sent since the first request.
-further_requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+request_queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
 
 class ErrorEvent(TypedDict):
@@ -83,7 +83,7 @@ class ChildProcess(AbstractContextManager["ChildProcess"]):
             if stream:
                 stream.close()
 
-    def ask(self, request: Any) -> None:
+    def send_request(self, request: Any) -> None:
         assert self._process.stdin
         line = json.dumps(request).encode() + b"\n"
         with suppress(BrokenPipeError):
@@ -91,7 +91,7 @@ class ChildProcess(AbstractContextManager["ChildProcess"]):
                 line = line[self._process.stdin.write(line) :]
 
     def request_stop(self) -> None:
-        self.ask(None)
+        self.send_request(None)
 
     def kill(self) -> None:
         if self._process.poll() is None:
@@ -141,7 +141,7 @@ def error_event(error: BertsmithError) -> ErrorEvent:
     return {"kind": "error", "message": str(error), "type": name}
 
 
-def serve(work: Callable[[Any, Send], None]) -> None:
+def child_main(work: Callable[[Any, SendEvent], None]) -> None:
     """The child's side: do the work, report its errors, and exit."""
     channel, send_lock = os.fdopen(os.dup(1), "w", buffering=1), threading.Lock()
     os.dup2(2, 1)  # whatever a library prints goes to the log, not among the events
@@ -161,7 +161,7 @@ def serve(work: Callable[[Any, Send], None]) -> None:
     try:
         with os.fdopen(int(sys.argv[1]), "rb") as file:
             request = json.load(file)
-        with full_disk_explained():
+        with translate_disk_full():
             work(request, send)
         status = 0
     except BertsmithError as error:
@@ -177,7 +177,7 @@ def _watch_parent() -> None:
         if line == b"null\n":
             stop_requested.set()
         elif line.endswith(b"\n"):
-            further_requests.put(json.loads(line))
+            request_queue.put(json.loads(line))
     os.killpg(os.getpid(), signal.SIGKILL)  # with any helper processes, such as a compiler's
 
 
@@ -186,6 +186,3 @@ def _describe_exit(status: int) -> str:
         return f"exited with status {status}"
     hint = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
     return f"was killed by {signal.Signals(-status).name}{hint}"
-
-
-Child = ChildProcess  # compat

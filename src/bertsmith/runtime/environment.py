@@ -17,7 +17,7 @@ def get(name: str) -> str:
     return _secrets.get().get(name, os.environ.get(name, ""))
 
 
-def secret(*names: str) -> str | None:
+def get_secret(*names: str) -> str | None:
     """The first of these among the run's secrets. For libraries that would read os.environ."""
     return next(filter(None, map(_secrets.get().get, names)), None)
 
@@ -27,7 +27,7 @@ def variables() -> dict[str, str]:
 
 
 @contextmanager
-def using(secrets: Mapping[str, str]) -> Iterator[None]:
+def use_secrets(secrets: Mapping[str, str]) -> Iterator[None]:
     token = _secrets.set({**_secrets.get(), **secrets})
     try:
         yield

@@ -94,20 +94,20 @@ def _cpu_quota() -> int | None:
     return None
 
 
-def processor_has_bfloat16() -> bool:
+def cpu_has_bfloat16() -> bool:
     with suppress(OSError):
         return not {"avx512_bf16", "amx_bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
     return False
 
 
-def installed(module: str) -> bool:
+def is_installed(module: str) -> bool:
     try:
         return find_spec(module) is not None
     except ModuleNotFoundError:
         return False
 
 
-def versions(*packages: str) -> dict[str, str]:
+def package_versions(*packages: str) -> dict[str, str]:
     """Packages that are not installed are left out."""
     from importlib import metadata
 

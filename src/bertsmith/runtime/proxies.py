@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies_environment
 
 
-def on_loopback(url: str) -> bool:
+def is_loopback(url: str) -> bool:
     host = urlsplit(url).hostname or ""
     try:
         address = ipaddress.ip_address(host)
@@ -22,7 +22,7 @@ def bypass_proxy(url: str) -> None:
     """
     proxies = getproxies_environment()
     exempt = proxies.pop("no", "")
-    if not (proxies and on_loopback(url)) or exempt == "*":
+    if not (proxies and is_loopback(url)) or exempt == "*":
         return
     parts = urlsplit(url)
     # httpx takes an IPv6 address only without a port.

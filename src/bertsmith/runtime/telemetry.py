@@ -12,7 +12,7 @@ OPT_OUT_VARIABLES = {
 }
 
 
-def report_nothing() -> None:
+def disable_telemetry() -> None:
     """A value that is already set wins."""
     for name, value in OPT_OUT_VARIABLES.items():
         os.environ.setdefault(name, value)

@@ -14,7 +14,7 @@ job_name: ContextVar[str] = ContextVar("job_name", default="")
 _cancellations: ContextVar[list[BaseException]] = ContextVar("cancellations")
 
 
-def side_by_side(jobs: Mapping[str, Callable[[], Value]]) -> dict[str, Value]:
+def run_parallel(jobs: Mapping[str, Callable[[], Value]]) -> dict[str, Value]:
     """Run each job in a thread, and raise the first failure at once.
 
     A ThreadPoolExecutor joins its threads at exit, which would make Ctrl-C, or one job's error,
@@ -26,7 +26,7 @@ def side_by_side(jobs: Mapping[str, Callable[[], Value]]) -> dict[str, Value]:
     return {name: future.result() for name, future in futures.items()}
 
 
-def in_turns(jobs: Mapping[str, Callable[[], Value]], threads: int, grace: float) -> list[Value]:
+def run_queued(jobs: Mapping[str, Callable[[], Value]], threads: int, grace: float) -> list[Value]:
     """Run the jobs in their order, `threads` at a time.
 
     Only the main thread gets Ctrl-C or a cancellation. It passes that on through
@@ -60,7 +60,7 @@ def in_turns(jobs: Mapping[str, Callable[[], Value]], threads: int, grace: float
     return [results[name] for name in jobs]
 
 
-def heed() -> None:
+def raise_if_cancelled() -> None:
     """For loops that wait on long work."""
     if inbox := _cancellations.get([]):
         raise inbox.pop()

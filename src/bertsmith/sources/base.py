@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
-from bertsmith.redaction import shown
+from bertsmith.redaction import redact_url
 
 if TYPE_CHECKING:
     from bertsmith.sources.snapshot import Snapshot
@@ -29,7 +29,7 @@ class SourceFile:
     name: str
     # Changes whenever the content does. With None, the content is fetched and hashed on each run.
     fingerprint: str | None
-    save: Callable[[Path], object]
+    download: Callable[[Path], object]
 
 
 @dataclass(frozen=True, repr=False)  # the address may hold a secret
@@ -47,7 +47,7 @@ class Source(ABC):
     @property
     def title(self) -> str:
         """The address with its secrets redacted, for messages."""
-        return shown(self.address)
+        return redact_url(self.address)
 
     @property
     def is_glob_or_folder(self) -> bool:
@@ -66,7 +66,7 @@ class Source(ABC):
         self, snapshot: "Snapshot", split: str, exclude: Exclude, allow_stale: bool
     ) -> tuple["Artifact", list[str]]:
         """Store the split's files. Returns them, and a title for each."""
-        artifact = snapshot.of_remote(
+        artifact = snapshot.from_remote(
             self.identity(split),
             lambda: number_files(self.list_files(split, exclude)),
             self.title,
@@ -81,10 +81,3 @@ class Source(ABC):
 def number_files(files: list[File]) -> dict[str, File]:
     """Files are stored under numbers, so that renaming one is no cache miss."""
     return {f"{number:06}": file for number, file in enumerate(files)}
-
-
-# isort: off  # compat
-from bertsmith.sources.fsspec import bucket_files as bucket_files  # noqa: E402  # compat
-from bertsmith.sources.hub import SPECIAL_REVISION as SPECIAL_REVISION  # noqa: E402  # compat
-from bertsmith.sources.hub import hub_files as hub_files  # noqa: E402  # compat
-from bertsmith.sources.local import local_paths as local_paths  # noqa: E402  # compat

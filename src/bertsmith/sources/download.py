@@ -12,8 +12,6 @@ from bertsmith.sources.snapshot import Snapshot
 from bertsmith.store import Artifact, Store
 from bertsmith.store.folder import is_remote
 
-FIX = "Check the address, and that you may read it."  # compat
-
 
 class DataFiles(BaseModel):
     artifact: Artifact
@@ -21,7 +19,7 @@ class DataFiles(BaseModel):
     titles: list[str]
 
     def open(self, store: Store) -> dict[str, Path]:
-        folder = store.local(self.artifact)
+        folder = store.local_path(self.artifact)
         names = sorted(self.artifact.files)
         return {title: folder / name for title, name in zip(self.titles, names, strict=True)}
 
@@ -40,12 +38,14 @@ def download_data(
     return DataFiles(artifact=artifact, titles=titles)
 
 
-def files_here(store: Store, source: str, split: str, allow_stale: bool = False) -> dict[str, Path]:
+def resolve_data_files(
+    store: Store, source: str, split: str, allow_stale: bool = False
+) -> dict[str, Path]:
     """Paths by title: local files in place, and remote ones in the store."""
     if is_remote(source):
         return download_data(store, source, split, allow_stale).open(store)
     return {str(path): path for path in local_paths(source, OwnOutputs(store, source, None))}
 
 
-def remote_files(source: str, split: str) -> list[SourceFile]:
+def list_data_files(source: str, split: str) -> list[SourceFile]:
     return source_for(source).list_files(split)

@@ -32,7 +32,7 @@ class HttpSource(Source):
             "GET",
             self.address,
             headers={"Accept-Encoding": "identity"},
-            proxy=environment.secret(f"{scheme}_proxy", f"{scheme.upper()}_PROXY"),
+            proxy=environment.get_secret(f"{scheme}_proxy", f"{scheme.upper()}_PROXY"),
             follow_redirects=True,
             timeout=TIMEOUT_SECONDS,
         )

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bertsmith.errors import InputError, listed
+from bertsmith.errors import InputError, format_list
 from bertsmith.runtime import environment
 from bertsmith.sources.base import TIMEOUT_SECONDS, Exclude, Source, SourceFile, exclude_nothing
 
@@ -49,7 +49,7 @@ class HubSource(Source):
             [names] = groups.values()
             return [file for file in files if file.name in names]
         found = f"several sets of {split} files" if groups else f"no {split} files"
-        choices = listed(sorted(groups) or tables or [file.name for file in files])
+        choices = format_list(sorted(groups) or tables or [file.name for file in files])
         raise InputError(f"{self.title} has {found}. {_HINT}: {choices}.")
 
 
@@ -64,7 +64,7 @@ def _list_repository(repository: str, repo_type: str) -> tuple[list[SourceFile],
     name, _, revision = repository.replace("%2F", "/").partition("@")
     if not re.fullmatch(r"(\w([\w.-]*\w)?/)?\w([\w.-]*\w)?", name) or re.search(r"--|\.\.", name):
         raise InputError(f"{repository} is neither a folder nor a hub id. Check its spelling.")
-    secret = environment.secret("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
+    secret = environment.get_secret("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
     api = HfApi(endpoint=environment.get("HF_ENDPOINT") or None, token=secret)
     info: Any = api.repo_info(
         name, repo_type=repo_type, revision=revision or None, timeout=TIMEOUT_SECONDS

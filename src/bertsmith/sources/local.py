@@ -46,8 +46,8 @@ class LocalSource(Source):
         with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
             if paths[0].is_dir():
                 paths = [Path(scratch, "folder")]
-                files[0].save(paths[0])
-            return snapshot.of_local(number_files(paths)), [file.name for file in files]
+                files[0].download(paths[0])
+            return snapshot.from_local(number_files(paths)), [file.name for file in files]
 
 
 def local_paths(pattern: str, exclude: Exclude = exclude_nothing) -> list[Path]:

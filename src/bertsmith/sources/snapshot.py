@@ -14,8 +14,8 @@ from pathlib import Path
 from bertsmith.errors import BertsmithError
 from bertsmith.sources.base import SourceFile
 from bertsmith.sources.retry import ATTEMPTS, UnreachableError, with_retries
-from bertsmith.store import Artifact, Built, Step, Store
-from bertsmith.store.digests import describe, describe_folder, digest_of_files, digest_of_values
+from bertsmith.store import Artifact, Step, StepOutput, Store
+from bertsmith.store.digests import digest_of_files, digest_of_values, hash_file, hash_folder
 
 
 @dataclass(frozen=True)
@@ -24,22 +24,22 @@ class Snapshot:
     step: str
     subject: str
     # Checks or converts the copied files, in place.
-    finish: Callable[[Path], None] = lambda _: None
+    postprocess: Callable[[Path], None] = lambda _: None
 
-    def of_local(self, paths: Mapping[str, Path]) -> Artifact:
-        files = {name: describe(path) for name, path in paths.items()}
+    def from_local(self, paths: Mapping[str, Path]) -> Artifact:
+        files = {name: hash_file(path) for name, path in paths.items()}
 
-        def build(folder: Path) -> Built:
+        def build(folder: Path) -> StepOutput:
             for name, path in paths.items():
                 shutil.copyfile(path, folder / name)
-            if describe_folder(folder) != files:
+            if hash_folder(folder) != files:
                 raise BertsmithError(
                     f"{self.subject}: a file changed while it was read. Run again once it is saved."
                 )
-            self.finish(folder)
-            return Built()
+            self.postprocess(folder)
+            return StepOutput()
 
-        return self.store.cached(self._step(digest_of_files(files)), build)
+        return self.store.get_or_build(self._step(digest_of_files(files)), build)
 
     def find(self, content: str) -> Artifact | None:
         """By the digest of the files as they were copied."""
@@ -48,7 +48,7 @@ class Snapshot:
     def _step(self, content: str) -> Step:
         return Step(self.step, 1, {"the content": content}, self.subject)
 
-    def of_remote(
+    def from_remote(
         self,
         source: str,
         list_files: Callable[[], Mapping[str, SourceFile]],
@@ -56,7 +56,7 @@ class Snapshot:
         fix: str,
         allow_stale: bool,
     ) -> Artifact:
-        note = self.store.read_note("sources", [self.step, source])
+        note = self.store.get_record("sources", [self.step, source])
         previous = self.store.find(self.step, note["key"]) if "key" in note else None
         previous = previous and _with_revision(previous, note.get("revision"))
         fallback = previous if allow_stale else None
@@ -69,8 +69,8 @@ class Snapshot:
             with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
                 paths = {name: Path(scratch, name) for name in files}
                 for name, file in files.items():
-                    with_retries(partial(file.save, paths[name]), title, fix)
-                artifact = self.of_local(paths)
+                    with_retries(partial(file.download, paths[name]), title, fix)
+                artifact = self.from_local(paths)
         except UnreachableError as error:
             if fallback:
                 return fallback.with_warning(
@@ -89,10 +89,12 @@ class Snapshot:
             # Or a commit that changed none of these files would alter older models' cards.
             revision = note.get("revision", revision)
         note = {"key": artifact.key, "versions": digest, "revision": revision}
-        self.store.write_note("sources", [self.step, source], note)
+        self.store.put_record("sources", [self.step, source], note)
         return _with_revision(artifact, revision)
 
 
 def _with_revision(artifact: Artifact, revision: str | None) -> Artifact:
     """The revision is not in the manifest, because several commits may hold the same files."""
-    return artifact.model_copy(update={"metadata": {"revision": revision}}) if revision else artifact
+    return (
+        artifact.model_copy(update={"metadata": {"revision": revision}}) if revision else artifact
+    )

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from bertsmith.components import OBJECTIVES
-from bertsmith.data.cells import encodable
+from bertsmith.data.cells import replace_surrogates
 from bertsmith.data.columns import Columns, find_column
-from bertsmith.data.dates import moments
+from bertsmith.data.dates import parse_timestamps
 from bertsmith.data.labels import normalize_label
-from bertsmith.data.limits import FIELD_CHARACTERS
+from bertsmith.data.limits import MAX_FIELD_CHARS
 from bertsmith.data.readers import read_table
-from bertsmith.data.readers.annotations import flattened
-from bertsmith.data.table import Table, UnusableError, cell_text
-from bertsmith.errors import InputError, listed
-from bertsmith.objectives import objective_named
+from bertsmith.data.readers.annotations import flatten_records
+from bertsmith.data.table import Table, UnusableRowError, cell_text
+from bertsmith.errors import InputError, format_list
+from bertsmith.objectives import get_objective
 from bertsmith.objectives.base import Objective
 from bertsmith.objectives.dataset import Dataset
 from bertsmith.objectives.label_columns import declared_classes
@@ -33,13 +33,13 @@ def read_examples(
     pairs: bool | None = None,
 ) -> Dataset:
     """`files` maps titles, for messages, to paths. With no objective, the first file decides."""
-    objective = objective_named(objective_name) if objective_name else None
+    objective = get_objective(objective_name) if objective_name else None
     dataset, columns = None, train_columns
     dropped: dict[str, list[str]] = defaultdict(list)
     others = f" and {len(files) - 1} more files" if len(files) > 1 else ""
     for file, (title, path) in enumerate(files.items(), start=1):
         prose = objective is not None and not objective.is_supervised
-        table = flattened(read_table(path, title, data, prose=prose))
+        table = flatten_records(read_table(path, title, data, prose=prose))
         if objective:
             columns = objective.choose_columns(table, data, columns, pairs)
         else:
@@ -52,14 +52,18 @@ def read_examples(
         )
         dataset.declared_classes = _class_order(table, columns, data) or dataset.declared_classes
         extras = _split_columns(table, data, for_training)
-        is_json = "JSON" in table.manner[0]
-        for index, (number, row) in enumerate(zip(table.numbers, rows, strict=True)):
+        is_json = "JSON" in table.read_as[0]
+        for index, (number, row) in enumerate(zip(table.row_numbers, rows, strict=True)):
             if "time" in extras and extras["time"][index] is None:
-                row = UnusableError("no date")
-            if isinstance(row, UnusableError):
+                row = UnusableRowError("no date")
+            if isinstance(row, UnusableRowError):
                 dropped[str(row)].append(f"{number} of file {file}" if others else str(number))
                 continue
-            example: Any = {"file": file, "row": number, **(encodable(row) if is_json else row)}
+            example: Any = {
+                "file": file,
+                "row": number,
+                **(replace_surrogates(row) if is_json else row),
+            }
             for key, values in extras.items():
                 example[key] = values[index]
             dataset.examples.append(example)
@@ -79,15 +83,15 @@ def _detect_objective(table: Table, data: Data) -> tuple[Objective, Columns]:
 
 def _check_texts(table: Table, name: str, allow_lists: bool) -> None:
     refused = (dict, bytes) if allow_lists else (dict, bytes, list)
-    for number, cell in zip(table.numbers, table.columns[name], strict=True):
+    for number, cell in zip(table.row_numbers, table.columns[name], strict=True):
         if isinstance(cell, refused):
             raise InputError(
                 f"{table.title}, row {number}: {name!r} holds a list, an object or bytes, not "
                 "text. Name another column with --text NAME."
             )
-        if isinstance(cell, str) and len(cell) > FIELD_CHARACTERS:
+        if isinstance(cell, str) and len(cell) > MAX_FIELD_CHARS:
             raise InputError(
-                f"{table.title}, row {number}: {name!r} has more than {FIELD_CHARACTERS:,} "
+                f"{table.title}, row {number}: {name!r} has more than {MAX_FIELD_CHARS:,} "
                 "characters, which is the limit. Split that text."
             )
 
@@ -115,21 +119,23 @@ def _split_columns(table: Table, data: Data, for_training: bool) -> dict[str, li
             )
     if for_training and data.time is not None:
         name = find_column(table, data.time, "data.time")
-        extras["time"] = moments(table.columns[name], data.day_first, f"{name!r} of {table.title}")
+        extras["time"] = parse_timestamps(
+            table.columns[name], data.day_first, f"{name!r} of {table.title}"
+        )
     return extras
 
 
 def _describe(table: Table, columns: Columns, objective: Objective) -> str:
     text, text_pair, label = objective.column_roles
-    roles = [f"{text} in {listed(columns.text)}"]
+    roles = [f"{text} in {format_list(columns.text)}"]
     if columns.text_pair:
         roles.append(f"{text_pair} in {columns.text_pair!r}")
     if isinstance(columns.label, list):
-        roles.append(f"a label in each of {listed(columns.label, 4)}")
+        roles.append(f"a label in each of {format_list(columns.label, 4)}")
     elif columns.label:
         split = f", split at {columns.label_separator!r}" if columns.label_separator else ""
         roles.append(f"{label} in {columns.label!r}{split}")
-    return f"{objective.name} from {', '.join(table.manner)}; {', '.join(roles)}"
+    return f"{objective.name} from {', '.join(table.read_as)}; {', '.join(roles)}"
 
 
 def _report_dropped(dataset: Dataset, dropped: Mapping[str, list[str]]) -> None:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from bertsmith.export.lookup import checkpoint_behind
+from bertsmith.inference.lookup import resolve_checkpoint
 from bertsmith.models.download import download_model
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import NO_DATA
 from bertsmith.registry import resolve_model
-from bertsmith.runtime.threads import side_by_side
+from bertsmith.runtime.threads import run_parallel
 from bertsmith.sources.download import DataFiles, download_data
 from bertsmith.steps.outcome import Outcome
 from bertsmith.store import Artifact, Store
@@ -27,7 +27,7 @@ class Downloads(Outcome):
 
     def provenance(self, recipe: Recipe) -> dict[str, str | None]:
         """The base model's name, and for one from the hub its commit."""
-        return {"model": recipe.model, "revision": self.model.facts.get("revision")}
+        return {"model": recipe.model, "revision": self.model.metadata.get("revision")}
 
 
 def training_sources(recipe: Recipe) -> dict[str, str]:
@@ -44,7 +44,7 @@ def scoring_sources(recipe: Recipe) -> dict[str, str]:
 
 def download(store: Store, recipe: Recipe, sources: dict[str, str]) -> Downloads:
     resolved = resolve_model(recipe.model, store)
-    location = checkpoint_behind(store, resolved.location)
+    location = resolve_checkpoint(store, resolved.location)
 
     def fetch_split(split: str) -> DataFiles:
         subject, allow_stale = f"{recipe.name}: download {split}", recipe.data.allow_stale
@@ -53,7 +53,7 @@ def download(store: Store, recipe: Recipe, sources: dict[str, str]) -> Downloads
     jobs: dict[str, Callable[[], Any]] = {split: partial(fetch_split, split) for split in sources}
     subject = f"{recipe.name}: download model"
     jobs["model"] = partial(download_model, store, location, subject, recipe.allow_pickled_weights)
-    downloaded = side_by_side(jobs)
+    downloaded = run_parallel(jobs)
     model: Artifact = downloaded.pop("model")
     if location != resolved.location:
         model = model.with_warning(f"{recipe.model} is an export, so its checkpoint is used.")

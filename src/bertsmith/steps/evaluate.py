@@ -8,42 +8,42 @@ from bertsmith.data.arrow import load_examples
 from bertsmith.export.verify import Reference
 from bertsmith.models.config import read_config
 from bertsmith.models.inference_config import TUNED_FIELDS
-from bertsmith.objectives import objective_named
-from bertsmith.objectives.decoding import by_window
+from bertsmith.objectives import get_objective
+from bertsmith.objectives.decoding import split_logits
 from bertsmith.objectives.predictions import write_evaluation
 from bertsmith.objectives.windows import StoredWindows
 from bertsmith.recipe import Recipe
-from bertsmith.steps.outcome import Stored
+from bertsmith.steps.outcome import ArtifactOutcome
 from bertsmith.steps.tokenize import Splits
-from bertsmith.store import Artifact, Built, Step, Store
-from bertsmith.store.artifact import small_files
-from bertsmith.training.distributed.launch import run_job
+from bertsmith.store import Artifact, Step, StepOutput, Store
+from bertsmith.store.artifact import fetch_json_files
+from bertsmith.training.distributed.launch import run_in_worker
 from bertsmith.training.jobs import ScoreJob
 from bertsmith.training.resolve import scoring_runtime
 
 LOGITS_FILE = "logits.npy"
 
 
-def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits) -> Stored:
-    config, splits = read_config(small_files(checkpoint)), splits.tuned_by(checkpoint)
+def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits) -> ArtifactOutcome:
+    config, splits = read_config(fetch_json_files(checkpoint)), splits.with_tuned_config(checkpoint)
     split, runtime = splits.encoded[splits.scored], scoring_runtime(recipe, config)
 
-    def build(folder: Path) -> Built:
+    def build(folder: Path) -> StepOutput:
         job = ScoreJob(
             runtime=runtime,
             settings=splits.settings,
-            checkpoint=store.local(checkpoint),
+            checkpoint=store.local_path(checkpoint),
             windows=split.path(store),
             target=folder / LOGITS_FILE,
         )
-        run_job(job)
+        run_in_worker(job)
         if not splits.labelled:
-            return Built()
+            return StepOutput()
         rows = load_reference(store, splits, job.target)
         return write_evaluation(folder, rows.examples, rows.windows, rows.logits, splits.settings)
 
     step = scoring_step(recipe, checkpoint, splits, runtime.engine)
-    return Stored(artifact=store.cached(step, build))
+    return ArtifactOutcome(artifact=store.get_or_build(step, build))
 
 
 def scoring_step(recipe: Recipe, checkpoint: Artifact, splits: Splits, engine: str) -> Step:
@@ -59,12 +59,12 @@ def scoring_step(recipe: Recipe, checkpoint: Artifact, splits: Splits, engine: s
 
 
 def load_reference(store: Store, splits: Splits, logits: Path) -> Reference:
-    split, head = splits.encoded[splits.scored], objective_named(splits.settings.objective).head
+    split, head = splits.encoded[splits.scored], get_objective(splits.settings.objective).head
     windows = StoredWindows(split.path(store))
     return Reference(
         examples=load_examples(split.examples.path(store)),
         windows=windows,
-        logits=by_window(np.load(logits), windows, head),
+        logits=split_logits(np.load(logits), windows, head),
         settings=splits.settings,
         metric=splits.metric if splits.labelled else None,
     )

@@ -9,14 +9,14 @@ from bertsmith.components import FORMATS
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.export.build import Exporter, export_result
 from bertsmith.formats.base import BASE_FORMAT
-from bertsmith.models.config import Config, read_config
+from bertsmith.models.config import ModelConfig, read_config
 from bertsmith.recipe import Recipe
 from bertsmith.results import ExportResult
 from bertsmith.steps.evaluate import LOGITS_FILE, load_reference
 from bertsmith.steps.outcome import Outcome
 from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Store
-from bertsmith.store.artifact import small_files
+from bertsmith.store.artifact import fetch_json_files
 
 # The one format whose build a pool can take: the job spec has no other.
 POOL_FORMAT = "tensorrt"
@@ -60,7 +60,7 @@ def requested_formats(recipe: Recipe) -> list[str]:
     )
 
 
-def check_formats(recipe: Recipe, config: Config | None) -> None:
+def check_formats(recipe: Recipe, config: ModelConfig | None) -> None:
     """Refuse a named format that this machine cannot build, unless a pool may build it."""
     for name in recipe.export.formats or ():
         if name != POOL_FORMAT and (reason := FORMATS[name].why_unavailable(config)):
@@ -87,7 +87,7 @@ def export_onnx(
         elif name == POOL_FORMAT and why_pool_cannot:
             reason = why_pool_cannot()
         elif format.default:
-            reason = format.why_unavailable(read_config(small_files(checkpoint)))
+            reason = format.why_unavailable(read_config(fetch_json_files(checkpoint)))
         if reason:
             exports.not_built[name] = ExportResult(status="skipped", reason=reason)
     return exports
@@ -103,7 +103,7 @@ def export_format(
     onnx: Exports,
 ) -> Exports:
     """Any format but the first. `onnx` is what `export_onnx` returned."""
-    check_formats(recipe, read_config(small_files(checkpoint)))
+    check_formats(recipe, read_config(fetch_json_files(checkpoint)))
     format, exporter = FORMATS[name], _exporter(store, recipe, checkpoint, splits, scores)
     source = onnx.built[format.built_from] if format.built_from else None
     try:
@@ -122,19 +122,17 @@ def handle_failure(name: str, recipe: Recipe, error: Exception) -> Exports:
 
 
 export_tensorrt = partial(export_format, POOL_FORMAT)
-tensorrt_failure = partial(handle_failure, POOL_FORMAT)
-export_onnx_int8 = partial(export_format, "onnx_int8")  # compat
-export_saved_model = partial(export_format, "saved_model")  # compat
+handle_tensorrt_failure = partial(handle_failure, POOL_FORMAT)
 
 
-def wants_tensorrt(recipe: Recipe) -> bool:
+def requests_tensorrt(recipe: Recipe) -> bool:
     return POOL_FORMAT in requested_formats(recipe)
 
 
 def _exporter(
     store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits, scores: Artifact
 ) -> Exporter:
-    split, splits = splits.encoded[splits.scored], splits.tuned_by(checkpoint)
+    split, splits = splits.encoded[splits.scored], splits.with_tuned_config(checkpoint)
     inputs = {
         "the scored split": [split.windows.digest, split.examples.digest],
         "the checkpoint's outputs": scores.digest_of(LOGITS_FILE),
@@ -147,5 +145,5 @@ def _exporter(
         str(recipe.name),
         recipe.export.max_drop,
         inputs,
-        lambda: load_reference(store, splits, store.local(scores) / LOGITS_FILE),
+        lambda: load_reference(store, splits, store.local_path(scores) / LOGITS_FILE),
     )

@@ -1,8 +1,8 @@
 """What a file's owner should know: its class counts, duplicates and conflicting labels."""
 
 from bertsmith.data.labels import find_lookalikes
-from bertsmith.errors import listed
-from bertsmith.objectives import objective_named
+from bertsmith.errors import format_list
+from bertsmith.objectives import get_objective
 from bertsmith.objectives.dataset import Dataset
 from bertsmith.objectives.examples import Example, count_classes, example_classes, input_key
 from bertsmith.results import Findings
@@ -33,15 +33,15 @@ def inspect_dataset(dataset: Dataset) -> Findings:
     counts = count_classes(dataset.examples)
     if lookalikes := find_lookalikes(counts):
         dataset.warnings.append(
-            f"labels that look alike are kept apart: {'; '.join(map(listed, lookalikes[:5]))}. "
+            f"labels that look alike are kept apart: {'; '.join(map(format_list, lookalikes[:5]))}. "
             "If they mean the same, spell them the same."
         )
     largest = max(counts.values(), default=0)
     if rare := [name for name, count in counts.items() if _IMBALANCE_RATIO * count < largest]:
         dataset.warnings.append(
-            f"the commonest label has over {_IMBALANCE_RATIO} times the rows of {listed(rare, 5)}."
+            f"the commonest label has over {_IMBALANCE_RATIO} times the rows of {format_list(rare, 5)}."
             + " If those matter, set metric to macro_f1, or train.class_weights to balanced."
-            * objective_named(dataset.objective).classifies_texts
+            * get_objective(dataset.objective).classifies_texts
         )
     return Findings(
         read_as=dataset.read_as,

@@ -7,23 +7,23 @@ from pathlib import Path
 from typing import cast
 
 from bertsmith.engines.config import Runtime
-from bertsmith.models.config import read_config, sizes_of
-from bertsmith.objectives.analysis import FEWEST_ROWS
+from bertsmith.models.config import parse_sizes, read_config
+from bertsmith.objectives.analysis import MIN_ROWS
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.addresses import without_tokens
+from bertsmith.recipe.urls import strip_secrets
 from bertsmith.results import TrainingResult
 from bertsmith.runtime import hardware
-from bertsmith.steps.outcome import Stored
+from bertsmith.steps.outcome import ArtifactOutcome
 from bertsmith.steps.tokenize import WINDOWS_FILE, Splits
-from bertsmith.store import Artifact, Built, Step, Store
-from bertsmith.store.artifact import small_files
+from bertsmith.store import Artifact, Step, StepOutput, Store
+from bertsmith.store.artifact import fetch_json_files
 from bertsmith.store.checkpoints import Checkpoints
 from bertsmith.training.distributed.cluster import find_cluster
-from bertsmith.training.distributed.launch import dismiss, lead
+from bertsmith.training.distributed.launch import launch_training, release_peers
 from bertsmith.training.hyperparameters import resolve_hyperparameters
 from bertsmith.training.initialization import keeps_one_logit
 from bertsmith.training.jobs import History, Hyperparameters, TrainJob
-from bertsmith.training.resolve import choose_runtime, device_warnings
+from bertsmith.training.resolve import device_warnings, resolve_runtime
 
 # Raised with the step's version only when the updates themselves change.
 _UPDATES_VERSION = 2
@@ -34,10 +34,10 @@ _LIBRARIES = ("transformers", "tokenizers", "numpy")
 log = logging.getLogger(__name__)
 
 
-def training_step(
+def fine_tune_step(
     recipe: Recipe, base: Artifact, splits: Splits, engine: str, precision: str
 ) -> Step:
-    train, validation = splits.encoded["train"], splits.for_picking
+    train, validation = splits.encoded["train"], splits.selection_split
     params = _hyperparameters(recipe, base, splits)
     # Left out at their defaults, so that an unfinished run of a release without them resumes.
     at_default = {"class_weights": not params.class_weights, "calibrate": params.calibrate}
@@ -52,21 +52,21 @@ def training_step(
         **splits.settings.model_dump(),
         **{f"train.{key}": value for key, value in resolved.items()},
     }
-    if keeps_one_logit(read_config(small_files(base)), splits.settings):
+    if keeps_one_logit(read_config(fetch_json_files(base)), splits.settings):
         inputs["the base model's head"] = "kept"
-    if splits.too_few_to_pick:
+    if splits.selection_too_small:
         inputs[_KEPT_CHECKPOINT] = "the last"
     return Step("fine_tune", 3, inputs, f"{recipe.name}: fine-tune")
 
 
-def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> Stored:
-    train, validation = splits.encoded["train"], splits.for_picking
-    config, rows = read_config(small_files(base)), train.examples.counts.rows
+def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> ArtifactOutcome:
+    train, validation = splits.encoded["train"], splits.selection_split
+    config, rows = read_config(fetch_json_files(base)), train.examples.counts.rows
     params = _hyperparameters(recipe, base, splits)
     steps = params.epochs * rows / params.batch_size
-    runtime, machine_warnings = choose_runtime(recipe, config, steps)
+    runtime, machine_warnings = resolve_runtime(recipe, config, steps)
     resolved = params.model_dump() | runtime.model_dump(include={"engine", "precision"})
-    step = training_step(recipe, base, splits, runtime.engine, runtime.precision)
+    step = fine_tune_step(recipe, base, splits, runtime.engine, runtime.precision)
     updates = {name: value for name, value in step.inputs.items() if name != _KEPT_CHECKPOINT}
     resume_key = replace(step, version=_UPDATES_VERSION, inputs=updates).key
     checkpoints = Checkpoints((store.root / f"checkpoints/{resume_key}").uri)
@@ -74,21 +74,21 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
     log_dir = f"tensorboard/{name}-{step.key[:12]}"
     cluster, timeout = find_cluster(recipe.compute.workers), recipe.compute.timeout_seconds
 
-    def build(folder: Path) -> Built:
+    def build(folder: Path) -> StepOutput:
         resume, damage_warnings = checkpoints.newest()
-        resolved_recipe = without_tokens(recipe).model_dump(mode="json")
+        resolved_recipe = strip_secrets(recipe).model_dump(mode="json")
         resolved_recipe["train"] |= resolved
         job = TrainJob(
             runtime=runtime,
             hyperparameters=params,
             settings=splits.settings,
             metric=splits.metric,
-            base=base.place(),
-            train_windows=train.windows.place(WINDOWS_FILE),
-            validation_windows=validation.windows.place(WINDOWS_FILE),
-            validation_examples=validation.examples.place,
+            base=base.file_ref(),
+            train_windows=train.windows.file_ref(WINDOWS_FILE),
+            validation_windows=validation.windows.file_ref(WINDOWS_FILE),
+            validation_examples=validation.examples.file_ref,
             resume=resume,
-            keep_last=splits.too_few_to_pick,
+            keep_last=splits.selection_too_small,
             target=folder,
             checkpoints=checkpoints.folder.uri,
             tensorboard=(store.root / log_dir).uri,
@@ -101,36 +101,36 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> S
         # The flow has logged the other warnings, before it knew that this model needs PyTorch.
         for warning in [*damage_warnings, *(set(machine_warnings) - set(device_warnings(recipe)))]:
             log.warning("%s", warning)
-        history = cast(History, lead(job, cluster, timeout))
+        history = cast(History, launch_training(job, cluster, timeout))
         warnings = history.pop("warnings")
         if job.keep_last:
             warnings.append(
                 f"Only {validation.examples.counts.rows} validation rows are set aside to choose a "
-                f"checkpoint, and that takes {FEWEST_ROWS}. So the last checkpoint is kept, and "
+                f"checkpoint, and that takes {MIN_ROWS}. So the last checkpoint is kept, and "
                 "its scores are not calibrated."
             )
-        libraries = hardware.versions("bertsmith", runtime.engine, *_LIBRARIES)
+        libraries = hardware.package_versions("bertsmith", runtime.engine, *_LIBRARIES)
         metadata = {**history, **resolved, "tensorboard": log_dir, "libraries": libraries}
-        return Built(metadata, warnings)
+        return StepOutput(metadata, warnings)
 
-    artifact = store.cached(step, build)
+    artifact = store.get_or_build(step, build)
     if not artifact.cached:
         checkpoints.clear()
     elif cluster:
-        dismiss(cluster, timeout)
+        release_peers(cluster, timeout)
     for warning in machine_warnings:
         artifact = artifact.with_warning(warning)
-    return Stored(artifact=artifact)
+    return ArtifactOutcome(artifact=artifact)
 
 
 def training_result(store: Store, trained: Artifact) -> TrainingResult:
-    log_dir = store.root / trained.facts["tensorboard"]
-    return TrainingResult(**trained.facts | {"tensorboard": log_dir.uri})
+    log_dir = store.root / trained.metadata["tensorboard"]
+    return TrainingResult(**trained.metadata | {"tensorboard": log_dir.uri})
 
 
 def _hyperparameters(recipe: Recipe, base: Artifact, splits: Splits) -> Hyperparameters:
-    train, sizes = splits.encoded["train"], sizes_of(read_config(small_files(base)))
-    rows, tokens = train.examples.counts.rows, train.windows.facts["tokens"]
+    train, sizes = splits.encoded["train"], parse_sizes(read_config(fetch_json_files(base)))
+    rows, tokens = train.examples.counts.rows, train.windows.metadata["tokens"]
     return resolve_hyperparameters(recipe, sizes, rows, tokens)
 
 

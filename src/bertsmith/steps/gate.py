@@ -8,38 +8,38 @@ from functools import cached_property
 
 from bertsmith.models.config import read_config, why_not_built_in
 from bertsmith.models.tokenizer import load_tokenizer
-from bertsmith.objectives.base import Row
+from bertsmith.objectives.examples import ScoredRow
 from bertsmith.objectives.predictions import read_predictions
-from bertsmith.objectives.scores import defined
+from bertsmith.objectives.scores import drop_undefined
 from bertsmith.objectives.windows import StoredWindows
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.addresses import without_tokens
+from bertsmith.recipe.urls import strip_secrets
 from bertsmith.registry import Ledger, Version, changes, leakage, relabelling
 from bertsmith.registry.chance import unigram_cross_entropy
 from bertsmith.registry.comparison import Challenger, ModelComparison, load_config
 from bertsmith.registry.entries import State
-from bertsmith.registry.ledger import PREFIX
+from bertsmith.registry.ledger import MODEL_URI_PREFIX
 from bertsmith.registry.projects import Project, models_synced_to, overwrite_warning
 from bertsmith.registry.rules import Verdict
 from bertsmith.report import BASELINE_TITLES, unbeaten_baseline
 from bertsmith.results import ChampionScore, Promotion, Result
 from bertsmith.runtime import hardware
 from bertsmith.steps.evaluate import evaluate as evaluate_locally
-from bertsmith.steps.outcome import Outcome, Stored
+from bertsmith.steps.outcome import ArtifactOutcome, Outcome
 from bertsmith.steps.publish import Run, build_output_files, build_result
-from bertsmith.steps.tokenize import Splits, encoded_for
+from bertsmith.steps.tokenize import Splits, encode_split
 from bertsmith.store import Artifact, Store
-from bertsmith.store.artifact import small_files
+from bertsmith.store.artifact import fetch_json_files
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.folder import Folder
-from bertsmith.store.output import copy_out
+from bertsmith.store.output import write_output
 
-Evaluate = Callable[[Store, Recipe, Artifact, Splits], Stored]
+Evaluate = Callable[[Store, Recipe, Artifact, Splits], ArtifactOutcome]
 
 log = logging.getLogger(__name__)
 
 
-class Decided(Outcome):
+class GateOutcome(Outcome):
     result: Result
 
     @property
@@ -47,13 +47,15 @@ class Decided(Outcome):
         return bool(self.result.promotion and self.result.promotion.decision == "unchanged")
 
 
-def gate(store: Store, recipe: Recipe, run: Run, evaluate: Evaluate = evaluate_locally) -> Decided:
-    splits = [run.splits.encoded[name].examples.place for name in ("train", "validation")]
+def gate(
+    store: Store, recipe: Recipe, run: Run, evaluate: Evaluate = evaluate_locally
+) -> GateOutcome:
+    splits = [run.splits.encoded[name].examples.file_ref for name in ("train", "validation")]
     project, registration = Project(store, recipe, run.splits.settings, splits), None
     while True:
         ledger = project.find_ledger()
         if not registration or registration.recipe.name != ledger.name:
-            renamed = recipe._with({"name": ledger.name})
+            renamed = recipe._with_overrides({"name": ledger.name})
             registration = _Registration(store, renamed, run, project, evaluate)
         if result := registration.attempt(ledger):
             break
@@ -67,7 +69,7 @@ def gate(store: Store, recipe: Recipe, run: Run, evaluate: Evaluate = evaluate_l
     elif recipe.output:
         why = "the champion is for another task" if output else "there is no champion"
         result.warnings.append(f"output: nothing was written to {recipe.output}, because {why}.")
-    return Decided(result=result)
+    return GateOutcome(result=result)
 
 
 @dataclass
@@ -87,8 +89,8 @@ class _Registration:
         result = build_result(self.store, recipe, self.run)
         if ledger.name != (taken := self.project.recipe.name):
             result.warnings.append(
-                f"{PREFIX}{taken} is another project's model, so this one is "
-                f"{PREFIX}{ledger.name}. Give the recipe a `name` of its own; or if they are one "
+                f"{MODEL_URI_PREFIX}{taken} is another project's model, so this one is "
+                f"{MODEL_URI_PREFIX}{ledger.name}. Give the recipe a `name` of its own; or if they are one "
                 f"model, the name {taken!r}."
             )
         blocker = _check_required_exports(recipe, result)
@@ -158,8 +160,8 @@ class _Registration:
     def _register(self, ledger: Ledger, result: Result, state: State) -> bool:
         promotion, version = result.promotion, self._build_version(ledger, result)
         assert promotion
-        folder = ledger.files_of(version)
-        copy_out(
+        folder = ledger.version_folder(version)
+        write_output(
             folder, build_output_files(self.store, self.recipe, self.run, result), hardlink=True
         )
         self._challenger.row_hashes.write(folder)
@@ -177,7 +179,7 @@ class _Registration:
             exports[name]["uri"] = f"exports/{name}"
         data = {f"{name}_file": x.artifact.digest for name, x in run.downloads.data.items()}
         data |= {f"{name}_rows": x.examples.digest for name, x in run.splits.encoded.items()}
-        libraries = hardware.versions("prefect", "onnx", "onnxruntime")
+        libraries = hardware.package_versions("prefect", "onnx", "onnxruntime")
         scores = self._challenger.scores | {result.split: result.metrics}
         counts = {name: len(rows) for name, rows in self._challenger.scored_rows.items()}
         return Version(
@@ -186,11 +188,11 @@ class _Registration:
             objective=result.objective,
             metric=result.metric,
             checkpoint=run.model.files,
-            recipe=without_tokens(self.recipe).model_dump(mode="json"),
+            recipe=strip_secrets(self.recipe).model_dump(mode="json"),
             data=data,
             base_model=base.provenance(self.recipe) | {"digest": base.model.digest},
-            libraries=libraries | run.model.facts["libraries"],
-            scores={name: defined(metrics) for name, metrics in scores.items()},
+            libraries=libraries | run.model.metadata["libraries"],
+            scores={name: drop_undefined(metrics) for name, metrics in scores.items()},
             rows=counts | {result.split: result.data[result.split].rows},
             exports=exports,
             unfit=_check_required_exports(self.recipe, result),
@@ -202,8 +204,10 @@ class _Registration:
     @cached_property
     def _challenger(self) -> Challenger:
         store, splits, base = self.store, self.run.splits, self.run.downloads
-        examples = splits.encoded["validation"].examples.with_groups(store)
-        seen = [split.examples.place for split in (splits.encoded["train"], splits.for_picking)]
+        examples = splits.encoded["validation"].examples.load_with_groups(store)
+        seen = [
+            split.examples.file_ref for split in (splits.encoded["train"], splits.selection_split)
+        ]
         inherited = leakage.inherited_rows(store, str(self.recipe.name), base.model, base.name)
         return Challenger(
             tokenizer=self.run.model.files["tokenizer.json"],
@@ -219,25 +223,25 @@ class _Registration:
             unigram_loss=self._unigram_loss,
         )
 
-    def _predict_version(self, ledger: Ledger, version: Version) -> list[Row]:
+    def _predict_version(self, ledger: Ledger, version: Version) -> list[ScoredRow]:
         """On this run's validation rows, with the version's own tokenizer."""
         splits, model = self.run.splits, ledger.checkpoint(version)
         overrides = {"name": f"{self.recipe.name}/{version.number}"}
-        if why_not_built_in(read_config(small_files(model))):
+        if why_not_built_in(read_config(fetch_json_files(model))):
             overrides["train.engine"] = "auto"
-        recipe, config = self.recipe._with(overrides), load_config(ledger, version)
+        recipe, config = self.recipe._with_overrides(overrides), load_config(ledger, version)
         examples = splits.encoded["validation"].examples
-        encoded = encoded_for(self.store, recipe, "validation", examples, model, config)
+        encoded = encode_split(self.store, recipe, "validation", examples, model, config)
         validation = Splits(settings=config, metric=splits.metric, encoded={"validation": encoded})
         return self._predict(recipe, model, validation)
 
-    def _predict(self, recipe: Recipe, model: Artifact, splits: Splits) -> list[Row]:
+    def _predict(self, recipe: Recipe, model: Artifact, splits: Splits) -> list[ScoredRow]:
         evaluation = self.evaluate(self.store, recipe, model, splits).artifact
-        return read_predictions(self.store.local(evaluation))
+        return read_predictions(self.store.local_path(evaluation))
 
     def _unigram_loss(self) -> float:
         paths = (self.run.splits.encoded[name].path(self.store) for name in ("train", "validation"))
-        size = load_tokenizer(small_files(self.run.model)).get_vocab_size()
+        size = load_tokenizer(fetch_json_files(self.run.model)).get_vocab_size()
         return unigram_cross_entropy(*(StoredWindows(path).target_counts(size) for path in paths))
 
 

@@ -3,15 +3,15 @@
 from pathlib import Path
 
 from bertsmith.models.config import read_config
-from bertsmith.models.download import tokenizer_folder
+from bertsmith.models.download import download_tokenizer
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives.coverage import measure_tokens, sample_indices
 from bertsmith.objectives.dataset import Schema
-from bertsmith.objectives.resolve_config import settings_for_training
+from bertsmith.objectives.resolve_config import config_for_training
 from bertsmith.recipe import Recipe
 from bertsmith.registry import resolve_model
 from bertsmith.results import Inspection, TokenLengths
-from bertsmith.sources.download import files_here
+from bertsmith.sources.download import resolve_data_files
 from bertsmith.sources.retry import UnreachableError
 from bertsmith.steps.splitting import Split, read_training_file, scoring_split
 from bertsmith.store import Store
@@ -21,7 +21,7 @@ def inspect(store: Store, recipe: Recipe) -> Inspection:
     data = recipe.data
 
     def files(split: str) -> dict[str, Path]:
-        return files_here(store, getattr(data, split), split, data.allow_stale)
+        return resolve_data_files(store, getattr(data, split), split, data.allow_stale)
 
     schema, train = read_training_file(files("train"), data, recipe.objective)
     tokens = _token_lengths(store, recipe, schema, train)
@@ -49,13 +49,13 @@ def _token_lengths(
     store: Store, recipe: Recipe, schema: Schema, train: Split
 ) -> TokenLengths | None:
     try:
-        folder = tokenizer_folder(
+        folder = download_tokenizer(
             store, resolve_model(recipe.model, store).location, recipe.allow_pickled_weights
         )
     except UnreachableError as error:
         train.warnings.append(f"token lengths were not measured. {error}")
         return None
-    config = settings_for_training(recipe, read_config(folder), schema)
+    config = config_for_training(recipe, read_config(folder), schema)
     sample = [train.examples[index] for index in sample_indices(len(train.examples))]
     tokens, warnings = measure_tokens(sample, load_tokenizer(folder), config)
     if tokens.tokens_cut and tokens.rows_over >= 0.01:

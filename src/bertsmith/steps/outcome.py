@@ -23,7 +23,7 @@ class Outcome(BaseModel):
         return [prefix + text for prefix, x in self.artifacts() for text in x.warnings]
 
 
-class Stored(Outcome):
+class ArtifactOutcome(Outcome):
     """The outcome of a step with one artifact."""
 
     artifact: Artifact

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from bertsmith.data.readers.unlabelled import open_inputs, read_parts
-from bertsmith.data.writers import column_types, format_named
+from bertsmith.data.writers import format_from_suffix, infer_column_types
 from bertsmith.formats.base import Device
 from bertsmith.formats.package import model_folder
 from bertsmith.inference import selection
@@ -17,55 +17,55 @@ from bertsmith.inference.selection import Export, choose_export
 from bertsmith.recipe import Recipe
 from bertsmith.results import PredictResult, StepResult
 from bertsmith.sources.download import DataFiles, download_data
-from bertsmith.sources.own_outputs import note_output
+from bertsmith.sources.own_outputs import record_output
 from bertsmith.steps import sharding
 from bertsmith.steps.download import scoring_sources
-from bertsmith.steps.outcome import Outcome, Stored
+from bertsmith.steps.outcome import ArtifactOutcome, Outcome
 from bertsmith.steps.sharding import ShardedModel, Shards
-from bertsmith.store import Artifact, Built, Step, Store
+from bertsmith.store import Artifact, Step, StepOutput, Store
 from bertsmith.store.digests import digest_of_files
 from bertsmith.store.folder import Folder
-from bertsmith.store.output import copy_out, steady
+from bertsmith.store.output import read_lock, write_output
 
 RunJobs = Callable[[Store, Recipe, Sequence[Shards]], None]
 
 log = logging.getLogger(__name__)
 
 
-class Inputs(Outcome):
+class PredictInputs(Outcome):
     files: DataFiles
 
     def artifacts(self) -> Iterator[tuple[str, Artifact]]:
         yield "", self.files.artifact
 
 
-def download_inputs(store: Store, recipe: Recipe) -> Inputs:
+def download_inputs(store: Store, recipe: Recipe) -> PredictInputs:
     [(split, source)] = scoring_sources(recipe).items()
     subject = f"{recipe.name}: download inputs"
     stale, output = recipe.data.allow_stale, output_folder(recipe)
-    return Inputs(files=download_data(store, source, split, stale, subject, output))
+    return PredictInputs(files=download_data(store, source, split, stale, subject, output))
 
 
 def file_name(recipe: Recipe) -> str:
-    return f"predictions.{format_named(recipe.output or '') or recipe.predict.file_type}"
+    return f"predictions.{format_from_suffix(recipe.output or '') or recipe.predict.file_type}"
 
 
 def output_folder(recipe: Recipe) -> str | None:
     """`output` may also name the file itself."""
-    if recipe.output and format_named(recipe.output):
+    if recipe.output and format_from_suffix(recipe.output):
         return os.path.dirname(recipe.output) or "."
     return recipe.output
 
 
 def output_name(recipe: Recipe) -> str:
-    named = recipe.output and format_named(recipe.output)
+    named = recipe.output and format_from_suffix(recipe.output)
     return os.path.basename(str(recipe.output)) if named else file_name(recipe)
 
 
-def predict(store: Store, recipe: Recipe, inputs: Inputs) -> Stored:
+def predict(store: Store, recipe: Recipe, inputs: PredictInputs) -> ArtifactOutcome:
     """On this machine."""
     format, device = recipe.predict.format, resolve_device(recipe)
-    with steady(recipe.model):  # so that the key is of the model that predicts
+    with read_lock(recipe.model):  # so that the key is of the model that predicts
         export = choose_export(recipe.model, format, device, bulk=True)
         if recipe.compute.workers == 1:
             return _predict(store, recipe, inputs, export)
@@ -75,11 +75,11 @@ def predict(store: Store, recipe: Recipe, inputs: Inputs) -> Stored:
 
 
 def predict_on_pool(
-    store: Store, recipe: Recipe, inputs: Inputs, on_gpu: bool, run_jobs: RunJobs
-) -> Stored:
+    store: Store, recipe: Recipe, inputs: PredictInputs, on_gpu: bool, run_jobs: RunJobs
+) -> ArtifactOutcome:
     name, format = str(recipe.name), recipe.predict.format
-    with steady(recipe.model):
-        record, checkpoint, engine = selection.own_record(recipe.model), None, None
+    with read_lock(recipe.model):
+        record, checkpoint, engine = selection.export_record_of(recipe.model), None, None
         fixed_format = format or (record.format if record else None)
         if on_gpu and fixed_format in (None, *selection.gpu_only_formats()):
             # Only the job can tell whether the engine fits its GPU.
@@ -109,11 +109,11 @@ def _find_gpu_export(model: str, checkpoint: Artifact) -> Export | None:
 def _predict(
     store: Store,
     recipe: Recipe,
-    inputs: Inputs,
+    inputs: PredictInputs,
     export: Export,
     model: ShardedModel | None = None,
     run_jobs: RunJobs | None = None,
-) -> Stored:
+) -> ArtifactOutcome:
     options, name = recipe.predict, file_name(recipe)
     data_keys = recipe.data.model_dump(exclude={"train", "validation", "test", "allow_stale"})
     input_key = {
@@ -122,19 +122,21 @@ def _predict(
         **{f"data.{key}": value for key, value in data_keys.items()},
     }
 
-    def build(folder: Path) -> Built:
+    def build(folder: Path) -> StepOutput:
         source = Export(Folder(model.export.uri), export.record) if model else export
         scorer = BatchScorer(LoadedModel(source, recipe.model, with_runner=not model), recipe)
         stored, formats = None, {source.format}
         if model and run_jobs:
             results = _score_shards(store, recipe, scorer, inputs, input_key, model, run_jobs)
             stored = sharding.read_predictions(results)
-            formats = {each.facts["format"] for each in results} or formats
+            formats = {each.metadata["format"] for each in results} or formats
         with open_inputs(inputs.files.open(store), recipe.data) as sources:
             parts = read_parts(sources, recipe.data, scorer.input_spec)
-            scorer.write(parts, column_types(sources), folder / name, name.split(".")[-1], stored)
+            scorer.write(
+                parts, infer_column_types(sources), folder / name, name.split(".")[-1], stored
+            )
         used = {"objective": scorer.model.config.objective, "format": " and ".join(sorted(formats))}
-        return Built(used | scorer.counts, scorer.warnings)
+        return StepOutput(used | scorer.counts, scorer.warnings)
 
     key = {
         "the export": digest_of_files(export.record.files),
@@ -145,44 +147,48 @@ def _predict(
     if export.checkpoint or (model and model.checkpoint):  # the export is not what predicts
         engine = model and model.tensorrt and model.tensorrt.digest
         key["the GPU's runtime"] = [options.format, engine]
-    return Stored(artifact=store.cached(Step("predict", 1, key, f"{recipe.name}: predict"), build))
+    return ArtifactOutcome(
+        artifact=store.get_or_build(Step("predict", 1, key, f"{recipe.name}: predict"), build)
+    )
 
 
 def _score_shards(
     store: Store,
     recipe: Recipe,
     scorer: BatchScorer,
-    inputs: Inputs,
+    inputs: PredictInputs,
     input_key: Mapping[str, object],
     model: ShardedModel,
     run_jobs: RunJobs,
 ) -> list[Artifact]:
-    def split(folder: Path) -> Built:
+    def split(folder: Path) -> StepOutput:
         with open_inputs(inputs.files.open(store), recipe.data) as sources:
             parts = read_parts(sources, recipe.data, scorer.input_spec, quiet=True)
             return sharding.write_shards(folder, scorer.check_first_part(parts))
 
     key = {**input_key, **scorer.input_spec}
     step = Step("split_inputs", 1, key, f"{recipe.name}: split the inputs")
-    shards = Shards(model=model, inputs=store.cached(step, split))
+    shards = Shards(model=model, inputs=store.get_or_build(step, split))
     jobs = shards.assign_unfinished(store, recipe, recipe.compute.workers)
-    counts = f"{shards.inputs.facts['rows']:,}", len(shards.inputs.files), len(jobs)
+    counts = f"{shards.inputs.metadata['rows']:,}", len(shards.inputs.files), len(jobs)
     log.info("Rows: %s. Shards: %d. Workers with shards left: %d.", *counts)
     run_jobs(store, recipe, jobs)
     return sharding.find_results(store, recipe, shards)
 
 
-def deliver(store: Store, recipe: Recipe, inputs: Inputs, predictions: Stored) -> PredictResult:
+def deliver_predictions(
+    store: Store, recipe: Recipe, inputs: PredictInputs, predictions: ArtifactOutcome
+) -> PredictResult:
     artifact, name, output = predictions.artifact, file_name(recipe), None
     if recipe.output and (location := output_folder(recipe)):
         folder, target_name = Folder(location), output_name(recipe)
         if location == recipe.output:
-            copy_out(folder, {name: artifact.place(name)})
+            write_output(folder, {name: artifact.file_ref(name)})
         else:
-            folder.put(artifact.place(name).checked(), target_name)
+            folder.put(artifact.file_ref(name).verified_path(), target_name)
         output = f"{folder.uri}/{target_name}"
         for source in scoring_sources(recipe).values():
-            note_output(store, source, folder, target_name)
+            record_output(store, source, folder, target_name)
     steps = {"download": inputs, "predict": predictions}
     return PredictResult(
         steps={
@@ -192,5 +198,5 @@ def deliver(store: Store, recipe: Recipe, inputs: Inputs, predictions: Stored) -
         predictions=f"{artifact.uri}/{name}",
         output=output,
         warnings=inputs.warnings + predictions.warnings,
-        **artifact.facts,
+        **artifact.metadata,
     )

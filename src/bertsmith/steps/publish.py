@@ -6,28 +6,29 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from bertsmith import report
-from bertsmith.export.lookup import checkpoint_behind
-from bertsmith.export.package import FORMAT_VERSION as EXPORT_VERSION
-from bertsmith.export.package import RECORD_FILE
+from bertsmith.formats.package import FORMAT_VERSION as EXPORT_VERSION
+from bertsmith.formats.package import RECORD_FILE
+from bertsmith.inference.lookup import resolve_checkpoint
 from bertsmith.objectives.decoding import VALIDATION_TOKENS
-from bertsmith.objectives.predictions import PREDICTIONS_FILE, SQUAD_FILE
+from bertsmith.objectives.predictions import PREDICTIONS_FILE
+from bertsmith.objectives.qa import SQUAD_FILE
 from bertsmith.recipe import Recipe
 from bertsmith.registry.leakage import count_leaked_rows, record_training_split
-from bertsmith.registry.ledger import PREFIX
+from bertsmith.registry.ledger import MODEL_URI_PREFIX
 from bertsmith.registry.projects import models_synced_to, overwrite_warning
 from bertsmith.results import Result, StepResult
-from bertsmith.sources.own_outputs import real
-from bertsmith.steps.analysis import add_scores, analysis_of
+from bertsmith.sources.own_outputs import canonical_path
+from bertsmith.steps.analysis import add_scores, analyse_evaluation
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.export import Exports
 from bertsmith.steps.fine_tune import training_result
-from bertsmith.steps.outcome import Outcome, Stored
+from bertsmith.steps.outcome import ArtifactOutcome, Outcome
 from bertsmith.steps.tokenize import Splits
-from bertsmith.store import Artifact, Built, Step, Store
-from bertsmith.store.digests import describe_folder, digest_of_files, digest_of_values
-from bertsmith.store.file_ref import Place
+from bertsmith.store import Artifact, Step, StepOutput, Store
+from bertsmith.store.digests import digest_of_files, digest_of_values, hash_folder
+from bertsmith.store.file_ref import FileRef
 from bertsmith.store.folder import Folder, is_remote
-from bertsmith.store.output import CARD_FILE, copy_out, read_record
+from bertsmith.store.output import MODEL_CARD_FILE, read_output_manifest, write_output
 
 REPORT_FILE = "report.html"
 
@@ -37,8 +38,8 @@ class Run(BaseModel):
 
     downloads: Downloads
     splits: Splits
-    scores: Stored
-    trained: Stored | None = None
+    scores: ArtifactOutcome
+    trained: ArtifactOutcome | None = None
     exports: list[Exports] = []
 
     @property
@@ -65,7 +66,7 @@ def publish(store: Store, recipe: Recipe, run: Run) -> Result:
         kept = _files_to_keep(output, run.model, result) if run.exports and not run.trained else []
         folders = tuple({f"exports/{n.split('/')[1]}/" for n in kept if n.startswith("exports/")})
         new = {n: x for n, x in files.items() if n not in kept and not n.startswith(folders)}
-        copy_out(output, new, kept)
+        write_output(output, new, kept)
         result.output = output.uri
     return result
 
@@ -75,7 +76,7 @@ def build_result(store: Store, recipe: Recipe, run: Run, baselines: bool = True)
     warnings = [text for parts in run.steps.values() for part in parts for text in part.warnings]
     exports = {name: export for part in run.exports for name, export in part.results.items()}
     result = Result(
-        steps={name: summed(parts) for name, parts in run.steps.items()},
+        steps={name: summarize_step(parts) for name, parts in run.steps.items()},
         objective=splits.settings.objective,
         training=training_result(store, run.model) if run.trained else None,
         model=run.model.uri if run.trained else recipe.model,
@@ -96,28 +97,30 @@ def build_result(store: Store, recipe: Recipe, run: Run, baselines: bool = True)
     return result
 
 
-def build_output_files(store: Store, recipe: Recipe, run: Run, result: Result) -> dict[str, Place]:
+def build_output_files(
+    store: Store, recipe: Recipe, run: Run, result: Result
+) -> dict[str, FileRef]:
     """The files of an `output` folder, by name. Writes the report, and notes it in the result."""
-    evaluation, files = run.scores.artifact, dict[str, Place]()
+    evaluation, files = run.scores.artifact, dict[str, FileRef]()
     if run.splits.labelled:
         pages = _build_report(store, recipe, run, result)
         result.report = f"{pages.uri}/{REPORT_FILE}"
-        files |= {name: pages.place(name) for name in pages.files}
+        files |= {name: pages.file_ref(name) for name in pages.files}
         for name in evaluation.files.keys() & {PREDICTIONS_FILE, SQUAD_FILE}:
-            files[name] = evaluation.place(name)
+            files[name] = evaluation.file_ref(name)
     if run.exports:
-        files |= {name: run.model.place(name) for name in run.model.files}
+        files |= {name: run.model.file_ref(name) for name in run.model.files}
     for format, export in (item for part in run.exports for item in part.built.items()):
-        files |= {f"exports/{format}/{name}": export.place(name) for name in export.files}
+        files |= {f"exports/{format}/{name}": export.file_ref(name) for name in export.files}
     if run.trained:
         # Outside the checkpoint's manifest: its digest must not depend on a name or a test file.
-        card, folder = files[CARD_FILE].local().read_bytes(), Folder(run.model.uri)
-        if folder.read(CARD_FILE) != card:
-            folder.write(CARD_FILE, card)
+        card, folder = files[MODEL_CARD_FILE].local_path().read_bytes(), Folder(run.model.uri)
+        if folder.read(MODEL_CARD_FILE) != card:
+            folder.write(MODEL_CARD_FILE, card)
     return files
 
 
-def summed(parts: Sequence[Outcome]) -> StepResult:
+def summarize_step(parts: Sequence[Outcome]) -> StepResult:
     seconds = round(sum(part.seconds for part in parts), 3)
     return StepResult(cached=all(part.cached for part in parts), seconds=seconds)
 
@@ -130,17 +133,23 @@ def champion_overwrite_warnings(store: Store, recipe: Recipe, flow: str) -> list
         champion = ledger.champion()
         if flow == "retrain" and recipe.name in (ledger.name, champion.default_name):
             continue  # the gate will know whose it is
-        copies = real(Folder(str(recipe.output)).uri), real(ledger.files_of(champion).uri)
-        if flow != "export" or real(checkpoint_behind(store, recipe.model)) not in copies:
+        copies = (
+            canonical_path(Folder(str(recipe.output)).uri),
+            canonical_path(ledger.version_folder(champion).uri),
+        )
+        if (
+            flow != "export"
+            or canonical_path(resolve_checkpoint(store, recipe.model)) not in copies
+        ):
             return [overwrite_warning(ledger)]
     return []
 
 
 def _identify_model(recipe: Recipe, run: Run) -> str:
     name = str(recipe.name) if run.trained else run.downloads.name
-    if not run.trained and name.startswith(PREFIX):
+    if not run.trained and name.startswith(MODEL_URI_PREFIX):
         return name
-    if not run.trained and (revision := run.model.facts.get("revision")) and not is_remote(name):
+    if not run.trained and (revision := run.model.metadata.get("revision")) and not is_remote(name):
         return f"{name.partition('@')[0]}@{revision}"
     return f"{name} (checkpoint {run.model.digest[:8]})"
 
@@ -150,7 +159,7 @@ def _check_leakage(result: Result, store: Store, recipe: Recipe, run: Run) -> No
     if run.trained:
         train = splits.encoded["train"].examples
         record_training_split(store, run.model, base.model, train.artifact, train.part)
-    scored = splits.encoded[splits.scored].examples.place
+    scored = splits.encoded[splits.scored].examples.file_ref
     if leaked := count_leaked_rows(store, base.model, base.name, scored, str(recipe.name)):
         counts.also_in_train = max(leaked, counts.also_in_train or 0)
         result.warnings.append(
@@ -161,7 +170,7 @@ def _check_leakage(result: Result, store: Store, recipe: Recipe, run: Run) -> No
 
 def _files_to_keep(output: Folder, model: Artifact, result: Result) -> list[str]:
     """Exporting into a model's own folder adds to it. Unverified never replaces verified."""
-    files = (read_record(output) or {}).get("files", {})
+    files = (read_output_manifest(output) or {}).get("files", {})
     if any(files.get(name) != file.model_dump() for name, file in model.files.items()):
         return []
     replaced = []
@@ -174,12 +183,12 @@ def _files_to_keep(output: Folder, model: Artifact, result: Result) -> list[str]
 
 
 def _training_details(recipe: Recipe, run: Run) -> report.TrainingDetails:
-    selection, scored = run.splits.for_picking, run.splits.encoded[run.splits.scored]
-    sampled = selection.windows.facts["tokens"] > VALIDATION_TOKENS
+    selection, scored = run.splits.selection_split, run.splits.encoded[run.splits.scored]
+    sampled = selection.windows.metadata["tokens"] > VALIDATION_TOKENS
     return report.TrainingDetails(
         base=run.downloads.provenance(recipe),
-        history=run.model.facts,
-        kept_last=run.splits.too_few_to_pick,
+        history=run.model.metadata,
+        kept_last=run.splits.selection_too_small,
         curve_rows=selection.examples.counts.rows,
         curve_is_sampled=sampled,
         curve_is_scored=selection.examples.digest == scored.examples.digest and not sampled,
@@ -189,21 +198,20 @@ def _training_details(recipe: Recipe, run: Run) -> report.TrainingDetails:
 def _build_report(store: Store, recipe: Recipe, run: Run, result: Result) -> Artifact:
     evaluation = run.scores.artifact
     training = _training_details(recipe, run) if run.trained else None
-    pages = report.Report(str(recipe.name), result, training, evaluation.facts["wrong"])
+    pages = report.Report(str(recipe.name), result, training, evaluation.metadata["wrong"])
 
-    def build(folder: Path) -> Built:
-        analysis = analysis_of(store, recipe, run.splits, evaluation)
-        page = pages.render_html(analysis, store.local(evaluation))
+    def build(folder: Path) -> StepOutput:
+        analysis = analyse_evaluation(store, recipe, run.splits, evaluation)
+        page = pages.render_html(analysis, store.local_path(evaluation))
         (folder / REPORT_FILE).write_text(page, encoding="utf-8")
         if run.trained:
-            (folder / CARD_FILE).write_text(pages.render_model_card(analysis), encoding="utf-8")
-        return Built()
+            (folder / MODEL_CARD_FILE).write_text(
+                pages.render_model_card(analysis), encoding="utf-8"
+            )
+        return StepOutput()
 
     inputs = {
         "the results": digest_of_values([pages.context, evaluation.digest]),
-        "the templates": digest_of_files(describe_folder(report.TEMPLATES)),
+        "the templates": digest_of_files(hash_folder(report.TEMPLATES)),
     }
-    return store.cached(Step("report", 2, inputs, f"{recipe.name}: report"), build)
-
-
-result_of = build_result  # compat
+    return store.get_or_build(Step("report", 2, inputs, f"{recipe.name}: report"), build)

@@ -22,16 +22,16 @@ from bertsmith.inference import selection
 from bertsmith.inference.batch import BatchScorer, Part
 from bertsmith.inference.model import LoadedModel
 from bertsmith.inference.selection import Export
-from bertsmith.objectives.base import Prediction
+from bertsmith.objectives.examples import Prediction
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.addresses import without_tokens
+from bertsmith.recipe.urls import strip_secrets
 from bertsmith.runtime import hardware
-from bertsmith.runtime.child_process import Child, Send, serve
-from bertsmith.runtime.threads import side_by_side
-from bertsmith.store import Artifact, Built, Step, Store
+from bertsmith.runtime.child_process import ChildProcess, SendEvent, child_main
+from bertsmith.runtime.threads import run_parallel
+from bertsmith.store import Artifact, Step, StepOutput, Store
 from bertsmith.store.digests import digest_of_files
 from bertsmith.store.folder import Folder
-from bertsmith.training.progress import listener
+from bertsmith.training.progress import progress_callback
 
 SHARD_FILE = "predictions.jsonl"
 # Shards start small, so that a short file can be divided, and grow, so that a long one has few.
@@ -88,18 +88,18 @@ def copy_to_store(store: Store, export: Export, subject: str) -> Artifact:
     if artifact := store.artifact_at(export.folder.uri):
         return artifact
 
-    def build(folder: Path) -> Built:
+    def build(folder: Path) -> StepOutput:
         with open_export(export.folder, export.record) as source:
             for name in export.record.inference_files:
                 Folder(str(folder)).put(source / name, name)
         (folder / RECORD_FILE).write_text(export.record.model_dump_json(), encoding="utf-8")
-        return Built()
+        return StepOutput()
 
     inputs = {"the export": digest_of_files(export.record.files)}
-    return store.cached(Step("copy_export", 1, inputs, f"{subject}: copy the export"), build)
+    return store.get_or_build(Step("copy_export", 1, inputs, f"{subject}: copy the export"), build)
 
 
-def write_shards(folder: Path, parts: Iterator[Part]) -> Built:
+def write_shards(folder: Path, parts: Iterator[Part]) -> StepOutput:
     number, part_count, rows = 1, 0, 0
     for _, part in parts:
         with (folder / f"{number:06}.jsonl").open("a", encoding="ascii") as file:
@@ -110,7 +110,7 @@ def write_shards(folder: Path, parts: Iterator[Part]) -> Built:
         max_parts = min(_MAX_PARTS, 1 + (number - 1) // _SHARDS_PER_SIZE)
         if part_count >= max_parts or size >= _MAX_BYTES:
             number, part_count = number + 1, 0
-    return Built({"rows": rows})
+    return StepOutput({"rows": rows})
 
 
 def score(store: Store, recipe: Recipe, shards: Shards) -> None:
@@ -119,17 +119,17 @@ def score(store: Store, recipe: Recipe, shards: Shards) -> None:
         export = _choose_export(store, recipe, shards.model)
         return BatchScorer(LoadedModel(export, recipe.model), recipe)
 
-    def build(name: str, folder: Path) -> Built:
+    def build(name: str, folder: Path) -> StepOutput:
         with (folder / SHARD_FILE).open("w", encoding="ascii") as file:
             for part in _read_json_lines(shards.inputs, name):
                 inputs = [InputError(x) if isinstance(x, str) else x for x in part]
                 file.write(json.dumps(scorer().predict(inputs)) + "\n")
-        return Built({"format": scorer().model.ref.format})
+        return StepOutput({"format": scorer().model.ref.format})
 
     names = sorted(shards.inputs.files)
     for done, name in enumerate(names, 1):
-        store.cached(shards.step(recipe, name), partial(build, name))
-        if listen := listener.get():
+        store.get_or_build(shards.step(recipe, name), partial(build, name))
+        if listen := progress_callback.get():
             listen(f"Scoring: shard {done} of {len(names)}", done / len(names))
 
 
@@ -149,15 +149,17 @@ def read_predictions(results: Sequence[Artifact]) -> Iterator[list[Prediction]]:
 
 def score_in_processes(store: Store, recipe: Recipe, jobs: Sequence[Shards]) -> None:
     """On the local pool. Each process gets a fraction of the cores, and one of the GPUs."""
-    gpus, values = hardware.gpus(), without_tokens(recipe).model_dump(mode="json")
+    gpus, values = hardware.gpus(), strip_secrets(recipe).model_dump(mode="json")
     with ExitStack() as stack:
         children = []
         for number, job in enumerate(jobs):
             request = [store.root.uri, values, job.model_dump(mode="json"), number, len(jobs)]
             env = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)].uuid} if gpus else {}
-            children.append(stack.enter_context(Child(f"Worker {number}", __name__, request, env)))
+            children.append(
+                stack.enter_context(ChildProcess(f"Worker {number}", __name__, request, env))
+            )
         try:
-            side_by_side({child.title: partial(list, child.events()) for child in children})
+            run_parallel({child.title: partial(list, child.events()) for child in children})
         except InterruptionError as error:
             raise InterruptionError(
                 f"{error}\nRun again, perhaps with fewer workers. Finished shards are kept."
@@ -189,7 +191,7 @@ def _read_json_lines(artifact: Artifact, name: str) -> Iterator[Any]:
     return map(json.loads, content.splitlines())
 
 
-def _work(request: Any, _: Send) -> None:
+def _work(request: Any, _: SendEvent) -> None:
     location, recipe, shards, number, count = request
     if hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))
@@ -198,4 +200,4 @@ def _work(request: Any, _: Send) -> None:
 
 
 if __name__ == "__main__":
-    serve(_work)
+    child_main(_work)

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bertsmith.data.splits import split_by_hash, split_by_time, stratified_sample
-from bertsmith.errors import listed
-from bertsmith.objectives import objective_named
+from bertsmith.errors import format_list
+from bertsmith.objectives import get_objective
 from bertsmith.objectives.dataset import Schema
 from bertsmith.objectives.examples import (
     Example,
-    content_of,
     count_classes,
+    duplicate_key,
+    group_keys,
     input_key,
     strata_of,
-    units_of,
 )
 from bertsmith.recipe import Data
 from bertsmith.results import Findings, SplitResult
@@ -37,8 +37,8 @@ class Split:
         return SplitResult(rows=rows, dropped=self.dropped, also_in_train=self.also_in_train)
 
     def check_leakage(self, train: Iterable[Example]) -> None:
-        seen = {hash(content_of(example)) for example in train}
-        self.also_in_train = sum(hash(content_of(example)) in seen for example in self.examples)
+        seen = {hash(duplicate_key(example)) for example in train}
+        self.also_in_train = sum(hash(duplicate_key(example)) in seen for example in self.examples)
         if self.also_in_train:
             self.warnings.append(
                 f"{self.also_in_train:,} of {len(self.examples):,} rows also occur in train, which "
@@ -50,7 +50,7 @@ def read_training_file(
     files: Mapping[str, Path], data: Data, objective_name: str | None
 ) -> tuple[Schema, Split]:
     dataset = read_examples(files, data, objective_name, for_training=True)
-    objective = objective_named(dataset.objective)
+    objective = get_objective(dataset.objective)
     schema = Schema(
         objective=objective.name,
         columns=dataset.columns,
@@ -73,16 +73,16 @@ def training_splits(
         splits["validation"] = Split(held_out, 0, _absent_class_warnings(held_out, schema.classes))
         if unseen := sorted(set(schema.classes) - count_classes(train.examples).keys()):
             train.warnings.append(
-                f"only validation has rows of {listed(unseen)}, so none is learned."
+                f"only validation has rows of {format_list(unseen)}, so none is learned."
             )
     train.examples = sample_examples(train.examples, data.max_train_rows)
-    objective_named(schema.objective).fit_schema(schema, train.examples)
+    get_objective(schema.objective).fit_schema(schema, train.examples)
     return schema, splits
 
 
 def scoring_split(files: Mapping[str, Path], data: Data, schema: Schema) -> Split:
     dataset = read_examples(files, data, schema.objective, schema.columns, pairs=schema.pairs)
-    if objective_named(schema.objective).has_classes:
+    if get_objective(schema.objective).has_classes:
         dataset.match_classes(schema.classes)
     findings = inspect_dataset(dataset)
     examples = sample_examples(dataset.examples, data.max_eval_rows)
@@ -93,8 +93,8 @@ def scoring_split(files: Mapping[str, Path], data: Data, schema: Schema) -> Spli
 def hold_out_validation(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
     """(train, validation): by date if the examples have one, else stratified by class."""
     if "time" in examples[0]:
-        return split_by_time(examples, units_of(examples), (x["time"] for x in examples))
-    return split_by_hash(examples, units_of(examples), strata_of(examples))
+        return split_by_time(examples, group_keys(examples), (x["time"] for x in examples))
+    return split_by_hash(examples, group_keys(examples), strata_of(examples))
 
 
 def sample_examples(examples: list[Example], max_rows: int | None) -> list[Example]:
@@ -106,4 +106,6 @@ def sample_examples(examples: list[Example], max_rows: int | None) -> list[Examp
 def _absent_class_warnings(examples: Sequence[Example], classes: Sequence[str]) -> list[str]:
     present = count_classes(examples)
     absent = [name for name in classes if name not in present]
-    return [f"no row has the class {listed(absent)}, so scores leave it out."] if absent else []
+    return (
+        [f"no row has the class {format_list(absent)}, so scores leave it out."] if absent else []
+    )

@@ -7,8 +7,8 @@ from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, Field
 
-from bertsmith.store.digests import File, digest_of_files, digest_of_values
-from bertsmith.store.file_ref import Place
+from bertsmith.store.digests import FileDigest, digest_of_files, digest_of_values
+from bertsmith.store.file_ref import FileRef
 from bertsmith.store.folder import Folder
 
 Metadata = TypeVar("Metadata", bound=Mapping[str, Any])
@@ -34,10 +34,10 @@ class Step:
 
 
 @dataclass
-class Built:
+class StepOutput:
     """What a step returns besides its files. It is stored as JSON, so a cache hit has it too."""
 
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
@@ -47,8 +47,8 @@ class Artifact(BaseModel, validate_by_name=True, serialize_by_alias=True):
     step: str
     key: str
     uri: str
-    files: dict[str, File]
-    facts: dict[str, Any] = Field(alias="facts")  # its name in manifests and job specs
+    files: dict[str, FileDigest]
+    metadata: dict[str, Any] = Field(alias="facts")  # its name in manifests and job specs
     warnings: list[str]
     cached: bool
 
@@ -61,16 +61,16 @@ class Artifact(BaseModel, validate_by_name=True, serialize_by_alias=True):
 
     def metadata_as(self, schema: type[Metadata]) -> Metadata:
         """The metadata, typed as the TypedDict that its step declares. It is not validated."""
-        return cast(Metadata, self.facts)
+        return cast(Metadata, self.metadata)
 
-    def place(self, name: str = "") -> Place:
-        return Place(uri=self.uri, files=self.files, name=name)
+    def file_ref(self, name: str = "") -> FileRef:
+        return FileRef(uri=self.uri, files=self.files, name=name)
 
     def with_warning(self, warning: str) -> "Artifact":
         return self.model_copy(update={"warnings": [*self.warnings, warning]})
 
 
-def small_files(model: Artifact) -> Path:
+def fetch_json_files(model: Artifact) -> Path:
     """A local folder with the config and tokenizer, without fetching weights from a bucket."""
     json_files = {name: file for name, file in model.files.items() if name.endswith(".json")}
-    return Folder(model.uri).local(json_files)
+    return Folder(model.uri).local_path(json_files)

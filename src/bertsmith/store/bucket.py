@@ -13,7 +13,7 @@ def bucket_filesystem() -> Any:
 
     # Listings are never cached: other machines write to the same bucket.
     options: dict[str, Any] = {"use_listings_cache": False}
-    if key_file := environment.secret("GOOGLE_APPLICATION_CREDENTIALS"):
+    if key_file := environment.get_secret("GOOGLE_APPLICATION_CREDENTIALS"):
         options["token"] = key_file
     if emulator := environment.get("STORAGE_EMULATOR_HOST"):
         options |= {"token": "anon", "endpoint_url": emulator}

@@ -20,16 +20,25 @@ from pydantic import ValidationError
 
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.runtime import environment
-from bertsmith.store.artifact import Artifact, Built, Step
+from bertsmith.store.artifact import Artifact, Step, StepOutput
 from bertsmith.store.cache_miss import describe_changes
-from bertsmith.store.digests import describe_folder, digest_of_values
+from bertsmith.store.digests import digest_of_values, hash_folder
 from bertsmith.store.folder import Folder, JsonRecord, add_to_mirror, staging_folder
 from bertsmith.store.lease import Lease
 
 FORMAT_VERSION = 1
 LAST_USE_RESOLUTION_SECONDS = 3600
 # Leases are stored under claims/, and `put_record` writes under notes/.
-PARTS = ("steps", "checkpoints", "claims", "tensorboard", "notes", "jobs", "timings", "registry")
+STORE_FOLDERS = (
+    "steps",
+    "checkpoints",
+    "claims",
+    "tensorboard",
+    "notes",
+    "jobs",
+    "timings",
+    "registry",
+)
 
 log = logging.getLogger(__name__)
 
@@ -47,20 +56,20 @@ class Store:
             "the store", "Set BERTSMITH_STORE to a folder or gs:// prefix that you can write to."
         )
 
-    def cached(self, step: Step, build: Callable[[Path], Built]) -> Artifact:
+    def get_or_build(self, step: Step, build: Callable[[Path], StepOutput]) -> Artifact:
         """The step's artifact. On a miss, `build` first writes its files into an empty folder."""
         if artifact := self.find(step.name, step.key):
             return artifact
         with Lease(self.root, step.name, step.key).acquire(step.title):
             return self.find(step.name, step.key) or self._build(step, build)
 
-    def _build(self, step: Step, build: Callable[[Path], Built]) -> Artifact:
+    def _build(self, step: Step, build: Callable[[Path], StepOutput]) -> Artifact:
         log.info("%s: %s.", step.title, self._explain_miss(step))
         attempt = uuid.uuid4().hex[:12]
         target = self.root / f"steps/{step.name}/{step.key}/{attempt}"
         with staging_folder(target) as folder:
             output = build(folder)
-            files = describe_folder(folder)
+            files = hash_folder(folder)
             if target.remote:
                 for name in files:
                     target.put(folder / name, name)
@@ -77,28 +86,28 @@ class Store:
             "attempt": attempt,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
             "files": {name: file.model_dump() for name, file in files.items()},
-            "facts": output.facts,  # the metadata's stored name
+            "facts": output.metadata,  # the metadata's stored name
             "warnings": output.warnings,
         }
         self.root.write_json(f"steps/{step.name}/{step.key}.json", manifest)
-        self.write_note("latest", [step.name, step.title], {"key": step.key})
+        self.put_record("latest", [step.name, step.title], {"key": step.key})
         # Through JSON, so that a miss gives exactly what a later hit will.
         return Artifact(**json.loads(json.dumps(manifest)), uri=target.uri, cached=False)
 
     def find(self, step: str, key: str) -> Artifact | None:
         """A finished step whose files are all present, at their full size."""
         manifest, artifact = self.load_step(step, key)
-        if not artifact or not Folder(artifact.uri).holds(artifact.files):
+        if not artifact or not Folder(artifact.uri).has_files(artifact.files):
             return None
         self._mark_used(step, key, manifest.get("created"))
         return artifact
 
-    def finished(self, step: str) -> Iterator[Artifact]:
+    def iter_artifacts(self, step: str) -> Iterator[Artifact]:
         """Every result of a step. It reads each manifest, so prefer `find` if the key is known."""
         for name in (self.root / f"steps/{step}").sizes():
             key = name.removesuffix(".json")
             artifact = re.fullmatch(r"\w+", key) and self.load_step(step, key)[1]
-            if artifact and Folder(artifact.uri).holds(artifact.files):
+            if artifact and Folder(artifact.uri).has_files(artifact.files):
                 yield artifact
 
     def manifest(self, step: str, key: str) -> JsonRecord:
@@ -125,16 +134,16 @@ class Store:
         artifact = self.find(parts[1], parts[2])
         return artifact if artifact and artifact.uri == uri else None
 
-    def local(self, artifact: Artifact) -> Path:
-        return Folder(artifact.uri).local(artifact.files)
+    def local_path(self, artifact: Artifact) -> Path:
+        return Folder(artifact.uri).local_path(artifact.files)
 
-    def read_note(self, namespace: str, key: object) -> JsonRecord:
+    def get_record(self, namespace: str, key: object) -> JsonRecord:
         """A small key-value record, such as an index entry. Losing one costs only time."""
         return self.root.read_json(_record_path(namespace, key), FORMAT_VERSION) or {}
 
-    def write_note(self, namespace: str, key: object, value: Mapping[str, Any]) -> None:
+    def put_record(self, namespace: str, key: object, value: Mapping[str, Any]) -> None:
         record = {"format_version": FORMAT_VERSION, **value}
-        if self.read_note(namespace, key) != record:
+        if self.get_record(namespace, key) != record:
             self.root.write_json(_record_path(namespace, key), record)
 
     def _mark_used(self, step: str, key: str, created: Any) -> None:
@@ -149,7 +158,7 @@ class Store:
     def _explain_miss(self, step: Step) -> str:
         if self.root.stat(f"steps/{step.name}/{step.key}.json"):
             return "running again, because its stored files are missing or truncated"
-        latest = self.read_note("latest", [step.name, step.title]).get("key")
+        latest = self.get_record("latest", [step.name, step.title]).get("key")
         previous = self.manifest(step.name, latest).get("inputs") if latest else None
         if not isinstance(previous, dict):
             return "running for the first time"

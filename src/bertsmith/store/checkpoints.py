@@ -8,8 +8,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from bertsmith.errors import BertsmithError, InputError, InterruptionError
-from bertsmith.store.digests import describe_folder
-from bertsmith.store.file_ref import Place
+from bertsmith.store.digests import hash_folder
+from bertsmith.store.file_ref import FileRef
 from bertsmith.store.folder import Folder, staging_folder
 
 FORMAT_VERSION = 1
@@ -26,7 +26,7 @@ class Checkpoints:
         target = self.folder / name
         with staging_folder(target) as folder:
             write(folder)
-            files = {file: digest.model_dump() for file, digest in describe_folder(folder).items()}
+            files = {file: digest.model_dump() for file, digest in hash_folder(folder).items()}
             if target.remote:
                 for file in files:
                     target.put(folder / file, file)
@@ -37,7 +37,7 @@ class Checkpoints:
         self._remove_all_except([name, *earlier][:_MAX_TO_KEEP])
         return target.uri
 
-    def newest(self) -> tuple[Place | None, list[str]]:
+    def newest(self) -> tuple[FileRef | None, list[str]]:
         """The last checkpoint that matches its checksums, and a warning for each that does not."""
         warnings: list[str] = []
         for step, name in self.list_saved():
@@ -55,10 +55,10 @@ class Checkpoints:
         matches = (re.fullmatch(r"((\d+)-\w+)\.json", name) for name in self.folder.sizes())
         return sorted(((int(match[2]), match[1]) for match in matches if match), reverse=True)
 
-    def read_manifest(self, name: str) -> Place | None:
+    def read_manifest(self, name: str) -> FileRef | None:
         manifest = self.folder.read_json(f"{name}.json", FORMAT_VERSION) or {}
         try:
-            return Place(uri=(self.folder / name).uri, files=manifest["files"])
+            return FileRef(uri=(self.folder / name).uri, files=manifest["files"])
         except (KeyError, ValidationError):
             return None
 
@@ -69,11 +69,11 @@ class Checkpoints:
             (self.folder / name).remove_all()
 
 
-def _is_intact(ref: Place) -> bool:
-    if not Folder(ref.uri).holds(ref.files):
+def _is_intact(ref: FileRef) -> bool:
+    if not Folder(ref.uri).has_files(ref.files):
         return False
     try:
-        ref.checked()
+        ref.verified_path()
     except (InputError, InterruptionError):  # a bucket that is down has damaged nothing
         raise
     except BertsmithError:

@@ -21,9 +21,15 @@ from bertsmith.errors import (
     disk_full_error,
     is_out_of_space,
 )
-from bertsmith.redaction import shown
+from bertsmith.redaction import redact_url
 from bertsmith.store.bucket import Bucket
-from bertsmith.store.digests import File, cache_digest, describe, digest_of_files, matches_digest
+from bertsmith.store.digests import (
+    FileDigest,
+    cache_digest,
+    digest_of_files,
+    hash_file,
+    matches_digest,
+)
 
 # A stored JSON object, not validated beyond its `format_version`.
 JsonRecord = dict[str, Any]
@@ -49,7 +55,9 @@ class Folder:
             self._root = self.uri.removeprefix("gs://")
             self._fs = Bucket(location)
         else:
-            raise InputError(f"{shown(location)} is neither a folder nor a gs:// prefix. Name one.")
+            raise InputError(
+                f"{redact_url(location)} is neither a folder nor a gs:// prefix. Name one."
+            )
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(f"{self.uri}/{_check_relative(name)}")
@@ -60,7 +68,7 @@ class Folder:
     def exists(self) -> bool:
         return bool(self._fs.exists(self._root))
 
-    def listing(self) -> dict[str, FileStat]:
+    def list_files(self) -> dict[str, FileStat]:
         """Every file below this folder. Links to folders are not followed."""
         if self.remote:
             try:
@@ -85,22 +93,22 @@ class Folder:
             return None
 
     def sizes(self) -> dict[str, int]:
-        return {name: file.size for name, file in self.listing().items()}
+        return {name: file.size for name, file in self.list_files().items()}
 
     def size(self, name: str) -> int | None:
         return None if (file := self.stat(name)) is None else file.size
 
-    def describe(self, name: str) -> File | None:
+    def hash_file(self, name: str) -> FileDigest | None:
         """Hashes the file itself, never its mirror."""
         with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
             if not self.remote:
-                return describe(Path(self._path(name)))
+                return hash_file(Path(self._path(name)))
             with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
                 self._fs.get_file(self._path(name), f"{scratch}/file")
-                return describe(Path(scratch, "file"))
+                return hash_file(Path(scratch, "file"))
         return None
 
-    def holds(self, files: Mapping[str, File]) -> bool:
+    def has_files(self, files: Mapping[str, FileDigest]) -> bool:
         sizes = self.sizes()
         return all(sizes.get(name) == file.size for name, file in files.items())
 
@@ -197,7 +205,7 @@ class Folder:
         for name in self.sizes():
             self.remove(name)
 
-    def local(self, files: Mapping[str, File]) -> Path:
+    def local_path(self, files: Mapping[str, FileDigest]) -> Path:
         """A folder on this machine with these files: this one, or a verified mirror of it."""
         if not self.remote:
             return Path(self._root)
@@ -208,7 +216,7 @@ class Folder:
             with tempfile.TemporaryDirectory() as scratch:
                 path = Path(scratch, "file")
                 self._fs.get_file(self._path(name), str(path))
-                if describe(path) != file:
+                if hash_file(path) != file:
                     raise BertsmithError(
                         f"{self.uri}/{name} does not match its checksum. Run again. If this "
                         "repeats, run `bertsmith store verify --repair`, and then the command "
@@ -266,13 +274,13 @@ def _ran_out_of_space(error: BaseException, folder: Path) -> bool:
     return False
 
 
-def add_to_mirror(files: Mapping[str, File], name: str, source: Path) -> None:
+def add_to_mirror(files: Mapping[str, FileDigest], name: str, source: Path) -> None:
     mirror = _mirror_folder(files)
     mirror.put(source, name)
     cache_digest(Path(mirror.uri, name), files[name])
 
 
-def _mirror_folder(files: Mapping[str, File]) -> Folder:
+def _mirror_folder(files: Mapping[str, FileDigest]) -> Folder:
     """Where this machine keeps its copy of files from a bucket."""
     return Folder(str(user_cache_path("bertsmith") / "mirror" / digest_of_files(files)))
 

@@ -16,7 +16,7 @@ CHECKPOINT_DAYS = 14
 Removal = tuple[StoreEntry, str]
 
 
-def removals(
+def plan_removals(
     store: Store, protected_data: Callable[[], set[str]], older_than: float | None = None
 ) -> list[Removal]:
     """Leftovers and old checkpoints; and, given an age in seconds, all else unused for so long.
@@ -42,7 +42,7 @@ def removals(
         elif entry.modified < cutoff and not _is_protected(artifact, protected):
             plan.append((entry, "unused for longer than the given age"))
         else:
-            kept_logs.add(artifact.facts.get("tensorboard", ""))
+            kept_logs.add(artifact.metadata.get("tensorboard", ""))
             plan += _abandoned_attempts(entry, manifest["attempt"])
 
     checkpoint_cutoff = now - (CHECKPOINT_DAYS * DAY if older_than is None else older_than)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from bertsmith.store import Store
-from bertsmith.store.cache import PARTS
+from bertsmith.store.cache import STORE_FOLDERS
 from bertsmith.store.folder import FileStat
 from bertsmith.store.lease import Lease, LeaseHolder
 
@@ -45,8 +45,8 @@ class StoreEntry:
 class Inventory:
     def __init__(self, store: Store) -> None:
         self._entries: dict[str, dict[str, StoreEntry]] = defaultdict(dict)
-        for folder in PARTS:
-            for name, stat in (store.root / folder).listing().items():
+        for folder in STORE_FOLDERS:
+            for name, stat in (store.root / folder).list_files().items():
                 self._add(f"{folder}/{name}", stat)
         # After the listing, so that every attempt in it is either leased or over.
         self.holders: dict[tuple[str, str], LeaseHolder | None] = {

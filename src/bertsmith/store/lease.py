@@ -22,7 +22,7 @@ import psutil
 from pydantic import BaseModel, ValidationError
 
 from bertsmith.errors import BertsmithError
-from bertsmith.runtime.threads import heed
+from bertsmith.runtime.threads import raise_if_cancelled
 from bertsmith.store.folder import Folder
 
 FORMAT_VERSION = 1
@@ -35,7 +35,7 @@ _MAX_CLOCK_SKEW_SECONDS = 900
 log = logging.getLogger(__name__)
 
 
-def user() -> str:
+def current_user() -> str:
     with suppress(OSError, KeyError):  # a container's user may have no name
         return getpass.getuser()
     return "unknown"
@@ -108,7 +108,7 @@ class Lease(AbstractContextManager["Lease"]):
             if holder and holder.token != logged_token and not holder.dead:
                 log.info("%s: waiting for %s.", title, holder)
                 logged_token = holder.token
-            heed()
+            raise_if_cancelled()
             time.sleep(min(2 if self.folder.remote else 0.2, RENEW_SECONDS))
 
     def __exit__(self, *_: object) -> None:
@@ -121,7 +121,7 @@ class Lease(AbstractContextManager["Lease"]):
     def _create(self, number: int) -> bool:
         holder = LeaseHolder(
             token=uuid.uuid4().hex,
-            user=user(),
+            user=current_user(),
             host=socket.gethostname(),
             process_table=_pid_namespace(),
             process=os.getpid(),

@@ -14,13 +14,13 @@ from typing import Any, TypedDict, cast
 
 from pydantic import BaseModel, ValidationError
 
-from bertsmith.errors import BertsmithError, InputError, listed
-from bertsmith.store.digests import File
-from bertsmith.store.file_ref import Place
+from bertsmith.errors import BertsmithError, InputError, format_list
+from bertsmith.store.digests import FileDigest
+from bertsmith.store.file_ref import FileRef
 from bertsmith.store.folder import FileStat, Folder
 
-RECORD_FILE = "bertsmith-output.json"
-CARD_FILE = "README.md"
+OUTPUT_MANIFEST_FILE = "bertsmith-output.json"
+MODEL_CARD_FILE = "README.md"
 FORMAT_VERSION = 1
 _MIN_HARDLINK_BYTES = 10_000_000
 _STAGING_FOLDER = ".bertsmith-incoming"
@@ -42,55 +42,55 @@ class OutputManifest(TypedDict, total=False):
 class _ManifestSchema(BaseModel):
     complete: bool = False
     since: float = 0
-    files: dict[str, File]
+    files: dict[str, FileDigest]
 
 
-def read_record(folder: Folder) -> OutputManifest | None:
+def read_output_manifest(folder: Folder) -> OutputManifest | None:
     """None when it is absent or corrupt."""
-    record = folder.read_json(RECORD_FILE, FORMAT_VERSION)
+    record = folder.read_json(OUTPUT_MANIFEST_FILE, FORMAT_VERSION)
     try:
         return cast(OutputManifest, _ManifestSchema.model_validate(record).model_dump())
     except ValidationError:
         return None
 
 
-def contents(folder: Folder) -> dict[str, Place]:
+def output_files(folder: Folder) -> dict[str, FileRef]:
     """The files that bertsmith wrote there, as sources for another copy."""
-    manifest = read_record(folder) or {}
-    files = {name: File(**file) for name, file in manifest.get("files", {}).items()}
-    if not manifest.get("complete") or not folder.holds(files):
+    manifest = read_output_manifest(folder) or {}
+    files = {name: FileDigest(**file) for name, file in manifest.get("files", {}).items()}
+    if not manifest.get("complete") or not folder.has_files(files):
         raise BertsmithError(f"Files are missing from {folder.uri}. Restore them.")
-    return {name: Place(uri=folder.uri, files=files, name=name) for name in files}
+    return {name: FileRef(uri=folder.uri, files=files, name=name) for name in files}
 
 
-def is_intact(folder: Folder, files: Mapping[str, File]) -> bool:
+def is_intact(folder: Folder, files: Mapping[str, FileDigest]) -> bool:
     """Ignores the files that a person may edit."""
-    manifest_stat = folder.stat(RECORD_FILE)
+    manifest_stat = folder.stat(OUTPUT_MANIFEST_FILE)
     fixed = (name for name in files if not name.endswith(_EDITABLE))
     return all(_matches(folder, name, files[name], manifest_stat) for name in fixed)
 
 
-def changed_files(folder: Folder, files: Mapping[str, File]) -> list[str]:
+def changed_files(folder: Folder, files: Mapping[str, FileDigest]) -> list[str]:
     """Those that exist, but with other content."""
-    manifest_stat = folder.stat(RECORD_FILE)
+    manifest_stat = folder.stat(OUTPUT_MANIFEST_FILE)
     present = (name for name in files if folder.size(name) is not None)
     return [name for name in present if not _matches(folder, name, files[name], manifest_stat)]
 
 
-def refuse_foreign_files(folder: Folder, names: Iterable[str]) -> None:
+def check_no_overwrite(folder: Folder, names: Iterable[str]) -> None:
     names = list(names)
-    managed = (read_record(folder) or {}).get("files", {})
+    managed = (read_output_manifest(folder) or {}).get("files", {})
     _check_no_symlink_escape(folder, [*names, f"{_STAGING_FOLDER}/file", *managed])
-    if unmanaged := [name for name in _unmanaged_files(folder, names) if name != CARD_FILE]:
+    if unmanaged := [name for name in _unmanaged_files(folder, names) if name != MODEL_CARD_FILE]:
         raise InputError(
-            f"output: {folder.uri} holds {listed(unmanaged)}, which bertsmith did not write and "
+            f"output: {folder.uri} holds {format_list(unmanaged)}, which bertsmith did not write and "
             "will not replace. Name another folder, or move those files."
         )
 
 
-def copy_out(
+def write_output(
     folder: Folder,
-    sources: Mapping[str, Place],
+    sources: Mapping[str, FileRef],
     kept: Iterable[str] = (),
     *,
     force: bool = False,
@@ -103,14 +103,14 @@ def copy_out(
     if not folder.remote:
         os.makedirs(folder.uri, exist_ok=True)
     with _flock(folder, fcntl.LOCK_EX):
-        refuse_foreign_files(folder, sources)
-        if _unmanaged_files(folder, [CARD_FILE]):  # the user's own README stays
-            sources = {name: ref for name, ref in sources.items() if name != CARD_FILE}
-        manifest = read_record(folder) or {}
+        check_no_overwrite(folder, sources)
+        if _unmanaged_files(folder, [MODEL_CARD_FILE]):  # the user's own README stays
+            sources = {name: ref for name, ref in sources.items() if name != MODEL_CARD_FILE}
+        manifest = read_output_manifest(folder) or {}
         before = manifest.get("files", {})
         after = {name: ref.file.model_dump() for name, ref in sources.items()}
         trusted = before if manifest.get("complete") and not (force and folder.remote) else {}
-        manifest_stat = folder.stat(RECORD_FILE)
+        manifest_stat = folder.stat(OUTPUT_MANIFEST_FILE)
         stale = {
             name: ref
             for name, ref in sources.items()
@@ -120,12 +120,12 @@ def copy_out(
         after = {name: trusted[name] for name in kept if name in trusted} | after
         if stale or trusted != after:
             outgoing = {name for name in trusted if name in stale or name not in after}
-            _back_up_edits(folder, {name: File(**trusted[name]) for name in outgoing})
+            _back_up_edits(folder, {name: FileDigest(**trusted[name]) for name in outgoing})
             _replace_files(folder, stale, before, after, hardlink)
 
 
 @contextmanager
-def steady(location: str) -> Iterator[None]:
+def read_lock(location: str) -> Iterator[None]:
     """While a model is read from here, no run on this machine replaces it."""
     parts = location.rstrip("/").split("/")
     if "exports" in parts[-3:-1]:  # one of an output folder's exports
@@ -136,7 +136,7 @@ def steady(location: str) -> Iterator[None]:
 
 def check_complete(folder: Folder) -> None:
     logged = False
-    while (manifest := read_record(folder)) and not manifest.get("complete"):
+    while (manifest := read_output_manifest(folder)) and not manifest.get("complete"):
         if not folder.remote or abs(time.time() - manifest.get("since", 0)) > _BUCKET_WAIT_SECONDS:
             raise InputError(
                 f"{folder.uri} is only partly written. Wait for its run to end, or run it again."
@@ -147,10 +147,10 @@ def check_complete(folder: Folder) -> None:
         time.sleep(1)
 
 
-def _back_up_edits(folder: Folder, written: Mapping[str, File]) -> None:
+def _back_up_edits(folder: Folder, written: Mapping[str, FileDigest]) -> None:
     editable = {n: x for n, x in written.items() if n.endswith((*_EDITABLE, *_REPLACEABLE))}
     for name in changed_files(folder, editable):
-        actual = None if _is_corrupt(folder, name) else folder.describe(name)
+        actual = None if _is_corrupt(folder, name) else folder.hash_file(name)
         if actual and actual.size and actual != written[name]:
             folder.copy(name, copy := f"{name}.edited-{actual.sha256[:8]}")
             log.warning(
@@ -171,7 +171,7 @@ def _is_corrupt(folder: Folder, name: str) -> bool:
 
 def _replace_files(
     folder: Folder,
-    stale: Mapping[str, Place],
+    stale: Mapping[str, FileRef],
     before: dict[str, Any],
     after: dict[str, Any],
     hardlink: bool,
@@ -181,17 +181,17 @@ def _replace_files(
     def write_manifest(complete: bool) -> None:
         state = {"files": after} if complete else {"since": time.time(), "files": before | after}
         manifest = {"format_version": FORMAT_VERSION, "complete": complete, **state}
-        folder.write_json(RECORD_FILE, manifest)
+        folder.write_json(OUTPUT_MANIFEST_FILE, manifest)
 
     # First, so that a damaged source cannot cost a bucket its good output.
-    paths = {name: ref.checked() for name, ref in stale.items()}
+    paths = {name: ref.verified_path() for name, ref in stale.items()}
     staging = folder if folder.remote else folder / _STAGING_FOLDER
     with ExitStack() as stack:
         if folder.remote:
             write_manifest(False)  # so readers refuse the folder, which may mix two models
         else:
             stack.callback(staging.remove_all)
-        copied: dict[File, str] = {}
+        copied: dict[FileDigest, str] = {}
         for name, ref in stale.items():
             source = paths[name]
             staging.put(source, name, source if hardlink else copied.get(ref.file))
@@ -231,14 +231,14 @@ def _check_no_symlink_escape(folder: Folder, names: Iterable[str]) -> None:
 
 
 def _unmanaged_files(folder: Folder, names: Iterable[str]) -> list[str]:
-    managed = (read_record(folder) or {}).get("files", {})
+    managed = (read_output_manifest(folder) or {}).get("files", {})
     return [name for name in names if name not in managed and folder.size(name) is not None]
 
 
-def _matches(folder: Folder, name: str, file: File, manifest_stat: FileStat | None) -> bool:
+def _matches(folder: Folder, name: str, file: FileDigest, manifest_stat: FileStat | None) -> bool:
     actual = folder.stat(name)
     if not actual or not manifest_stat or actual.size != file.size:
         return False
     if folder.remote:  # to hash it we would have to fetch it, but the manifest is written last
         return actual.modified <= manifest_stat.modified
-    return folder.describe(name) == file
+    return folder.hash_file(name) == file

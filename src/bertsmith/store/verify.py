@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from bertsmith.errors import BertsmithError, InputError, InterruptionError
 from bertsmith.store import Artifact, Store
 from bertsmith.store.checkpoints import Checkpoints
-from bertsmith.store.digests import File
-from bertsmith.store.file_ref import Place
+from bertsmith.store.digests import FileDigest
+from bertsmith.store.file_ref import FileRef
 from bertsmith.store.folder import Folder
 from bertsmith.store.inventory import Inventory
 
@@ -41,23 +41,23 @@ class IntegrityReport:
             if not manifest or self.store.root.stat(manifest):
                 self.problems.append(Problem(path, str(error).rstrip("."), manifest))
 
-    def check_files(self, folder: Folder, files: Mapping[str, File]) -> None:
+    def check_files(self, folder: Folder, files: Mapping[str, FileDigest]) -> None:
         self.files += len(files)
         for name, expected in files.items():
-            if (actual := folder.describe(name)) is None:
+            if (actual := folder.hash_file(name)) is None:
                 raise BertsmithError(f"{name} is missing")
             if actual.size < expected.size:
                 raise BertsmithError(f"{name} is truncated")
             if actual != expected:
                 raise BertsmithError(f"{name} does not match its checksum")
 
-    def check_manifest(self, manifest: Artifact | Place | None) -> None:
+    def check_manifest(self, manifest: Artifact | FileRef | None) -> None:
         if not manifest:
             raise BertsmithError("its manifest cannot be read")
         self.check_files(Folder(manifest.uri), manifest.files)
 
 
-def verify(store: Store, inventory: Inventory | None = None) -> IntegrityReport:
+def verify_store(store: Store, inventory: Inventory | None = None) -> IntegrityReport:
     """What a killed run left unfinished is no problem: nothing will ever read it."""
     inventory, report = inventory or Inventory(store), IntegrityReport(store)
     for entry in inventory.entries("step"):

@@ -11,8 +11,8 @@ from bertsmith.engines.packing import Indices, Ints, PackedBatch, pack, split_mi
 from bertsmith.engines.shapes import FixedShapes
 from bertsmith.models.config import Sizes
 from bertsmith.objectives.base import Logits
-from bertsmith.objectives.masked_lm import HIDDEN_SHARE, condensed, hidden_places
-from bertsmith.objectives.windows import Window, lengths_of
+from bertsmith.objectives.masked_lm import MASK_RATE, condense_logits, masked_positions
+from bertsmith.objectives.windows import Window, window_lengths
 from bertsmith.training.targets import TargetBuilder
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class MicroBatcher:
         """Each micro-batch, with its windows and their indices."""
         if self.make_shapes and not self._shapes:
             self._shapes = self.make_shapes(self.max_tokens)
-        shapes, lengths = self._shapes, lengths_of(windows)
+        shapes, lengths = self._shapes, window_lengths(windows)
         if shapes:
             groups = shapes.split_micro_batches(lengths)
         else:
@@ -104,8 +104,8 @@ class MicroBatcher:
         if self.targets.head.level == "row":
             return list(logits[: len(rows)])
         if self.targets.head.level == "masked_token":
-            parts = np.split(logits, np.cumsum([len(hidden_places(row)) for row in rows]))
-            return list(map(condensed, rows, parts))
+            parts = np.split(logits, np.cumsum([len(masked_positions(row)) for row in rows]))
+            return list(map(condense_logits, rows, parts))
         starts = batch.starts.tolist()
         return [logits[at : at + len(row.tokens)] for at, row in zip(starts, rows, strict=False)]
 
@@ -127,6 +127,6 @@ class MicroBatcher:
 
 def _add_masked_positions(batch: PackedBatch, rows: Rows, fixed: bool) -> PackedBatch:
     starts = batch.starts.tolist()
-    masked = np.concatenate([at + hidden_places(x) for at, x in zip(starts, rows, strict=False)])
-    size = int(HIDDEN_SHARE * len(batch.tokens)) + len(starts) + 1 if fixed else max(len(masked), 1)
+    masked = np.concatenate([at + masked_positions(x) for at, x in zip(starts, rows, strict=False)])
+    size = int(MASK_RATE * len(batch.tokens)) + len(starts) + 1 if fixed else max(len(masked), 1)
     return batch._replace(masked_positions=np.pad(masked, (0, size - len(masked))).astype(np.int32))

@@ -5,16 +5,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bertsmith.data.labels import identity
+from bertsmith.data.labels import canonical_label
 from bertsmith.engines.packing import Ints
 from bertsmith.metrics.calibration import ShiftAndScale
-from bertsmith.models.config import Config, architecture_of, read_config
+from bertsmith.models.config import ModelConfig, parse_architecture, read_config
 from bertsmith.models.heads import HEADS, OUTPUT_LAYER, Weights, init_dense
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.losses import Floats
 from bertsmith.models.weights import read_weights
-from bertsmith.objectives import objective_named
-from bertsmith.objectives.checkpoint_head import has_one_logit, head_of, labels_of
+from bertsmith.objectives import get_objective
+from bertsmith.objectives.checkpoint_head import (
+    checkpoint_head_name,
+    checkpoint_labels,
+    has_one_logit,
+)
 
 if TYPE_CHECKING:
     from bertsmith.engines.torch.transformers_model import TransformersModel
@@ -24,12 +28,12 @@ _REPLACED_HEAD = "The base model's head is for other labels, so a new head of {}
 
 
 def init_weights(
-    base: Path, settings: Settings, seed: int, bias: Floats | float = 0.0
+    base: Path, settings: InferenceConfig, seed: int, bias: Floats | float = 0.0
 ) -> tuple[Weights, list[str]]:
     """For our own encoder, with any warning about the head. A new output layer gets `bias`."""
-    config, objective = read_config(base), objective_named(settings.objective)
-    architecture, rng = architecture_of(config), np.random.default_rng(seed)
-    head, outputs = HEADS[objective.head], objective.outputs(settings)
+    config, objective = read_config(base), get_objective(settings.objective)
+    architecture, rng = parse_architecture(config), np.random.default_rng(seed)
+    head, outputs = HEADS[objective.head], objective.num_outputs(settings)
     weights = read_weights(base, architecture, objective.head)
     weights |= (new := head.init_missing(weights, architecture, rng))
     if head.tied:
@@ -48,13 +52,17 @@ def init_weights(
 
 
 def init_network(
-    base: Path, settings: Settings, seed: int, dropout: float | None, bias: Floats | float = 0.0
+    base: Path,
+    settings: InferenceConfig,
+    seed: int,
+    dropout: float | None,
+    bias: Floats | float = 0.0,
 ) -> tuple["TransformersModel", list[str]]:
     """The same, for any other encoder, which transformers builds."""
     from bertsmith.engines.torch.transformers_model import load_base, load_fine_tuned
 
-    config, objective = read_config(base), objective_named(settings.objective)
-    outputs = objective.outputs(settings)
+    config, objective = read_config(base), get_objective(settings.objective)
+    outputs = objective.num_outputs(settings)
     model, missing = load_base(base, objective.head, outputs, seed, dropout)
     if model.head.tied:
         return model, [_NEW_MASKED_HEAD] if missing else []
@@ -69,9 +77,9 @@ def init_network(
     return model, [_REPLACED_HEAD.format(outputs)] if _has_task_head(config) else []
 
 
-def keeps_one_logit(config: Config, settings: Settings) -> bool:
+def keeps_one_logit(config: ModelConfig, settings: InferenceConfig) -> bool:
     """A cross-encoder's score, or a regression's, can serve as a value or to tell two classes."""
-    objective = objective_named(settings.objective)
+    objective = get_objective(settings.objective)
     return has_one_logit(config) and objective.can_reuse_single_logit(settings)
 
 
@@ -94,17 +102,17 @@ def _from_one_logit(kernel: Floats, bias: Floats, outputs: int) -> tuple[Floats,
     return halves[:, None] * kernel, halves * bias
 
 
-def _has_task_head(config: Config) -> bool:
-    return (head := head_of(config)) is not None and not HEADS[head].tied
+def _has_task_head(config: ModelConfig) -> bool:
+    return (head := checkpoint_head_name(config)) is not None and not HEADS[head].tied
 
 
-def _output_order(config: Config, settings: Settings) -> list[int] | None:
+def _output_order(config: ModelConfig, settings: InferenceConfig) -> list[int] | None:
     """Which of the base model's outputs serves each of ours. None if its head is of no use."""
-    head = objective_named(settings.objective).head
-    if head_of(config) != head or settings.scale:
+    head = get_objective(settings.objective).head
+    if checkpoint_head_name(config) != head or settings.scale:
         return None
     if (columns := len(HEADS[head].output_names)) > 1:  # they stand for no labels
         return list(range(columns))
-    old = [identity(name) for name in labels_of(config)]
-    new = [identity(name) for name in settings.labels]
+    old = [canonical_label(name) for name in checkpoint_labels(config)]
+    new = [canonical_label(name) for name in settings.labels]
     return [old.index(name) for name in new] if sorted(old) == sorted(new) else None

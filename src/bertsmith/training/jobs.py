@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from bertsmith.engines.config import Runtime
 from bertsmith.models.heads import HeadName
-from bertsmith.models.inference_config import Settings
-from bertsmith.store.file_ref import Place
+from bertsmith.models.inference_config import InferenceConfig
+from bertsmith.store.file_ref import FileRef
 
 
 class Hyperparameters(BaseModel):
@@ -33,13 +33,13 @@ class TrainJob(BaseModel):
     kind: Literal["train"] = "train"
     runtime: Runtime
     hyperparameters: Hyperparameters
-    settings: Settings
+    settings: InferenceConfig
     metric: str
-    base: Place
-    train_windows: Place
-    validation_windows: Place
-    validation_examples: Place
-    resume: Place | None = None
+    base: FileRef
+    train_windows: FileRef
+    validation_windows: FileRef
+    validation_examples: FileRef
+    resume: FileRef | None = None
     # There are too few validation rows to choose a checkpoint, stop early or calibrate on.
     keep_last: bool = False
     # Only the chief writes, to these three.
@@ -51,7 +51,7 @@ class TrainJob(BaseModel):
     # For TensorBoard to show.
     recipe: dict[str, Any] = {}
 
-    def inputs(self) -> list[Place]:
+    def inputs(self) -> list[FileRef]:
         data = [self.train_windows, self.validation_windows, self.validation_examples]
         return [self.base, *data, *([self.resume] if self.resume else [])]
 
@@ -83,7 +83,7 @@ class Aborted(TypedDict):
 class ScoreJob(BaseModel):
     kind: Literal["score"] = "score"
     runtime: Runtime
-    settings: Settings
+    settings: InferenceConfig
     checkpoint: Path
     windows: Path
     # Gets every window's logits, end to end, as a .npy file.
@@ -97,11 +97,3 @@ class OnnxJob(BaseModel):
     checkpoint: Path
     head: HeadName
     target: Path
-
-
-from bertsmith.engines import config  # fmt: skip  # isort: skip  # noqa: E402  # compat
-
-Device = config.DeviceType  # fmt: skip  # compat
-EngineName = config.EngineName  # compat
-Seat = config.Rank  # compat
-__all__ = ["Aborted", "Device", "EngineName", "History", "Hyperparameters", "OnnxJob", "Runtime", "ScoreJob", "Seat", "TrainJob"]  # fmt: skip  # noqa: E501  # compat

@@ -22,7 +22,7 @@ class Profiler(AbstractContextManager["Profiler"]):
     def __exit__(self, *_: object) -> None:
         self._tracing.close()
 
-    def before(self, step: int) -> None:
+    def before_step(self, step: int) -> None:
         if step == self.steps.stop:
             self._tracing.close()
         elif step == self.steps.start:

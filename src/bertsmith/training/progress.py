@@ -10,13 +10,15 @@ from datetime import timedelta
 from statistics import fmean
 from typing import Self
 
-from bertsmith.runtime.threads import heed, job_name
+from bertsmith.runtime.threads import job_name, raise_if_cancelled
 from bertsmith.training.distributed.events import WorkerEvent
 
 LOG_INTERVAL_SECONDS = 15
 
 # Called with the status line, and the fraction of the work that is finished.
-listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("listener", default=None)
+progress_callback: ContextVar[Callable[[str, float], None] | None] = ContextVar(
+    "listener", default=None
+)
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +54,7 @@ class Progress:
             self._bar.stop()
 
     def show(self, event: WorkerEvent) -> None:
-        heed()
+        raise_if_cancelled()
         if event["kind"] == "step":
             self._losses.append(event["loss"])
             details = f"step {event['step']}/{event['steps']}, loss {fmean(self._losses):.3f}"
@@ -76,7 +78,7 @@ class Progress:
         if eta := self._bar.tasks[0].time_remaining:
             text += f", {timedelta(seconds=eta)} left"
         self._bar.update(self._task, details=text)
-        if callback := listener.get():
+        if callback := progress_callback.get():
             callback(f"{title}: {text}", done / total)
         due = time.monotonic() - self._last_logged >= LOG_INTERVAL_SECONDS
         if final or (due and not self._on_terminal):

@@ -3,7 +3,7 @@
 from bertsmith.engines.config import DeviceType, EngineName, Precision, Runtime
 from bertsmith.engines.probe import why_no_gpu
 from bertsmith.errors import InputError
-from bertsmith.models.config import Config, why_not_built_in
+from bertsmith.models.config import ModelConfig, why_not_built_in
 from bertsmith.recipe import Recipe
 from bertsmith.runtime import hardware
 from bertsmith.training.distributed.cluster import find_cluster
@@ -12,8 +12,8 @@ from bertsmith.training.distributed.cluster import find_cluster
 _MIN_STEPS_TO_COMPILE = 2000
 
 
-def choose_runtime(
-    recipe: Recipe, config: Config | None = None, steps: float = 0
+def resolve_runtime(
+    recipe: Recipe, config: ModelConfig | None = None, steps: float = 0
 ) -> tuple[Runtime, list[str]]:
     """How this machine will train, and any warning about that. `config` is the model's."""
     compute = recipe.compute
@@ -27,9 +27,9 @@ def choose_runtime(
         oldest = min(gpus, key=lambda gpu: gpu.capability)
         title, precisions = oldest.name, gpu_precisions(oldest.capability)
     else:
-        fast = hardware.processor_has_bfloat16()
+        fast = hardware.cpu_has_bfloat16()
         title, precisions = "CPU", ["bfloat16", "float32"] if fast else ["float32"]
-    precision = choose_precision(recipe, precisions, f"this machine's {title}")
+    precision = resolve_precision(recipe, precisions, f"this machine's {title}")
 
     lazy = device == "hpu" and compute.gaudi_mode == "lazy"
     if lazy and recipe.train.compile:
@@ -49,9 +49,9 @@ def choose_runtime(
     return runtime, warnings
 
 
-def promised_runtime(recipe: Recipe, config: Config | None, device: DeviceType | None) -> Runtime:
+def pool_runtime(recipe: Recipe, config: ModelConfig | None, device: DeviceType | None) -> Runtime:
     """In a pool's job, which must not fall back on another device than the pool declares."""
-    runtime, warnings = choose_runtime(recipe, config)
+    runtime, warnings = resolve_runtime(recipe, config)
     if device not in (None, runtime.device):
         raise InputError(
             f"The pool declares the device {device}, but this machine would use "
@@ -60,7 +60,7 @@ def promised_runtime(recipe: Recipe, config: Config | None, device: DeviceType |
     return runtime
 
 
-def choose_precision(recipe: Recipe, precisions: list[Precision], device: str) -> Precision:
+def resolve_precision(recipe: Recipe, precisions: list[Precision], device: str) -> Precision:
     """`precisions` are those that the device has, with the one for `auto` first."""
     requested = recipe.train.precision
     if requested != "auto" and requested not in precisions:
@@ -71,14 +71,14 @@ def choose_precision(recipe: Recipe, precisions: list[Precision], device: str) -
     return precisions[0] if requested == "auto" else requested
 
 
-def scoring_runtime(recipe: Recipe, config: Config) -> Runtime:
+def scoring_runtime(recipe: Recipe, config: ModelConfig) -> Runtime:
     """Scores are computed in float32, so that they are the checkpoint's and not a precision's."""
     float32_train = recipe.train.model_copy(update={"precision": "float32", "compile": None})
-    runtime, _ = choose_runtime(recipe.model_copy(update={"train": float32_train}), config)
+    runtime, _ = resolve_runtime(recipe.model_copy(update={"train": float32_train}), config)
     return runtime.model_copy(update={"processes": 1})
 
 
-def need_for_torch(requested: str, torch_only: str | None, gaudi: bool) -> str | None:
+def why_torch_only(requested: str, torch_only: str | None, gaudi: bool) -> str | None:
     """Why only PyTorch will do, if so. `torch_only` is the model's reason. Refuses TensorFlow."""
     reason = None
     if gaudi:
@@ -90,7 +90,7 @@ def need_for_torch(requested: str, torch_only: str | None, gaudi: bool) -> str |
     return reason
 
 
-def device_warnings(recipe: Recipe, config: Config | None = None) -> list[str]:
+def device_warnings(recipe: Recipe, config: ModelConfig | None = None) -> list[str]:
     """Why this machine's accelerator will stay idle, if it will."""
     try:
         return _resolve_devices(recipe, why_not_built_in(config) if config else None)[-1]
@@ -105,7 +105,7 @@ def _resolve_devices(
     allowed = recipe.compute.devices != 0
     cards = hardware.gaudi_cards() if allowed else []
     engines = _usable_engines(recipe.train.engine, torch_only, bool(cards))
-    if cards and not hardware.installed("habana_frameworks"):
+    if cards and not hardware.is_installed("habana_frameworks"):
         reason = "habana_frameworks is missing. Run in Intel's Gaudi image."
         return engines[0], [], [], [f"This machine's {cards[0]} is not used, because {reason}"]
     if cards or not (allowed and (gpus := hardware.gpus())):
@@ -123,9 +123,9 @@ def _resolve_devices(
 
 def _usable_engines(requested: str, torch_only: str | None, gaudi: bool) -> list[EngineName]:
     """Those that are installed and may run the recipe, the preferred one first."""
-    reason = need_for_torch(requested, torch_only, gaudi)
+    reason = why_torch_only(requested, torch_only, gaudi)
     allowed: list[EngineName] = ["torch"] if reason else ["tensorflow", "torch"]
-    if usable := [x for x in allowed if requested in ("auto", x) and hardware.installed(x)]:
+    if usable := [x for x in allowed if requested in ("auto", x) and hardware.is_installed(x)]:
         return usable
     if requested == "tensorflow":
         raise InputError("train.engine: TensorFlow is not installed. Install it, or use auto.")

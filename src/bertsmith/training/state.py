@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from bertsmith.objectives import merit
+from bertsmith.objectives import signed_score
 
 INITIAL_LOSS_SCALE = 2.0**15
 _LOSS_SCALE_GROWTH_INTERVAL = 1000
@@ -64,10 +64,10 @@ class TrainState(BaseModel):
 
     def best(self, metric: str) -> dict[str, Any]:
         """On a tie the later one wins: it has seen more."""
-        return sorted(self.validations, key=lambda scores: merit(metric, scores[metric]))[-1]
+        return sorted(self.validations, key=lambda scores: signed_score(metric, scores[metric]))[-1]
 
-    def looks_without_gain(self, metric: str) -> int:
-        scores = [merit(metric, validation[metric]) for validation in self.validations]
+    def validations_since_best(self, metric: str) -> int:
+        scores = [signed_score(metric, validation[metric]) for validation in self.validations]
         return len(scores) - 1 - scores.index(max(scores)) if scores else 0
 
     def loss_curve(self) -> list[tuple[int, float]]:
@@ -77,6 +77,3 @@ class TrainState(BaseModel):
             (min(start + size, self.step), float(np.mean(self.losses[start : start + size])))
             for start in range(0, self.step, size)
         ]
-
-
-Standing = TrainState  # fmt: skip  # compat

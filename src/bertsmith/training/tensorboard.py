@@ -50,7 +50,7 @@ class TensorBoardWriter(AbstractContextManager["TensorBoardWriter"]):
         self._upload()
         self._scratch.cleanup()
 
-    def add(self, step: int, scalars: Mapping[str, float]) -> None:
+    def add_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
         values = [summary_pb2.Summary.Value(tag=tag, simple_value=x) for tag, x in scalars.items()]
         self._write(step=step, summary=summary_pb2.Summary(value=values))
         if time.monotonic() >= self._next_upload:
@@ -73,6 +73,3 @@ class TensorBoardWriter(AbstractContextManager["TensorBoardWriter"]):
             except Exception as error:  # a bucket client has many types; none should end the run
                 self.log(f"TensorBoard's log could not be uploaded to {target}: {error}")
         self._next_upload = time.monotonic() + UPLOAD_SECONDS
-
-
-Board = TensorBoardWriter  # compat

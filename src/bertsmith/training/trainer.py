@@ -15,20 +15,20 @@ from bertsmith.engines.base import Framework
 from bertsmith.engines.config import Rank
 from bertsmith.engines.packing import shard_rows
 from bertsmith.models.config import read_config
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.tokenizer import load_tokenizer
-from bertsmith.objectives import objective_named
+from bertsmith.objectives import get_objective
 from bertsmith.objectives.base import Logits
 from bertsmith.objectives.windows import StoredWindows
-from bertsmith.runtime.child_process import Send, stop_requested
+from bertsmith.runtime.child_process import SendEvent, stop_requested
 from bertsmith.training.checkpointing import CheckpointManager, load_checkpoint
 from bertsmith.training.initialization import keeps_one_logit
 from bertsmith.training.jobs import Aborted, History, TrainJob
-from bertsmith.training.learner import TrainableModel
+from bertsmith.training.model import TrainableModel
 from bertsmith.training.profiling import Profiler
 from bertsmith.training.schedule import Schedule
 from bertsmith.training.state import INITIAL_LOSS_SCALE, TrainState
-from bertsmith.training.tensorboard import Board
+from bertsmith.training.tensorboard import TensorBoardWriter
 from bertsmith.training.validation import Validator, calibrate
 
 
@@ -40,27 +40,27 @@ class _StopRequestedError(_AbortError):
     """By Ctrl-C or SIGTERM."""
 
 
-class Training:
-    def __init__(self, job: TrainJob, framework: Framework, rank: Rank, send: Send) -> None:
+class Trainer:
+    def __init__(self, job: TrainJob, framework: Framework, rank: Rank, send: SendEvent) -> None:
         self.job, self.framework, self.rank, self.send = job, framework, rank, send
-        self.is_chief = rank.rank == 0
-        self.windows = StoredWindows(job.train_windows.local())
-        validation = StoredWindows(job.validation_windows.local())
+        self.is_chief = rank.global_rank == 0
+        self.windows = StoredWindows(job.train_windows.local_path())
+        validation = StoredWindows(job.validation_windows.local_path())
         self.validator = Validator(job, validation)
         self.schedule = Schedule(len(self.windows), job.hyperparameters)
 
-        tokenizer = load_tokenizer(job.base.local())
-        self.augment = objective_named(job.settings.objective).varying(tokenizer)
+        tokenizer = load_tokenizer(job.base.local_path())
+        self.augment = get_objective(job.settings.objective).augmenter(tokenizer)
         self.model = TrainableModel(job, framework, [self.windows, validation], rank.world_size)
         self.engine, self.batcher = self.model.engine, self.model.batcher
         self.batcher.notify, self.batcher.should_stop = self._notify, stop_requested.is_set
         if job.resume:
             best = job.target if self.is_chief else None
-            self.state = load_checkpoint(job.resume.local(), self.engine, best)
+            self.state = load_checkpoint(job.resume.local_path(), self.engine, best)
         else:
             float16 = job.runtime.precision == "float16"
             self.state = TrainState(loss_scale=INITIAL_LOSS_SCALE if float16 else None)
-            if keeps_one_logit(read_config(job.base.local()), job.settings):
+            if keeps_one_logit(read_config(job.base.local_path()), job.settings):
                 self.model.fit_kept_head(self.windows)
         self.resumed_from = self.state.step
         if self.resumed_from and self.is_chief:
@@ -75,7 +75,9 @@ class Training:
         with ExitStack() as stack:
             writer = profiler = None
             if self.is_chief:
-                writer = stack.enter_context(Board(self.job, self.state.step, self._notify))
+                writer = stack.enter_context(
+                    TensorBoardWriter(self.job, self.state.step, self._notify)
+                )
                 if self.job.hyperparameters.profile:
                     steps = range(self.state.step + 1, self.schedule.steps + 1)
                     profiler = stack.enter_context(Profiler(self.framework, writer, steps))
@@ -87,7 +89,7 @@ class Training:
         self.framework.all_reduce(np.zeros(1, np.float32))  # a barrier, until all is written
         return aborted or self._history()
 
-    def _train(self, writer: Board | None, profiler: Profiler | None) -> None:
+    def _train(self, writer: TensorBoardWriter | None, profiler: Profiler | None) -> None:
         state, patience = self.state, self.job.hyperparameters.patience
         patience = None if self.job.keep_last else patience
         while True:
@@ -95,18 +97,20 @@ class Training:
             if step and self.schedule.validates_after(step) and not state.validated:
                 metrics = self._validate()
                 if writer:
-                    writer.add(step, {f"validation/{name}": x for name, x in metrics.items()})
+                    writer.add_scalars(
+                        step, {f"validation/{name}": x for name, x in metrics.items()}
+                    )
             if step == self.schedule.steps:
                 return
-            if patience and state.looks_without_gain(self.job.metric) >= patience:
+            if patience and state.validations_since_best(self.job.metric) >= patience:
                 if self.is_chief:
                     self._notify(f"Stopping early: no gain in the last {patience} validations.")
                 return
             if profiler:
-                profiler.before(step + 1)
+                profiler.before_step(step + 1)
             scalars = self._step(step + 1)
             if writer:
-                writer.add(step + 1, {f"train/{name}": x for name, x in scalars.items()})
+                writer.add_scalars(step + 1, {f"train/{name}": x for name, x in scalars.items()})
 
     def _step(self, step: int) -> dict[str, float]:
         started, state, rank = time.perf_counter(), self.state, self.rank
@@ -115,14 +119,14 @@ class Training:
         if self.augment:
             random = np.random.default_rng([self.job.hyperparameters.seed, step, 1])
             batch = [self.augment(window, random) for window in batch]
-        shard = shard_rows(self.windows.lengths[indices], rank.world_size)[rank.rank]
+        shard = shard_rows(self.windows.lengths[indices], rank.world_size)[rank.global_rank]
         rows = [batch[index] for index in shard]
         normalizer = self.batcher.targets.loss.normalizer([window.targets for window in batch])
-        seed = partial(self.schedule.dropout_seed, step, rank.rank)
+        seed = partial(self.schedule.dropout_seed, step, rank.global_rank)
         while True:  # again after a float16 overflow, with a lower loss scale
             scale, workloads = state.loss_scale or 1.0, np.zeros_like(self._workloads)
             losses = self.batcher.accumulate(self.engine, rows, scale / normalizer, seed)
-            workloads[:, rank.rank] = len(rows), time.perf_counter() - started
+            workloads[:, rank.global_rank] = len(rows), time.perf_counter() - started
             stopping = stop_requested.is_set()  # some micro-batches may then have been left out
             # Only once the weights have given a finite loss are they worth saving.
             due = self.is_chief and self.checkpoints.is_due and not stopping
@@ -173,7 +177,7 @@ class Training:
     def _best_step(self) -> int:
         return self.state.step if self.job.keep_last else self.state.best(self.job.metric)["step"]
 
-    def _save_best(self, logits: list[Logits], settings: Settings) -> None:
+    def _save_best(self, logits: list[Logits], settings: InferenceConfig) -> None:
         job, validator, calibration = self.job, self.validator, None
         if job.hyperparameters.calibrate and not job.keep_last:
             calibration = calibrate(validator.objective, validator.windows, logits)

@@ -9,44 +9,44 @@ from bertsmith.engines.config import Rank
 from bertsmith.engines.packing import shard_rows
 from bertsmith.metrics.calibration import ShiftAndScale, fit_calibration
 from bertsmith.models.heads import HEADS
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.losses import LOSSES
-from bertsmith.objectives import decoding, objective_named
+from bertsmith.objectives import decoding, get_objective
 from bertsmith.objectives.base import Logits, Objective
-from bertsmith.objectives.windows import StoredWindows, Window, lengths_of
+from bertsmith.objectives.windows import StoredWindows, Window, window_lengths
 from bertsmith.training.jobs import TrainJob
-from bertsmith.training.learner import TrainableModel
+from bertsmith.training.model import TrainableModel
 
 
 class Validator:
     def __init__(self, job: TrainJob, split: StoredWindows) -> None:
-        self.job, self.objective = job, objective_named(job.settings.objective)
+        self.job, self.objective = job, get_objective(job.settings.objective)
         sample = decoding.sample_windows(split, decoding.VALIDATION_TOKENS)
         self.windows = [split[index] for index in sample]
-        self.examples = load_examples(job.validation_examples.local())
+        self.examples = load_examples(job.validation_examples.local_path())
 
     def infer_shard(self, model: TrainableModel, rank: Rank) -> Logits:
         """All logits end to end, with zeros for other workers' rows, so that a sum joins them."""
-        head, lengths = self.objective.head, lengths_of(self.windows)
-        shard = shard_rows(lengths, rank.world_size)[rank.rank]
+        head, lengths = self.objective.head, window_lengths(self.windows)
+        shard = shard_rows(lengths, rank.world_size)[rank.global_rank]
         logits = model.batcher.infer(model.engine, [self.windows[index] for index in shard])
         size = len(lengths) if HEADS[head].level == "row" else int(lengths.sum())
-        joined = np.zeros((size, self.objective.outputs(self.job.settings)), np.float32)
-        views = decoding.by_window(joined, self.windows, head)
+        joined = np.zeros((size, self.objective.num_outputs(self.job.settings)), np.float32)
+        views = decoding.split_logits(joined, self.windows, head)
         for index, values in zip(shard, logits, strict=False):  # fewer when stopping
             views[index][...] = values
         return joined
 
-    def score(self, joined: Logits) -> tuple[list[Logits], Settings, dict[str, float]]:
+    def score(self, joined: Logits) -> tuple[list[Logits], InferenceConfig, dict[str, float]]:
         """Each window's logits in the data's units, the config with its thresholds, and metrics."""
         mean, std = self.job.settings.scale or (0, 1)
-        logits = decoding.by_window(joined * std + mean, self.windows, self.objective.head)
+        logits = decoding.split_logits(joined * std + mean, self.windows, self.objective.head)
         settings = self.tune_thresholds(logits)
         _, metrics = decoding.score_windows(self.examples, self.windows, logits, settings)
         return logits, settings, metrics
 
-    def tune_thresholds(self, logits: list[Logits]) -> Settings:
-        return decoding.tuned(
+    def tune_thresholds(self, logits: list[Logits]) -> InferenceConfig:
+        return decoding.tune_thresholds(
             self.examples, self.windows, logits, self.job.settings, self.job.metric
         )
 

@@ -11,10 +11,10 @@ import numpy as np
 from bertsmith.engines.base import Framework, PeerLostError
 from bertsmith.engines.config import EngineName, Rank, Runtime
 from bertsmith.objectives.windows import StoredWindows
-from bertsmith.runtime.child_process import Send, further_requests, serve, stop_requested
-from bertsmith.runtime.startup import TENSORFLOW_EXTRAS, collect_seldom, do_without
+from bertsmith.runtime.child_process import SendEvent, child_main, request_queue, stop_requested
+from bertsmith.runtime.startup import TENSORFLOW_OPTIONAL_IMPORTS, block_imports, raise_gc_threshold
 from bertsmith.training.jobs import Aborted, History, OnnxJob, ScoreJob, TrainJob
-from bertsmith.training.learner import scorer_for
+from bertsmith.training.model import load_for_scoring
 
 _CLASSES = {"tensorflow": "TensorFlowFramework", "torch": "TorchFramework"}
 # Long enough for the worker that really failed to be reported first.
@@ -24,11 +24,11 @@ _PEER_LOST_DELAY_SECONDS = 20
 def framework_class(engine: EngineName) -> Any:
     print(f"loading {engine}", flush=True)
     if engine == "tensorflow":
-        do_without(*TENSORFLOW_EXTRAS)
+        block_imports(*TENSORFLOW_OPTIONAL_IMPORTS)
     return pkgutil.resolve_name(f"bertsmith.engines.{engine}.framework:{_CLASSES[engine]}")
 
 
-def open_framework(runtime: Runtime, rank: Rank, send: Send) -> Framework:
+def open_framework(runtime: Runtime, rank: Rank, send: SendEvent) -> Framework:
     cls = framework_class(runtime.engine)
     send({"kind": "joining"})
     framework: Framework = cls(runtime, rank)
@@ -37,19 +37,19 @@ def open_framework(runtime: Runtime, rank: Rank, send: Send) -> Framework:
     return framework
 
 
-def train(job: TrainJob, rank: Rank, send: Send) -> History | Aborted:
-    from bertsmith.training.trainer import Training
+def train(job: TrainJob, rank: Rank, send: SendEvent) -> History | Aborted:
+    from bertsmith.training.trainer import Trainer
 
-    trainer = Training(job, open_framework(job.runtime, rank, send), rank, send)
+    trainer = Trainer(job, open_framework(job.runtime, rank, send), rank, send)
     # Only now: before this there is nothing to save, and TensorFlow sets a handler of its own.
     signal.signal(signal.SIGTERM, lambda *_: stop_requested.set())
     send({"kind": "training"})
     return trainer.run()
 
 
-def score(job: ScoreJob, send: Send) -> None:
+def score(job: ScoreJob, send: SendEvent) -> None:
     windows = StoredWindows(job.windows)
-    engine, batcher = scorer_for(job, open_framework(job.runtime, Rank(), send), windows)
+    engine, batcher = load_for_scoring(job, open_framework(job.runtime, Rank(), send), windows)
     total = int(windows.lengths.sum())
     logits = batcher.infer(
         engine, windows, lambda done: send({"kind": "scored", "tokens": done, "total": total})
@@ -57,17 +57,17 @@ def score(job: ScoreJob, send: Send) -> None:
     np.save(job.target, np.vstack(logits), allow_pickle=False)
 
 
-def _serve_jobs(request: Any, send: Send) -> None:
+def _serve_jobs(request: Any, send: SendEvent) -> None:
     if "spare" in request:
         framework_class(request["spare"])
     else:
         _run_job(request, send)
     # Until it is ended: leaving first would look like a death to a worker that is still finishing.
     while True:
-        _run_job(further_requests.get(), send)
+        _run_job(request_queue.get(), send)
 
 
-def _run_job(request: Any, send: Send) -> None:
+def _run_job(request: Any, send: SendEvent) -> None:
     job, history = request["job"], None
     try:
         if job["kind"] == "train":
@@ -87,5 +87,5 @@ def _run_job(request: Any, send: Send) -> None:
 
 
 if __name__ == "__main__":
-    collect_seldom()
-    serve(_serve_jobs)
+    raise_gc_threshold()
+    child_main(_serve_jobs)

@@ -14,7 +14,7 @@ class GzippedOnnx(Format):
     built_from = BASE_FORMAT
 
     def build(self, request):
-        request.target.write_bytes(gzip.compress(request.source.local().read_bytes()))
+        request.target.write_bytes(gzip.compress(request.source.local_path().read_bytes()))
 
     def load(self, folder, files, device):
         with tempfile.TemporaryDirectory() as scratch:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bertsmith.data.table import UnusableError, cell_text
+from bertsmith.data.table import UnusableRowError, cell_text
 from bertsmith.metrics.jackknife import means
 from bertsmith.metrics.metric import Metric
 from bertsmith.objectives.sequence import SequenceObjective
@@ -19,7 +19,7 @@ class Count(SequenceObjective):
 
     def parse_targets(self, table, columns, data):
         for cell in map(cell_text, table.columns[columns.label]):
-            yield {"count": int(cell)} if cell.isdecimal() else UnusableError("no count")
+            yield {"count": int(cell)} if cell.isdecimal() else UnusableRowError("no count")
 
     def output_labels(self, classes):
         return ("log_count",)
@@ -30,7 +30,7 @@ class Count(SequenceObjective):
     def decode(self, example, windows, logits, config, options):
         return {"count": max(0, round(math.expm1(np.mean(logits))))}
 
-    def fields(self, config, options):
+    def prediction_fields(self, config, options):
         self.refuse_options(top_k=options.top_k, min_score=options.min_score)
         return {"count": int}
 

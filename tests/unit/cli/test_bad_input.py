@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from runs import command, questions, write_csv, write_json_lines
+from runs import command, qa_rows, write_csv, write_json_lines
 from servers import free_port
 from small_models import tickets
 
@@ -12,7 +12,7 @@ from small_models import tickets
 def run_failing(tmp_path, small_model, store):
     write_csv(tmp_path / "tickets.csv", tickets())
     write_csv(tmp_path / "one.csv", [(text, "same") for text, _ in tickets()])
-    write_json_lines(tmp_path / "qa.jsonl", questions(30))
+    write_json_lines(tmp_path / "qa.jsonl", qa_rows(30))
     (tmp_path / "empty.csv").touch()
     (tmp_path / "typo.yaml").write_text("data: {train: tickets.csv}\ntrain: {epoch: 2}")
     (tmp_path / "gpt").mkdir()

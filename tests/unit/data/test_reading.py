@@ -10,10 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bertsmith import InputError
-from bertsmith.data.examples import read_examples
-from bertsmith.data.labels import counted, match_to_model
-from bertsmith.data.splitting import Schema, scoring_split, training_splits
+from bertsmith.data.labels import match_to_model
+from bertsmith.objectives.dataset import Schema
+from bertsmith.objectives.examples import count_classes
 from bertsmith.recipe import Data
+from bertsmith.steps.dataset import read_examples
+from bertsmith.steps.splitting import scoring_split, training_splits
 
 ROWS = [("Café, s'il vous plaît", "yes"), ('a "quoted" word', "no"), ("null", "yes"), ("NA", "no")]
 
@@ -251,5 +253,5 @@ def test_an_answer_at_a_wrong_offset_is_found_or_dropped(files):
 def test_public_files_give_their_known_counts(public_data, name, objective, rows, labels):
     reading = read_examples({name: public_data / name}, Data(train=name), None)
     assert (reading.objective, len(reading.examples), reading.dropped) == (objective, rows, 0)
-    assert counted(reading.examples).total() == labels
+    assert count_classes(reading.examples).total() == labels
     assert bool(reading.columns.text_pair) == name.startswith(("mrpc", "stsb", "squad"))

@@ -14,13 +14,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bertsmith import InputError, cli
-from bertsmith.data.cells import number
-from bertsmith.data.examples import read_examples
-from bertsmith.data.limits import FIELD_CHARACTERS
+from bertsmith.data.cells import parse_number
+from bertsmith.data.limits import MAX_FIELD_CHARS
 from bertsmith.data.readers import archives, dialect, json_records, read_table, text
-from bertsmith.data.splitting import training_splits
 from bertsmith.recipe import Data
 from bertsmith.sources.download import download_data
+from bertsmith.steps.dataset import read_examples
+from bertsmith.steps.splitting import training_splits
 from unit.data.test_reading import delimited
 
 ROWS = [(f"some words about parcel {n}", "ab"[n % 2]) for n in range(12)]
@@ -289,7 +289,7 @@ def test_scores_with_a_decimal_comma(reading):
     ],
 )
 def test_numbers_as_spreadsheets_write_them(cell, mark, value):
-    assert number(cell, mark) == value
+    assert parse_number(cell, mark) == value
 
 
 TOKENS, TAGGED = (
@@ -453,7 +453,7 @@ def test_past_a_limit_a_file_is_refused(reading, monkeypatch):
         gzip.compress(b"a,b\n" * 10**6),
         zipped({"a.csv": "a,b\n" * 10**6}),
         sparse.getvalue(),
-        "text,label\n" + "x" * (FIELD_CHARACTERS + 1),
+        "text,label\n" + "x" * (MAX_FIELD_CHARS + 1),
         '{"text": "a", "label": ' + "[" * 200 + "]" * 200 + "}",
         '{"a": ' * 10_000,
         "a," * 20_000,

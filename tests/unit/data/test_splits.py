@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bertsmith import InputError
-from bertsmith.objectives.examples import content_of
+from bertsmith.objectives.examples import duplicate_key
 from bertsmith.steps.splitting import hold_out_validation, sample_examples
 
 
@@ -51,7 +51,7 @@ def test_a_repeated_text_or_passage_is_on_one_side():
     for examples in (repeated, asked):
         train, validation = hold_out_validation(examples)
         assert validation
-        assert not set(map(content_of, train)) & set(map(content_of, validation))
+        assert not set(map(duplicate_key, train)) & set(map(duplicate_key, validation))
 
 
 def test_a_group_is_on_one_side_and_so_are_groups_that_share_a_text():

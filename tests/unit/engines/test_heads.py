@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from bertsmith.components import OBJECTIVES
 from bertsmith.engines.base import ModelSpec
 from bertsmith.engines.config import Rank, Runtime
 from bertsmith.engines.shapes import FixedShapes
@@ -18,15 +19,14 @@ from bertsmith.formats.onnx.quantize import write_int8
 from bertsmith.formats.onnx.runner import OnnxRunner
 from bertsmith.formats.runner import run_windows
 from bertsmith.formats.saved_model import SavedModelRunner
-from bertsmith.models.config import architecture_of, read_config
+from bertsmith.models.config import parse_architecture, read_config
 from bertsmith.models.heads import HEADS
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.losses import LOSSES
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.models.weights import read_weights, stored_names
-from bertsmith.objectives import OBJECTIVES
-from bertsmith.objectives.masked_lm import condensed, hidden_places
-from bertsmith.objectives.windows import lengths_of
+from bertsmith.objectives.masked_lm import condense_logits, masked_positions
+from bertsmith.objectives.windows import window_lengths
 from bertsmith.training.batching import MicroBatcher
 from bertsmith.training.targets import TargetBuilder
 from exporting import StrictRunner
@@ -51,11 +51,11 @@ class Case:
         self.head = head = self.objective.head
         one = {"id2label": {0: "value"}} if name == "regression" else {}
         self.folder = small_model(family, head, **NO_DROPOUT, **one)
-        self.architecture = architecture_of(read_config(self.folder))
+        self.architecture = parse_architecture(read_config(self.folder))
         self.weights = read_weights(self.folder, self.architecture, head)
         self.theirs = auto_class(head).from_pretrained(self.folder).eval()
         labels = {"ner": TAGS, "regression": ["value"], "masked_lm": []}.get(name, LABELS)
-        settings = Settings(objective=name, max_length=99, labels=labels, stride=0)
+        settings = InferenceConfig(objective=name, max_length=99, labels=labels, stride=0)
         examples = [
             {"text": text, "label": LABELS[n % 3], "labels": LABELS[: n % 4], "value": n / 2}
             | {"entities": [{"start": 0, "end": 9, "label": "thing"}]}
@@ -88,7 +88,7 @@ class Case:
         for window, ours, theirs in zip(self.windows, logits, self.their_logits(), strict=True):
             theirs = theirs.detach().numpy()
             if self.head == "masked":
-                theirs = condensed(window, theirs[hidden_places(window)])
+                theirs = condense_logits(window, theirs[masked_positions(window)])
             np.testing.assert_allclose(ours, theirs, atol=tolerance, rtol=0)
 
 
@@ -111,7 +111,10 @@ def test_losses_and_gradients_equal_transformers(small_model, name, family, kind
     (loss := case.their_loss()).backward()
     expected = dict(case.theirs.named_parameters(remove_duplicate=False))
     packed = kind != "transformers"
-    for shapes in (None, lambda most: FixedShapes(lengths_of(case.windows), 99, 8, most, packed)):
+    for shapes in (
+        None,
+        lambda most: FixedShapes(window_lengths(case.windows), 99, 8, most, packed),
+    ):
         batcher = MicroBatcher(case.architecture, case.targets, 70, None, packed, shapes)
         case.assert_logits(batcher.infer(engine, case.windows), 1e-4)
         engine.zero_grad()

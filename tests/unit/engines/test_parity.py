@@ -23,14 +23,14 @@ from bertsmith.formats.onnx.quantize import write_int8
 from bertsmith.formats.onnx.runner import OnnxRunner
 from bertsmith.formats.runner import run_windows
 from bertsmith.formats.saved_model import SavedModelRunner
-from bertsmith.models.config import architecture_of, read_config
+from bertsmith.models.config import parse_architecture, read_config
 from bertsmith.models.heads import HEADS
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.losses import LOSSES
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.models.weights import is_matrix, read_weights, stored_names, write_weights
-from bertsmith.objectives.checkpoint_head import write_description
-from bertsmith.objectives.windows import Window, ints, lengths_of
+from bertsmith.objectives.checkpoint_head import write_checkpoint_configs
+from bertsmith.objectives.windows import Window, ints, window_lengths
 from bertsmith.training.batching import MicroBatcher
 from bertsmith.training.embedding_subset import EmbeddingSubset
 from bertsmith.training.initialization import init_weights
@@ -56,7 +56,7 @@ def target_builder(head):
 
 class Case:
     def __init__(self, folder, head):
-        self.head, self.architecture = head, architecture_of(read_config(folder))
+        self.head, self.architecture = head, parse_architecture(read_config(folder))
         self.weights = read_weights(folder, self.architecture, head)
         self.targets = target_builder(head)
         self.names = stored_names(self.architecture, head)
@@ -82,7 +82,7 @@ class Case:
 
     def batcher(self, max_tokens=10_000, fixed=False, **options):
         def shapes(budget):
-            return FixedShapes(lengths_of(self.windows), 512, 9, budget, True)
+            return FixedShapes(window_lengths(self.windows), 512, 9, budget, True)
 
         fix = shapes if fixed else None
         return MicroBatcher(self.architecture, self.targets, max_tokens, make_shapes=fix, **options)
@@ -235,7 +235,7 @@ def test_a_micro_batch_that_runs_out_of_memory_is_split(small_model, engine, fix
         return real(batch, *rest)
 
     owner[key] = on_a_small_device
-    room = int(lengths_of(case.windows).max()) + 8
+    room = int(window_lengths(case.windows).max()) + 8
     batcher = case.batcher(fixed=fixed, notify=notes.append)
     assert case.accumulate(engine, batcher) == pytest.approx(expected[0], abs=1e-5)
     for name, ours in gradients_of(engine).items():
@@ -282,12 +282,12 @@ def test_a_model_too_large_for_one_file_keeps_its_weights_beside_it(
 
 @pytest.mark.parametrize(("family", "head"), EVERY_MODEL)
 def test_transformers_loads_our_checkpoint_whole(small_model, family, head, tmp_path):
-    base, architecture = small_model(family), architecture_of(read_config(small_model(family)))
+    base, architecture = small_model(family), parse_architecture(read_config(small_model(family)))
     objective, labels = ("qa", ()) if head == "span" else ("classification", ("x", "y", "z", "w"))
-    settings = Settings(objective=objective, max_length=99, labels=labels)
+    settings = InferenceConfig(objective=objective, max_length=99, labels=labels)
     weights, warnings = init_weights(base, settings, seed=0)
     write_weights(tmp_path, architecture, head, weights)
-    write_description(base, tmp_path, settings, HEADS[head].class_name(architecture))
+    write_checkpoint_configs(base, tmp_path, settings, HEADS[head].class_name(architecture))
     model, report = auto_class(head).from_pretrained(tmp_path, output_loading_info=True)
     assert not any(report.values())
     assert not warnings
@@ -298,10 +298,10 @@ def test_transformers_loads_our_checkpoint_whole(small_model, family, head, tmp_
 
 def test_a_head_is_kept_by_label_name_or_replaced_with_a_warning(small_model):
     base = small_model("bert", "sequence")
-    old = read_weights(base, architecture_of(read_config(base)), "sequence")["head.weight"]
+    old = read_weights(base, parse_architecture(read_config(base)), "sequence")["head.weight"]
 
     def start(labels):
-        settings = Settings(objective="classification", max_length=99, labels=labels)
+        settings = InferenceConfig(objective="classification", max_length=99, labels=labels)
         weights, warnings = init_weights(base, settings, seed=0)
         return weights["head.weight"], warnings
 
@@ -317,7 +317,7 @@ def test_a_head_is_kept_by_label_name_or_replaced_with_a_warning(small_model):
 
 def test_old_names_shards_and_bfloat16_files_are_read(small_model, tmp_path):
     folder = shutil.copytree(small_model("bert", "span"), tmp_path / "old")
-    architecture = architecture_of(read_config(folder))
+    architecture = parse_architecture(read_config(folder))
     expected = read_weights(folder, architecture, "span")
     tensors = [
         (key.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"), t.bfloat16())

@@ -90,7 +90,7 @@ def test_a_framework_that_cannot_load_gives_its_reason(card, monkeypatch, tmp_pa
 
 
 def test_tensorrt_names_a_driver_that_is_too_old_for_its_bindings(card, monkeypatch):
-    monkeypatch.setattr(hardware, "versions", lambda *_: {"cuda-bindings": "13.5.1"})
+    monkeypatch.setattr(hardware, "package_versions", lambda *_: {"cuda-bindings": "13.5.1"})
     assert tensorrt.why_unavailable() is None
     card(driver="550.54.15")
     assert "driver 580 or later" in tensorrt.why_unavailable()

@@ -20,9 +20,9 @@ from bertsmith.formats.onnx import quantize
 from bertsmith.formats.onnx.runner import OnnxRunner
 from bertsmith.formats.runner import pad_batch, run_windows
 from bertsmith.inference.lookup import find_export
-from bertsmith.models.config import architecture_of, read_config
+from bertsmith.models.config import parse_architecture, read_config
 from bertsmith.models.weights import read_weights
-from exporting import TEXTS, StrictRunner, classifier, exporter_of, tensorrt_standin
+from exporting import TEXTS, StrictRunner, build_exporter, classifier, tensorrt_standin
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def stored_model(small_model, tmp_path_factory):
 
 @pytest.fixture
 def exporter(store, stored_model):
-    return exporter_of(store, stored_model)
+    return build_exporter(store, stored_model)
 
 
 def test_a_faithful_export_is_verified_and_found_by_its_checkpoint(exporter, store):
@@ -152,7 +152,7 @@ def test_an_export_without_labels_says_so_and_displaces_no_verified_one(
     exporter, store, stored_model
 ):
     verified = exporter.export("onnx")
-    unlabelled = exporter_of(
+    unlabelled = build_exporter(
         store, (stored_model[0], dataclasses.replace(stored_model[1], metric=None)), 0
     )
     result = export_result(unlabelled.export("onnx"))
@@ -163,7 +163,7 @@ def test_an_export_without_labels_says_so_and_displaces_no_verified_one(
 
 def test_the_float16_graph_holds_values_whose_squares_overflow(stored_model, tmp_path):
     folder, windows = Path(stored_model[0].uri), stored_model[1].windows[:12]
-    architecture = architecture_of(read_config(folder))
+    architecture = parse_architecture(read_config(folder))
     weights = read_weights(folder, architecture, "sequence")
     weights["0.down.bias"] = weights["0.down.bias"] + np.float32([3000] + [0] * 31)
     for name, half in (("full", False), ("half", True)):

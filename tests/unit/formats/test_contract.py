@@ -14,7 +14,7 @@ from bertsmith.formats.base import BASE_FORMAT, Format
 from bertsmith.models.config import read_config
 from bertsmith.steps.export import requested_formats
 from bertsmith.tasks.export import FORMAT_TASKS
-from exporting import TEXTS, classifier, exporter_of, tensorrt_standin
+from exporting import TEXTS, build_exporter, classifier, tensorrt_standin
 
 each_format = pytest.mark.parametrize("name", FORMATS)
 
@@ -60,7 +60,7 @@ sys.exit(" ".join(sys.modules.keys() & heavy) or None)
 
 @each_format
 def test_it_is_built_verified_cached_and_loaded(name, stored_model, store):
-    format, exporter = FORMATS[name], exporter_of(store, stored_model)
+    format, exporter = FORMATS[name], build_exporter(store, stored_model)
     config = read_config(Path(exporter.checkpoint.uri))
     assert format.precisions(config)
     with tensorrt_standin() if format.needs_gpu else nullcontext():

@@ -20,7 +20,7 @@ from bertsmith.formats import tensorrt
 from bertsmith.formats.onnx import graph as onnx_graph
 from bertsmith.formats.tensorrt.engine import build_engine, choose_profiles
 from bertsmith.steps import predict, sharding
-from exporting import TEXTS, classifier, exporter_of, tensorrt_standin
+from exporting import TEXTS, build_exporter, classifier, tensorrt_standin
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def stored_model(small_model, tmp_path_factory):
 
 @pytest.fixture
 def exporter(store, stored_model):
-    return exporter_of(store, stored_model)
+    return build_exporter(store, stored_model)
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_an_engine_is_float16_and_tied_to_its_gpu_and_version(exporter, standin,
 
 def test_robertas_positions_need_no_int64_cumsum(small_model, standin, store, tmp_path):
     roberta = classifier(small_model("roberta", "sequence"), tmp_path / "models")
-    assert export_result(engine_of(exporter_of(store, roberta))).status == "verified"
+    assert export_result(engine_of(build_exporter(store, roberta))).status == "verified"
 
 
 def test_a_gpu_job_predicts_with_the_engine_that_fits_it(exporter, standin, store):
@@ -81,7 +81,7 @@ def test_a_gpu_job_predicts_with_the_engine_that_fits_it(exporter, standin, stor
         sharding.score(store, recipe, *jobs)
 
     inputs = predict.download_inputs(store, recipe)
-    metadata = predict.predict_on_pool(store, recipe, inputs, True, run_jobs).artifact.facts
+    metadata = predict.predict_on_pool(store, recipe, inputs, True, run_jobs).artifact.metadata
     assert (metadata["format"], metadata["rows"]) == ("tensorrt", 300)
 
 

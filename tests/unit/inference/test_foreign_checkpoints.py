@@ -11,8 +11,8 @@ import transformers
 
 from bertsmith import InputError, Predictor
 from bertsmith.examples import TICKETS
-from fine_tuning import recipe, whole_run
-from learnable import published, save
+from fine_tuning import recipe, run_all_steps
+from learnable import run_train, save
 from small_models import tickets
 
 TEXTS = [text for text, _ in tickets()]
@@ -64,7 +64,7 @@ def test_a_model_trained_from_such_a_tokenizer_predicts_as_it_does_in_transforme
     rows = [(text, TEXTS[place - 1], label) for place, (text, label) in enumerate(tickets()[:80])]
     settings = {"data.train": save(tmp_path / "pairs.csv", rows, ("text", "text_pair", "label"))}
     settings["tokenize.max_length"] = 40
-    result = published(recipe(checkpoint(tokenizer=declared), settings, engine="torch"))
+    result = run_train(recipe(checkpoint(tokenizer=declared), settings, engine="torch"))
     assert_as_transformers(result.model, [{"text": LONG, "text_pair": TEXTS[0]}])
     assert json.loads(Path(result.model, "bertsmith.json").read_text())["format_version"] == 3
 
@@ -96,8 +96,8 @@ def test_fine_tuning_a_cross_encoder_starts_from_its_head(checkpoint, tmp_path, 
     model.save_pretrained(folder)
     rows = [(text, label(float(logit), middle)) for text, logit in zip(TEXTS, logits, strict=True)]
     settings = {"data.train": save(tmp_path / "rows.csv", rows), "export.formats": []}
-    run = whole_run(recipe(folder, settings, engine="torch", learning_rate=1e-9))
-    scores = run.scores.artifact.facts["metrics"]
+    run = run_all_steps(recipe(folder, settings, engine="torch", learning_rate=1e-9))
+    scores = run.scores.artifact.metadata["metrics"]
     assert scores["rmse"] < 1e-3 if "rmse" in scores else scores["accuracy"] == 1
     assert not run.trained.warnings
 
@@ -118,7 +118,7 @@ def test_a_head_that_its_config_does_not_describe_is_refused(checkpoint, config,
 
 def test_settings_left_behind_by_another_model_are_refused(checkpoint, tmp_path):
     folder, output = checkpoint(), tmp_path / "out"
-    published(recipe(folder, {"data.train": str(TICKETS), "output": str(output)}, engine="torch"))
+    run_train(recipe(folder, {"data.train": str(TICKETS), "output": str(output)}, engine="torch"))
     for name in ("config.json", "model.safetensors"):
         shutil.copyfile(folder / name, output / name)
     with pytest.raises(InputError, match=r"delete bertsmith\.json"):

@@ -15,8 +15,8 @@ from bertsmith.data.readers import unlabelled
 from bertsmith.steps import predict as step
 from bertsmith.store import Store
 from bertsmith.store.folder import Folder
-from exporting import TEXTS, classifier, exporter_of
-from runs import COMMAND, command, computed, write_csv, write_json_lines
+from exporting import TEXTS, build_exporter, classifier
+from runs import COMMAND, command, uncached_steps, write_csv, write_json_lines
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,9 @@ def stored_model(small_model, tmp_path_factory):
 @pytest.fixture(scope="module")
 def model(stored_model, tmp_path_factory):
     return (
-        exporter_of(Store(str(tmp_path_factory.mktemp("store"))), stored_model).export("onnx").uri
+        build_exporter(Store(str(tmp_path_factory.mktemp("store"))), stored_model)
+        .export("onnx")
+        .uri
     )
 
 
@@ -155,10 +157,10 @@ def test_stored_predictions_with_a_changed_byte_are_not_delivered(model, store, 
     recipe = Recipe(model=model, data=data, output=str(tmp_path / output))
     inputs = step.download_inputs(store, recipe)
     predictions = step.predict(store, recipe, inputs)
-    stored = predictions.artifact.place(step.file_name(recipe)).local()
+    stored = predictions.artifact.file_ref(step.file_name(recipe)).local_path()
     stored.write_bytes(stored.read_bytes().replace(b"one", b"two"))
     with pytest.raises(BertsmithError, match="verify --repair"):
-        step.deliver(store, recipe, inputs, predictions)
+        step.deliver_predictions(store, recipe, inputs, predictions)
     assert not list(tmp_path.glob("predictions/*"))
 
 
@@ -196,7 +198,7 @@ def test_export_to_a_bucket_then_score_a_batch_there(
         first, again = flows.predict(recipe), flows.predict(recipe)
         with pytest.raises(InputError, match="holds a trained model"):
             flows.predict(recipe | {"output": out})
-    assert (first.rows, computed(again.model_dump())) == (80, [])
+    assert (first.rows, uncached_steps(again.model_dump())) == (80, [])
     written = Folder(f"{bucket}/predictions").read("predictions.csv").decode().splitlines()
     assert [row["predicted_label"] for row in csv.DictReader(written)] == labels(stored_model, 80)
 

@@ -13,7 +13,7 @@ import pyarrow
 import pytest
 
 from bertsmith import BertsmithError, InputError, Predictor
-from learnable import MOODS, TOPICS, keyword_rows, published, quick, save
+from learnable import SENTIMENTS, TOPICS, keyword_rows, quick_recipe, run_train, save
 
 TEXTS, LABELS = map(list, zip(*keyword_rows(TOPICS, 6, seed=9), strict=True))
 
@@ -22,7 +22,9 @@ TEXTS, LABELS = map(list, zip(*keyword_rows(TOPICS, 6, seed=9), strict=True))
 def train(small_model, store, in_process, tmp_path):
     def run(labels=TOPICS):
         source = save(tmp_path / "rows.csv", keyword_rows(labels, 300))
-        return published(quick(small_model, source, {"output": str(tmp_path / "out")})).output
+        return run_train(
+            quick_recipe(small_model, source, {"output": str(tmp_path / "out")})
+        ).output
 
     return run
 
@@ -47,7 +49,7 @@ def test_a_pickle_predicts_with_the_model_that_was_loaded(train, store):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert labels_of(pool.submit(predictor.predict, TEXTS).result(120)) == LABELS
     pickled = pickle.dumps(predictor)
-    train(MOODS)
+    train(SENTIMENTS)
     shutil.move(store.root.uri, away := f"{store.root.uri}-away")
     with pytest.raises(BertsmithError, match="another model now"):
         pickle.loads(pickled).predict(TEXTS)

@@ -9,16 +9,16 @@ import pytest
 from bertsmith import InputError, Recipe
 from bertsmith.components import OBJECTIVES
 from bertsmith.data.arrow import load_examples, write_examples
-from bertsmith.models.inference_config import FORMAT_VERSION, Settings, read_settings
+from bertsmith.models.inference_config import FORMAT_VERSION, InferenceConfig, read_inference_config
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives import get_metric
 from bertsmith.objectives.analysis import analyse
-from bertsmith.objectives.base import NO_OPTIONS, OPTIONAL_KEYS, Objective, Wishes
-from bertsmith.objectives.baselines import baselines
+from bertsmith.objectives.base import NO_OPTIONS, OPTIONAL_KEYS, Objective, PredictOptions
+from bertsmith.objectives.baselines import score_baselines
 from bertsmith.objectives.decoding import decode_all
-from bertsmith.objectives.examples import units_of
+from bertsmith.objectives.examples import group_keys
 from bertsmith.objectives.predictions import read_predictions, write_evaluation
-from bertsmith.objectives.resolve_config import settings_for_training
+from bertsmith.objectives.resolve_config import config_for_training
 from bertsmith.objectives.windows import StoredWindows, write_windows
 from bertsmith.recipe.schema import dotted_keys
 from bertsmith.steps.splitting import training_splits
@@ -42,12 +42,12 @@ ROWS = {
 class Case(NamedTuple):
     objective: Objective
     examples: list
-    config: Settings
+    config: InferenceConfig
     tokenizer: object
 
     def logits(self, examples):
         windows = self.objective.encode(examples, self.tokenizer, self.config)
-        rng, outputs = np.random.default_rng(0), self.objective.outputs(self.config)
+        rng, outputs = np.random.default_rng(0), self.objective.num_outputs(self.config)
         per_token = self.objective.head != "sequence"
         shapes = [(*[len(window.tokens)] * per_token, outputs) for window in windows]
         return windows, [rng.normal(size=shape).astype(np.float32) for shape in shapes]
@@ -68,7 +68,7 @@ def case(request, small_model, tmp_path_factory):
         except InputError:
             continue
         assert (schema.objective, len(splits["train"].examples)) == (name, len(rows))
-        config = settings_for_training(recipe, {"model_type": "bert"}, schema)
+        config = config_for_training(recipe, {"model_type": "bert"}, schema)
         return Case(
             OBJECTIVES[name], splits["train"].examples, config, load_tokenizer(small_model())
         )
@@ -101,14 +101,16 @@ def test_examples_windows_and_config_survive_storage(case, tmp_path):
     write_examples(tmp_path / "examples", case.examples, case.objective.list_fields)
     assert load_examples(tmp_path / "examples") == case.examples
     case.config.write(tmp_path)
-    assert read_settings(tmp_path) == case.config
+    assert read_inference_config(tmp_path) == case.config
 
 
-@pytest.mark.parametrize("options", [NO_OPTIONS, Wishes(top_k=2), Wishes(min_score=0.01)])
+@pytest.mark.parametrize(
+    "options", [NO_OPTIONS, PredictOptions(top_k=2), PredictOptions(min_score=0.01)]
+)
 def test_a_prediction_has_the_declared_fields_or_the_options_are_refused(case, options):
     objective = case.objective
     try:
-        fields = objective.fields(case.config, options)
+        fields = objective.prediction_fields(case.config, options)
     except InputError:
         assert options != NO_OPTIONS
         return
@@ -125,9 +127,9 @@ def test_a_prediction_has_the_declared_fields_or_the_options_are_refused(case, o
 
 def test_a_jackknife_score_is_the_score_of_the_other_rows(case):
     objective, predictions = case.objective, case.predict(case.examples)
-    assert all(objective.agree(x, x, case.config) for x in predictions)
+    assert all(objective.predictions_agree(x, x, case.config) for x in predictions)
     pairs, groups = list(zip(case.examples, predictions, strict=True)), np.arange(40) % 3
-    jackknife = objective.scores_without([objective.judge(*pair) for pair in pairs], groups)
+    jackknife = objective.jackknife_scores([objective.score_row(*pair) for pair in pairs], groups)
     for group in range(4):
         kept = [pair for pair, own in zip(pairs, groups, strict=True) if own != group]
         scores = objective.score(*zip(*kept, strict=True))
@@ -138,22 +140,22 @@ def test_a_jackknife_score_is_the_score_of_the_other_rows(case):
 def test_an_evaluation_is_written_and_analysed(case, tmp_path):
     objective, examples = case.objective, case.examples
     built = write_evaluation(tmp_path, examples, *case.logits(examples), case.config)
-    rows, metrics = read_predictions(tmp_path), built.facts["metrics"]
+    rows, metrics = read_predictions(tmp_path), built.metadata["metrics"]
     assert list(metrics) == [metric.name for metric in objective.metrics]
-    assert objective.undefined(rows).keys() <= metrics.keys()
+    assert objective.undefined_metrics(rows).keys() <= metrics.keys()
     for name, score in metrics.items():
-        low, high = analyse(objective.name, name, rows, units_of(examples))["interval"]
+        low, high = analyse(objective.name, name, rows, group_keys(examples))["interval"]
         assert low - 1e-9 <= score <= high + 1e-9
     if "predict.min_score" in objective.recipe_keys:
         assert objective.apply_min_score(rows, 0) == (rows, 1)
     if objective.constant_baseline:
-        fitted = baselines(objective.name, examples, examples)
+        fitted = score_baselines(objective.name, examples, examples)
         assert fitted[objective.constant_baseline[0]].keys() == metrics.keys()
 
 
 def test_random_logits_are_at_chance(case):
     objective, predictions = case.objective, case.predict(case.examples)
-    rows = list(map(objective.judge, case.examples, predictions))
+    rows = list(map(objective.score_row, case.examples, predictions))
     assert objective.why_at_chance(objective.metrics[0].name, case.examples, rows, lambda: -1.0)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from bertsmith import InputError, Predictor, Recipe
 from bertsmith.steps.publish import publish
-from fine_tuning import recipe, whole_run
+from fine_tuning import recipe, run_all_steps
 from runs import command, write_csv, write_json_lines
 from small_models import auto_class, tickets
 
@@ -22,10 +22,10 @@ def train(store, small_model):
         model = model or small_model("bert", initializer_range=0.05, hidden_dropout_prob=0.0)
         train = {"engine": engine, "epochs": 12, "batch_size": 16, "learning_rate": 5e-3} | train
         values = recipe(model, {"data.train": str(data), **dict(settings)}, **train)
-        result = publish(store, Recipe(**values), done := whole_run(values))
+        result = publish(store, Recipe(**values), done := run_all_steps(values))
         assert (result.exports["onnx"].status, result.exports["onnx"].agreement) == ("verified", 1)
         assert result.findings.read_as.split()[0] in Path(result.report).read_text()
-        best = done.model.facts["validations"]
+        best = done.model.metadata["validations"]
         best = next(look for look in best if look["step"] == result.training.best_step)
         assert result.metrics == pytest.approx(
             {name: best[name] for name in result.metrics}, rel=1e-3

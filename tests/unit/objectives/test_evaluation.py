@@ -2,24 +2,24 @@ import json
 
 import numpy as np
 
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives.predictions import write_evaluation
-from bertsmith.objectives.windows import NONE, Window
+from bertsmith.objectives.windows import EMPTY, Window
 
-SETTINGS = Settings(objective="classification", max_length=9, labels=("a", "b"))
+SETTINGS = InferenceConfig(objective="classification", max_length=9, labels=("a", "b"))
 
 
 def evaluate(folder, labels, logits):
     examples = [
         {"file": 1, "row": n, "text": "t", "label": label} for n, label in enumerate(labels)
     ]
-    windows = [Window(n, NONE, NONE, NONE) for n in range(len(labels))]
+    windows = [Window(n, EMPTY, EMPTY, EMPTY) for n in range(len(labels))]
     return write_evaluation(folder, examples, windows, np.float32(logits), SETTINGS)
 
 
 def test_the_most_confident_mistakes_come_first(tmp_path):
     built = evaluate(tmp_path, ["a", "a", "a", "unseen"], [[0, 1], [9, 0], [0, 5], [2, 0]])
-    assert (built.facts["metrics"]["accuracy"], built.warnings) == (0.25, [])
+    assert (built.metadata["metrics"]["accuracy"], built.warnings) == (0.25, [])
     assert [row["row"] for row in json.loads((tmp_path / "mistakes.json").read_text())] == [2, 3, 0]
 
 

@@ -13,7 +13,7 @@ from bertsmith.objectives.resolve_config import build_inference_config
 from bertsmith.recipe.schema import dotted_keys
 from bertsmith.registry.comparison import compare_classes
 from integration.test_promotion import SWAPPED
-from learnable import MOODS, TOPICS, keyword_rows, published, quick, save
+from learnable import SENTIMENTS, TOPICS, keyword_rows, quick_recipe, run_train, save
 
 
 def page(result):
@@ -30,7 +30,7 @@ def test_a_rejected_models_scores_say_that_it_is_not_in_service(
 ):
     def night(labels):
         return flows.retrain(
-            quick(small_model, save(tmp_path / "t.csv", keyword_rows(labels, 900)))
+            quick_recipe(small_model, save(tmp_path / "t.csv", keyword_rows(labels, 900)))
         )
 
     first = night(TOPICS)
@@ -52,7 +52,7 @@ def test_a_rejected_models_scores_say_that_it_is_not_in_service(
 def test_evaluate_minds_groups_training_rows_and_min_score(flows, small_model, tmp_path):
     rows, output = keyword_rows(TOPICS, 300), str(tmp_path / "out")
     source = save(tmp_path / "rows.csv", rows)
-    trained = flows.train(quick(small_model, source, {"output": output}, epochs=1))
+    trained = flows.train(quick_recipe(small_model, source, {"output": output}, epochs=1))
     again = evaluated(flows, output, source)
     count = trained.data["train"].rows
     assert again.data["test"].also_in_train == count
@@ -85,7 +85,9 @@ def test_an_undefined_correlation_says_so(small_model, store, in_process, tmp_pa
 
     source = save(tmp_path / "rows.csv", keyword_rows({"refund": 1.5, "parcel": 3.5}, 200))
     test = save(tmp_path / "test.csv", keyword_rows({"refund": 2.5}, 12, seed=1))
-    result = published(quick(small_model, source, {"data.test": test, "objective": "regression"}))
+    result = run_train(
+        quick_recipe(small_model, source, {"data.test": test, "objective": "regression"})
+    )
     assert (math.isnan(result.metrics["spearman"]), result.interval) == (True, None)
     assert result.metrics["rmse"] > 0
     assert "spearman undefined on 12 test rows" in page(result)
@@ -115,7 +117,11 @@ def test_a_stride_of_128_that_was_typed_is_used():
         return Recipe(data={"train": "a.csv"}, tokenize={"max_length": 256, **tokenize})
 
     typed = recipe(stride=128)
-    assert (stride(typed), stride(typed._with({"train.epochs": 2})), stride(recipe())) == (
+    assert (
+        stride(typed),
+        stride(typed._with_overrides({"train.epochs": 2})),
+        stride(recipe()),
+    ) == (
         128,
         128,
         64,
@@ -125,11 +131,11 @@ def test_a_stride_of_128_that_was_typed_is_used():
 
 
 def test_a_typed_stride_reaches_a_flow_and_a_deployment(flows, small_model, tmp_path):
-    from bertsmith.orchestration.deployments import of_recipe
+    from bertsmith.orchestration.deployments import recipe_deployment
 
     windows = {"tokenize.max_length": 256, "tokenize.stride": 128, "tokenize.keep": "windows"}
-    values = quick(small_model, save(tmp_path / "a.csv", keyword_rows(TOPICS, 60)), windows)
-    result = flows.train(of_recipe("train", Recipe(**values), None).recipe)
+    values = quick_recipe(small_model, save(tmp_path / "a.csv", keyword_rows(TOPICS, 60)), windows)
+    result = flows.train(recipe_deployment("train", Recipe(**values), None).recipe)
     assert json.loads(Path(result.model, "bertsmith.json").read_text())["stride"] == 128
     assert evaluated(flows, result.model, values["data"]["train"]).metrics
 
@@ -137,7 +143,7 @@ def test_a_typed_stride_reaches_a_flow_and_a_deployment(flows, small_model, tmp_
 def test_a_sweep_delivers_its_best_trial(flows, small_model, tmp_path):
     source, output = save(tmp_path / "a.csv", keyword_rows(TOPICS, 300)), tmp_path / "out"
     sweep = {"vary": {"train.learning_rate": [1e-9, 5e-3]}, "parallel": 1}
-    result = flows.sweep(quick(small_model, source, {"output": str(output), "sweep": sweep}))
+    result = flows.sweep(quick_recipe(small_model, source, {"output": str(output), "sweep": sweep}))
     best = Path(result.trials[0].model, "model.safetensors")
     assert result.trials[0].number == 2
     assert (output / "model.safetensors").read_bytes() == best.read_bytes()
@@ -148,7 +154,7 @@ def test_a_sweep_delivers_its_best_trial(flows, small_model, tmp_path):
 def test_a_key_that_a_flow_has_no_use_for_is_named(flows, small_model, tmp_path):
     source = save(tmp_path / "a.csv", keyword_rows(TOPICS, 300))
     idle = {"gate.margin": 0.1, "compute.spot": True, "tokenize.stride": 8, "data.decimal": ","}
-    result = flows.train(quick(small_model, source, idle))
+    result = flows.train(quick_recipe(small_model, source, idle))
     named = re.findall(r"Ignoring ([\w.]+)", " ".join(result.warnings))
     assert sorted(named) == sorted(idle)
     values = {"model": result.model, "data": {"train": source}, "train": {"epochs": 3}}
@@ -157,17 +163,19 @@ def test_a_key_that_a_flow_has_no_use_for_is_named(flows, small_model, tmp_path)
 
 
 def test_every_key_acts_in_some_flow():
-    from bertsmith.steps.ignored import _ACTING, _among
+    from bertsmith.orchestration.unused_keys import _USED_BY_FLOW, _matches_any
 
-    acting = [key for keys in _ACTING.values() for key in keys]
-    assert [key for key in dotted_keys() if not _among(key, acting)] == []
-    assert [key for key in acting if not any(_among(each, [key]) for each in dotted_keys())] == []
+    acting = [key for keys in _USED_BY_FLOW.values() for key in keys]
+    assert [key for key in dotted_keys() if not _matches_any(key, acting)] == []
+    assert [
+        key for key in acting if not any(_matches_any(each, [key]) for each in dotted_keys())
+    ] == []
 
 
 def test_train_warns_before_it_replaces_a_champion(flows, small_model, tmp_path, caplog):
     def values(name, labels):
         source = save(tmp_path / f"{name}.csv", keyword_rows(labels, 400))
-        return quick(small_model, source, {"output": str(output)})
+        return quick_recipe(small_model, source, {"output": str(output)})
 
     output = tmp_path / "out"
     flows.retrain(values("week #2", TOPICS))
@@ -176,7 +184,7 @@ def test_train_warns_before_it_replaces_a_champion(flows, small_model, tmp_path,
     logging.getLogger("bertsmith").addHandler(caplog.handler)
     try:
         caplog.clear()
-        result = flows.train(values("other", MOODS))
+        result = flows.train(values("other", SENTIMENTS))
     finally:
         logging.getLogger("bertsmith").removeHandler(caplog.handler)
     first = next(x.message for x in caplog.records if x.name.startswith("bertsmith"))

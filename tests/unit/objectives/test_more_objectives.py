@@ -6,17 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bertsmith.components import OBJECTIVES
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives.coverage import measure_tokens
-from bertsmith.objectives.decoding import decode_all, tuned
+from bertsmith.objectives.decoding import decode_all, tune_thresholds
 from bertsmith.objectives.ner.reading import _from_tags
-from bertsmith.objectives.windows import NONE, Window
-from bertsmith.training.state import Standing
+from bertsmith.objectives.windows import EMPTY, Window
+from bertsmith.training.state import TrainState
 from small_models import FAMILIES, TAGS, tickets
 
 NER, MULTI, MASKED = (OBJECTIVES[name] for name in ("ner", "multi_label", "masked_lm"))
-TAGGING = Settings(objective="ner", max_length=32, stride=12, labels=TAGS)
+TAGGING = InferenceConfig(objective="ner", max_length=32, stride=12, labels=TAGS)
 LONG = " ".join(text for text, _ in tickets()[:12])
 
 
@@ -105,12 +105,14 @@ def test_multi_label_scores_equal_scikit_learns(pairs):
 
 
 def test_thresholds_are_shared_for_micro_f1_and_separate_for_macro():
-    settings = Settings(objective="multi_label", max_length=9, labels=("a", "b"))
+    settings = InferenceConfig(objective="multi_label", max_length=9, labels=("a", "b"))
     examples = [{"labels": ["a", "b"][: n % 3]} for n in range(60)]
     logits = np.float32([[3 if n % 3 else 1, -1 if n % 3 == 2 else -3] for n in range(60)])
-    windows = [Window(n, NONE, NONE, NONE) for n in range(60)]
-    assert len(set(tuned(examples, windows, logits, settings, "micro_f1").thresholds)) == 1
-    separate = tuned(examples, windows, logits, settings, "macro_f1")
+    windows = [Window(n, EMPTY, EMPTY, EMPTY) for n in range(60)]
+    assert (
+        len(set(tune_thresholds(examples, windows, logits, settings, "micro_f1").thresholds)) == 1
+    )
+    separate = tune_thresholds(examples, windows, logits, settings, "macro_f1")
     answers = decode_all(examples, windows, logits, separate)
     assert [answer["labels"] for answer in answers] == [row["labels"] for row in examples]
 
@@ -126,8 +128,8 @@ def test_regression_scores_equal_scipys(pairs):
 
 
 def test_a_lower_error_is_the_better_one():
-    standing = Standing(validations=[{"step": n, "rmse": x} for n, x in enumerate([3, 1, 2])])
-    assert (standing.best("rmse")["step"], standing.looks_without_gain("rmse")) == (1, 1)
+    standing = TrainState(validations=[{"step": n, "rmse": x} for n, x in enumerate([3, 1, 2])])
+    assert (standing.best("rmse")["step"], standing.validations_since_best("rmse")) == (1, 1)
 
 
 def test_what_is_kept_of_a_long_text(small_model):
@@ -135,7 +137,7 @@ def test_what_is_kept_of_a_long_text(small_model):
     first, *inner, last = tokenizer.encode(LONG).ids
 
     def windows(keep):
-        settings = Settings(objective="classification", max_length=34, stride=8, keep=keep)
+        settings = InferenceConfig(objective="classification", max_length=34, stride=8, keep=keep)
         encoded = OBJECTIVES["classification"].encode([{"text": LONG}], tokenizer, settings)
         return [window.tokens.tolist() for window in encoded]
 
@@ -148,7 +150,7 @@ def test_what_is_kept_of_a_long_text(small_model):
 def test_masks_are_fixed_for_scoring_and_new_at_each_use(small_model):
     tokenizer, settings = (
         load_tokenizer(small_model()),
-        Settings(objective="masked_lm", max_length=82),
+        InferenceConfig(objective="masked_lm", max_length=82),
     )
     windows, again = (MASKED.encode([{"text": LONG}], tokenizer, settings) for _ in range(2))
     np.testing.assert_equal(windows, again)
@@ -159,7 +161,7 @@ def test_masks_are_fixed_for_scoring_and_new_at_each_use(small_model):
     assert [token for window in windows for token in restored(window)] == tokenizer.encode(
         LONG
     ).ids[1:-1]
-    varied = MASKED.varying(tokenizer)(windows[0], np.random.default_rng(0))
+    varied = MASKED.augmenter(tokenizer)(windows[0], np.random.default_rng(0))
     assert restored(varied) == restored(windows[0])
     assert (varied.targets >= 0).sum() == 12
     assert list(varied.targets) != list(windows[0].targets)
@@ -168,7 +170,7 @@ def test_masks_are_fixed_for_scoring_and_new_at_each_use(small_model):
 @pytest.mark.parametrize("family", ["bert", "roberta"])
 def test_a_script_that_the_tokenizer_lacks_is_a_warning(small_model, family):
     tokenizer = load_tokenizer(small_model(family))
-    settings = Settings(objective="classification", max_length=8)
+    settings = InferenceConfig(objective="classification", max_length=8)
     lengths, warnings = measure_tokens([{"text": "where is my parcel"}], tokenizer, settings)
     assert (warnings, lengths.tokens_cut > 0) == ([], family == "roberta")
     assert "(Greek)" in measure_tokens([{"text": "πού είναι το δέμα"}], tokenizer, settings)[1][0]

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from bertsmith import InputError
 from bertsmith.components import OBJECTIVES
 from bertsmith.metrics.squad import score_answer
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.tokenizer import load_tokenizer
-from bertsmith.objectives.base import Wishes
+from bertsmith.objectives.base import PredictOptions
 from bertsmith.objectives.decoding import decode_all
 from bertsmith.objectives.qa import best_threshold
 from bertsmith.objectives.windows import StoredWindows, write_windows
@@ -21,7 +21,7 @@ from bertsmith.steps.dataset import read_examples
 from small_models import FAMILIES, tickets
 
 QA, CLASSIFY = OBJECTIVES["qa"], OBJECTIVES["classification"]
-WINDOWS = Settings(objective="qa", max_length=48, stride=16)
+WINDOWS = InferenceConfig(objective="qa", max_length=48, stride=16)
 PASSAGE = " ".join(text for text, _ in tickets()[:12])
 
 
@@ -42,7 +42,7 @@ def test_texts_and_pairs_are_truncated_as_in_transformers(small_model, family, l
     from transformers import AutoTokenizer
 
     theirs = AutoTokenizer.from_pretrained(small_model(family))
-    settings = Settings(objective="classification", max_length=length)
+    settings = InferenceConfig(objective="classification", max_length=length)
     short, long = "late box", PASSAGE[:150]
     for text, pair in [
         (long, None),
@@ -108,7 +108,7 @@ def test_a_span_never_touches_the_question_or_a_special_token(small_model):
     [window] = QA.encode([example], load_tokenizer(small_model()), WINDOWS)
     logits = perfect_logits(window)
     logits[window.starts < 0] = 100
-    assert QA.decode(example, [window], [logits], WINDOWS, Wishes())["answer"] == "late"
+    assert QA.decode(example, [window], [logits], WINDOWS, PredictOptions())["answer"] == "late"
 
 
 @pytest.mark.parametrize(("length", "stride"), [(128, 128), (384, 380), (8, 0)])
@@ -175,7 +175,7 @@ def test_the_top_spans_are_distinct_across_windows(small_model):
     example = asking(PASSAGE, PASSAGE.split()[25])
     windows = QA.encode([example], load_tokenizer(small_model()), WINDOWS)
     logits = [perfect_logits(window) for window in windows]
-    answer = QA.decode(example, windows, logits, WINDOWS, Wishes(top_k=4))
+    answer = QA.decode(example, windows, logits, WINDOWS, PredictOptions(top_k=4))
     assert answer["top"][0] | {"top": answer["top"]} == answer
     assert len({(span["start"], span["end"]) for span in answer["top"]}) == 4
     assert all(PASSAGE[x["start"] : x["end"]] == x["answer"] for x in answer["top"])

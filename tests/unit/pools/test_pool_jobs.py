@@ -6,7 +6,7 @@ from bertsmith import InputError, Recipe
 from bertsmith.components import POOLS
 from bertsmith.pools.base import read_settings
 from bertsmith.pools.job_spec import ModelJobSpec
-from bertsmith.pools.jobs import build_job_variables
+from bertsmith.pools.job_variables import build_job_variables
 from bertsmith.pools.placement import Placement
 from bertsmith.pools.run_job import run_job
 from bertsmith.runtime import hardware
@@ -18,7 +18,7 @@ LABEL = "cloud.google.com/gke-accelerator"
 
 
 def place(pool, settings, changes=()):
-    recipe = Recipe(data={"train": "a.csv"})._with(dict(changes))
+    recipe = Recipe(data={"train": "a.csv"})._with_overrides(dict(changes))
     return Placement(POOLS[pool], read_settings(POOLS[pool].build_template(None, settings)), recipe)
 
 
@@ -48,7 +48,7 @@ def test_an_image_of_the_other_engine_is_refused_before_a_job_is_sent():
 
 
 def test_a_job_in_an_unknown_image_without_its_engine_says_so(store, monkeypatch):
-    monkeypatch.setattr(hardware, "installed", lambda module: module != "torch")
+    monkeypatch.setattr(hardware, "is_installed", lambda module: module != "torch")
     recipe = Recipe(data={"train": "a.csv"}, train={"engine": "torch"})
     spec = ModelJobSpec.model_construct(work="train", recipe=recipe, model=None, splits=None)
     with pytest.raises(InputError, match="image has no torch"):

@@ -1,7 +1,7 @@
 import pytest
 
 from bertsmith import InputError, Recipe
-from bertsmith.cli.recipes import recipe_from
+from bertsmith.cli.recipes import build_recipe
 from bertsmith.recipe.small import TINY_BERT
 
 
@@ -54,13 +54,13 @@ def test_a_bad_recipe_names_the_key_and_the_fix(tmp_path, text, message):
 
 def test_set_wins_over_flags_and_reads_lists_and_odd_names():
     overrides = ["train.epochs=3", "export.formats=[onnx]", "data.text=#1 String"]
-    recipe = recipe_from("a.csv", {"train.epochs": 2, "output": None}, overrides)
+    recipe = build_recipe("a.csv", {"train.epochs": 2, "output": None}, overrides)
     assert (recipe.train.epochs, recipe.export.formats) == (3, ["onnx"])
     assert recipe.data.text == "#1 String"
 
 
 def test_a_small_run_is_local_and_leaves_the_real_output_alone(tmp_path):
     load(tmp_path, "data: {train: a}\noutput: real\ncompute: {pool: vertex, workers: 3}")
-    recipe = recipe_from(str(tmp_path / "tickets.yaml"), {"train.epochs": 9}, None, small=True)
+    recipe = build_recipe(str(tmp_path / "tickets.yaml"), {"train.epochs": 9}, None, small=True)
     assert (recipe.model, recipe.output, recipe.train.epochs) == (TINY_BERT, None, 9)
     assert (recipe.compute.pool, recipe.compute.workers) == ("local", 1)

@@ -8,8 +8,8 @@ from bertsmith import Recipe
 from bertsmith.report import unbeaten_baseline
 from bertsmith.results import Result
 from bertsmith.steps.publish import build_result
-from fine_tuning import whole_run
-from learnable import TOPICS, keyword_rows, quick, save
+from fine_tuning import run_all_steps
+from learnable import TOPICS, keyword_rows, quick_recipe, save
 
 
 @pytest.mark.parametrize(
@@ -32,10 +32,12 @@ def test_the_unbeaten_baseline(metric, score, baselines, expected):
 
 
 def test_a_trial_fits_no_baseline(small_model, store, in_process, tmp_path):
-    values = quick(small_model, save(tmp_path / "a.csv", keyword_rows(TOPICS, 200)), epochs=1)
-    recipe, run = Recipe(**values), whole_run(values)
+    values = quick_recipe(
+        small_model, save(tmp_path / "a.csv", keyword_rows(TOPICS, 200)), epochs=1
+    )
+    recipe, run = Recipe(**values), run_all_steps(values)
     trial = build_result(store, recipe, run, baselines=False)
-    assert not list(store.finished("baselines"))
+    assert not list(store.iter_artifacts("baselines"))
     full = build_result(store, recipe, run)
     assert list(full.baselines) == ["majority", "tfidf"]
     assert trial == full.model_copy(update={"baselines": {}})

@@ -4,19 +4,19 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest, norm
 
-from bertsmith.metrics.calibration import calibration
-from bertsmith.metrics.intervals import groups_of
+from bertsmith.components import OBJECTIVES
+from bertsmith.metrics.intervals import assign_groups
 from bertsmith.metrics.jackknife import means
-from bertsmith.objectives import OBJECTIVES
 from bertsmith.objectives.analysis import analyse
 from bertsmith.objectives.base import softmax
-from bertsmith.objectives.baselines import baselines
-from bertsmith.objectives.windows import NONE, Window, ints
+from bertsmith.objectives.baselines import score_baselines
+from bertsmith.objectives.windows import EMPTY, Window, ints
 from bertsmith.recipe.schema import Gate
-from bertsmith.registry.comparison import compare_classes, compare_scores, difference
+from bertsmith.registry.comparison import compare_classes, compare_scores, paired_difference
 from bertsmith.registry.relabelling import check_shared_texts, hash_labels
 from bertsmith.registry.rules import check_floor, decide, describe_class_changes
 from bertsmith.results import Comparison, Difference
+from bertsmith.training.validation import calibrate
 from small_models import tickets
 
 
@@ -48,7 +48,7 @@ def random_pair(objective, random):
 def test_scores_without_a_group_are_the_objectives_own_on_the_other_rows(name):
     objective, random = OBJECTIVES[name], np.random.default_rng(0)
     pairs, groups = [random_pair(name, random) for _ in range(60)], np.arange(60) % 7
-    found = objective.scores_without([objective.judge(*pair) for pair in pairs], groups)
+    found = objective.jackknife_scores([objective.score_row(*pair) for pair in pairs], groups)
     for group in range(8):
         kept = [pair for pair, own in zip(pairs, groups, strict=True) if own != group]
         expected = objective.score(*zip(*kept, strict=True))
@@ -59,7 +59,7 @@ def test_scores_without_a_group_are_the_objectives_own_on_the_other_rows(name):
 @pytest.mark.parametrize("accuracies", [(0.9, 0.9), (0.85, 0.88), (0.75, 0.65)])
 def test_the_interval_covers_the_true_difference_95_times_in_100(rows, together, accuracies):
     """`together` rows share a passage, and are right or wrong as one."""
-    random, groups = np.random.default_rng(0), groups_of(np.arange(rows) // together)
+    random, groups = np.random.default_rng(0), assign_groups(np.arange(rows) // together)
     covered = []
     for _ in range(1500):
         shared, *luck = random.normal(size=(3, rows // together)).repeat(together, axis=1)
@@ -67,7 +67,7 @@ def test_the_interval_covers_the_true_difference_95_times_in_100(rows, together,
             means(groups, 0.87**0.5 * shared + 0.13**0.5 * own < limit)
             for own, limit in zip(luck, norm.ppf(accuracies), strict=True)
         )
-        low, high = difference(old, new, rows, "accuracy").interval
+        low, high = paired_difference(old, new, rows, "accuracy").interval
         covered.append(low <= accuracies[1] - accuracies[0] <= high)
     assert 0.93 <= np.mean(covered) <= 0.97
 
@@ -199,31 +199,31 @@ def test_calibration_undoes_overconfidence(name):
     else:
         drawn = (truth + random.gumbel(size=shape)).argmax(axis=1 if name == "qa" else -1)
         targets = drawn.reshape(len(truth), -1)
-    windows = [Window(0, NONE, NONE, ints(own)) for own in targets]
+    windows = [Window(0, EMPTY, EMPTY, ints(own)) for own in targets]
     offset = 3 * (name == "multi_label")
-    shift, factor = calibration(OBJECTIVES[name], windows, list(3 * truth + offset))
+    shift, factor = calibrate(OBJECTIVES[name], windows, list(3 * truth + offset))
     assert (shift, factor) == pytest.approx((-offset / 3, 1 / 3), rel=0.08)
 
 
 def test_a_few_correct_predictions_do_not_make_a_model_certain():
-    windows, logits = [Window(0, NONE, NONE, ints([0]))] * 10, [np.float32([1, 0])] * 10
-    _, factor = calibration(OBJECTIVES["classification"], windows, logits)
+    windows, logits = [Window(0, EMPTY, EMPTY, ints([0]))] * 10, [np.float32([1, 0])] * 10
+    _, factor = calibrate(OBJECTIVES["classification"], windows, logits)
     assert 0.75 < softmax(factor * logits[0])[0] < 0.9
 
 
 def test_baselines():
     rows = [{"text": text, "label": label} for text, label in tickets()]
-    found = baselines("classification", rows[:240], rows[240:])
+    found = score_baselines("classification", rows[:240], rows[240:])
     assert found["majority"]["accuracy"] < 0.25 < 0.55 < found["tfidf"]["accuracy"]
     several = [{"text": row["text"], "labels": [row["label"], "all"]} for row in rows]
-    found = baselines("multi_label", several[:240], several[240:])
+    found = score_baselines("multi_label", several[:240], several[240:])
     assert found["majority"]["micro_f1"] == pytest.approx(2 / 3)
     assert found["tfidf"]["micro_f1"] > 0.7
     pairs = [
         {"text": row["text"], "text_pair": rows[place - place % 2]["text"], "value": place % 2}
         for place, row in enumerate(rows)
     ]
-    found = baselines("regression", pairs[:240], pairs[240:])
+    found = score_baselines("regression", pairs[:240], pairs[240:])
     assert found["mean"]["rmse"] == 0.5 > 0.2 > found["tfidf"]["rmse"]
     wordless = [{"text": "?!", "label": label} for label in "aab"]
-    assert list(baselines("classification", wordless, wordless)) == ["majority"]
+    assert list(score_baselines("classification", wordless, wordless)) == ["majority"]

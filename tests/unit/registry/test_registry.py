@@ -10,20 +10,23 @@ import pytest
 from bertsmith import BertsmithError, InputError
 from bertsmith.registry import Ledger, Version, model_names, resolve_model
 from bertsmith.registry.changes import promote, rollback, sync_output
-from bertsmith.store import Built, Step, Store
+from bertsmith.store import Step, StepOutput, Store
 from bertsmith.store.folder import Folder
-from bertsmith.store.output import contents, copy_out, steady
-from servers import Web
+from bertsmith.store.output import output_files, read_lock, write_output
+from servers import FakeWebServer
 
 
 def register(store, name, content, champion=True, output=None, unfit=None):
     def build(folder):
         for file in ("config.json", "weights"):
             (folder / file).write_text(content)
-        return Built()
+        return StepOutput()
 
-    artifact, path = store.cached(Step("work", 1, {"a": content}, ""), build), f"files/{content}"
-    copy_out(store.root / path, {file: artifact.place(file) for file in artifact.files})
+    artifact, path = (
+        store.get_or_build(Step("work", 1, {"a": content}, ""), build),
+        f"files/{content}",
+    )
+    write_output(store.root / path, {file: artifact.file_ref(file) for file in artifact.files})
     empty = {key: {} for key in ("recipe", "data", "base_model", "libraries", "scores", "exports")}
     fields = {"objective": "qa", "metric": "f1", "checkpoint": artifact.files, "unfit": unfit}
     while True:
@@ -65,7 +68,7 @@ def test_writers_at_once_lose_nothing_and_output_ends_with_the_champion(store, t
 
 def test_a_bucket_is_asked_to_create_only_and_its_refusal_is_heard(monkeypatch):
     """The emulator ignores preconditions, so this server answers as Google's documents say."""
-    with Web() as web:
+    with FakeWebServer() as web:
 
         def refuse(request):
             request.rfile.read(int(request.headers["Content-Length"]))
@@ -109,8 +112,8 @@ def test_promote_and_rollback_move_the_name_and_the_output(store, tmp_path, requ
 def test_what_was_added_to_the_output_stays_until_the_next_champion(store, tmp_path):
     output = Folder(str(tmp_path / "out"))
     register(store, "m", "one", output=output.uri)
-    files = contents(output)
-    copy_out(output, {"exports/int8": files["weights"]}, kept=files)
+    files = output_files(output)
+    write_output(output, {"exports/int8": files["weights"]}, kept=files)
     register(store, "m", "two", champion=False, output=output.uri)
     assert output.read("exports/int8") == b"one"
     output.remove("weights")
@@ -133,7 +136,7 @@ def test_a_reader_never_sees_two_models_in_one_output(store, tmp_path):
 
     def read():
         while not done.wait(0.001):
-            with steady(str(output / "exports/onnx")):
+            with read_lock(str(output / "exports/onnx")):
                 config = (output / "config.json").read_text()
                 done.wait(0.01)
                 seen.add((config, (output / "weights").read_text()))

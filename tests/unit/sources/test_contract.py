@@ -61,7 +61,7 @@ def test_a_fingerprint_changes_with_the_content_and_only_then(publish, tmp_path)
     publish(ROWS.upper())
     [edited] = source.list_files("train")
     assert edited.fingerprint is None or edited.fingerprint != first.fingerprint
-    edited.save(tmp_path / "copy")
+    edited.download(tmp_path / "copy")
     assert (tmp_path / "copy").read_bytes() == ROWS.upper()
 
 

@@ -205,16 +205,16 @@ def test_a_models_revision_moves_only_with_its_files(store, hub, small_model):
     files = {path.name: path.read_bytes() for path in small_model().iterdir()}
     hub.publish("model", "a/bert", files)
     first = {"revision": hub.commit}
-    assert download_model(store, "a/bert").facts == first
+    assert download_model(store, "a/bert").metadata == first
 
     hub.publish("model", "a/bert", files | {"README.md": b"A new card"})
-    assert download_model(store, "a/bert").facts == first
+    assert download_model(store, "a/bert").metadata == first
     hub.requests.clear()
-    assert download_model(store, "a/bert").facts == first
+    assert download_model(store, "a/bert").metadata == first
     assert hub.requests == ["/api/models/a/bert"]
 
     hub.publish("model", "a/bert", files | {"config.json": files["config.json"] + b" "})
-    assert download_model(store, "a/bert").facts == {"revision": hub.commit} != first
+    assert download_model(store, "a/bert").metadata == {"revision": hub.commit} != first
 
 
 def test_a_model_is_the_same_from_a_folder_and_a_bucket(store, bucket, small_model):
@@ -225,7 +225,7 @@ def test_a_model_is_the_same_from_a_folder_and_a_bucket(store, bucket, small_mod
 
 
 def test_a_model_with_only_a_vocabulary_gets_a_tokenizer(store):
-    tokenizer = load_tokenizer(store.local(download_model(store, TINY_BERT)))
+    tokenizer = load_tokenizer(store.local_path(download_model(store, TINY_BERT)))
     assert tokenizer.encode("Hello World").ids == [101, 7592, 2088, 102]
 
 

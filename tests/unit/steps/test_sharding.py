@@ -9,11 +9,11 @@ import pytest
 
 from bertsmith import BertsmithError, InputError, Predictor, Recipe
 from bertsmith.data.readers.unlabelled import open_inputs, read_parts
+from bertsmith.engines.config import Runtime
 from bertsmith.formats.checkpoint import probe
 from bertsmith.recipe import Data
 from bertsmith.runtime import hardware
 from bertsmith.steps import predict, sharding
-from bertsmith.training.jobs import Runtime
 from runs import write_csv, write_json_lines
 from small_models import tickets
 
@@ -29,7 +29,7 @@ def rows(small_model, store, in_process, tmp_path, monkeypatch):
         lines = [{"id": n, "text": TEXTS[n] if n % 37 else None} for n in range(1, count + 1)]
         data = write_json_lines(tmp_path / "rows.jsonl", lines)
         recipe = Recipe(model=str(small_model("bert", head)), data={"train": str(data)})
-        recipe = recipe._with(dict(settings))
+        recipe = recipe._with_overrides(dict(settings))
         return recipe, predict.download_inputs(store, recipe)
 
     return make
@@ -63,12 +63,12 @@ def test_shards_give_the_file_that_one_machine_does(rows, store, head, file_type
     expected = content(alone)
     (store.root / "steps/predict").remove_all()
     shared = predict.predict_on_pool(
-        store, recipe._with({"compute.workers": 3}), inputs, False, run_serially
+        store, recipe._with_overrides({"compute.workers": 3}), inputs, False, run_serially
     )
     assert not shared.cached
     assert content(shared) == expected
-    assert (shared.artifact.facts, shared.warnings) == (alone.artifact.facts, alone.warnings)
-    assert shared.artifact.facts["errors"] == 3
+    assert (shared.artifact.metadata, shared.warnings) == (alone.artifact.metadata, alone.warnings)
+    assert shared.artifact.metadata["errors"] == 3
 
 
 def test_processes_score_only_the_shards_that_have_changed(rows, store, caplog):
@@ -76,14 +76,14 @@ def test_processes_score_only_the_shards_that_have_changed(rows, store, caplog):
     predict.predict(store, *rows(60, {"compute.workers": 2}))
     lines = content(predict.predict(store, *rows(70, {"compute.workers": 3}))).splitlines()
     assert "Shards: 4. Workers with shards left: 1." in caplog.text
-    assert len(list(store.finished("predict_shard"))) == 4
+    assert len(list(store.iter_artifacts("predict_shard"))) == 4
     assert [json.loads(line)["id"] for line in lines] == list(range(1, 71))
 
 
 def test_a_file_with_only_a_header_has_no_shard(rows, store, tmp_path):
     empty = write_csv(tmp_path / "empty.csv", [], ("id", "text"))
     recipe, inputs = rows(1, {"data.train": str(empty), "compute.workers": 2})
-    metadata = predict.predict(store, recipe, inputs).artifact.facts
+    metadata = predict.predict(store, recipe, inputs).artifact.metadata
     assert (metadata["rows"], metadata["format"]) == (0, "onnx")
 
 
@@ -98,7 +98,7 @@ def test_a_pair_models_columns_may_repeat_their_texts(tmp_path):
 def test_a_damaged_shard_is_never_merged(rows, store):
     def corrupt(store, recipe, jobs):
         run_serially(store, recipe, jobs)
-        path = Path(next(store.finished("predict_shard")).uri, sharding.SHARD_FILE)
+        path = Path(next(store.iter_artifacts("predict_shard")).uri, sharding.SHARD_FILE)
         path.write_text(path.read_text().replace("0.", "1.", 1))
 
     with pytest.raises(BertsmithError, match="does not match its checksum"):
@@ -107,9 +107,9 @@ def test_a_damaged_shard_is_never_merged(rows, store):
 
 def test_a_gpu_job_without_tensorrt_runs_the_checkpoint(rows, store, gpu):
     recipe, inputs = rows(30, head="token")
-    on_cpu = predict.predict(store, recipe._with({"predict.device": "cpu"}), inputs)
+    on_cpu = predict.predict(store, recipe._with_overrides({"predict.device": "cpu"}), inputs)
     on_gpu = predict.predict_on_pool(store, recipe, inputs, True, run_serially)
-    assert [x.artifact.facts["format"] for x in (on_cpu, on_gpu)] == ["onnx", "checkpoint"]
+    assert [x.artifact.metadata["format"] for x in (on_cpu, on_gpu)] == ["onnx", "checkpoint"]
 
     def rounded(outcome):
         return [
@@ -120,14 +120,18 @@ def test_a_gpu_job_without_tensorrt_runs_the_checkpoint(rows, store, gpu):
     assert [json.loads(line) for line in content(on_gpu).splitlines()] == rounded(on_cpu)
     with pytest.raises(InputError, match="No TensorRT engine can be used"):
         predict.predict_on_pool(
-            store, recipe._with({"predict.format": "tensorrt"}), inputs, True, run_serially
+            store,
+            recipe._with_overrides({"predict.format": "tensorrt"}),
+            inputs,
+            True,
+            run_serially,
         )
 
 
 def test_only_bulk_work_or_the_named_device_loads_an_engine(rows, store, gpu):
     recipe, inputs = rows(5)
     assert Predictor(recipe.model).format == "onnx"
-    assert predict.predict(store, recipe, inputs).artifact.facts["format"] == "checkpoint"
+    assert predict.predict(store, recipe, inputs).artifact.metadata["format"] == "checkpoint"
     copy = pickle.loads(pickle.dumps(Predictor(recipe.model, device="cuda")))
     assert copy._model.ref.format == "checkpoint"
 
@@ -136,6 +140,6 @@ def test_a_gpu_that_no_engine_can_use(rows, store, monkeypatch):
     recipe, inputs = rows(5)
     monkeypatch.setattr(hardware, "gpus", lambda: [hardware.Gpu("L4", 8.9)])
     monkeypatch.setattr("bertsmith.training.resolve.why_no_gpu", lambda _: "Upgrade the driver.")
-    assert predict.predict(store, recipe, inputs).artifact.facts["format"] == "onnx"
+    assert predict.predict(store, recipe, inputs).artifact.metadata["format"] == "onnx"
     with pytest.raises(InputError, match="Upgrade the driver"):
         Predictor(recipe.model, device="cuda")

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bertsmith.errors import InterruptionError
-from bertsmith.store import Built, Store, lease
+from bertsmith.store import StepOutput, Store, lease
 from bertsmith.store.folder import Folder
 from faults import FaultyProxy
 from servers import wait_for
@@ -26,7 +26,9 @@ def logs(caplog, monkeypatch):
     return caplog
 
 
-def test_the_second_run_waits_says_for_whom_and_gets_the_firsts_result(anywhere, logs, monkeypatch):
+def test_the_second_run_waits_says_for_whom_and_gets_the_firsts_result(
+    any_store, logs, monkeypatch
+):
     store = anywhere
     monkeypatch.setattr(lease, "EXPIRY_SECONDS", 2)
     started = threading.Event()
@@ -40,15 +42,15 @@ def test_the_second_run_waits_says_for_whom_and_gets_the_firsts_result(anywhere,
     with ThreadPoolExecutor() as pool:
         first = pool.submit(store.cached, STEP, slow)
         started.wait()
-        second = store.cached(STEP, lambda _: pytest.fail("built twice"))
+        second = store.get_or_build(STEP, lambda _: pytest.fail("built twice"))
     assert (first.result().uri, first.result().cached) == (second.uri, False)
     assert second.cached
-    assert f"{lease.user()}'s run on" in logs.text
+    assert f"{lease.current_user()}'s run on" in logs.text
     assert (store.root / "claims").sizes() == {}
 
 
 @pytest.mark.parametrize("holder", ["on this machine", "on another", "unreadable"])
-def test_a_dead_holders_lease_is_taken_over(anywhere, logs, monkeypatch, holder):
+def test_a_dead_holders_lease_is_taken_over(any_store, logs, monkeypatch, holder):
     store = anywhere
     acquire = f"Lease(Folder({store.root.uri!r}), 'work', {STEP.key!r}).acquire('')"
     subprocess.run([sys.executable, "-c", f"from bertsmith.store.lease import *; {acquire}"])
@@ -59,7 +61,7 @@ def test_a_dead_holders_lease_is_taken_over(anywhere, logs, monkeypatch, holder)
         monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0.5)
     if holder == "unreadable":
         held.folder.write("1.json", b"{")
-    assert not store.cached(STEP, writing(a="x")).cached
+    assert not store.get_or_build(STEP, writing(a="x")).cached
     assert ("has died, so this one takes over" in logs.text) == (holder == "on another")
     assert held.holder() == (0, None)
 
@@ -68,15 +70,15 @@ def test_of_many_at_the_same_moment_one_builds(tmp_path):
     store, built = Store(str(tmp_path)), []
     with ThreadPoolExecutor(12) as pool:
         artifacts = pool.map(
-            lambda n: store.cached(STEP, lambda _: built.append(n) or Built()), range(12)
+            lambda n: store.get_or_build(STEP, lambda _: built.append(n) or StepOutput()), range(12)
         )
         assert len({artifact.uri for artifact in artifacts}) == len(built) == 1
 
 
-def test_a_failed_step_releases_its_lease(anywhere):
+def test_a_failed_step_releases_its_lease(any_store):
     store = anywhere
     with pytest.raises(ZeroDivisionError):
-        store.cached(STEP, lambda _: 1 / 0)
+        store.get_or_build(STEP, lambda _: 1 / 0)
     assert (store.root / "claims").sizes() == {}
 
 
@@ -84,7 +86,7 @@ def test_a_bucket_that_is_down_is_named_and_is_no_miss(bucket, storage_emulator,
     monkeypatch.setattr("gcsfs.retry.asyncio.sleep", lambda _, sleep=asyncio.sleep: sleep(0))
     with FaultyProxy(storage_emulator) as proxy:
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", proxy.url)
-        Store(bucket).cached(STEP, writing(a="x"))
+        Store(bucket).get_or_build(STEP, writing(a="x"))
         proxy.fault = "down"
         for request in (Store(bucket).check_writable, lambda: Store(bucket).find("work", STEP.key)):
             with pytest.raises(InterruptionError, match=f"The bucket {bucket} does not answer"):

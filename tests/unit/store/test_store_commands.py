@@ -39,10 +39,10 @@ def age(folder, days):
         os.utime(path, (time.time() - days * 86400,) * 2)
 
 
-def test_list_counts_each_part_and_names_who_is_at_work(anywhere, run_store):
-    anywhere.cached(STEP, writing(a="x" * 5000))
-    checkpoint(anywhere, "a")
-    with Lease(anywhere.root, "work", OTHER.key).acquire(""):
+def test_list_counts_each_part_and_names_who_is_at_work(any_store, run_store):
+    any_store.get_or_build(STEP, writing(a="x" * 5000))
+    checkpoint(any_store, "a")
+    with Lease(any_store.root, "work", OTHER.key).acquire(""):
         usage = run_store("list")
     parts = {part["part"]: part for part in usage["parts"]}
     assert (parts["steps/work"]["count"], parts["checkpoints"]["count"]) == (1, 1)
@@ -50,15 +50,15 @@ def test_list_counts_each_part_and_names_who_is_at_work(anywhere, run_store):
     assert [busy["key"] for busy in usage["in_progress"]] == [OTHER.key]
 
 
-def test_verify_finds_a_changed_byte_and_repair_has_it_built_again(anywhere, run_store):
-    folders = anywhere.cached(STEP, writing(weights="12345")).uri, checkpoint(anywhere, "a")
+def test_verify_finds_a_changed_byte_and_repair_has_it_built_again(any_store, run_store):
+    folders = any_store.get_or_build(STEP, writing(weights="12345")).uri, checkpoint(any_store, "a")
     assert run_store("verify")["files"] == 2
     for folder in folders:
         Folder(folder).write("weights", b"12346")
     problems = [x["problem"] for x in run_store("verify", status=1)["problems"]]
     assert problems == ["weights does not match its checksum"] * 2
     assert len(run_store("verify", "--repair")["repaired"]) == 2
-    assert not anywhere.cached(STEP, writing(weights="12345")).cached
+    assert not any_store.get_or_build(STEP, writing(weights="12345")).cached
     assert run_store("verify")["ok"]
 
 
@@ -66,8 +66,8 @@ def test_clean_spares_the_registry_young_checkpoints_work_in_progress_and_others
     store, run_store
 ):
     register(store, "tickets", "champion")
-    unused, used = store.cached(STEP, writing(a="x")), replace(STEP, name="used")
-    store.cached(used, writing(a="x"))
+    unused, used = store.get_or_build(STEP, writing(a="x")), replace(STEP, name="used")
+    store.get_or_build(used, writing(a="x"))
     manifest = store.manifest("used", used.key) | {"created": "2020-01-01T00:00:00+00:00"}
     store.root.write_json(f"steps/used/{used.key}.json", manifest)
     store.root.write("steps/work/mine.txt", b"not bertsmith's")
@@ -92,28 +92,28 @@ def test_clean_spares_the_registry_young_checkpoints_work_in_progress_and_others
 
 
 def test_clean_keeps_protected_data_at_any_age(store):
-    kept = store.cached(replace(STEP, name="data"), writing(a="registered"))
-    other = store.cached(replace(OTHER, name="data"), writing(a="unregistered"))
+    kept = store.get_or_build(replace(STEP, name="data"), writing(a="registered"))
+    other = store.get_or_build(replace(OTHER, name="data"), writing(a="unregistered"))
     age(store.root.uri, 40)
-    plan = gc.removals(store, lambda: {kept.digest}, older_than=0)
+    plan = gc.plan_removals(store, lambda: {kept.digest}, older_than=0)
     assert [entry.name for entry, _ in plan] == [f"steps/data/{other.key}"]
 
 
-def test_clean_without_an_age_takes_only_what_a_kill_left(anywhere, run_store):
-    kept = anywhere.cached(STEP, writing(a="x"))
-    anywhere.root.write(f"steps/work/{STEP.key}/{'0' * 12}/a", b"half")
-    checkpoint(anywhere, "a")
+def test_clean_without_an_age_takes_only_what_a_kill_left(any_store, run_store):
+    kept = any_store.get_or_build(STEP, writing(a="x"))
+    any_store.root.write(f"steps/work/{STEP.key}/{'0' * 12}/a", b"half")
+    checkpoint(any_store, "a")
     assert [x["why"] for x in run_store("clean")["removed"]] == [
         "an interrupted or replaced attempt"
     ]
-    assert anywhere.find("work", STEP.key).uri == kept.uri
+    assert any_store.find("work", STEP.key).uri == kept.uri
     assert len(run_store("clean", "--older-than=0s")["removed"]) == 2
-    assert not (anywhere.root / "steps").sizes()
+    assert not (any_store.root / "steps").sizes()
 
 
 @pytest.mark.parametrize("part", ["steps", "checkpoints"])
 def test_a_newer_format_is_neither_repaired_nor_cleaned(store, run_store, part):
-    store.cached(STEP, writing(a="x"))
+    store.get_or_build(STEP, writing(a="x"))
     checkpoint(store, "a")
     (manifest,) = Path(store.root.uri, part).glob("*/*.json")
     manifest.write_text('{"format_version": 2}')
@@ -147,10 +147,10 @@ def test_a_lookup_and_models_show_touch_as_many_files_in_a_larger_store(store):
         return list(touched)
 
     register(store, "tickets", "champion")
-    store.cached(STEP, writing(a="x"))
+    store.get_or_build(STEP, writing(a="x"))
     few = files_touched()
     for n in range(20):
-        store.cached(replace(STEP, inputs={"n": n}), writing(a="x"))
+        store.get_or_build(replace(STEP, inputs={"n": n}), writing(a="x"))
     assert files_touched() == few
     assert any(STEP.key in path for path in few)
     assert all(STEP.key in path or "/registry/" in path for path in few)

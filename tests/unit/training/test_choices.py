@@ -5,7 +5,7 @@ import pytest
 from bertsmith import InputError, Recipe
 from bertsmith.runtime import hardware
 from bertsmith.training import resolve
-from bertsmith.training.resolve import choose_runtime
+from bertsmith.training.resolve import resolve_runtime
 
 A100, T4 = hardware.Gpu("A100", 8.0), hardware.Gpu("T4", 7.5)
 RELU = {"model_type": "bert", "hidden_act": "relu"}
@@ -18,10 +18,10 @@ def choose(monkeypatch):
         monkeypatch.setattr(resolve, "why_no_gpu", why.get)
         monkeypatch.setattr(hardware, "gpus", lambda: list(gpus))
         monkeypatch.setattr(hardware, "gaudi_cards", lambda: ["HL-225"] * cards)
-        monkeypatch.setattr(hardware, "processor_has_bfloat16", lambda: False)
-        monkeypatch.setattr(hardware, "installed", lambda module: module not in missing)
+        monkeypatch.setattr(hardware, "cpu_has_bfloat16", lambda: False)
+        monkeypatch.setattr(hardware, "is_installed", lambda module: module not in missing)
         recipe = Recipe(data={"train": "a.csv"}, train=train, compute=compute)
-        runtime, warnings = choose_runtime(recipe, config, steps)
+        runtime, warnings = resolve_runtime(recipe, config, steps)
         chosen = runtime.engine, runtime.device, runtime.precision, runtime.processes
         return (
             " ".join(map(str, chosen)) + " compiled" * runtime.compiled + " warned" * len(warnings)

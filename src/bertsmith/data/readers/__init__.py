@@ -14,7 +14,7 @@ from bertsmith.data.readers.lines import FASTTEXT_PREFIX, is_prose, open_fasttex
 from bertsmith.data.readers.parquet import open_parquet
 from bertsmith.data.readers.text import ENCODING_HINT, TextFile, choose_encoding
 from bertsmith.data.readers.workbook import check_sheet_size, is_workbook, open_workbook
-from bertsmith.data.table import Source, Table
+from bertsmith.data.table import Table, TableReader
 from bertsmith.errors import InputError
 from bertsmith.recipe import Data
 
@@ -34,15 +34,15 @@ _FORMATS_HINT = "Use CSV, TSV, Excel, JSON, Parquet, CoNLL or a folder of text f
 
 
 def read_table(path: Path, title: str, data: Data, prose: bool = False) -> Table:
-    with opened(path, title, data, prose) as reader:
-        table = reader.whole()
-    if not table.numbers:
+    with open_table(path, title, data, prose) as reader:
+        table = reader.read_all()
+    if not table.row_numbers:
         raise InputError(f"{title} has no rows. It needs rows of text with their labels.")
     return table
 
 
 @contextmanager
-def opened(path: Path, title: str, data: Data, prose: bool = False) -> Iterator[Source]:
+def open_table(path: Path, title: str, data: Data, prose: bool = False) -> Iterator[TableReader]:
     """With `prose`, a text file that is not clearly a table holds one text a line."""
     if path.is_dir():
         yield open_folder(archives.list_folder(path), title, data.encoding)
@@ -63,7 +63,7 @@ def opened(path: Path, title: str, data: Data, prose: bool = False) -> Iterator[
         yield _open_file(content, title, data, prose)
 
 
-def _open_file(path: Path, title: str, data: Data, prose: bool) -> Source:
+def _open_file(path: Path, title: str, data: Data, prose: bool) -> TableReader:
     head = archives.read_magic(path)
     for magic, kind in _UNSUPPORTED_FORMATS.items():
         if head.startswith(magic):
@@ -78,12 +78,12 @@ def _open_file(path: Path, title: str, data: Data, prose: bool) -> Source:
     with path.open("rb") as file:
         encoding, warning = choose_encoding(file, title, data.encoding)
     reader = _open_text(TextFile(path, title, encoding), data, prose)
-    reader.manner.append(encoding.upper().removesuffix("-SIG"))
+    reader.read_as.append(encoding.upper().removesuffix("-SIG"))
     reader.warnings += filter(None, [warning])
     return reader
 
 
-def _open_text(text: TextFile, data: Data, prose: bool) -> Source:
+def _open_text(text: TextFile, data: Data, prose: bool) -> TableReader:
     head = text.head(100_000)
     if 100 * head.count("\0") > len(head):
         raise InputError(f"Cannot read {text.title} as text: it holds zero bytes. {ENCODING_HINT}")

@@ -9,7 +9,7 @@ from bertsmith.data.table import Table
 _ATOMIC_KEYS = {"answers", "answer", "choices"}
 
 
-def flattened(table: Table) -> Table:
+def flatten_records(table: Table) -> Table:
     """Label Studio's tasks become rows, and `{"meta": {"team": ...}}` the column `meta.team`."""
     columns = table.columns
     annotations = columns.get("annotations", columns.get("completions"))
@@ -23,12 +23,12 @@ def flattened(table: Table) -> Table:
         table.columns = _to_columns(records)
         if len(fields) == 1 and "label" not in table.columns:
             table.columns["label"] = table.columns.pop(fields.pop())
-        table.manner.append("from Label Studio")
+        table.read_as.append("from Label Studio")
         return table
     if "annotation_id" in columns and "lead_time" in columns:  # its JSON-MIN and CSV
         for name in ("annotator", "annotation_id", "lead_time", "created_at", "updated_at"):
             columns.pop(name, None)
-        table.manner.append("from Label Studio")
+        table.read_as.append("from Label Studio")
     if set(map(str, columns.get("answer", [""]))) <= {"accept", "reject", "ignore"}:
         _keep_accepted(table)
     for name, cells in list(columns.items()):

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import chain
 
 from bertsmith.data.readers.text import TextFile
-from bertsmith.data.table import RawRow, Source
-from bertsmith.data.tags import PREFIXED
+from bertsmith.data.table import RawRow, TableReader
+from bertsmith.data.tags import PREFIXED_TAG
 from bertsmith.errors import InputError
 from bertsmith.recipe import Data
 
@@ -25,7 +25,7 @@ def looks_like_conll(head: str) -> bool:
     return single_words and bool(_tag_columns(table)) and (not all(rows) or len(table[0]) == 2)
 
 
-def open_conll(text: TextFile, data: Data) -> Source:
+def open_conll(text: TextFile, data: Data) -> TableReader:
     table = _token_rows([_split_fields(line) for line in re.split(r"\r\n?|\n", text.head(300_000))])
     width = len(table[0]) if table else 0
     tag_field = _field_index(data.label, width, next(iter(_tag_columns(table)), width - 1))
@@ -66,7 +66,9 @@ def open_conll(text: TextFile, data: Data) -> Source:
             sentence.append(fields)
 
     read_as = ["CoNLL", f"tokens in field {token_field}", f"tags in field {tag_field}"]
-    return Source(text.title, read_as, ["tokens", "tags"], rows, has_header=False, settled=True)
+    return TableReader(
+        text.title, read_as, ["tokens", "tags"], rows, has_header=False, is_token_tagged=True
+    )
 
 
 def _split_fields(line: str) -> list[str]:
@@ -83,7 +85,7 @@ def _token_rows(rows: list[list[str]]) -> list[list[str]]:
 
 
 def _is_tag(field: str) -> bool:
-    return field in ("O", "B", "I") or bool(PREFIXED.fullmatch(field)) or field.isupper()
+    return field in ("O", "B", "I") or bool(PREFIXED_TAG.fullmatch(field)) or field.isupper()
 
 
 def _tag_columns(table: list[list[str]]) -> list[int]:
@@ -91,7 +93,7 @@ def _tag_columns(table: list[list[str]]) -> list[int]:
     ranked = []
     for field in range(len(table[0]) if table and len(table[0]) > 1 else 0):
         tags = [row[field] for row in table[1:] or table]
-        outside, prefixed = tags.count("O"), sum(bool(PREFIXED.fullmatch(tag)) for tag in tags)
+        outside, prefixed = tags.count("O"), sum(bool(PREFIXED_TAG.fullmatch(tag)) for tag in tags)
         bare = 2 * outside > len(tags) and all(map(_is_tag, tags))
         if bare or (prefixed and outside + prefixed >= 0.95 * len(tags)):
             ranked.append((bool(_CHUNK_TAGS & set(tags)), outside, -field))

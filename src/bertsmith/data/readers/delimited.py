@@ -10,11 +10,11 @@ from bertsmith.data.readers import long_csv
 from bertsmith.data.readers.dialect import Dialect, detect_dialect
 from bertsmith.data.readers.grid import open_grid
 from bertsmith.data.readers.text import TextFile
-from bertsmith.data.table import RawRow, Source
+from bertsmith.data.table import RawRow, TableReader
 from bertsmith.recipe import Data
 
 
-def open_delimited(text: TextFile, data: Data) -> Source:
+def open_delimited(text: TextFile, data: Data) -> TableReader:
     sep_line = re.match(r'"?sep=(.)"?(?=[\r\n])', text.head(9))  # Excel's first line
     configured = "\t" if data.separator == "tab" else data.separator
     dialect = detect_dialect(text, configured or (sep_line[1] if sep_line else None))

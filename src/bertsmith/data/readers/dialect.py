@@ -12,7 +12,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 
-from bertsmith.data.limits import FIELD_CHARACTERS
+from bertsmith.data.limits import MAX_FIELD_CHARS
 from bertsmith.data.readers import long_csv
 from bertsmith.data.readers.text import TextFile
 
@@ -41,8 +41,8 @@ class Dialect:
 
 def detect_dialect(text: TextFile, separator: str | None = None) -> Dialect:
     sample, is_whole_file = _sample(text)
-    longest = max(sample[:FIELD_CHARACTERS].split("\n", 20)[:20], key=len).partition("\r")[0]
-    if len(longest) >= FIELD_CHARACTERS - _SAMPLE_CHARACTERS:
+    longest = max(sample[:MAX_FIELD_CHARS].split("\n", 20)[:20], key=len).partition("\r")[0]
+    if len(longest) >= MAX_FIELD_CHARS - _SAMPLE_CHARACTERS:
         next(islice(text.lines(), 20, None), None)  # refuses a line past the limit
     separator = separator or _detect_separator(sample)
     unquoted = [line.rstrip("\r\n").split(separator) for line in _lines(sample)]
@@ -73,7 +73,7 @@ def _sample(text: TextFile) -> tuple[str, bool]:
     with text.open() as file:
 
         def block() -> str:
-            return file.read(_SAMPLE_CHARACTERS) + file.readline(FIELD_CHARACTERS)
+            return file.read(_SAMPLE_CHARACTERS) + file.readline(MAX_FIELD_CHARS)
 
         sample = part = block()
         while part and '"' not in part:

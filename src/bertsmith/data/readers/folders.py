@@ -5,24 +5,24 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from bertsmith.data.limits import FIELD_CHARACTERS
+from bertsmith.data.limits import MAX_FIELD_CHARS
 from bertsmith.data.readers.archives import Members
 from bertsmith.data.readers.text import choose_encoding
-from bertsmith.data.table import RawRow, Source
-from bertsmith.errors import InputError, listed
+from bertsmith.data.table import RawRow, TableReader
+from bertsmith.errors import InputError, format_list
 
 _TABLE_FILE = re.compile(r"(?i)\.([ct]sv|jsonl?|parquet|xlsx|gz|conll|arrow)\Z")
 _UNLABELLED_FOLDERS = {"unsup", "unlabeled", "unlabelled"}
 _SPLIT_FOLDERS = {"train", "test", "dev", "val", "valid", "validation"}
 
 
-def open_folder(members: Members, title: str, encoding: str | None) -> Source:
+def open_folder(members: Members, title: str, encoding: str | None) -> TableReader:
     if not members:
         raise InputError(f"{title} holds no files. Name a file, or a folder of text files.")
     if tables := [name for name in members if _TABLE_FILE.search(name)]:
         if 2 * len(tables) >= len(members):
             raise InputError(
-                f"{title} holds {listed(tables, 3)}. Name one of these files, or several with a "
+                f"{title} holds {format_list(tables, 3)}. Name one of these files, or several with a "
                 "glob such as 'FOLDER/*.csv'."
             )
         members = {name: opener for name, opener in members.items() if name not in tables}
@@ -30,20 +30,22 @@ def open_folder(members: Members, title: str, encoding: str | None) -> Source:
     paths = {name: name.lstrip("/")[len(root) :].lstrip("/").split("/") for name in members}
     classes = {parts[0] for parts in paths.values() if len(parts) > 1}
     if splits := sorted(classes & _SPLIT_FOLDERS):
-        raise InputError(f"{title} holds the splits {listed(splits)}. Name one of those folders.")
+        raise InputError(
+            f"{title} holds the splits {format_list(splits)}. Name one of those folders."
+        )
     # Beside the classes' folders lie files such as a README.
     classes -= _UNLABELLED_FOLDERS
     names = [name for name, parts in paths.items() if parts[0] in classes or not classes]
     warnings = []
     if len(names) < len(members):
-        others = listed(sorted(set(members) - set(names)), 3)
+        others = format_list(sorted(set(members) - set(names)), 3)
         warnings.append(f"files in no class's folder are left out: {others}.")
 
     guessed: set[str] = set()
 
     def read_text(name: str) -> str | None:
         with members[name]() as file:
-            content = file.read(FIELD_CHARACTERS + 1)
+            content = file.read(MAX_FIELD_CHARS + 1)
         chosen, warning = choose_encoding(io.BytesIO(content), f"{name} in {title}", encoding)
         if warning and chosen not in guessed:  # one warning for each encoding, not for each file
             guessed.add(chosen)
@@ -52,7 +54,7 @@ def open_folder(members: Members, title: str, encoding: str | None) -> Source:
             text = content.decode(chosen).removeprefix("\ufeff")
         except UnicodeError:
             return None
-        return None if "\0" in text or len(content) > FIELD_CHARACTERS else text
+        return None if "\0" in text or len(content) > MAX_FIELD_CHARS else text
 
     def rows() -> Iterator[RawRow]:
         for number, name in enumerate(names, start=1):
@@ -63,4 +65,4 @@ def open_folder(members: Members, title: str, encoding: str | None) -> Source:
                 yield RawRow(number, [name.removeprefix(root).lstrip("/"), text, paths[name][0]])
 
     columns = ["file", "text", "label"] if classes else ["file", "text"]
-    return Source(title, ["a folder of text files"], columns, rows, warnings=warnings)
+    return TableReader(title, ["a folder of text files"], columns, rows, warnings=warnings)

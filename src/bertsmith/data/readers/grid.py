@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from bertsmith.data.column_names import LABEL_NAMES, TEXT_NAMES, plain
+from bertsmith.data.column_names import LABEL_NAMES, TEXT_NAMES, normalize
 from bertsmith.data.dates import is_date
-from bertsmith.data.table import RawRow, Source, check_column_count
+from bertsmith.data.table import RawRow, TableReader, check_column_count
 from bertsmith.errors import InputError
 from bertsmith.recipe import Data
 
@@ -19,13 +19,13 @@ _NUMERIC = re.compile(r"[+-]?\d+([.,;|] ?\d+)*%?|\[.*\]")
 
 def open_grid(
     title: str, read_as: list[str], grid: Callable[[], Iterator[RawRow]], hint: str, data: Data
-) -> Source:
+) -> TableReader:
     """`grid` gives rows of text cells. `hint` is for a row with too many."""
     below = (row for row in grid() if row.number > (data.skip_rows or 0))
     filled = ((row.number, list(row.cells)) for row in below if "".join(row.cells).strip())
     numbered = list(islice(filled, _SAMPLE_ROWS))
     if not numbered:
-        return Source(title, read_as, [], lambda: (row for row in grid() if row.error))
+        return TableReader(title, read_as, [], lambda: (row for row in grid() if row.error))
     check_column_count(max(len(cells) for _, cells in numbered), title)
     skipped = 0 if data.skip_rows is not None else _count_title_rows(numbered)
     (top_number, first), body = numbered[skipped], [cells for _, cells in numbered[skipped + 1 :]]
@@ -58,7 +58,7 @@ def open_grid(
             else:
                 yield row._replace(repeats_header=True) if has_header and cells == first else row
 
-    return Source(title, read_as + notes, names, rows, has_header=has_header)
+    return TableReader(title, read_as + notes, names, rows, has_header=has_header)
 
 
 def _count_title_rows(numbered: list[tuple[int, list[str]]]) -> int:
@@ -67,7 +67,7 @@ def _count_title_rows(numbered: list[tuple[int, list[str]]]) -> int:
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     width = Counter(filled).most_common(1)[0][0]
     for index, row in enumerate(rows[:_TITLE_ROWS]):
-        known = set(map(plain, row))
+        known = set(map(normalize, row))
         if known & TEXT_NAMES and known & LABEL_NAMES:
             return index
     if width < 2:
@@ -93,10 +93,10 @@ def _is_header(first: list[str], body: list[list[str]]) -> bool:
     body = [row for row in body if row != first]
     if not body or cells == [str(index) for index in range(len(cells))]:
         return True
-    if set(map(plain, cells)) & {"text", "label"}:
+    if set(map(normalize, cells)) & {"text", "label"}:
         return True
     if len(cells) == 1:
-        return cells[0].isidentifier() and (cells[0].isascii() or plain(cells[0]) in TEXT_NAMES)
+        return cells[0].isidentifier() and (cells[0].isascii() or normalize(cells[0]) in TEXT_NAMES)
     votes = 0
     for index, cell in enumerate(cells):
         below = [text for row in body if index < len(row) and (text := row[index].strip())]

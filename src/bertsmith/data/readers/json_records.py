@@ -7,10 +7,10 @@ from functools import partial
 from itertools import islice
 from typing import Any, TextIO
 
-from bertsmith.data.column_names import TEXT_NAMES, plain
-from bertsmith.data.limits import FIELD_CHARACTERS, MAX_NESTING
+from bertsmith.data.column_names import TEXT_NAMES, normalize
+from bertsmith.data.limits import MAX_FIELD_CHARS, MAX_NESTING
 from bertsmith.data.readers.text import TextFile
-from bertsmith.data.table import RawRow, Source
+from bertsmith.data.table import RawRow, TableReader
 from bertsmith.errors import InputError
 
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
@@ -30,14 +30,16 @@ def looks_like_json(head: str) -> bool:
     return 2 * sum(isinstance(_parse_line(line), dict) for line in lines) > len(lines)
 
 
-def open_json(text: TextFile) -> Source:
+def open_json(text: TextFile) -> TableReader:
     head = text.head(_BLOCK_CHARACTERS).lstrip()
     lines = [line for line in map(str.strip, head.split("\n", 50)[:50]) if line]
     is_array = head.startswith("[")
     by_line = not is_array and len(lines) > 1 and _is_json_lines(head)
     read_as = "a JSON array" if is_array else "JSON Lines" if by_line else "JSON"
     rows = partial(_line_rows if by_line else _value_rows, text)
-    return Source(text.title, [read_as], [], lambda: _unwrap(rows(), text.title), typed_by_row=True)
+    return TableReader(
+        text.title, [read_as], [], lambda: _unwrap(rows(), text.title), typed_by_row=True
+    )
 
 
 def _is_json_lines(head: str) -> bool:
@@ -105,15 +107,15 @@ def _stream_values(file: TextIO, text: TextFile) -> Iterator[Any]:
         except json.JSONDecodeError as error:
             # Only an error near the end, or an open string, can be due to the block's boundary.
             incomplete = error.pos > len(buffer) - 16 or error.msg.startswith("Unterminated")
-            if incomplete and len(buffer) - error.pos <= FIELD_CHARACTERS:
+            if incomplete and len(buffer) - error.pos <= MAX_FIELD_CHARS:
                 if more := file.read(max(_BLOCK_CHARACTERS, 3 * (len(buffer) - position))):
                     line += buffer.count("\n", 0, position)
                     buffer, position = buffer[position:] + more, 0
                     continue
                 if position == len(buffer) and not in_array:
                     return
-            if incomplete and len(buffer) - error.pos > FIELD_CHARACTERS:
-                error.msg = f"a text is longer than the limit of {FIELD_CHARACTERS:,} characters"
+            if incomplete and len(buffer) - error.pos > MAX_FIELD_CHARS:
+                error.msg = f"a text is longer than the limit of {MAX_FIELD_CHARS:,} characters"
             raise InputError(
                 f"{text.title}, line {line + error.lineno - 1}: not valid JSON ({error.msg}). "
                 "Fix it, or copy the file again if it is truncated."
@@ -152,7 +154,7 @@ def _inner_records(wrapper: dict[str, Any]) -> list[Any] | None:
         if all(key.isdecimal() for key in values[0]):  # by column, then by row
             return [{name: wrapper[name].get(row) for name in wrapper} for row in values[0]]
         return [{"id": key, **value} for key, value in wrapper.items()]
-    text_keys = {plain(key) for key, value in wrapper.items() if isinstance(value, str)}
+    text_keys = {normalize(key) for key, value in wrapper.items() if isinstance(value, str)}
     if text_keys & {*TEXT_NAMES, "context"}:
         return None
     lists = [value for value in values if isinstance(value, list) and value]

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from bertsmith.data.column_names import TEXT_NAMES, plain
+from bertsmith.data.column_names import TEXT_NAMES, normalize
 from bertsmith.data.readers.delimited import split_rows
 from bertsmith.data.readers.dialect import detect_dialect
 from bertsmith.data.readers.text import TextFile
-from bertsmith.data.table import RawRow, Source
+from bertsmith.data.table import RawRow, TableReader
 from bertsmith.errors import InputError
 
 FASTTEXT_PREFIX = "__label__"
@@ -20,14 +20,16 @@ def is_prose(text: TextFile) -> bool:
     dialect = detect_dialect(text)
     rows = [row for row in islice(split_rows(text, dialect), 200) if row.cells != [""]]
     rows = [row for row in rows if row.cells or row.error]
-    if any(plain(cell) in TEXT_NAMES for row in rows[:3] for cell in row.cells if len(cell) < 20):
+    if any(
+        normalize(cell) in TEXT_NAMES for row in rows[:3] for cell in row.cells if len(cell) < 20
+    ):
         return False
     widths = {len(row.cells) for row in rows}
     spaced = sum(cell.startswith(" ") for row in rows for cell in list(row.cells)[1:])
     return len(widths) > 1 or max(widths) < 2 or dialect.spaced or 2 * spaced >= len(rows)
 
 
-def open_lines(text: TextFile) -> Source:
+def open_lines(text: TextFile) -> TableReader:
     def rows() -> Iterator[RawRow]:
         for number, line in enumerate(text.lines(), start=1):
             if error := text.decoding_error(line):
@@ -35,10 +37,10 @@ def open_lines(text: TextFile) -> Source:
             else:
                 yield RawRow(number, () if line.isspace() else [line.rstrip("\r\n")])
 
-    return Source(text.title, ["one text a line"], ["text"], rows, has_header=False)
+    return TableReader(text.title, ["one text a line"], ["text"], rows, has_header=False)
 
 
-def open_fasttext(text: TextFile) -> Source:
+def open_fasttext(text: TextFile) -> TableReader:
     if FASTTEXT_PREFIX not in text.head(100_000):
         raise InputError(f"data.format: {text.title} has no {FASTTEXT_PREFIX} label. Leave it out.")
 
@@ -48,4 +50,4 @@ def open_fasttext(text: TextFile) -> Source:
             cells = [_FASTTEXT_LABEL.sub("", line), _FASTTEXT_LABEL.findall(line) or None]
             yield row._replace(cells=cells) if row.cells else row
 
-    return Source(text.title, ["fastText's format"], ["text", "label"], rows, has_header=False)
+    return TableReader(text.title, ["fastText's format"], ["text", "label"], rows, has_header=False)

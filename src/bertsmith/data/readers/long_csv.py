@@ -7,7 +7,7 @@ module, so a private instance of that module has its own.
 from importlib.util import find_spec, module_from_spec
 from typing import TYPE_CHECKING
 
-from bertsmith.data.limits import FIELD_CHARACTERS
+from bertsmith.data.limits import MAX_FIELD_CHARS
 
 if TYPE_CHECKING:
     from csv import Error, reader
@@ -15,7 +15,7 @@ else:
     _spec = find_spec("_csv")
     _private = module_from_spec(_spec)
     _spec.loader.exec_module(_private)
-    _private.field_size_limit(FIELD_CHARACTERS)
+    _private.field_size_limit(MAX_FIELD_CHARS)
     Error, reader = _private.Error, _private.reader
 
 __all__ = ["Error", "reader"]

@@ -5,13 +5,13 @@ from itertools import count
 from pathlib import Path
 
 from bertsmith.data.readers.archives import check_expansion, explain_corruption
-from bertsmith.data.table import RawRow, Source
+from bertsmith.data.table import RawRow, TableReader
 
 _BATCH_ROWS = 2000
 _LAZY = {"buffer_size": 2**20, "pre_buffer": False}
 
 
-def open_parquet(path: Path, title: str) -> Source:
+def open_parquet(path: Path, title: str) -> TableReader:
     from pyarrow import ArrowException, parquet
 
     def rows() -> Iterator[RawRow]:
@@ -26,7 +26,7 @@ def open_parquet(path: Path, title: str) -> Source:
     sizes = (metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups))
     # A run of equal rows takes no room in the file, but each takes some once it is read.
     check_expansion(max(sum(sizes), 8 * metadata.num_rows), path.stat().st_size, title)
-    reader = Source(title, ["Parquet"], schema.names, rows, schema=schema)
+    reader = TableReader(title, ["Parquet"], schema.names, rows, schema=schema)
     if b"ClassLabel" in (schema.metadata or {}).get(b"huggingface", b""):
         from datasets import ClassLabel, Features
 

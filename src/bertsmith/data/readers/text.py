@@ -12,7 +12,7 @@ from typing import IO, TextIO
 
 from charset_normalizer import from_bytes
 
-from bertsmith.data.limits import FIELD_CHARACTERS
+from bertsmith.data.limits import MAX_FIELD_CHARS
 from bertsmith.errors import InputError
 
 _SAMPLE_BYTES = 2**18
@@ -44,11 +44,11 @@ class TextFile:
 
     def lines(self) -> Iterator[str]:
         with self.open() as file:
-            read = partial(file.readline, FIELD_CHARACTERS + 1)
+            read = partial(file.readline, MAX_FIELD_CHARS + 1)
             for number, line in enumerate(iter(read, ""), start=1):
-                if len(line) > FIELD_CHARACTERS:
+                if len(line) > MAX_FIELD_CHARS:
                     raise InputError(
-                        f"{self.title}, line {number}: longer than {FIELD_CHARACTERS:,} "
+                        f"{self.title}, line {number}: longer than {MAX_FIELD_CHARS:,} "
                         "characters, which is the limit. Put each row on a line of its own."
                     )
                 # Concatenated files keep their byte-order marks, and DOS ends a file with Ctrl-Z.

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from bertsmith.data.columns import choose_columns
-from bertsmith.data.questions import asking_columns
-from bertsmith.data.readers import opened
-from bertsmith.data.table import Source, Table, cell_text
-from bertsmith.errors import InputError, listed
+from bertsmith.data.questions import find_question_columns
+from bertsmith.data.readers import open_table
+from bertsmith.data.table import Table, TableReader, cell_text
+from bertsmith.errors import InputError, format_list
 from bertsmith.recipe import Data
 
 PART_ROWS = 2000
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_inputs(files: Mapping[str, Path], data: Data) -> Iterator[list[Source]]:
+def open_inputs(files: Mapping[str, Path], data: Data) -> Iterator[list[TableReader]]:
     """`files` maps titles to paths."""
 
     def is_prose(title: str) -> bool:
@@ -29,37 +29,40 @@ def open_inputs(files: Mapping[str, Path], data: Data) -> Iterator[list[Source]]
 
     with ExitStack() as stack:
         yield [
-            stack.enter_context(opened(path, title, data, is_prose(title)))
+            stack.enter_context(open_table(path, title, data, is_prose(title)))
             for title, path in files.items()
         ]
 
 
 def read_parts(
-    sources: Sequence[Source], data: Data, spec: Mapping[str, bool | None], quiet: bool = False
+    sources: Sequence[TableReader], data: Data, spec: Mapping[str, bool | None], quiet: bool = False
 ) -> Iterator[tuple[Table, list[dict[str, str] | InputError]]]:
     """Each part, with an input for each row. `spec`: does the model take `questions`? `pairs`?"""
     for source in sources:
         fields = None
-        for table in source.parts(PART_ROWS):
+        for table in source.iter_chunks(PART_ROWS):
             if not fields:
                 fields = _input_columns(table, data, bool(spec["questions"]), spec["pairs"])
-                roles = (f"{key} in {listed(names)}" for key, names in fields.items())
+                roles = (f"{key} in {format_list(names)}" for key, names in fields.items())
                 if not quiet:
-                    log.info("Read as %s; %s.", ", ".join(source.manner), ", ".join(roles))
+                    log.info("Read as %s; %s.", ", ".join(source.read_as), ", ".join(roles))
                     for warning in source.warnings:
                         log.warning("%s", warning)
-            yield table, [_row_input(table, fields, index) for index in range(len(table.numbers))]
+            yield (
+                table,
+                [_row_input(table, fields, index) for index in range(len(table.row_numbers))],
+            )
 
 
 def _input_columns(table: Table, data: Data, questions: bool, pairs: bool | None) -> Fields:
     if not table.columns:
-        raise InputError(f"{table.title}, {next(iter(table.problems.values()))}")
-    if table.settled or (
+        raise InputError(f"{table.title}, {next(iter(table.row_errors.values()))}")
+    if table.is_token_tagged or (
         data.text is None and {"tokens"} == {"tokens", "text"} & table.columns.keys()
     ):
         return {"text": ["tokens"]}
     if questions:
-        passage, question = asking_columns(table, data)
+        passage, question = find_question_columns(table, data)
         text = [passage] if passage else choose_columns(table, data, None, False, False).text
         return {"text": text} | ({"question": [question]} if question else {})
     columns = choose_columns(table, data, labelled=False, pairs=pairs)
@@ -70,8 +73,8 @@ def _input_columns(table: Table, data: Data, questions: bool, pairs: bool | None
 
 
 def _row_input(table: Table, fields: Fields, index: int) -> dict[str, str] | InputError:
-    if index in table.problems:
-        return InputError(table.problems[index])
+    if index in table.row_errors:
+        return InputError(table.row_errors[index])
     texts = {}
     for key, names in fields.items():
         cells = [table.columns[name][index] for name in names if name in table.columns]

@@ -9,8 +9,8 @@ from typing import Any
 from bertsmith.data.limits import MAX_WORKBOOK_CELLS
 from bertsmith.data.readers.archives import Members
 from bertsmith.data.readers.grid import open_grid
-from bertsmith.data.table import RawRow, Source, cell_text
-from bertsmith.errors import InputError, listed
+from bertsmith.data.table import RawRow, TableReader, cell_text
+from bertsmith.errors import InputError, format_list
 from bertsmith.recipe import Data
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]{1,3})(\d+)"[^>]*(?<!/)>')
@@ -37,7 +37,7 @@ def check_sheet_size(members: Members, title: str) -> None:
             )
 
 
-def open_workbook(path: Path, title: str, data: Data) -> Source:
+def open_workbook(path: Path, title: str, data: Data) -> TableReader:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -66,7 +66,7 @@ def _find_sheet(names: list[str], sheet: str | int, title: str) -> str:
         return str(sheet)
     if isinstance(sheet, int) and 0 <= sheet < len(names):
         return names[sheet]
-    raise InputError(f"data.sheet: {title} has no sheet {sheet!r}, only {listed(names)}.")
+    raise InputError(f"data.sheet: {title} has no sheet {sheet!r}, only {format_list(names)}.")
 
 
 def _choose_sheet(sheets: dict[str, list[Any]], title: str) -> str:
@@ -83,7 +83,7 @@ def _choose_sheet(sheets: dict[str, list[Any]], title: str) -> str:
     candidates = [name for name in sizes if 20 * sizes[name] > max(sizes.values())]
     if len(candidates) > 1:
         raise InputError(
-            f"In {title}, the data could be on any of the sheets {listed(candidates)}. Name one "
+            f"In {title}, the data could be on any of the sheets {format_list(candidates)}. Name one "
             "with --set data.sheet=NAME."
         )
     if not candidates:

@@ -91,13 +91,15 @@ def _build_strategy(rank: Rank, device: str) -> Any:
     # Never the platform's own TF_CONFIG: it knows of one process a machine, and Vertex AI's may
     # name a role that TensorFlow rejects.
     cluster = {"worker": [f"{host}:{port}" for host, port in rank.addresses]}
-    task = {"type": "worker", "index": rank.rank}
+    task = {"type": "worker", "index": rank.global_rank}
     os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": task})
     backends = tf.distribute.experimental.CommunicationImplementation
     options = tf.distribute.experimental.CommunicationOptions(
         implementation=backends.NCCL if device == "cuda" else backends.RING
     )
-    with bind_to_loopback(rank.addresses[rank.rank][1]) if rank.on_loopback else nullcontext():
+    with (
+        bind_to_loopback(rank.addresses[rank.global_rank][1]) if rank.on_loopback else nullcontext()
+    ):
         return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
 
 

@@ -40,7 +40,7 @@ def write_saved_model(
     tf.saved_model.save(module, str(folder), {SIGNATURE: signature}, options)
 
 
-class Served:
+class LoadedSavedModel:
     def __init__(self, folder: Path, device: str) -> None:
         self.device = device
         for gpu in tf.config.list_physical_devices("GPU"):

@@ -37,7 +37,7 @@ class Device:
                 self.mark_step = core.mark_step
             if self.is_distributed:  # registers the back end, and selects this worker's card
                 hccl = import_module("habana_frameworks.torch.distributed.hccl")
-                hccl.initialize_distributed_hpu(rank.world_size, rank.rank, rank.local_rank)
+                hccl.initialize_distributed_hpu(rank.world_size, rank.global_rank, rank.local_rank)
         else:
             # A resumed run must repeat an uninterrupted one, whatever operations a model uses.
             torch.use_deterministic_algorithms(True, warn_only=True)

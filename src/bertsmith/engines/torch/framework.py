@@ -74,7 +74,7 @@ def _init_process_group(rank: Rank, backend: str) -> None:
     if rank.on_loopback:
         for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ.setdefault(variable, socket.if_nameindex()[0][1])
-    (host, port), is_master = rank.addresses[0], rank.rank == 0
+    (host, port), is_master = rank.addresses[0], rank.global_rank == 0
     timeout = timedelta(seconds=COLLECTIVE_TIMEOUT_SECONDS)
     # Left to itself, the store would listen on every interface.
     listener = socket.create_server((host, port)).detach() if is_master else None
@@ -82,5 +82,5 @@ def _init_process_group(rank: Rank, backend: str) -> None:
         host, port, rank.world_size, is_master, timeout, master_listen_fd=listener, use_libuv=False
     )
     distributed.init_process_group(
-        backend, store=store, rank=rank.rank, world_size=rank.world_size, timeout=timeout
+        backend, store=store, rank=rank.global_rank, world_size=rank.world_size, timeout=timeout
     )

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from bertsmith.engines.torch.dropout import Dropout
 from bertsmith.engines.torch.network import DeviceBatch
 from bertsmith.errors import InputError
-from bertsmith.models.config import sizes_of
+from bertsmith.models.config import parse_sizes
 from bertsmith.models.heads import HEADS, HeadName, Weights
 from bertsmith.models.losses import Floats
 from bertsmith.models.weights import check_none_missing, make_readable
@@ -23,7 +23,7 @@ class TransformersModel(nn.Module):
         super().__init__()
         self.model, self.head = model, HEADS[head]
         takes_segments = "token_type_ids" in inspect.signature(model.forward).parameters
-        self.has_segments = takes_segments and sizes_of(vars(model.config)).segments > 1
+        self.has_segments = takes_segments and parse_sizes(vars(model.config)).segments > 1
         self._pad_id = getattr(model.config, "pad_token_id", None) or 0
         dense = (name for name, module in model.named_modules() if isinstance(module, nn.Linear))
         self.matrices = {f"{name}.weight" for name in dense}

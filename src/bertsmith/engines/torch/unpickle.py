@@ -6,10 +6,10 @@ import torch
 from safetensors.torch import save_file
 
 from bertsmith.errors import InputError
-from bertsmith.runtime.child_process import Send, serve
+from bertsmith.runtime.child_process import SendEvent, child_main
 
 
-def _convert(paths: Any, _: Send) -> None:
+def _convert(paths: Any, _: SendEvent) -> None:
     source, target = paths
     try:
         state_dict = torch.load(source, map_location="cpu", weights_only=True)
@@ -24,4 +24,4 @@ def _convert(paths: Any, _: Send) -> None:
 
 
 if __name__ == "__main__":
-    serve(_convert)
+    child_main(_convert)

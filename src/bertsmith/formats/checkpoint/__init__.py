@@ -13,16 +13,16 @@ from pathlib import Path
 import numpy as np
 
 from bertsmith.formats.runner import Runner
-from bertsmith.models.families import Head
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.heads import HeadName as Head
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives.base import Logits
-from bertsmith.objectives.decoding import by_window
+from bertsmith.objectives.decoding import split_logits
 from bertsmith.objectives.windows import Window, write_windows
-from bertsmith.runtime.child_process import Child
+from bertsmith.runtime.child_process import ChildProcess as Child
 
 
 class CheckpointRunner(Runner):
-    def __init__(self, checkpoint: Path, settings: Settings, runtime: str) -> None:
+    def __init__(self, checkpoint: Path, settings: InferenceConfig, runtime: str) -> None:
         """`runtime` is the JSON that the probe returned."""
         request = [str(checkpoint), settings.model_dump(mode="json"), runtime]
         quiet = {"TF_CPP_MIN_LOG_LEVEL": "2"}
@@ -37,8 +37,8 @@ class CheckpointRunner(Runner):
             return []
         with self._lock, tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
             write_windows(Path(scratch, "windows.arrow"), [windows])
-            self._child.ask(scratch)
+            self._child.send_request(scratch)
             # An interrupted call may have left its own reply unread.
             next(event for event in self._child.events() if event["folder"] == scratch)
-            logits = iter(by_window(np.load(Path(scratch, "logits.npy")), windows, head))
+            logits = iter(split_logits(np.load(Path(scratch, "logits.npy")), windows, head))
         return [list(islice(logits, len(rows))) for rows in batches]

@@ -2,13 +2,13 @@
 
 from bertsmith.errors import InputError
 from bertsmith.formats.child import serve_call
-from bertsmith.models.config import Config
+from bertsmith.models.config import ModelConfig
 from bertsmith.recipe import Data, Recipe
 from bertsmith.recipe.schema import NO_DATA
 from bertsmith.training.resolve import device_warnings, scoring_runtime
 
 
-def run(config: Config) -> str:
+def run(config: ModelConfig) -> str:
     recipe = Recipe(data=Data(train=NO_DATA))
     runtime = scoring_runtime(recipe, config)
     if runtime.device != "cuda":

@@ -5,24 +5,25 @@ from typing import Any
 
 import numpy as np
 
+from bertsmith.engines.config import Rank, Runtime
 from bertsmith.objectives.windows import StoredWindows
-from bertsmith.runtime.child_process import Send, further_requests, serve
-from bertsmith.training.jobs import Runtime, ScoreJob, Seat
-from bertsmith.training.learner import scorer_for
+from bertsmith.runtime.child_process import SendEvent, child_main, request_queue
+from bertsmith.training.jobs import ScoreJob
+from bertsmith.training.model import load_for_scoring
 from bertsmith.training.worker import framework_class
 
 
-def _work(request: Any, send: Send) -> None:
+def _work(request: Any, send: SendEvent) -> None:
     checkpoint, settings, runtime = request[0], request[1], Runtime.model_validate_json(request[2])
     job = ScoreJob(
         runtime=runtime, settings=settings, checkpoint=checkpoint, windows=Path(), target=Path()
     )
-    framework, scorer = framework_class(job.runtime.engine)(job.runtime, Seat()), None
+    framework, scorer = framework_class(job.runtime.engine)(job.runtime, Rank()), None
     while True:
-        folder = further_requests.get()
+        folder = request_queue.get()
         try:
             windows = StoredWindows(Path(folder, "windows.arrow"))
-            engine, batcher = scorer = scorer or scorer_for(job, framework, windows)
+            engine, batcher = scorer = scorer or load_for_scoring(job, framework, windows)
             logits = np.vstack(batcher.infer(engine, windows))
             np.save(Path(folder, "logits.npy"), logits, allow_pickle=False)
         except FileNotFoundError:
@@ -32,4 +33,4 @@ def _work(request: Any, send: Send) -> None:
 
 
 if __name__ == "__main__":
-    serve(_work)
+    child_main(_work)

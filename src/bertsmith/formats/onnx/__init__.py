@@ -6,7 +6,7 @@ from pathlib import Path
 from bertsmith.formats.base import BuildRequest, Device, Format
 from bertsmith.formats.onnx.runner import OnnxRunner
 from bertsmith.formats.runner import Runner
-from bertsmith.models.config import architecture_of, read_config, why_not_built_in
+from bertsmith.models.config import parse_architecture, read_config, why_not_built_in
 
 _MAPPED_FILE = "mapped.onnx"
 
@@ -22,14 +22,14 @@ class Onnx(Format):
     def build(self, request: BuildRequest) -> None:
         from bertsmith.formats.onnx.graph import write_onnx
         from bertsmith.models.weights import read_weights
-        from bertsmith.training.distributed.launch import run_job
+        from bertsmith.training.distributed.launch import run_in_worker
         from bertsmith.training.jobs import OnnxJob
 
         folder, head, path = request.checkpoint, request.head, request.target
         if why_not_built_in(config := read_config(folder)):
-            run_job(OnnxJob(checkpoint=folder, head=head, target=path))
+            run_in_worker(OnnxJob(checkpoint=folder, head=head, target=path))
         else:
-            architecture, half = architecture_of(config), request.precision == "float16"
+            architecture, half = parse_architecture(config), request.precision == "float16"
             write_onnx(path, architecture, head, read_weights(folder, architecture, head), half)
 
     def load(self, folder: Path, files: Collection[str], device: Device) -> Runner:

@@ -13,8 +13,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from bertsmith.models.config import Architecture
-from bertsmith.models.families import Head
-from bertsmith.models.weights import Weights
+from bertsmith.models.heads import HeadName, Weights
 
 OPSET = 20  # the first with Gelu
 IR_VERSION = 9
@@ -23,7 +22,7 @@ LARGEST_SINGLE_FILE = 1_900_000_000
 
 
 def write_onnx(
-    path: Path, architecture: Architecture, head: Head, weights: Weights, half: bool = False
+    path: Path, architecture: Architecture, head: HeadName, weights: Weights, half: bool = False
 ) -> None:
     """With `half`, the layers compute in float16. Sums, LayerNorm and the head stay in float32."""
     model = helper.make_model(
@@ -48,7 +47,7 @@ class _GraphBuilder:
         self.half = half
         self.names = (f"v{number}" for number in count())
 
-    def write(self, head: Head) -> None:
+    def write(self, head: HeadName) -> None:
         states = self._embed()
         padding = self._node("Equal", self._input("attention_mask"), self._ints(0))
         # Far enough down for any softmax, and far enough from float16's end to add a score to.

@@ -11,7 +11,7 @@ from typing import Any
 
 from bertsmith.errors import InputError
 from bertsmith.formats.runner import Feed, Outputs, Runner, run_batch
-from bertsmith.models.families import Head
+from bertsmith.models.heads import HeadName
 from bertsmith.objectives.base import Logits
 from bertsmith.objectives.windows import Window
 from bertsmith.runtime import hardware
@@ -36,7 +36,7 @@ class OnnxRunner(Runner):
     def run(self, feed: Feed) -> Outputs:
         return self._run(self._session, feed)
 
-    def run_all(self, batches: Sequence[Sequence[Window]], head: Head) -> list[list[Logits]]:
+    def run_all(self, batches: Sequence[Sequence[Window]], head: HeadName) -> list[list[Logits]]:
         if len(batches) < 4 * self._cores:
             return super().run_all(batches, head)
         self.warm_up()

@@ -11,12 +11,12 @@ from pathlib import Path
 from bertsmith.components import FORMATS
 from bertsmith.formats import base
 from bertsmith.formats.runner import Runner
-from bertsmith.models.config import Config, read_config, why_not_built_in
+from bertsmith.models.config import ModelConfig, read_config, why_not_built_in
 from bertsmith.runtime import hardware
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.folder import Folder
 
-OLDEST_GPU = 7.5  # Turing
+MIN_COMPUTE_CAPABILITY = 7.5  # Turing
 
 
 class TensorRt(base.Format):
@@ -29,7 +29,7 @@ class TensorRt(base.Format):
     triton_platform = "tensorrt_plan"
     triton_instance_kind = "KIND_GPU"
 
-    def why_unavailable(self, config: Config | None = None) -> str | None:
+    def why_unavailable(self, config: ModelConfig | None = None) -> str | None:
         return why_unavailable()
 
     def platform(self) -> base.Platform:
@@ -41,7 +41,7 @@ class TensorRt(base.Format):
             problem = f"this machine has {_describe(here)}"
         return problem and f"it was built for {_describe(built_on)}, and {problem}"
 
-    def precisions(self, config: Config) -> tuple[str, ...]:
+    def precisions(self, config: ModelConfig) -> tuple[str, ...]:
         return ("float32",) if why_not_built_in(config) else ("float16", "float32")
 
     def build(self, request: base.BuildRequest) -> None:
@@ -53,7 +53,7 @@ class TensorRt(base.Format):
         cache = f"timings/{digest_of_values(self.platform())}.cache"
         with tempfile.TemporaryDirectory() as scratch:
             if why_not_built_in(read_config(request.checkpoint)):
-                graph = request.source.local()
+                graph = request.source.local_path()
             else:  # the stored ONNX file may be older, with an operator that TensorRT lacks
                 graph = Path(scratch, "model.onnx")
                 FORMATS[base.BASE_FORMAT].build(request.model_copy(update={"target": graph}))
@@ -70,14 +70,14 @@ def why_unavailable() -> str | None:
     gpus = hardware.gpus()
     if not gpus:
         return "this machine has no NVIDIA GPU"
-    if gpus[0].capability < OLDEST_GPU:
+    if gpus[0].capability < MIN_COMPUTE_CAPABILITY:
         return f"TensorRT needs a Turing GPU or later, and this machine has a {gpus[0].name}"
-    if not (hardware.installed("tensorrt") and hardware.installed("cuda.bindings")):
+    if not (hardware.is_installed("tensorrt") and hardware.is_installed("cuda.bindings")):
         return (
             "TensorRT is not installed (bertsmith's extra is `tensorrt-cu13` beside PyTorch, and "
             "`tensorrt-cu12` otherwise)"
         )
-    found = hardware.versions("cuda-bindings", "tensorrt-cu13")
+    found = hardware.package_versions("cuda-bindings", "tensorrt-cu13")
     cuda = 13 if "tensorrt-cu13" in found else int(found.get("cuda-bindings", "12").split(".")[0])
     if problem := hardware.why_driver_too_old(cuda):
         return f"the installed TensorRT or cuda-bindings {problem} (upgrade the driver)"

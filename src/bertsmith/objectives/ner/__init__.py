@@ -10,19 +10,26 @@ from tokenizers import Tokenizer
 
 from bertsmith.data.arrow import FieldTypes
 from bertsmith.data.columns import Columns
-from bertsmith.data.labels import identity
+from bertsmith.data.labels import canonical_label
 from bertsmith.data.table import Table
 from bertsmith.data.tags import decode_tags, split_tag
-from bertsmith.errors import InputError, listed
-from bertsmith.metrics.jackknife import Floats, Groups, Mark, f1_score, ratio, sums
+from bertsmith.errors import InputError, format_list
+from bertsmith.metrics.jackknife import Floats, Groups, LabelPair, f1_score, ratio, sums
 from bertsmith.metrics.metric import Metric
-from bertsmith.models.config import Config
-from bertsmith.models.families import Head
-from bertsmith.models.inference_config import Settings
-from bertsmith.objectives.base import Annotation, Logits, Objective, Wishes, format_scores, softmax
+from bertsmith.models.config import ModelConfig
+from bertsmith.models.heads import HeadName as Head
+from bertsmith.models.inference_config import InferenceConfig
+from bertsmith.objectives.base import (
+    Annotation,
+    Logits,
+    Objective,
+    PredictOptions,
+    format_scores,
+    softmax,
+)
 from bertsmith.objectives.chance import span_sampler
 from bertsmith.objectives.dataset import Parsed
-from bertsmith.objectives.examples import Example, Prediction, Row, Span
+from bertsmith.objectives.examples import Example, Prediction, ScoredRow, Span
 from bertsmith.objectives.ner.alignment import encode_example
 from bertsmith.objectives.ner.reading import find_entity_columns, parse_entities
 from bertsmith.objectives.truncation import resolve_stride
@@ -55,7 +62,7 @@ class NamedEntities(Objective):
         if detected := self.detect(table, data):
             return detected[1]
         raise InputError(
-            f"None of the columns of {table.title} ({listed(table.columns)}) holds entities. Give "
+            f"None of the columns of {table.title} ({format_list(table.columns)}) holds entities. Give "
             "a tag for each token, or a list of [start, end, label] spans."
         )
 
@@ -67,10 +74,10 @@ class NamedEntities(Objective):
     def output_labels(self, classes: Sequence[str]) -> tuple[str, ...]:
         return ("O", *(f"{prefix}-{name}" for name in classes for prefix in "BI"))
 
-    def classes(self, labels: Sequence[str]) -> list[str]:
+    def class_names(self, labels: Sequence[str]) -> list[str]:
         return list(dict.fromkeys(name for _, name in map(split_tag, labels) if name))
 
-    def matches_checkpoint(self, model_config: Config, model: str) -> bool:
+    def matches_checkpoint(self, model_config: ModelConfig, model: str) -> bool:
         return True
 
     def resolve_lengths(self, tokenize: Tokenize, limit: int) -> tuple[int, int | None]:
@@ -78,7 +85,7 @@ class NamedEntities(Objective):
         return length, resolve_stride(length, tokenize)
 
     def encode(
-        self, examples: Sequence[Example], tokenizer: Tokenizer, config: Settings
+        self, examples: Sequence[Example], tokenizer: Tokenizer, config: InferenceConfig
     ) -> list[Window]:
         ids = {name: number for number, name in enumerate(config.labels)}
         encodings = tokenizer.encode_batch([example["text"] for example in examples])
@@ -93,8 +100,8 @@ class NamedEntities(Objective):
         example: Example,
         windows: Sequence[Window],
         logits: Sequence[Logits],
-        config: Settings,
-        options: Wishes,
+        config: InferenceConfig,
+        options: PredictOptions,
     ) -> Prediction:
         # Where windows overlap, a word is read in the one that shows most on both of its sides.
         words: dict[tuple[int, int], tuple[int, str, float]] = {}
@@ -114,7 +121,7 @@ class NamedEntities(Objective):
                 entities.append({**found, "start": start, "end": end})
         return {"entities": entities}
 
-    def fields(self, config: Settings, options: Wishes) -> dict[str, Any]:
+    def prediction_fields(self, config: InferenceConfig, options: PredictOptions) -> dict[str, Any]:
         self.refuse_options(top_k=options.top_k)
         return {"entities": [{"text": str, "label": str, "score": float, "start": int, "end": int}]}
 
@@ -122,7 +129,9 @@ class NamedEntities(Objective):
         entities = prediction["entities"]
         return format_scores((f"{x['text']} ({x['label']})", x["score"]) for x in entities)
 
-    def agree(self, first: Prediction, second: Prediction, config: Settings) -> bool:
+    def predictions_agree(
+        self, first: Prediction, second: Prediction, config: InferenceConfig
+    ) -> bool:
         return _as_set(first["entities"]) == _as_set(second["entities"])
 
     def compute_metrics(
@@ -136,15 +145,17 @@ class NamedEntities(Objective):
         f1 = f1_score(correct, expected, predicted)
         return f1, ratio(correct, predicted), ratio(correct, expected)
 
-    def judge(self, example: Example, prediction: Prediction) -> Row:
+    def score_row(self, example: Example, prediction: Prediction) -> ScoredRow:
         text = example["text"]
         expected: list[Span] = [
             {"text": text[x["start"] : x["end"]], **x} for x in example["entities"]
         ]
         correct = _as_set(expected) == _as_set(prediction["entities"])
-        return cast(Row, {"text": text, "expected": expected, **prediction, "correct": correct})
+        return cast(
+            ScoredRow, {"text": text, "expected": expected, **prediction, "correct": correct}
+        )
 
-    def describe_mistake(self, row: Row) -> tuple[float, str, str]:
+    def describe_mistake(self, row: ScoredRow) -> tuple[float, str, str]:
         truth = _as_set(row["expected"])
         wrong = [x["score"] for x in row["entities"] if not _as_set([x]) <= truth]
         expected, predicted = (
@@ -153,15 +164,15 @@ class NamedEntities(Objective):
         )
         return max(wrong, default=0), expected, predicted
 
-    def marks(self, row: Row) -> list[Mark]:
+    def label_pairs(self, row: ScoredRow) -> list[LabelPair]:
         missed = {(x["start"], x["end"]): x["label"] for x in row["expected"]}
         outcomes = [
-            Mark(missed.pop((x["start"], x["end"]), None), x["label"], x["score"])
+            LabelPair(missed.pop((x["start"], x["end"]), None), x["label"], x["score"])
             for x in row["entities"]
         ]
-        return outcomes + [Mark(name, None) for name in missed.values()]
+        return outcomes + [LabelPair(name, None) for name in missed.values()]
 
-    def undefined(self, rows: Sequence[Row]) -> dict[str, str]:
+    def undefined_metrics(self, rows: Sequence[ScoredRow]) -> dict[str, str]:
         reasons = {}
         if not any(row["entities"] for row in rows):
             reasons["precision"] = "the model finds no entity"
@@ -169,8 +180,10 @@ class NamedEntities(Objective):
             reasons |= dict.fromkeys(("f1", "recall"), "these rows hold no entity")
         return reasons
 
-    def apply_min_score(self, rows: Sequence[Row], min_score: float) -> tuple[list[Row], float]:
-        kept: list[Row] = [
+    def apply_min_score(
+        self, rows: Sequence[ScoredRow], min_score: float
+    ) -> tuple[list[ScoredRow], float]:
+        kept: list[ScoredRow] = [
             {**row, "entities": [x for x in row["entities"] if x["score"] >= min_score]}
             for row in rows
         ]
@@ -178,12 +191,16 @@ class NamedEntities(Objective):
         return kept, after / before if before else 1.0
 
     def finish_evaluation(
-        self, folder: Path, examples: Sequence[Example], rows: Sequence[Row], config: Settings
+        self,
+        folder: Path,
+        examples: Sequence[Example],
+        rows: Sequence[ScoredRow],
+        config: InferenceConfig,
     ) -> list[str]:
         return self.constant_warnings(examples, rows, "finds no entities")
 
     def shuffle_predictions(
-        self, examples: Sequence[Example], rows: Sequence[Row], rng: random.Random
+        self, examples: Sequence[Example], rows: Sequence[ScoredRow], rng: random.Random
     ) -> list[Prediction]:
         shuffled: list[Prediction] = []
         for example, row in zip(examples, rng.sample(rows, len(rows)), strict=True):
@@ -194,7 +211,9 @@ class NamedEntities(Objective):
 
     def annotation(self, example: Example) -> Annotation:
         text = example["text"]
-        spans = [(identity(text[x["start"] : x["end"]]), x["label"]) for x in example["entities"]]
+        spans = [
+            (canonical_label(text[x["start"] : x["end"]]), x["label"]) for x in example["entities"]
+        ]
         return Annotation(["\0".join(span) for span in spans], spans=spans)
 
 

@@ -7,7 +7,7 @@ from unicodedata import category
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives.examples import Example, Span
 from bertsmith.objectives.truncation import character_spans, sequence_ids, sliding_windows
 from bertsmith.objectives.windows import IGNORED, Ints, Window, ints
@@ -22,7 +22,7 @@ def encode_example(
     encoding: Encoding,
     tokenizer: Tokenizer,
     ids: dict[str, int],
-    config: Settings,
+    config: InferenceConfig,
 ) -> Iterator[Window]:
     text, file_words = example["text"], example.get("words") or []
     if dropped := _dropped_words(file_words, encoding):

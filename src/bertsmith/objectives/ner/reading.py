@@ -6,11 +6,11 @@ from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 from bertsmith.data import column_names
-from bertsmith.data.cells import nested, number
-from bertsmith.data.columns import Columns, choose_columns, named_columns
-from bertsmith.data.table import Table, UnusableError, cell_text
-from bertsmith.data.tags import PREFIXED, decode_tags
-from bertsmith.errors import InputError, listed
+from bertsmith.data.cells import parse_literal, parse_number
+from bertsmith.data.columns import Columns, choose_columns, configured_columns
+from bertsmith.data.table import Table, UnusableRowError, cell_text
+from bertsmith.data.tags import PREFIXED_TAG, decode_tags
+from bertsmith.errors import InputError, format_list
 from bertsmith.objectives.dataset import EMPTY_TEXT, Parsed
 from bertsmith.objectives.examples import Example, Span
 from bertsmith.objectives.label_columns import declared_classes
@@ -34,37 +34,41 @@ def _group_into_sentences(table: Table, data: Data) -> None:
         for name, values in texts.items()
         if name not in tags and not _SENTENCE.search(name) and not all(map(str.isdecimal, values))
     ]
-    if table.settled or not (tags and words) or any(" " in x.strip() for x in texts[words[0]][:50]):
+    if (
+        table.is_token_tagged
+        or not (tags and words)
+        or any(" " in x.strip() for x in texts[words[0]][:50])
+    ):
         return
-    tag = next(iter(named_columns(table, data, "label")), tags[-1])
-    word = next(iter(named_columns(table, data, "text")), words[0])
+    tag = next(iter(configured_columns(table, data, "label")), tags[-1])
+    word = next(iter(configured_columns(table, data, "text")), words[0])
     key = next(
         (name for name in table.columns if _SENTENCE.search(name) or column_names.is_id(name)), None
     )
     sentence_ids = (
-        [cell_text(cell) for cell in table.columns[key]] if key else [""] * len(table.numbers)
+        [cell_text(cell) for cell in table.columns[key]] if key else [""] * len(table.row_numbers)
     )
-    gaps = accumulate((b - a > 1 for a, b in pairwise(table.numbers)), initial=0)
+    gaps = accumulate((b - a > 1 for a, b in pairwise(table.row_numbers)), initial=0)
     # Some files number only a sentence's first token.
     for at in range(1, len(sentence_ids)):
         sentence_ids[at] = sentence_ids[at] or sentence_ids[at - 1]
     sentences = list(zip(sentence_ids, gaps, strict=True))
     runs = [list(run) for _, run in groupby(range(len(sentences)), sentences.__getitem__)]
     tokens, tagged = ([[table.columns[x][at] for at in run] for run in runs] for x in (word, tag))
-    table.columns, table.settled = {word: tokens, tag: tagged}, True
-    table.numbers = [table.numbers[run[0]] for run in runs]
-    table.manner.append("a token a row")
+    table.columns, table.is_token_tagged = {word: tokens, tag: tagged}, True
+    table.row_numbers = [table.row_numbers[run[0]] for run in runs]
+    table.read_as.append("a token a row")
 
 
 def find_entity_columns(table: Table, data: Data) -> Columns | None:
     """None when no column holds spans, or tags that match a column of tokens."""
     _group_into_sentences(table, data)
-    if table.settled:
+    if table.is_token_tagged:
         tokens, tags = table.columns
         return Columns(text=[tokens], label=tags)
-    step = max(1, len(table.numbers) // _SAMPLE_ROWS)
+    step = max(1, len(table.row_numbers) // _SAMPLE_ROWS)
     cells = {name: values[::step] for name, values in table.columns.items()}
-    labels = named_columns(table, data, "label") or list(cells)
+    labels = configured_columns(table, data, "label") or list(cells)
     if spans := [name for name in labels if any(map(_spans, table.columns[name][:5000]))]:
         label = _choose_entity_column(spans, table)
         with_label = data.model_copy(update={"label": label})
@@ -74,12 +78,12 @@ def find_entity_columns(table: Table, data: Data) -> Columns | None:
     tagged = {}
     for label in (name for name in labels if _holds_tags(cells[name])):
         sizes = [len(_items(cell, tags=True)) for cell in cells[label]]
-        for text in named_columns(table, data, "text") or sorted(
+        for text in configured_columns(table, data, "text") or sorted(
             cells, key=lambda x: x != "tokens"
         ):
             matching = sum(len(_items(x)) == n for x, n in zip(cells[text], sizes, strict=True))
             # Any two numbers match a name of two words, so numbers need a real list of tokens.
-            has_token_lists = any(isinstance(nested(cell), list) for cell in cells[text])
+            has_token_lists = any(isinstance(parse_literal(cell), list) for cell in cells[text])
             unambiguous = has_token_lists or any(
                 "O" in _items(cell, tags=True) for cell in cells[label]
             )
@@ -101,25 +105,25 @@ def parse_entities(table: Table, columns: Columns, data: Data) -> list[Parsed]:
     texts, labels = table.columns[columns.text[0]], table.columns[str(columns.label)]
     has_spans = any(map(_spans, labels))
     # Label Studio leaves the key out where a text has no entities.
-    empty_is_none = any("Label Studio" in part for part in table.manner) and [] not in labels
+    empty_is_none = any("Label Studio" in part for part in table.read_as) and [] not in labels
     declared = declared_classes(table, columns.label, data)
     rows: list[Parsed] = []
-    for row, text, cell in zip(table.numbers, texts, labels, strict=True):
+    for row, text, cell in zip(table.row_numbers, texts, labels, strict=True):
         try:
             if not cell_text(cell).strip() and not empty_is_none:
-                raise UnusableError("no annotation")
+                raise UnusableRowError("no annotation")
             if has_spans:
                 example = _from_spans(cell_text(text), cell)
             else:
                 tags = [_tag(x, declared, table, row) for x in _items(cell, tags=True)]
                 example = _from_tags(list(map(cell_text, _items(text))), tags)
             rows.append(example if example["text"].strip() else EMPTY_TEXT)
-        except UnusableError as reason:
+        except UnusableRowError as reason:
             rows.append(reason.with_traceback(None))
-    usable = [(n, x) for n, x in zip(table.numbers, rows, strict=True) if isinstance(x, dict)]
+    usable = [(n, x) for n, x in zip(table.row_numbers, rows, strict=True) if isinstance(x, dict)]
     if overlapping := [row for row, example in usable if _drop_overlaps(example)]:
         table.warnings.append(
-            f"entities overlap in {len(overlapping):,} rows (row {listed(overlapping, 5)}). A word "
+            f"entities overlap in {len(overlapping):,} rows (row {format_list(overlapping, 5)}). A word "
             "has one tag, so only the longer of two is kept."
         )
     return rows
@@ -134,20 +138,20 @@ def _choose_entity_column(candidates: list[str], table: Table) -> str:
         if len(found := [name for name in candidates if re.search(pattern, name)]) == 1:
             return found[0]
     raise InputError(
-        f"In {table.title}, the entities could be in any of {listed(candidates)}. Name one with "
+        f"In {table.title}, the entities could be in any of {format_list(candidates)}. Name one with "
         "--label NAME."
     )
 
 
 def _items(cell: Any, tags: bool = False) -> list[Any]:
-    value = nested(cell)
+    value = parse_literal(cell)
     if isinstance(value, list):
         return value
     return (cell_text(value).replace(",", " ") if tags else cell_text(value)).split()
 
 
 def _are_tags(values: Sequence[str]) -> bool:
-    prefixed = sum(bool(PREFIXED.fullmatch(value)) for value in values)
+    prefixed = sum(bool(PREFIXED_TAG.fullmatch(value)) for value in values)
     outside = values.count("O")
     return 2 * outside > len(values) or (prefixed > 0 and prefixed + outside >= 0.95 * len(values))
 
@@ -172,7 +176,7 @@ def _tag(item: Any, declared: Sequence[str], table: Table, row: int) -> str:
 
 def _from_tags(tokens: list[str], tags: list[str]) -> Example:
     if len(tokens) != len(tags):
-        raise UnusableError("more or fewer tags than tokens")
+        raise UnusableRowError("more or fewer tags than tokens")
     tokens = [token or " " for token in tokens]
     starts = list(accumulate((len(token) + 1 for token in tokens), initial=0))
     words = [[start, following - 1] for start, following in pairwise(starts)]
@@ -184,7 +188,7 @@ def _from_tags(tokens: list[str], tags: list[str]) -> Example:
 
 
 def _spans(cell: Any) -> list[RawSpan] | None:
-    value = nested(cell)
+    value = parse_literal(cell)
     if isinstance(value, dict):
         value = value.get("entities")
     spans = list(map(_span, value)) if isinstance(value, list) else [None]
@@ -200,7 +204,7 @@ def _span(item: Any) -> RawSpan | None:
         ]
     if not isinstance(item, list | tuple) or len(item) < 3:
         return None
-    start, end = number(item[0]), number(item[1])
+    start, end = parse_number(item[0]), parse_number(item[1])
     label = item[2][0] if isinstance(item[2], list) and item[2] else item[2]
     if start is None or end is None or not isinstance(label, str | int):
         return None
@@ -210,7 +214,7 @@ def _span(item: Any) -> RawSpan | None:
 def _from_spans(text: str, cell: Any) -> Example:
     spans = _spans(cell) if cell_text(cell).strip() else []
     if spans is None:
-        raise UnusableError("entities that are not spans")
+        raise UnusableRowError("entities that are not spans")
     entities: list[Span] = []
     for start, end, label, quoted in _to_character_offsets(text, spans):
         if quoted and text[start:end].strip() != quoted.strip():
@@ -218,7 +222,7 @@ def _from_spans(text: str, cell: Any) -> Example:
             start = min((abs(at - start), at) for at in found)[1] if found else -1
             end = start + len(quoted)
         if not 0 <= start < end <= len(text) or text[start:end].isspace():
-            raise UnusableError("an entity that is not in its text")
+            raise UnusableRowError("an entity that is not in its text")
         inner = text[start:end]  # a selection by mouse often includes a space
         start, end = end - len(inner.lstrip()), start + len(inner.rstrip())
         entities.append({"start": start, "end": end, "label": label})

@@ -15,9 +15,9 @@ from bertsmith.data.table import Table
 from bertsmith.metrics.jackknife import Floats, Groups, means
 from bertsmith.metrics.metric import Metric
 from bertsmith.metrics.squad import score_answer
-from bertsmith.models.config import Config
-from bertsmith.models.families import Head
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.config import ModelConfig
+from bertsmith.models.heads import HeadName as Head
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.losses import LossName
 from bertsmith.objectives.base import (
     NO_OPTIONS,
@@ -25,14 +25,14 @@ from bertsmith.objectives.base import (
     Decode,
     Logits,
     Objective,
-    Wishes,
+    PredictOptions,
     abstain,
     softmax,
     with_option_fields,
 )
 from bertsmith.objectives.chance import span_sampler
 from bertsmith.objectives.dataset import Dataset, Parsed, Schema
-from bertsmith.objectives.examples import Example, Prediction, Row, Span
+from bertsmith.objectives.examples import Example, Prediction, ScoredRow, Span
 from bertsmith.objectives.qa.reading import find_qa_columns, parse_questions
 from bertsmith.objectives.qa.spans import best_spans, encode_example, max_question_tokens
 from bertsmith.objectives.truncation import MAX_SPECIAL_TOKENS, check_stride
@@ -59,13 +59,13 @@ class QuestionAnswering(Objective):
     takes_question = True
 
     def detect(self, table: Table, data: Data) -> tuple[str, Columns] | None:
-        columns = None if table.settled else find_qa_columns(table, data, stated=False)
+        columns = None if table.is_token_tagged else find_qa_columns(table, data, stated=False)
         return (self.name, columns) if columns else None
 
     def choose_columns(
         self, table: Table, data: Data, train_columns: Columns | None, pairs: bool | None
     ) -> Columns:
-        columns = None if table.settled else find_qa_columns(table, data, stated=True)
+        columns = None if table.is_token_tagged else find_qa_columns(table, data, stated=True)
         return columns or super().choose_columns(table, data, train_columns, pairs)
 
     def parse_rows(
@@ -90,10 +90,10 @@ class QuestionAnswering(Objective):
     def fit_schema(self, schema: Schema, train: Sequence[Example]) -> None:
         schema.unanswerable = not all(example["answers"] for example in train)
 
-    def outputs(self, config: Settings) -> int:
+    def num_outputs(self, config: InferenceConfig) -> int:
         return 2
 
-    def matches_checkpoint(self, model_config: Config, model: str) -> bool:
+    def matches_checkpoint(self, model_config: ModelConfig, model: str) -> bool:
         return True
 
     def resolve_lengths(self, tokenize: Tokenize, limit: int) -> tuple[int, int | None]:
@@ -102,12 +102,12 @@ class QuestionAnswering(Objective):
         return length, check_stride(length, room, tokenize.stride)
 
     def sample_inputs(
-        self, texts: Sequence[str], short_texts: Sequence[str], config: Settings
+        self, texts: Sequence[str], short_texts: Sequence[str], config: InferenceConfig
     ) -> list[Example]:
         return [{"context": text, "question": "What went wrong?"} for text in texts]
 
     def encode(
-        self, examples: Sequence[Example], tokenizer: Tokenizer, config: Settings
+        self, examples: Sequence[Example], tokenizer: Tokenizer, config: InferenceConfig
     ) -> list[Window]:
         pairs = [(example["question"].strip(), example["context"]) for example in examples]
         return [
@@ -121,8 +121,8 @@ class QuestionAnswering(Objective):
         example: Example,
         windows: Sequence[Window],
         logits: Sequence[Logits],
-        config: Settings,
-        options: Wishes,
+        config: InferenceConfig,
+        options: PredictOptions,
     ) -> Prediction:
         count = options.top_k or 1
         found = [
@@ -149,15 +149,15 @@ class QuestionAnswering(Objective):
             prediction["top"] = ranked
         return abstain(prediction, options, "answer", "start", "end")
 
-    def fields(self, config: Settings, options: Wishes) -> dict[str, Any]:
+    def prediction_fields(self, config: InferenceConfig, options: PredictOptions) -> dict[str, Any]:
         fields = with_option_fields(
             {"answer": str, "score": float, "start": int, "end": int}, options
         )
         return fields if config.null_threshold is None else fields | {"null_margin": float}
 
     def tune_thresholds(
-        self, examples: Sequence[Example], decode: Decode, config: Settings, metric: str
-    ) -> Settings:
+        self, examples: Sequence[Example], decode: Decode, config: InferenceConfig, metric: str
+    ) -> InferenceConfig:
         if config.null_threshold is None:
             return config
         answers = decode(config.model_copy(update={"null_threshold": np.inf}), NO_OPTIONS)
@@ -169,25 +169,31 @@ class QuestionAnswering(Objective):
         scores = [score_answer(x["answer"], y) for x, y in zip(predictions, targets, strict=True)]
         return (means(groups, column) for column in np.transpose(scores))
 
-    def scores_without(self, rows: Sequence[Row], groups: Groups | None) -> dict[str, Floats]:
+    def jackknife_scores(
+        self, rows: Sequence[ScoredRow], groups: Groups | None
+    ) -> dict[str, Floats]:
         """The rows hold their scores, so no answer is normalized again."""
         f1, exact = np.transpose([(row["f1"], row["correct"]) for row in rows])
         return {"f1": means(groups, f1), "exact_match": means(groups, exact)}
 
-    def judge(self, example: Example, prediction: Prediction) -> Row:
+    def score_row(self, example: Example, prediction: Prediction) -> ScoredRow:
         f1, exact = score_answer(prediction["answer"], example["answers"])
-        row: Row = {"id": example["id"], "question": example["question"]}
+        row: ScoredRow = {"id": example["id"], "question": example["question"]}
         return {**row, "expected": example["answers"], **prediction, "f1": f1, "correct": exact > 0}
 
-    def describe_mistake(self, row: Row) -> tuple[float, str, str]:
+    def describe_mistake(self, row: ScoredRow) -> tuple[float, str, str]:
         expected = " / ".join(dict.fromkeys(row["expected"]))
         return row["score"] * (1 - row["f1"]), expected, f"{row['answer']} ({row['score']:.2f})"
 
-    def confidences(self, rows: Sequence[Row]) -> list[tuple[float, bool]]:
+    def confidences(self, rows: Sequence[ScoredRow]) -> list[tuple[float, bool]]:
         return [(row["score"], row["correct"]) for row in rows]
 
     def finish_evaluation(
-        self, folder: Path, examples: Sequence[Example], rows: Sequence[Row], config: Settings
+        self,
+        folder: Path,
+        examples: Sequence[Example],
+        rows: Sequence[ScoredRow],
+        config: InferenceConfig,
     ) -> list[str]:
         (folder / SQUAD_FILE).write_text(json.dumps({row["id"]: row["answer"] for row in rows}))
         unanswerable = sum(not example["answers"] for example in examples)
@@ -199,7 +205,7 @@ class QuestionAnswering(Objective):
         ]
 
     def shuffle_predictions(
-        self, examples: Sequence[Example], rows: Sequence[Row], rng: random.Random
+        self, examples: Sequence[Example], rows: Sequence[ScoredRow], rng: random.Random
     ) -> list[Prediction]:
         pairs = zip((x["context"] for x in examples), rng.sample(rows, len(rows)), strict=True)
         return [{"answer": x[slice(*span_sampler(x, rng)(row["answer"]))]} for x, row in pairs]

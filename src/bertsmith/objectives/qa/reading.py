@@ -4,11 +4,11 @@ import re
 from typing import Any
 
 from bertsmith.data import column_names
-from bertsmith.data.cells import nested, number, truth
-from bertsmith.data.columns import Columns, named_columns
-from bertsmith.data.questions import asking_columns, first_named
-from bertsmith.data.table import Table, UnusableError, cell_text
-from bertsmith.errors import InputError, listed
+from bertsmith.data.cells import parse_bool, parse_literal, parse_number
+from bertsmith.data.columns import Columns, configured_columns
+from bertsmith.data.questions import find_question_columns, first_named
+from bertsmith.data.table import Table, UnusableRowError, cell_text
+from bertsmith.errors import InputError, format_list
 from bertsmith.objectives.dataset import Parsed
 from bertsmith.objectives.examples import Example
 from bertsmith.objectives.ner.reading import parse_spans
@@ -25,8 +25,8 @@ def find_qa_columns(table: Table, data: Data, stated: bool) -> Columns | None:
     """The passage as `text`, the question as `text_pair`, the answer as `label`."""
     if not stated and data.label is not None:
         return None
-    passage, question = asking_columns(table, data)
-    answer = next(iter(named_columns(table, data, "label")), None) or first_named(
+    passage, question = find_question_columns(table, data)
+    answer = next(iter(configured_columns(table, data, "label")), None) or first_named(
         table, column_names.ANSWER_NAMES
     )
     by_name = passage, question, answer
@@ -39,7 +39,7 @@ def find_qa_columns(table: Table, data: Data, stated: bool) -> Columns | None:
     if stated:
         raise InputError(
             f"Question answering needs the columns 'context', 'question' and 'answer', but "
-            f"{table.title} has {listed(table.columns)}. Name them with --text, "
+            f"{table.title} has {format_list(table.columns)}. Name them with --text, "
             "--set data.text_pair=NAME and --label."
         )
     return None
@@ -47,15 +47,17 @@ def find_qa_columns(table: Table, data: Data, stated: bool) -> Columns | None:
 
 def parse_questions(table: Table, columns: Columns, data: Data, for_training: bool) -> list[Parsed]:
     def column(name: str | None) -> list[Any]:
-        return table.columns[name] if name else [None] * len(table.numbers)
+        return table.columns[name] if name else [None] * len(table.row_numbers)
 
     contexts = list(map(cell_text, column(columns.text[0])))
     impossible = column(first_named(table, ("is_impossible", "impossible", "unanswerable")))
     starts = column(first_named(table, column_names.START_NAMES))
     answers = [
-        [] if truth(flag) else _parse_answers(cell, start, context, f"{table.title}, row {row}")
+        []
+        if parse_bool(flag)
+        else _parse_answers(cell, start, context, f"{table.title}, row {row}")
         for row, context, cell, start, flag in zip(
-            table.numbers, contexts, column(str(columns.label)), starts, impossible, strict=True
+            table.row_numbers, contexts, column(str(columns.label)), starts, impossible, strict=True
         )
     ]
     blank = answers.count(None)
@@ -72,7 +74,7 @@ def parse_questions(table: Table, columns: Columns, data: Data, for_training: bo
             accepted = [] if accepted is None and data.unanswerable else accepted
             example = _build_example(cell_text(question), context, accepted, for_training)
             rows.append({"id": cell_text(name), **example})
-        except UnusableError as reason:
+        except UnusableRowError as reason:
             rows.append(reason.with_traceback(None))
     return rows
 
@@ -95,7 +97,7 @@ def _columns_by_content(table: Table) -> tuple[str | None, str | None, str | Non
 
 def _is_extractive(table: Table, passage: str, answer: str) -> bool:
     """Whether the answers are mostly excerpts of their passages, and not classes such as `yes`."""
-    step = max(1, len(table.numbers) // _SAMPLE_ROWS)
+    step = max(1, len(table.row_numbers) // _SAMPLE_ROWS)
     rows = zip(table.columns[passage][::step], table.columns[answer][::step], strict=True)
     try:
         parsed = [(cell_text(x), _parse_answers(cell, None, cell_text(x), "")) for x, cell in rows]
@@ -110,13 +112,13 @@ def _build_example(
     question: str, context: str, answers: Answers | None, for_training: bool
 ) -> Example:
     if not question.strip() or not context.strip():
-        raise UnusableError("an empty question or passage")
+        raise UnusableRowError("an empty question or passage")
     inputs: Example = {"question": question, "context": context}
     if answers == []:
         return {**inputs, "answers": [], "answer_start": -1, "moved": False}
     answers = [(text, start) for text, start in answers or () if text.strip()]
     if not answers:
-        raise UnusableError("an empty answer")
+        raise UnusableRowError("an empty answer")
 
     # Training learns from the first answer's position. Scoring needs only the texts.
     text, stated_start = answers[0]
@@ -125,7 +127,7 @@ def _build_example(
         text = text.strip()
         start = _find_answer(text, context, stated_start)
     if start < 0 and for_training:
-        raise UnusableError("an answer that is not in its passage")
+        raise UnusableRowError("an answer that is not in its passage")
     return {
         **inputs,
         "answers": [text, *(text for text, _ in answers[1:])],
@@ -145,7 +147,7 @@ def _find_answer(text: str, context: str, near: int | None) -> int:
 
 def _parse_answers(cell: Any, start: Any, context: str, where: str) -> Answers | None:
     """None for an empty cell, and an empty list for a question that has no answer."""
-    value = cell if isinstance(cell, str) and cell.strip() in context else nested(cell)
+    value = cell if isinstance(cell, str) and cell.strip() in context else parse_literal(cell)
     value = [] if cell == "[]" else value
     if spans := parse_spans(context, value):  # from an annotation tool
         return [(context[x["start"] : x["end"]], x["start"]) for x in spans]
@@ -154,9 +156,9 @@ def _parse_answers(cell: Any, start: Any, context: str, where: str) -> Answers |
             value, start = value["text"], value.get("answer_start")
         if not isinstance(value, list):
             if not cell_text(value).strip():
-                return [] if number(start) == -1 else None
+                return [] if parse_number(start) == -1 else None
             value = [value]
-        starts = nested(start) if isinstance(nested(start), list) else [start]
+        starts = parse_literal(start) if isinstance(parse_literal(start), list) else [start]
         pairs = [
             (x["text"], x.get("answer_start")) if isinstance(x, dict) else (x, at)
             for x, at in zip(value, starts + [None] * len(value), strict=False)
@@ -165,4 +167,4 @@ def _parse_answers(cell: Any, start: Any, context: str, where: str) -> Answers |
         raise InputError(
             f'{where}: an answer should be a text, or {{"text": [...], "answer_start": [...]}}.'
         ) from None
-    return [(cell_text(x), None if (n := number(at)) is None else int(n)) for x, at in pairs]
+    return [(cell_text(x), None if (n := parse_number(at)) is None else int(n)) for x, at in pairs]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from tokenizers import Encoding
 
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives.base import Logits, softmax
 from bertsmith.objectives.examples import Example
 from bertsmith.objectives.truncation import (
@@ -49,7 +49,7 @@ def max_question_tokens(max_length: int) -> int:
 
 
 def encode_example(
-    index: int, example: Example, encoding: Encoding, config: Settings
+    index: int, example: Example, encoding: Encoding, config: InferenceConfig
 ) -> Iterator[Window]:
     tokens, segments = ints(encoding.ids), token_type_ids(encoding, config)
     sequences = sequence_ids(encoding)

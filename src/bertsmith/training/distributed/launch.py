@@ -5,13 +5,14 @@ import math
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from bertsmith.engines.config import Rank
 from bertsmith.errors import BertsmithError, InputError, InterruptionError
 from bertsmith.store.folder import Folder
 from bertsmith.training.distributed.cluster import Cluster
 from bertsmith.training.distributed.monitor import WorkerMonitor
 from bertsmith.training.distributed.processes import keep_warm, start_worker
 from bertsmith.training.distributed.rendezvous import Address, Peer, accept, connect, free_ports
-from bertsmith.training.jobs import OnnxJob, ScoreJob, Seat, TrainJob
+from bertsmith.training.jobs import OnnxJob, ScoreJob, TrainJob
 from bertsmith.training.progress import Progress
 
 # How long a stopped run may take to finish its micro-batch and save.
@@ -21,14 +22,14 @@ _SMALL_MODEL_BYTES = 100_000_000
 log = logging.getLogger(__name__)
 
 
-def run_job(job: ScoreJob | OnnxJob) -> None:
+def run_in_worker(job: ScoreJob | OnnxJob) -> None:
     runtime = job.runtime if isinstance(job, ScoreJob) else None
-    with start_worker("The worker", job, Seat(), runtime, None) as worker, Progress() as progress:
+    with start_worker("The worker", job, Rank(), runtime, None) as worker, Progress() as progress:
         for event in WorkerMonitor([worker], [], None).events_until_done([worker], math.inf):
             progress.show(event)
 
 
-def lead(job: TrainJob, cluster: Cluster | None, timeout: float) -> dict[str, Any]:
+def launch_training(job: TrainJob, cluster: Cluster | None, timeout: float) -> dict[str, Any]:
     """Train, as the only machine or the chief of a cluster. Returns the run's history."""
     count = job.runtime.processes
     with ExitStack() as stack:
@@ -47,7 +48,7 @@ def lead(job: TrainJob, cluster: Cluster | None, timeout: float) -> dict[str, An
         return _train(job, addresses, 0, peers, timeout, stack)
 
 
-def join(cluster: Cluster, processes: int, timeout: float) -> None:
+def join_training(cluster: Cluster, processes: int, timeout: float) -> None:
     """Train, as any other machine of a cluster. The chief sends the job."""
     log.info("This is machine %d of %d. Waiting for machine 0.", cluster.index, cluster.machines)
     with ExitStack() as stack:
@@ -58,7 +59,7 @@ def join(cluster: Cluster, processes: int, timeout: float) -> None:
             return
         job = TrainJob(**event["job"])
         for ref in job.inputs():
-            if not Folder(ref.uri).holds(ref.files):
+            if not Folder(ref.uri).has_files(ref.files):
                 raise InputError(
                     f"Machine {cluster.index} cannot read {ref.uri}. Set BERTSMITH_STORE to a "
                     "bucket, or to a volume that every machine mounts at the same path."
@@ -66,7 +67,7 @@ def join(cluster: Cluster, processes: int, timeout: float) -> None:
         _train(job, event["addresses"], cluster.index * processes, [peer], timeout, stack)
 
 
-def dismiss(cluster: Cluster, timeout: float) -> None:
+def release_peers(cluster: Cluster, timeout: float) -> None:
     """Tell the other machines that there is nothing to train."""
     with suppress(BertsmithError), ExitStack() as stack:
         for peer in accept(cluster, timeout, stack):
@@ -82,12 +83,12 @@ def _train(
     stack: ExitStack,
 ) -> dict[str, Any]:
     for ref in job.inputs():
-        ref.local()  # once, and not in each worker
+        ref.local_path()  # once, and not in each worker
     workers, join_timeout = [], timeout if addresses else None
     worker_stack = stack.enter_context(ExitStack())
     for local_rank in range(job.runtime.processes):
-        rank = Seat(rank=first_rank + local_rank, local_rank=local_rank, addresses=addresses)
-        title = f"Worker {rank.rank}" if addresses else "The worker"
+        rank = Rank(global_rank=first_rank + local_rank, local_rank=local_rank, addresses=addresses)
+        title = f"Worker {rank.global_rank}" if addresses else "The worker"
         worker = start_worker(title, job, rank, job.runtime, join_timeout)
         workers.append(worker_stack.enter_context(worker))
     for peer in peers:

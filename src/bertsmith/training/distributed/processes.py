@@ -6,10 +6,11 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from bertsmith.engines.config import Rank, Runtime
 from bertsmith.runtime import hardware
 from bertsmith.runtime.child_process import ChildProcess
 from bertsmith.runtime.startup import THREAD_VARIABLES
-from bertsmith.training.jobs import OnnxJob, Runtime, ScoreJob, Seat, TrainJob
+from bertsmith.training.jobs import OnnxJob, ScoreJob, TrainJob
 
 _WORKER_MODULE = "bertsmith.training.worker"
 _GAUDI_OPS_VARIABLE = "PT_HPU_AUTOCAST_LOWER_PRECISION_OPS_LIST"
@@ -18,7 +19,7 @@ _warm_workers: ContextVar[dict[str, ChildProcess]] = ContextVar("warm_workers")
 
 
 @contextmanager
-def spare_workers() -> Iterator[None]:
+def warm_workers() -> Iterator[None]:
     """Keep warm workers, one an engine, within this block. Unused ones are killed on exit."""
     if _warm_workers.get(None) is not None:
         yield
@@ -34,7 +35,7 @@ def spare_workers() -> Iterator[None]:
                 stack.push(worker)
 
 
-def start_spare(runtime: Runtime) -> None:
+def start_warm_worker(runtime: Runtime) -> None:
     """Import the next single-process job's framework now, on a core that would be idle."""
     warm = _warm_workers.get(None)
     if warm is not None and runtime.device == "cpu" and runtime.engine not in warm:
@@ -55,14 +56,14 @@ def keep_warm(worker: ChildProcess, runtime: Runtime) -> bool:
 def start_worker(
     title: str,
     job: TrainJob | ScoreJob | OnnxJob,
-    rank: Seat,
+    rank: Rank,
     runtime: Runtime | None,
     heartbeat_timeout: float | None,
 ) -> ChildProcess:
     request = {"job": job.model_dump(mode="json"), "rank": rank.model_dump()}
     reusable = runtime and runtime.device == "cpu" and not rank.addresses
     if runtime and reusable and (worker := _warm_workers.get({}).pop(runtime.engine, None)):
-        worker.ask(request)
+        worker.send_request(request)
         return worker
     return ChildProcess(title, _WORKER_MODULE, request, _environment(runtime), heartbeat_timeout)
 

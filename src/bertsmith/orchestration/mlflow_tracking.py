@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from typing import Any, TypedDict
 
 from bertsmith.errors import BertsmithError
-from bertsmith.objectives.scores import defined
+from bertsmith.objectives.scores import drop_undefined
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.addresses import without_tokens
 from bertsmith.recipe.schema import dotted_keys
-from bertsmith.redaction import shown
+from bertsmith.recipe.urls import strip_secrets
+from bertsmith.redaction import redact_url
 from bertsmith.results import Result
 from bertsmith.runtime import environment, hardware
-from bertsmith.runtime.child_process import Child, Send, serve
+from bertsmith.runtime.child_process import ChildProcess, SendEvent, child_main
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.folder import Folder
 
@@ -34,24 +34,26 @@ class _Request(TypedDict):
     experiment: str
 
 
-def track(recipe: Recipe, result: Result, history: Mapping[str, Any], experiment: str) -> Result:
+def log_to_mlflow(
+    recipe: Recipe, result: Result, history: Mapping[str, Any], experiment: str
+) -> Result:
     """Add the run's link, or a warning, to `result`. `history` is the fine-tune step's metadata."""
     uri = environment.get("MLFLOW_TRACKING_URI")
     if not uri or not result.metrics:
         return result
-    if not hardware.installed("mlflow"):
+    if not hardware.is_installed("mlflow"):
         result.warnings.append("MLFLOW_TRACKING_URI is set, but bertsmith's `mlflow` extra is not.")
         return result
     request = _build_request(recipe, result, history, experiment)
     variables = _TIMEOUTS | environment.variables()
     try:
-        with Child("MLflow's client", __name__, request, variables) as child:
+        with ChildProcess("MLflow's client", __name__, request, variables) as child:
             [done] = child.events()
     except BertsmithError as error:
-        cause = str(error).replace(uri, shown(uri))
-        result.warnings.append(f"The run was not sent to MLflow at {shown(uri)}: {cause}")
+        cause = str(error).replace(uri, redact_url(uri))
+        result.warnings.append(f"The run was not sent to MLflow at {redact_url(uri)}: {cause}")
         return result
-    page = f"{shown(uri).rstrip('/')}/#/experiments/{done['experiment']}/runs/{done['run']}"
+    page = f"{redact_url(uri).rstrip('/')}/#/experiments/{done['experiment']}/runs/{done['run']}"
     result.mlflow = page if uri.startswith("http") else f"runs:/{done['run']}"
     return result
 
@@ -59,14 +61,18 @@ def track(recipe: Recipe, result: Result, history: Mapping[str, Any], experiment
 def _build_request(
     recipe: Recipe, result: Result, history: Mapping[str, Any], experiment: str
 ) -> _Request:
-    recipe, last_step = without_tokens(recipe), history.get("steps", 0)
+    recipe, last_step = strip_secrets(recipe), history.get("steps", 0)
     parameters = {key: recipe._get(key) for key in dotted_keys()}
     parameters |= {f"train.{key}": history[key] for key in history if f"train.{key}" in parameters}
     points = [("train/loss", loss, step) for step, loss in history.get("losses", ())]
     for scores in history.get("validations", ()):
         points += [(f"validation/{name}", scores[name], scores["step"]) for name in result.metrics]
-    points += [(name, value, last_step) for name, value in defined(result.metrics).items()]
-    tags = {"split": result.split, "model": result.model, "scored_model": result._scored_in_words}
+    points += [(name, value, last_step) for name, value in drop_undefined(result.metrics).items()]
+    tags = {
+        "split": result.split,
+        "model": result.model,
+        "scored_model": result._scored_model_label,
+    }
     if counts := result.data.get(result.split):
         tags["rows"] = str(counts.rows)
     if result.promotion:
@@ -113,7 +119,7 @@ def _log_run(request: _Request) -> tuple[str, str]:
     return experiment, run
 
 
-def _child_main(request: _Request, send: Send) -> None:
+def _child_main(request: _Request, send: SendEvent) -> None:
     try:
         experiment, run = _log_run(request)
     except Exception as error:  # its stores and their clients raise many types
@@ -122,4 +128,4 @@ def _child_main(request: _Request, send: Send) -> None:
 
 
 if __name__ == "__main__":
-    serve(_child_main)
+    child_main(_child_main)

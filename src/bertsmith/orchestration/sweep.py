@@ -9,11 +9,11 @@ from typing import Any
 
 from bertsmith.components import POOLS
 from bertsmith.errors import BertsmithError, InputError, did_you_mean
-from bertsmith.objectives import merit
-from bertsmith.objectives.scores import defined
+from bertsmith.objectives import signed_score
+from bertsmith.objectives.scores import drop_undefined
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import dotted_keys
-from bertsmith.recipe.secrets import masked
+from bertsmith.recipe.secrets import mask_secrets
 from bertsmith.results import SweepResult, Trial
 from bertsmith.runtime import hardware
 from bertsmith.steps.publish import Run
@@ -34,10 +34,10 @@ class Candidate:
     def trial_recipe(self) -> Recipe:
         """A trial never sees the test split, and writes no output."""
         name = f"{self.recipe.name}, trial {self.number}"
-        return self.recipe._with({"name": name, "data.test": None, "output": None})
+        return self.recipe._with_overrides({"name": name, "data.test": None, "output": None})
 
 
-def candidates(recipe: Recipe) -> list[Candidate]:
+def list_candidates(recipe: Recipe) -> list[Candidate]:
     vary, keys = recipe.sweep.vary, list(dotted_keys())
     if not vary:
         raise InputError(
@@ -52,9 +52,9 @@ def candidates(recipe: Recipe) -> list[Candidate]:
             raise InputError(f"sweep.vary: {key} has no values. Give some, or leave it out.")
     unique: list[Candidate] = []
     for point in _combinations(list(vary.values()), recipe.sweep.trials, recipe.sweep.seed):
-        variant = recipe._with({**dict(zip(vary, point, strict=True)), "sweep": None})
+        variant = recipe._with_overrides({**dict(zip(vary, point, strict=True)), "sweep": None})
         if all(variant != other.recipe for other in unique):  # 1e-4 and 0.0001 are one trial
-            overrides = masked({key: variant._get(key) for key in vary})
+            overrides = mask_secrets({key: variant._get(key) for key in vary})
             unique.append(Candidate(len(unique) + 1, overrides, variant))
     return unique
 
@@ -75,10 +75,10 @@ def rank_trials(
     if not runs:
         raise BertsmithError(f"Every trial failed. The first: {trials[0].error}")
     metric = runs[0].splits.metric
-    scored = [trial for trial in trials if metric in defined(trial.metrics)]
+    scored = [trial for trial in trials if metric in drop_undefined(trial.metrics)]
     if not scored:
         raise BertsmithError(f"No trial can be ranked: {metric} is undefined for all of them.")
-    scored.sort(key=lambda trial: -merit(metric, trial.metrics[metric]))
+    scored.sort(key=lambda trial: -signed_score(metric, trial.metrics[metric]))
     for rank, trial in enumerate(scored, start=1):
         trial.rank = rank
     unranked = [trial for trial in trials if not trial.rank]
@@ -93,7 +93,7 @@ def rank_trials(
         metric=metric,
         rows=runs[0].splits.encoded["validation"].examples.counts.rows,
         trials=[*scored, *unranked],
-        best_recipe=masked(best._values()),
+        best_recipe=mask_secrets(best._non_default_values()),
         warnings=warnings,
     )
 

@@ -5,27 +5,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bertsmith.models.config import read_config, sizes_of
+from bertsmith.models.config import parse_sizes, read_config
 from bertsmith.models.tokenizer import load_with_transformers
-from bertsmith.runtime.child_process import Child, Send, serve
+from bertsmith.runtime.child_process import ChildProcess, SendEvent, child_main
 
 # By a tokenizer's class. Asking transformers takes seconds.
 _RETURNS_TYPE_IDS = {"BertTokenizer": True, "BertTokenizerFast": True}
 
 
 @dataclass(frozen=True)
-class Conventions:
+class TokenizerDefaults:
     max_length: int | None = None
     truncates_left: bool = False
     token_type_ids: bool = True
 
 
-def read_conventions(folder: Path) -> Conventions:
+def read_tokenizer_defaults(folder: Path) -> TokenizerDefaults:
     """The tokenizer in `folder` must have been saved by transformers."""
     options = json.loads((folder / "tokenizer_config.json").read_bytes())
     length = options.get("model_max_length")
-    segments = sizes_of(read_config(folder)).segments
-    return Conventions(
+    segments = parse_sizes(read_config(folder)).segments
+    return TokenizerDefaults(
         max_length=max(int(length), 8) if isinstance(length, int | float) else None,
         truncates_left=options.get("truncation_side") == "left",
         token_type_ids=segments < 2 or _returns_type_ids(folder, options),
@@ -37,15 +37,15 @@ def _returns_type_ids(folder: Path, options: dict[str, Any]) -> bool:
         return "token_type_ids" in options["model_input_names"]
     name = str(options.get("tokenizer_class"))
     if name not in _RETURNS_TYPE_IDS:
-        with Child("Reading the tokenizer's input names", __name__, str(folder)) as child:
+        with ChildProcess("Reading the tokenizer's input names", __name__, str(folder)) as child:
             [event] = child.events()
         _RETURNS_TYPE_IDS[name] = "token_type_ids" in event["names"]
     return _RETURNS_TYPE_IDS[name]
 
 
-def _send_input_names(folder: Any, send: Send) -> None:
+def _send_input_names(folder: Any, send: SendEvent) -> None:
     send({"kind": "names", "names": list(load_with_transformers(folder).model_input_names)})
 
 
 if __name__ == "__main__":
-    serve(_send_input_names)
+    child_main(_send_input_names)

@@ -16,7 +16,7 @@ from bertsmith.orchestration.work_pools import export_placement, load_placement
 from bertsmith.pools.job_spec import ModelJobSpec, PredictJobSpec
 from bertsmith.pools.placement import Placement
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.text import DefaultName
+from bertsmith.recipe.parsing import DefaultName
 from bertsmith.results import ExportResult
 from bertsmith.runtime import hardware
 from bertsmith.steps import evaluate as evaluate_step
@@ -25,35 +25,42 @@ from bertsmith.steps import fine_tune as fine_tune_step
 from bertsmith.steps import gate as gate_step
 from bertsmith.steps import predict as predict_step
 from bertsmith.steps.export import Exports
-from bertsmith.steps.outcome import Stored
+from bertsmith.steps.outcome import ArtifactOutcome
 from bertsmith.steps.publish import Run
 from bertsmith.steps.sharding import Shards
 from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Step, Store
-from bertsmith.store.artifact import small_files
+from bertsmith.store.artifact import fetch_json_files
 from bertsmith.store.digests import digest_of_values
 
 
-def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> Stored:
+def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> ArtifactOutcome:
     if POOLS[recipe.compute.pool].is_local:
         return fine_tune_step.fine_tune(store, recipe, base, splits)
-    config, placement = read_config(small_files(base)), load_placement(recipe.compute.pool, recipe)
-    if why_not_built_in(config) and recipe.export.formats != [] and not hardware.installed("torch"):
+    config, placement = (
+        read_config(fetch_json_files(base)),
+        load_placement(recipe.compute.pool, recipe),
+    )
+    if (
+        why_not_built_in(config)
+        and recipe.export.formats != []
+        and not hardware.is_installed("torch")
+    ):
         raise InputError(
             "This model's ONNX export needs PyTorch where the parent flow runs. Install "
             "bertsmith's `torch` extra there, or set export.formats to []."
         )
     placement = placement.resolve(config)
     engine, precision = placement.recipe.train.engine, placement.recipe.train.precision
-    step = fine_tune_step.training_step(placement.recipe, base, splits, engine, precision)
+    step = fine_tune_step.fine_tune_step(placement.recipe, base, splits, engine, precision)
     return _find_or_dispatch(store, step, placement, work="train", model=base, splits=splits)
 
 
-def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits) -> Stored:
+def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits) -> ArtifactOutcome:
     if POOLS[recipe.compute.pool].is_local:
         return evaluate_step.evaluate(store, recipe, checkpoint, splits)
     placement = load_placement(recipe.compute.pool, recipe).on_one_machine()
-    placement = placement.resolve(read_config(small_files(checkpoint)))
+    placement = placement.resolve(read_config(fetch_json_files(checkpoint)))
     step = evaluate_step.scoring_step(placement.recipe, checkpoint, splits, placement.engine)
     inputs = {"model": checkpoint, "splits": splits}
     scores = _find_or_dispatch(store, step, placement, work="score", **inputs)
@@ -62,17 +69,17 @@ def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits)
     return scores
 
 
-def gate(store: Store, recipe: Recipe, run: Run) -> gate_step.Decided:
+def gate(store: Store, recipe: Recipe, run: Run) -> gate_step.GateOutcome:
     # A deployment's recipe has its name written out, whether or not anyone chose it.
-    if deployment.id and recipe.name == recipe._name_of_the_data():
-        recipe = recipe._with({"name": DefaultName(recipe.name)})
+    if deployment.id and recipe.name == recipe._default_name():
+        recipe = recipe._with_overrides({"name": DefaultName(recipe.name)})
     return gate_step.gate(store, recipe, run, evaluate)
 
 
 def export_onnx(
     store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits, scores: Artifact
 ) -> Exports:
-    placement = export_placement(recipe) if exporting.wants_tensorrt(recipe) else None
+    placement = export_placement(recipe) if exporting.requests_tensorrt(recipe) else None
     why_not = placement.why_no_tensorrt if placement else tensorrt.why_unavailable
     return exporting.export_onnx(store, recipe, checkpoint, splits, scores, why_not)
 
@@ -95,7 +102,7 @@ def export_tensorrt(
     key = digest_of_values([graph, placement.pool.name, setup, placement.node_selector])
 
     def find_result() -> Exports | None:
-        note = store.read_note("engines", key)
+        note = store.get_record("engines", key)
         if "skipped" in note:
             skipped = ExportResult(status="skipped", reason=note["skipped"])
             return Exports(not_built={"tensorrt": skipped})
@@ -116,20 +123,20 @@ def export_tensorrt(
     except RunCancelledError:
         raise
     except BertsmithError as error:
-        return exporting.tensorrt_failure(recipe, error)
+        return exporting.handle_tensorrt_failure(recipe, error)
     for engine in exports.built.values():
         engine.cached = False
     return exports
 
 
-def predict(store: Store, recipe: Recipe, inputs: predict_step.Inputs) -> Stored:
+def predict(store: Store, recipe: Recipe, inputs: predict_step.PredictInputs) -> ArtifactOutcome:
     if POOLS[recipe.compute.pool].is_local:
         return predict_step.predict(store, recipe, inputs)
     default = load_placement(recipe.compute.pool, recipe).for_prediction()
 
     def send(shards: Shards) -> None:
         placement, checkpoint = default, shards.model.checkpoint
-        if checkpoint and why_not_built_in(read_config(small_files(checkpoint))):
+        if checkpoint and why_not_built_in(read_config(fetch_json_files(checkpoint))):
             placement = default.with_changes({"train.engine": "torch"})
         key = digest_of_values([shards.step(recipe, name).key for name in shards.inputs.files])
         dispatch(store, placement, PredictJobSpec, key=key, shards=shards)
@@ -140,13 +147,15 @@ def predict(store: Store, recipe: Recipe, inputs: predict_step.Inputs) -> Stored
     return predict_step.predict_on_pool(store, recipe, inputs, default.device == "cuda", run_jobs)
 
 
-def _find_or_dispatch(store: Store, step: Step, placement: Placement, **fields: Any) -> Stored:
+def _find_or_dispatch(
+    store: Store, step: Step, placement: Placement, **fields: Any
+) -> ArtifactOutcome:
     if artifact := store.find(step.name, step.key):
-        return Stored(artifact=artifact)
+        return ArtifactOutcome(artifact=artifact)
     dispatch(store, placement, ModelJobSpec, key=step.key, **fields)
     if not (artifact := store.find(step.name, step.key)):
         raise BertsmithError(_missing_result(store))
-    return Stored(artifact=artifact.model_copy(update={"cached": False}))
+    return ArtifactOutcome(artifact=artifact.model_copy(update={"cached": False}))
 
 
 def _missing_result(store: Store) -> str:

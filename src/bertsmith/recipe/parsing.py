@@ -82,7 +82,7 @@ def read_recipe_file(file: str | os.PathLike[str]) -> RecipeDict:
     return values
 
 
-def parse_setting(flag: str) -> tuple[str, Any]:
+def parse_override(flag: str) -> tuple[str, Any]:
     key, equals, text = flag.partition("=")
     if not equals or not (key := key.strip()):
         raise InputError(f"--set takes KEY=VALUE, such as train.epochs=3, but got {flag!r}.")
@@ -94,7 +94,7 @@ def parse_setting(flag: str) -> tuple[str, Any]:
         return key, text
 
 
-def parse_variations(flags: Sequence[str]) -> dict[str, list[Any]]:
+def parse_search_space(flags: Sequence[str]) -> dict[str, list[Any]]:
     """`--vary a.b=V1,V2`. A value that is a list goes in brackets."""
     search_space: dict[str, list[Any]] = {}
     for flag in flags:
@@ -102,12 +102,12 @@ def parse_variations(flags: Sequence[str]) -> dict[str, list[Any]]:
         parts = re.findall(r"(?:\[[^]]*\]|\{[^}]*\}|[^,])+", text)
         if not key.strip() or not parts:
             raise InputError(f"--vary takes KEY=V1,V2, such as train.epochs=2,4, but got {flag!r}.")
-        values = [parse_setting(f"{key}={part.strip()}")[1] for part in parts]
+        values = [parse_override(f"{key}={part.strip()}")[1] for part in parts]
         search_space.setdefault(key.strip(), []).extend(values)
     return search_space
 
 
-def assign(values: RecipeDict, dotted_key: str, value: Any) -> None:
+def set_dotted_key(values: RecipeDict, dotted_key: str, value: Any) -> None:
     *sections, last = dotted_key.split(".", 2 if dotted_key.startswith("sweep.vary.") else -1)
     for section in sections:
         if not isinstance(values.get(section), dict):

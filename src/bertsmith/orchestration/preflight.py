@@ -8,36 +8,40 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from bertsmith.components import FORMATS, POOLS
-from bertsmith.data.splitting import Schema, scoring_split, training_splits
 from bertsmith.errors import InputError
-from bertsmith.export.lookup import checkpoint_behind
-from bertsmith.export.package import folder_named
 from bertsmith.formats import tensorrt
-from bertsmith.models.config import Config
-from bertsmith.models.download import peek_at_config
-from bertsmith.models.inference_config import FORMAT_VERSION, SETTINGS_FILE, Settings
+from bertsmith.formats.package import model_folder
+from bertsmith.inference.lookup import resolve_checkpoint
+from bertsmith.models.config import ModelConfig
+from bertsmith.models.download import try_fetch_config
+from bertsmith.models.inference_config import FORMAT_VERSION, INFERENCE_CONFIG_FILE, InferenceConfig
 from bertsmith.models.support import check_supported
-from bertsmith.objectives import main_metric, objective_named
-from bertsmith.objectives.predictions import PREDICTIONS_FILE, SQUAD_FILE
-from bertsmith.objectives.resolve_config import foreign_settings, settings_for_training
+from bertsmith.objectives import get_objective, resolve_metric
+from bertsmith.objectives.dataset import Schema
+from bertsmith.objectives.predictions import PREDICTIONS_FILE
+from bertsmith.objectives.qa import SQUAD_FILE
+from bertsmith.objectives.resolve_config import config_for_external_model, config_for_training
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
-from bertsmith.redaction import shown
-from bertsmith.sources.base import bucket_files, local_paths
-from bertsmith.sources.download import FIX, remote_files
-from bertsmith.sources.own_outputs import OwnOutputs, names_several, real
+from bertsmith.redaction import redact_url
+from bertsmith.sources.base import ACCESS_HINT
+from bertsmith.sources.download import list_data_files
+from bertsmith.sources.fsspec import bucket_files
+from bertsmith.sources.local import local_paths
+from bertsmith.sources.own_outputs import OwnOutputs, canonical_path, is_glob_or_folder
 from bertsmith.sources.retry import UnreachableError, with_retries
 from bertsmith.steps.download import scoring_sources, training_sources
 from bertsmith.steps.export import check_formats
 from bertsmith.steps.predict import file_name, output_folder, output_name
 from bertsmith.steps.publish import REPORT_FILE
+from bertsmith.steps.splitting import scoring_split, training_splits
 from bertsmith.steps.tokenize import schema_for_scoring
 from bertsmith.store import Store
-from bertsmith.store.cache import PARTS
+from bertsmith.store.cache import STORE_FOLDERS
 from bertsmith.store.folder import Folder, is_remote
-from bertsmith.store.output import read_record, refuse_foreign_files
+from bertsmith.store.output import check_no_overwrite, read_output_manifest
 from bertsmith.training.distributed.cluster import find_cluster
-from bertsmith.training.resolve import choose_runtime, scoring_runtime
+from bertsmith.training.resolve import resolve_runtime, scoring_runtime
 
 _SCORE_FILES = (REPORT_FILE, PREDICTIONS_FILE, SQUAD_FILE)
 _MODEL_FILES = (
@@ -45,7 +49,7 @@ _MODEL_FILES = (
     "model.safetensors",
     "tokenizer.json",
     "tokenizer_config.json",
-    SETTINGS_FILE,
+    INFERENCE_CONFIG_FILE,
     *(f"exports/{name}/{format.file_name}" for name, format in FORMATS.items()),
 )
 # Larger files take longer to read twice than Prefect takes to start.
@@ -55,7 +59,7 @@ _SMALL_FILE_BYTES = 25_000_000
 def check_training(store: Store, recipe: Recipe) -> None:
     _check_recipe(store, recipe, _SCORE_FILES + _MODEL_FILES)
     if POOLS[recipe.compute.pool].is_local:
-        choose_runtime(recipe)
+        resolve_runtime(recipe)
     cluster = find_cluster(recipe.compute.workers)
     if cluster and cluster.index:
         raise InputError(
@@ -71,7 +75,7 @@ def check_output(store: Store, recipe: Recipe) -> None:
     _check_formats(recipe)
 
 
-def check_exporting(store: Store, recipe: Recipe) -> None:
+def check_export(store: Store, recipe: Recipe) -> None:
     _check_recipe(store, recipe, _SCORE_FILES + _MODEL_FILES, needs_data=False)
     if recipe.export.formats == []:
         raise InputError("export.formats is empty. Name a format, or leave it out.")
@@ -92,21 +96,21 @@ def check_tensorrt(recipe: Recipe, why_unavailable: Callable[[], str | None]) ->
         )
 
 
-def check_scoring(store: Store, recipe: Recipe) -> None:
+def check_evaluation(store: Store, recipe: Recipe) -> None:
     _check_recipe(store, recipe, _SCORE_FILES)
     _check_no_model_in_output(recipe)
 
 
-def check_predicting(store: Store, recipe: Recipe) -> None:
+def check_prediction(store: Store, recipe: Recipe) -> None:
     folder = output_folder(recipe)
     if folder == recipe.output:
         _check_recipe(store, recipe, (file_name(recipe),))
         _check_no_model_in_output(recipe)
     else:
-        _check_recipe(store, recipe._with({"output": folder}), ())
+        _check_recipe(store, recipe._with_overrides({"output": folder}), ())
     if not folder or Folder(folder).size(output_name(recipe)) is None:
         return
-    target = real(f"{Folder(folder).uri}/{output_name(recipe)}")
+    target = canonical_path(f"{Folder(folder).uri}/{output_name(recipe)}")
     for source in training_sources(recipe).values():
         if _source_includes(source, target) and not OwnOutputs(store, source, folder)(target):
             raise InputError(
@@ -116,17 +120,18 @@ def check_predicting(store: Store, recipe: Recipe) -> None:
 
 
 def _source_includes(source: str, file: str) -> bool:
-    if not names_several(source):
-        return real(source) == file
+    if not is_glob_or_folder(source):
+        return canonical_path(source) == file
     if is_remote(source):
         return any(
-            entry.name == file for entry in with_retries(partial(bucket_files, source), source, FIX)
+            entry.name == file
+            for entry in with_retries(partial(bucket_files, source), source, ACCESS_HINT)
         )
-    return any(Path(file).is_relative_to(real(str(path))) for path in local_paths(source))
+    return any(Path(file).is_relative_to(canonical_path(str(path))) for path in local_paths(source))
 
 
 def _check_no_model_in_output(recipe: Recipe) -> None:
-    record = read_record(Folder(recipe.output)) if recipe.output else None
+    record = read_output_manifest(Folder(recipe.output)) if recipe.output else None
     if record and "config.json" in record.get("files", {}):
         raise InputError(
             f"output: {recipe.output} holds a trained model, which this run would replace. "
@@ -134,55 +139,55 @@ def _check_no_model_in_output(recipe: Recipe) -> None:
         )
 
 
-def preview_training(store: Store, recipe: Recipe) -> None:
+def check_training_inputs(store: Store, recipe: Recipe) -> None:
     """Raise the errors that the download and tokenize steps would, without storing anything."""
     files = _small_local_files(store, recipe, training_sources(recipe))
     schema = None
     if "train" in files:
         schema, _ = training_splits(files.pop("train"), recipe.data, recipe.objective)
-        main_metric(schema.objective, recipe.metric)
+        resolve_metric(schema.objective, recipe.metric)
         for paths in files.values():
             scoring_split(paths, recipe.data, schema)
-    if config := _config(store, recipe):
+    if config := _read_model_config(store, recipe):
         check_supported(config)
         check_formats(recipe, config)
         if POOLS[recipe.compute.pool].is_local:
-            choose_runtime(recipe, config)
+            resolve_runtime(recipe, config)
         if schema or recipe.objective:
-            settings_for_training(recipe, config, schema or Schema(objective=str(recipe.objective)))
+            config_for_training(recipe, config, schema or Schema(objective=str(recipe.objective)))
 
 
-def preview_exporting(store: Store, recipe: Recipe) -> None:
-    preview_scoring(store, recipe, exporting=True)
+def check_export_inputs(store: Store, recipe: Recipe) -> None:
+    check_evaluation_inputs(store, recipe, exporting=True)
 
 
-def preview_scoring(store: Store, recipe: Recipe, exporting: bool = False) -> None:
+def check_evaluation_inputs(store: Store, recipe: Recipe, exporting: bool = False) -> None:
     files = _small_local_files(store, recipe, scoring_sources(recipe))
-    if config := _config(store, recipe):
+    if config := _read_model_config(store, recipe):
         check_supported(config)
         if exporting:
             check_formats(recipe, config)
         if POOLS[recipe.compute.pool].is_local:
             scoring_runtime(recipe, config)
-        settings = _read_inference_config(checkpoint_behind(store, recipe.model))
+        settings = _read_inference_config(resolve_checkpoint(store, recipe.model))
         objective = settings.objective if settings else recipe.objective
         # Only the length is checked: the stride depends on the checkpoint's.
         lengths = Tokenize(max_length=recipe.tokenize.max_length, stride=0)
-        foreign = foreign_settings(config, recipe.model, lengths, objective)
+        foreign = config_for_external_model(config, recipe.model, lengths, objective)
         settings = settings or foreign
         for paths in files.values():
             scoring_split(paths, recipe.data, schema_for_scoring(recipe, settings))
 
 
-def _config(store: Store, recipe: Recipe) -> Config | None:
-    return peek_at_config(checkpoint_behind(store, recipe.model), recipe.allow_pickled_weights)
+def _read_model_config(store: Store, recipe: Recipe) -> ModelConfig | None:
+    return try_fetch_config(resolve_checkpoint(store, recipe.model), recipe.allow_pickled_weights)
 
 
-def _read_inference_config(model: str) -> Settings | None:
-    folder = folder_named(model)
-    content = folder.read_json(SETTINGS_FILE, FORMAT_VERSION) if folder else None
+def _read_inference_config(model: str) -> InferenceConfig | None:
+    folder = model_folder(model)
+    content = folder.read_json(INFERENCE_CONFIG_FILE, FORMAT_VERSION) if folder else None
     with suppress(ValidationError):  # the flow says that it is damaged
-        return Settings.model_validate(content)
+        return InferenceConfig.model_validate(content)
     return None
 
 
@@ -192,19 +197,21 @@ def _check_recipe(
     if needs_data and not scoring_sources(recipe):
         raise InputError("data.train: only the export flow works without data. Name a file.")
     if recipe.objective:
-        objective_named(recipe.objective)
+        get_objective(recipe.objective)
     store.check_writable()
     if recipe.output:
         output = Folder(recipe.output)
         _check_outside_store(store, output)
         output.check_writable("the output", "Name another with --output.")
-        refuse_foreign_files(output, output_files)
-        output.read_json(SETTINGS_FILE, FORMAT_VERSION)  # raises on a newer format version
+        check_no_overwrite(output, output_files)
+        output.read_json(INFERENCE_CONFIG_FILE, FORMAT_VERSION)  # raises on a newer format version
 
 
 def _check_outside_store(store: Store, output: Folder) -> None:
     """A registered version is laid out as an output folder, so it would be replaced like one."""
-    if f"{real(output.uri)}/".startswith(tuple(f"{real(store.root.uri)}/{x}/" for x in PARTS)):
+    if f"{canonical_path(output.uri)}/".startswith(
+        tuple(f"{canonical_path(store.root.uri)}/{x}/" for x in STORE_FOLDERS)
+    ):
         raise InputError(f"output: {output.uri} is among the store's own files. Name another.")
 
 
@@ -216,7 +223,12 @@ def _small_local_files(
     for split, source in sources.items():
         if is_remote(source):
             with suppress(UnreachableError):  # the download step retries
-                with_retries(partial(remote_files, source, split), shown(source), FIX, attempts=1)
+                with_retries(
+                    partial(list_data_files, source, split),
+                    redact_url(source),
+                    ACCESS_HINT,
+                    attempts=1,
+                )
             continue
         paths = local_paths(source, OwnOutputs(store, source, recipe.output))
         if not paths[0].is_dir() and sum(x.stat().st_size for x in paths) <= _SMALL_FILE_BYTES:

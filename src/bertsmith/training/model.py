@@ -15,18 +15,18 @@ from bertsmith.engines.packing import Ints, has_long_rows
 from bertsmith.engines.shapes import FixedShapes
 from bertsmith.metrics.calibration import ShiftAndScale
 from bertsmith.models.config import (
-    architecture_of,
+    parse_architecture,
+    parse_sizes,
     read_config,
-    sizes_of,
     why_not_built_in,
     with_dropout,
 )
 from bertsmith.models.heads import HEADS, OUTPUT_LAYER, Weights
-from bertsmith.models.inference_config import Settings
+from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.losses import LOSSES
 from bertsmith.models.weights import read_weights, write_weights
-from bertsmith.objectives import objective_named
-from bertsmith.objectives.checkpoint_head import write_description
+from bertsmith.objectives import get_objective
+from bertsmith.objectives.checkpoint_head import write_checkpoint_configs
 from bertsmith.objectives.windows import StoredWindows
 from bertsmith.training.batching import MicroBatcher, token_budget
 from bertsmith.training.embedding_subset import EmbeddingSubset
@@ -46,8 +46,8 @@ class TrainableModel:
         self, job: TrainJob, framework: Framework, splits: Sequence[StoredWindows], world_size: int
     ) -> None:
         params, train = job.hyperparameters, splits[0]
-        self.base, self.settings = base, settings = job.base.local(), job.settings
-        config, self.head = read_config(base), objective_named(settings.objective).head
+        self.base, self.settings = base, settings = job.base.local_path(), job.settings
+        config, self.head = read_config(base), get_objective(settings.objective).head
         rows = math.ceil(params.batch_size / world_size)
         self.batcher = _build_batcher(base, settings, job.runtime, splits, rows)
         head, loss = self.batcher.targets
@@ -68,7 +68,7 @@ class TrainableModel:
             self.engine = framework.build_engine(self.network, optimizer)
             return
 
-        self.architecture = architecture_of(with_dropout(config, params.dropout))
+        self.architecture = parse_architecture(with_dropout(config, params.dropout))
         weights, self.warnings = init_weights(base, settings, params.seed, bias)
         vocab_size = len(weights["words.weight"])
         used: Iterable[Ints] = chain(*(split.token_chunks() for split in splits))
@@ -90,7 +90,7 @@ class TrainableModel:
             weights = self.embeddings.restore(self.engine.get_state("weights"), original)
             write_weights(folder, self.architecture, self.head, weights | overrides)
             class_name = HEADS[self.head].class_name(self.architecture)
-        write_description(self.base, folder, self.settings, class_name)
+        write_checkpoint_configs(self.base, folder, self.settings, class_name)
 
     def fit_kept_head(self, windows: StoredWindows) -> None:
         """Start a base model's one logit in the data's own units and direction."""
@@ -106,31 +106,37 @@ class TrainableModel:
         return {kernel: weights[kernel] * scale, bias: weights[bias] * scale + shift}
 
 
-def scorer_for(
+def load_for_scoring(
     job: ScoreJob, framework: Framework, windows: StoredWindows
 ) -> tuple[Engine, MicroBatcher]:
-    folder, head = job.checkpoint, objective_named(job.settings.objective).head
+    folder, head = job.checkpoint, get_objective(job.settings.objective).head
     batcher = _build_batcher(folder, job.settings, job.runtime, [windows], _SCORING_BATCH_SIZE)
     if why_not_built_in(config := read_config(folder)):
         from bertsmith.engines.torch.transformers_model import load_fine_tuned
 
         return framework.build_engine(load_fine_tuned(folder, head), None), batcher
-    architecture = architecture_of(config)
+    architecture = parse_architecture(config)
     weights = read_weights(folder, architecture, head)
     model = ModelSpec(architecture, head, weights, has_long_rows(windows.lengths))
     return framework.build_engine(model, None), batcher
 
 
 def _build_batcher(
-    model: Path, settings: Settings, runtime: Runtime, splits: Sequence[StoredWindows], rows: int
+    model: Path,
+    settings: InferenceConfig,
+    runtime: Runtime,
+    splits: Sequence[StoredWindows],
+    rows: int,
 ) -> MicroBatcher:
-    config, objective = read_config(model), objective_named(settings.objective)
-    sizes, packed = sizes_of(config), not why_not_built_in(config)
+    config, objective = read_config(model), get_objective(settings.objective)
+    sizes, packed = parse_sizes(config), not why_not_built_in(config)
     lengths = np.concatenate([split.lengths for split in splits])
     make_shapes = partial(FixedShapes, lengths, settings.max_length, rows, packed=packed)
     return MicroBatcher(
         sizes,
-        TargetBuilder(HEADS[objective.head], LOSSES[objective.loss](objective.outputs(settings))),
+        TargetBuilder(
+            HEADS[objective.head], LOSSES[objective.loss](objective.num_outputs(settings))
+        ),
         runtime.pass_tokens or token_budget(sizes, runtime.device, runtime.precision),
         packed=packed,
         make_shapes=make_shapes if runtime.compiled or runtime.device == "hpu" else None,

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from bertsmith.components import POOLS
-from bertsmith.data.writers import format_named
-from bertsmith.models.inference_config import Settings
-from bertsmith.objectives import objective_named
+from bertsmith.data.writers import format_from_suffix
+from bertsmith.models.inference_config import InferenceConfig
+from bertsmith.objectives import get_objective
 from bertsmith.objectives.base import OPTIONAL_KEYS
 from bertsmith.recipe import Data, Recipe
 from bertsmith.recipe.schema import dotted_keys
@@ -33,7 +33,7 @@ _SCORE = (
 )
 _FIT = (*_SCORE, "train.", "compute.workers", *_keys("data", "time day_first max_train_rows"))
 _EXPORT = "export.", "compute.export_pool", "predict.min_score"
-_ACTING = {
+_USED_BY_FLOW = {
     "train": (*_FIT, *_EXPORT),
     "retrain": (*_FIT, *_EXPORT, "gate."),
     "sweep": (*_FIT, *_EXPORT, "sweep."),
@@ -47,21 +47,21 @@ _ACTING = {
 _DEFAULTS = Recipe(data=Data(train="-"))
 
 
-def ignored_keys(recipe: Recipe, flow: str) -> list[str]:
-    set_keys = [key for key in dotted_keys() if _is_given(recipe, key)]
-    used = [key for key in set_keys if _among(key, _ACTING[flow])]
+def unused_key_warnings(recipe: Recipe, flow: str) -> list[str]:
+    set_keys = [key for key in dotted_keys() if _is_set(recipe, key)]
+    used = [key for key in set_keys if _matches_any(key, _USED_BY_FLOW[flow])]
     reasons = {f"{flow} has no use for that": [key for key in set_keys if key not in used]}
-    for reason, keys in _idle(recipe, flow).items():
-        reasons[reason] = [key for key in used if _among(key, keys)]
-    return _warnings(reasons)
+    for reason, keys in _disabled_keys(recipe, flow).items():
+        reasons[reason] = [key for key in used if _matches_any(key, keys)]
+    return _format_warnings(reasons)
 
 
-def ignored_by_objective(recipe: Recipe, settings: Settings) -> list[str]:
+def objective_key_warnings(recipe: Recipe, settings: InferenceConfig) -> list[str]:
     objective = settings.objective
-    used = objective_named(objective).recipe_keys
-    idle = [key for key in OPTIONAL_KEYS if key not in used and _is_given(recipe, key)]
-    unused = settings.stride is None and _is_given(recipe, "tokenize.stride")
-    return _warnings(
+    used = get_objective(objective).recipe_keys
+    idle = [key for key in OPTIONAL_KEYS if key not in used and _is_set(recipe, key)]
+    unused = settings.stride is None and _is_set(recipe, "tokenize.stride")
+    return _format_warnings(
         {
             f"{objective} has no use for that": idle,
             "the texts are not read in overlapping windows": ["tokenize.stride"] * unused,
@@ -69,7 +69,7 @@ def ignored_by_objective(recipe: Recipe, settings: Settings) -> list[str]:
     )
 
 
-def _idle(recipe: Recipe, flow: str) -> dict[str, tuple[str, ...]]:
+def _disabled_keys(recipe: Recipe, flow: str) -> dict[str, tuple[str, ...]]:
     """By reason, the keys that the flow uses but that other settings disable."""
     data, compute = recipe.data, recipe.compute
     pools = [POOLS[name] for name in (compute.pool, compute.export_pool) if name]
@@ -90,20 +90,24 @@ def _idle(recipe: Recipe, flow: str) -> dict[str, tuple[str, ...]]:
             flow == "sweep" and not recipe.output,
             (*_EXPORT, "data.test"),
         ),
-        ("`output` names the file", format_named(recipe.output or ""), ("predict.file_type",)),
+        (
+            "`output` names the file",
+            format_from_suffix(recipe.output or ""),
+            ("predict.file_type",),
+        ),
     ]
     return {reason: keys for reason, applies, keys in rules if applies}
 
 
-def _is_given(recipe: Recipe, key: str) -> bool:
+def _is_set(recipe: Recipe, key: str) -> bool:
     if key == "tokenize.stride":
-        return recipe.tokenize._chosen_stride is not None
+        return recipe.tokenize._explicit_stride is not None
     return bool(recipe._get(key) != _DEFAULTS._get(key))
 
 
-def _among(key: str, patterns: Iterable[str]) -> bool:
+def _matches_any(key: str, patterns: Iterable[str]) -> bool:
     return any(key == x or (x.endswith(".") and key.startswith(x)) for x in patterns)
 
 
-def _warnings(reasons: dict[str, list[str]]) -> list[str]:
+def _format_warnings(reasons: dict[str, list[str]]) -> list[str]:
     return [f"Ignoring {', '.join(keys)}: {text}." for text, keys in reasons.items() if keys]

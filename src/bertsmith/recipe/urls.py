@@ -3,11 +3,11 @@
 from bertsmith.errors import InputError
 from bertsmith.recipe.schema import Recipe
 from bertsmith.recipe.secrets import VARIABLE_REFERENCE
-from bertsmith.redaction import has_secret, shown
+from bertsmith.redaction import has_secret, redact_url
 from bertsmith.runtime import environment
 
 
-def filled_in(recipe: Recipe) -> Recipe:
+def expand_variables(recipe: Recipe) -> Recipe:
     changes = {}
     for key, url in recipe._locations().items():
         if "://" not in url:
@@ -21,11 +21,13 @@ def filled_in(recipe: Recipe) -> Recipe:
         changes[key] = VARIABLE_REFERENCE.sub(lambda match: environment.get(match[1]), url)
         if not url.startswith(("http://", "https://")) and has_secret(changes[key]):
             raise InputError(
-                f"{key} is {shown(changes[key])} with a password or signature, which only an "
+                f"{key} is {redact_url(changes[key])} with a password or signature, which only an "
                 "https:// address can have. Use a path, https://, gs:// or hf://datasets/."
             )
-    return recipe._with(changes)
+    return recipe._with_overrides(changes)
 
 
-def without_tokens(recipe: Recipe) -> Recipe:
-    return recipe._with({key: shown(url) for key, url in recipe._locations().items()})
+def strip_secrets(recipe: Recipe) -> Recipe:
+    return recipe._with_overrides(
+        {key: redact_url(url) for key, url in recipe._locations().items()}
+    )

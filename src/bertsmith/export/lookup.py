@@ -1,3 +1,0 @@
-from bertsmith.inference.lookup import resolve_checkpoint  # compat
-
-checkpoint_behind = resolve_checkpoint  # compat
