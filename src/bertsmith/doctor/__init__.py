@@ -9,8 +9,7 @@ from functools import partial
 from typing import Literal
 
 from bertsmith.doctor.smoke_test import SmokeTest, smoke_test_folder
-from bertsmith.engines.config import DeviceType as Device
-from bertsmith.engines.config import EngineName
+from bertsmith.engines.config import DeviceType, EngineName
 from bertsmith.engines.probe import ENGINE_TITLES, why_no_gpu
 from bertsmith.errors import BertsmithError
 from bertsmith.formats import tensorrt
@@ -47,7 +46,10 @@ def run_check(name: str, check: Callable[[], str]) -> Check:
 
 
 def check_machine(
-    store: Store, recipe: Recipe, required: Sequence[EngineName] = (), device: Device | None = None
+    store: Store,
+    recipe: Recipe,
+    required: Sequence[EngineName] = (),
+    device: DeviceType | None = None,
 ) -> list[Check]:
     """A pool's job must have the `required` engines, and they must train on its `device`."""
     checks = [run_check("versions", describe_versions), run_check("cpu", _describe_cpu)]
@@ -109,7 +111,7 @@ def _describe_cpu() -> str:
     return f"{cores} cores{limit}, {'with' if hardware.cpu_has_bfloat16() else 'no'} bfloat16"
 
 
-def _check_accelerators(expected: Device | None) -> Iterator[Check]:
+def _check_accelerators(expected: DeviceType | None) -> Iterator[Check]:
     cards, gpus = hardware.gaudi_cards(), hardware.gpus()
     if cards:
         usable = hardware.is_installed("habana_frameworks")

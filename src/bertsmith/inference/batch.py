@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from bertsmith.data.table import Table
-from bertsmith.data.writers import Types, open_writer
+from bertsmith.data.writers import ColumnTypes, open_writer
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.formats.base import Device
 from bertsmith.inference.model import LoadedModel
@@ -46,7 +46,7 @@ class BatchScorer:
     def write(
         self,
         parts: Iterable[Part],
-        columns: Types,
+        columns: ColumnTypes,
         path: Path,
         file_type: str,
         stored: Iterator[list[Prediction]] | None = None,
@@ -108,5 +108,5 @@ def resolve_device(recipe: Recipe) -> Device:
     return "cpu" if device == "auto" and recipe.compute.devices == 0 else device
 
 
-def _unused_name(key: str, columns: Types) -> str:
+def _unused_name(key: str, columns: ColumnTypes) -> str:
     return _unused_name(f"predicted_{key}", columns) if key in columns else key

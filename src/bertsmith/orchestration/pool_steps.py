@@ -20,7 +20,7 @@ from bertsmith.recipe.parsing import DefaultName
 from bertsmith.results import ExportResult
 from bertsmith.runtime import hardware
 from bertsmith.steps import evaluate as evaluate_step
-from bertsmith.steps import export as exporting
+from bertsmith.steps import export as export_step
 from bertsmith.steps import fine_tune as fine_tune_step
 from bertsmith.steps import gate as gate_step
 from bertsmith.steps import predict as predict_step
@@ -79,9 +79,9 @@ def gate(store: Store, recipe: Recipe, run: Run) -> gate_step.GateOutcome:
 def export_onnx(
     store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits, scores: Artifact
 ) -> Exports:
-    placement = export_placement(recipe) if exporting.requests_tensorrt(recipe) else None
+    placement = export_placement(recipe) if export_step.requests_tensorrt(recipe) else None
     why_not = placement.why_no_tensorrt if placement else tensorrt.why_unavailable
-    return exporting.export_onnx(store, recipe, checkpoint, splits, scores, why_not)
+    return export_step.export_onnx(store, recipe, checkpoint, splits, scores, why_not)
 
 
 def export_tensorrt(
@@ -94,7 +94,7 @@ def export_tensorrt(
 ) -> Exports:
     placement = export_placement(recipe)
     if placement is None:
-        return exporting.export_tensorrt(store, recipe, checkpoint, splits, scores, onnx)
+        return export_step.export_tensorrt(store, recipe, checkpoint, splits, scores, onnx)
     # The engine's own key holds the GPU and TensorRT's version, which only the job can see.
     source = onnx.built["onnx"]
     setup = [placement.image, placement.setting("accelerator")]
@@ -123,7 +123,7 @@ def export_tensorrt(
     except RunCancelledError:
         raise
     except BertsmithError as error:
-        return exporting.handle_tensorrt_failure(recipe, error)
+        return export_step.handle_tensorrt_failure(recipe, error)
     for engine in exports.built.values():
         engine.cached = False
     return exports

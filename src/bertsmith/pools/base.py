@@ -11,6 +11,7 @@ from bertsmith.errors import InputError, did_you_mean
 from bertsmith.recipe.secrets import has_literal_secret
 
 if TYPE_CHECKING:
+    from bertsmith.engines.config import DeviceType
     from bertsmith.pools.placement import Placement
 
 SCAFFOLD = Path(__file__).parents[1] / "scaffold"
@@ -36,7 +37,7 @@ class Pool:
     defaults: Mapping[str, Any] = {}
     # For each setting that names an image, its Dockerfile in infra/docker/.
     images: Mapping[str, str] = {"image": "cpu"}
-    device: "Device" = "cpu"
+    device: "DeviceType" = "cpu"
     # The recipe's `compute` keys that it reads and some other pools ignore.
     compute_keys: tuple[str, ...] = ()
     # Steps run inside the parent flow, and no job is sent.

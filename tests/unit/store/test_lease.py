@@ -29,7 +29,7 @@ def logs(caplog, monkeypatch):
 def test_the_second_run_waits_says_for_whom_and_gets_the_firsts_result(
     any_store, logs, monkeypatch
 ):
-    store = anywhere
+    store = any_store
     monkeypatch.setattr(lease, "EXPIRY_SECONDS", 2)
     started = threading.Event()
 
@@ -40,7 +40,7 @@ def test_the_second_run_waits_says_for_whom_and_gets_the_firsts_result(
         return writing(a="first")(folder)
 
     with ThreadPoolExecutor() as pool:
-        first = pool.submit(store.cached, STEP, slow)
+        first = pool.submit(store.get_or_build, STEP, slow)
         started.wait()
         second = store.get_or_build(STEP, lambda _: pytest.fail("built twice"))
     assert (first.result().uri, first.result().cached) == (second.uri, False)
@@ -51,7 +51,7 @@ def test_the_second_run_waits_says_for_whom_and_gets_the_firsts_result(
 
 @pytest.mark.parametrize("holder", ["on this machine", "on another", "unreadable"])
 def test_a_dead_holders_lease_is_taken_over(any_store, logs, monkeypatch, holder):
-    store = anywhere
+    store = any_store
     acquire = f"Lease(Folder({store.root.uri!r}), 'work', {STEP.key!r}).acquire('')"
     subprocess.run([sys.executable, "-c", f"from bertsmith.store.lease import *; {acquire}"])
     held = lease.Lease(store.root, "work", STEP.key)
@@ -76,7 +76,7 @@ def test_of_many_at_the_same_moment_one_builds(tmp_path):
 
 
 def test_a_failed_step_releases_its_lease(any_store):
-    store = anywhere
+    store = any_store
     with pytest.raises(ZeroDivisionError):
         store.get_or_build(STEP, lambda _: 1 / 0)
     assert (store.root / "claims").sizes() == {}

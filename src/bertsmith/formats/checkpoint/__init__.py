@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from bertsmith.formats.runner import Runner
-from bertsmith.models.heads import HeadName as Head
+from bertsmith.models.heads import HeadName
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives.base import Logits
 from bertsmith.objectives.decoding import split_logits
 from bertsmith.objectives.windows import Window, write_windows
-from bertsmith.runtime.child_process import ChildProcess as Child
+from bertsmith.runtime.child_process import ChildProcess
 
 
 class CheckpointRunner(Runner):
@@ -26,11 +26,11 @@ class CheckpointRunner(Runner):
         """`runtime` is the JSON that the probe returned."""
         request = [str(checkpoint), settings.model_dump(mode="json"), runtime]
         quiet = {"TF_CPP_MIN_LOG_LEVEL": "2"}
-        self._child = Child("The GPU's worker", f"{__name__}.worker", request, quiet)
+        self._child = ChildProcess("The GPU's worker", f"{__name__}.worker", request, quiet)
         weakref.finalize(self, self._child.__exit__)
         self._lock = threading.Lock()
 
-    def run_all(self, batches: Sequence[Sequence[Window]], head: Head) -> list[list[Logits]]:
+    def run_all(self, batches: Sequence[Sequence[Window]], head: HeadName) -> list[list[Logits]]:
         """The engine packs rows in its own way, with no padding."""
         windows = [window for rows in batches for window in rows]
         if not windows:

@@ -17,7 +17,7 @@ from bertsmith.errors import InputError, format_list
 from bertsmith.metrics.jackknife import Floats, Groups, LabelPair, f1_score, ratio, sums
 from bertsmith.metrics.metric import Metric
 from bertsmith.models.config import ModelConfig
-from bertsmith.models.heads import HeadName as Head
+from bertsmith.models.heads import HeadName
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives.base import (
     Annotation,
@@ -39,7 +39,7 @@ from bertsmith.recipe.schema import Data, Tokenize
 
 class NamedEntities(Objective):
     name = "ner"
-    head: Head = "token"
+    head: HeadName = "token"
     metrics = (Metric("f1"), Metric("precision"), Metric("recall"))
     target_key = prediction_key = scored_items = "entities"
     list_fields: ClassVar[FieldTypes] = {

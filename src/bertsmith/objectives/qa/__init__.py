@@ -16,7 +16,7 @@ from bertsmith.metrics.jackknife import Floats, Groups, means
 from bertsmith.metrics.metric import Metric
 from bertsmith.metrics.squad import score_answer
 from bertsmith.models.config import ModelConfig
-from bertsmith.models.heads import HeadName as Head
+from bertsmith.models.heads import HeadName
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.losses import LossName
 from bertsmith.objectives.base import (
@@ -46,7 +46,7 @@ SQUAD_FILE = "squad_predictions.json"
 
 class QuestionAnswering(Objective):
     name = "qa"
-    head: Head = "span"
+    head: HeadName = "span"
     loss: LossName = "span"
     metrics = (Metric("f1"), Metric("exact_match"))
     target_key, prediction_key = "answers", "answer"
