@@ -86,7 +86,8 @@ def choose_encoding(file: IO[bytes], title: str, encoding: str | None) -> tuple[
     start = max(0, next((at for at, char in enumerate(text) if not char.isascii()), 0) - 20)
     return name, (
         f"the file is not UTF-8. Its encoding is guessed to be {name}, which gives "
-        f"{text[start : start + 60]!r}. If that is wrong, set data.encoding."
+        f"{text[start : start + 60]!r}. If that is wrong, set data.encoding; "
+        "Excel in western Europe and the Americas writes cp1252."
     )
 
 
