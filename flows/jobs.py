@@ -1,9 +1,7 @@
 """One job on a pool: fine-tune, score, build a TensorRT engine, predict, or run the doctor."""
 
-from bertsmith.orchestration.flow_secrets import flow
-from bertsmith.orchestration.reporting import run_reporting
+from bertsmith.orchestration.decorators import flow, run_reporting
 from bertsmith.pools.job_spec import check_version, read_job_spec, send_heartbeats
-from bertsmith.pools.run_job import run_job
 from bertsmith.store import Store
 from bertsmith.training.progress import progress_callback
 
@@ -17,4 +15,5 @@ def job(order: str, version: str) -> None:
     spec = read_job_spec(store, order)
     with run_reporting(), send_heartbeats(store, order) as set_progress:
         progress_callback.set(set_progress)
-        run_job(store, spec)
+        store.check_writable()
+        spec.run(store)

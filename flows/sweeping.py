@@ -2,10 +2,10 @@
 
 from bertsmith import tasks
 from bertsmith.flows.training import check_and_download, train_and_evaluate, train_and_publish
-from bertsmith.orchestration.flow_secrets import flow, with_secrets
+from bertsmith.orchestration.decorators import flow, run_reporting, with_secrets
 from bertsmith.orchestration.preflight import check_output
-from bertsmith.orchestration.reporting import log_early_warnings, run_reporting
-from bertsmith.orchestration.trials import run_trials
+from bertsmith.orchestration.reporting import log_early_warnings, report_trials
+from bertsmith.orchestration.sweep import run_trials
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.urls import expand_variables
 from bertsmith.results import SweepResult
@@ -22,6 +22,7 @@ def sweep(recipe: Recipe) -> SweepResult:
         if recipe.output:
             check_output(Store(), expanded)
         result, best = run_trials(recipe, _prepare, train_and_evaluate)
+        report_trials(recipe, result)
         result.warnings += warnings
         if recipe.output:  # the best trial is in the store, so this only scores and exports it
             result.best = train_and_publish(expand_variables(best), [])

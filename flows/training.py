@@ -2,10 +2,9 @@
 
 from bertsmith import tasks
 from bertsmith.flows.exporting import export_formats
-from bertsmith.orchestration.events import emit_decision
-from bertsmith.orchestration.flow_secrets import flow, with_secrets
+from bertsmith.orchestration.decorators import flow, run_reporting, with_secrets
 from bertsmith.orchestration.preflight import check_training
-from bertsmith.orchestration.reporting import log_early_warnings, report_result, run_reporting
+from bertsmith.orchestration.reporting import emit_decision, log_early_warnings, report_result
 from bertsmith.orchestration.work_pools import check_pools
 from bertsmith.recipe import Recipe
 from bertsmith.results import Result
@@ -35,10 +34,9 @@ def retrain(recipe: Recipe) -> Result:
         decision.result.steps["gate"] = summarize_step([decision])
         promotion = decision.result.promotion
         assert promotion
-        emit_decision(promotion.name, promotion)
-        return report_result(
-            recipe._with_overrides({"name": promotion.name}), run, decision.result, warnings
-        )
+        emit_decision(promotion)
+        recipe = recipe._with_overrides({"name": promotion.name})
+        return report_result(recipe, run, decision.result, warnings)
 
 
 def train_and_publish(recipe: Recipe, warnings: list[str]) -> Result:

@@ -1,7 +1,7 @@
 """One thin Prefect task a step. The work itself is in bertsmith.steps."""
 
 from bertsmith.orchestration import pool_steps
-from bertsmith.orchestration.caching import cached_task
+from bertsmith.orchestration.decorators import cached_task
 from bertsmith.steps import download as download_step
 from bertsmith.steps import predict as predict_step
 from bertsmith.steps import tokenize as tokenize_step

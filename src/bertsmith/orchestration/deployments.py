@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, TypedDict
 
@@ -43,7 +43,7 @@ class DeploymentSpec:
     cron: str | None = None
     timezone: str | None = None
     activate: bool = False
-    tags: list[str] = field(default_factory=list)
+    tags: Collection[str] = ()
 
     @property
     def full_name(self) -> str:
@@ -119,25 +119,19 @@ def apply(
                 if spec.recipe is None:
                     spec.recipe = existing.parameters.get("recipe")  # what its form starts with
                 _warn_if_data_moved(spec, existing)
-            train = _find_scheduled_train(client, spec)
-            scheduled = existing if existing and existing.schedules else train
+            # The same recipe on a schedule of `train` would overwrite the champion's output.
+            retrains = spec.cron and spec.full_name.startswith("retrain/")
+            train = _read(client, f"train/{spec.name}") if retrains else None
+            scheduled = next((x for x in (existing, train) if x and x.schedules), None)
             schedules = _merge_schedules(spec, scheduled)
             if write:
                 _write(client, spec, existing, schedules)
-            if train:
+            if train and train.schedules:
                 log.warning("This replaces the schedule of train/%s.", spec.name)
                 for each in train.schedules if write else ():
                     client.delete_deployment_schedule(train.id, each.id)
             summaries.append(_summarize(spec, existing, schedules))
     return summaries
-
-
-def _find_scheduled_train(client: SyncPrefectClient, spec: DeploymentSpec) -> Deployment | None:
-    """The same recipe on a schedule of `train`, which would overwrite the champion's output."""
-    if not (spec.cron and spec.full_name.startswith("retrain/")):
-        return None
-    train = _read(client, f"train/{spec.name}")
-    return train if train and train.schedules else None
 
 
 def _read(client: SyncPrefectClient, full_name: str) -> Deployment | None:
@@ -205,7 +199,7 @@ def _write(
         spec.name,
         version=version("bertsmith"),
         description=flow.description,
-        tags=spec.tags,
+        tags=list(spec.tags),
         entrypoint=spec.entrypoint,
         pull_steps=[],
         work_pool_name=spec.work_pool,

@@ -15,8 +15,8 @@ from bertsmith.orchestration.dispatch import dispatch, run_with_joint_progress
 from bertsmith.orchestration.server import connect, explain_prefect_errors
 from bertsmith.pools.base import Pool
 from bertsmith.pools.job_spec import DoctorJobSpec
-from bertsmith.pools.job_variables import list_setup_errors
 from bertsmith.pools.placement import Placement
+from bertsmith.pools.validation import list_setup_errors
 from bertsmith.recipe import Recipe
 from bertsmith.redaction import redact_url
 from bertsmith.store import Store
@@ -52,7 +52,6 @@ def check_settings(store: Store, recipe: Recipe) -> Check:
 def check_pool(store: Store, recipe: Recipe) -> list[Check]:
     """One job for each of the pool's images, in parallel."""
     images: dict[str, tuple[Placement, list[EngineName]]] = {}
-    results: dict[str, list[Check]] = {}
 
     def list_images() -> str:
         limits = {"compute.workers": 1, "compute.max_restarts": 0, "compute.max_hours": 1}
@@ -67,8 +66,7 @@ def check_pool(store: Store, recipe: Recipe) -> list[Check]:
             images.setdefault(image, (placement, []))[1].append(engine)
         return ", ".join(images)
 
-    def check_image(image: str) -> None:
-        placement, engines = images[image]
+    def check_image(placement: Placement, engines: list[EngineName]) -> list[Check]:
         prefix = f"{engines[0]} image: " if len(images) > 1 else "on the pool: "
         remote_checks: list[Check] = []
 
@@ -80,13 +78,13 @@ def check_pool(store: Store, recipe: Recipe) -> list[Check]:
             return "it started, and reached the server and the store"
 
         checks = [run_check("job", send_job), *remote_checks]
-        results[image] = [replace(check, name=prefix + check.name) for check in checks]
+        return [replace(check, name=prefix + check.name) for check in checks]
 
     listing = run_check("images", list_images)
     if listing.status != "ok":
         return [listing]
-    run_with_joint_progress([partial(check_image, image) for image in images])
-    return [listing, *(check for image in images for check in results[image])]
+    results = run_with_joint_progress([partial(check_image, *job) for job in images.values()])
+    return [listing, *(check for checks in results for check in checks)]
 
 
 def _describe_server() -> str:

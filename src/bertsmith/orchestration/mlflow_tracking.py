@@ -68,11 +68,8 @@ def _build_request(
     for scores in history.get("validations", ()):
         points += [(f"validation/{name}", scores[name], scores["step"]) for name in result.metrics]
     points += [(name, value, last_step) for name, value in drop_undefined(result.metrics).items()]
-    tags = {
-        "split": result.split,
-        "model": result.model,
-        "scored_model": result._scored_model_label,
-    }
+    tags = {"split": result.split, "model": result.model}
+    tags["scored_model"] = result._scored_model_label
     if counts := result.data.get(result.split):
         tags["rows"] = str(counts.rows)
     if result.promotion:

@@ -11,9 +11,8 @@ from bertsmith.errors import BertsmithError, InputError
 from bertsmith.formats import tensorrt
 from bertsmith.models.config import read_config, why_not_built_in
 from bertsmith.orchestration.dispatch import dispatch, run_with_joint_progress
-from bertsmith.orchestration.job_monitor import RunCancelledError
 from bertsmith.orchestration.work_pools import export_placement, load_placement
-from bertsmith.pools.job_spec import ModelJobSpec, PredictJobSpec
+from bertsmith.pools.job_spec import ModelJobSpec, PredictJobSpec, RunCancelledError
 from bertsmith.pools.placement import Placement
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.parsing import DefaultName
@@ -33,19 +32,16 @@ from bertsmith.store import Artifact, Step, Store
 from bertsmith.store.artifact import fetch_json_files
 from bertsmith.store.digests import digest_of_values
 
+_NO_RESULT = "The job succeeded, but its result is not in {}. Run the recipe again."
+
 
 def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> ArtifactOutcome:
     if POOLS[recipe.compute.pool].is_local:
         return fine_tune_step.fine_tune(store, recipe, base, splits)
-    config, placement = (
-        read_config(fetch_json_files(base)),
-        load_placement(recipe.compute.pool, recipe),
-    )
-    if (
-        why_not_built_in(config)
-        and recipe.export.formats != []
-        and not hardware.is_installed("torch")
-    ):
+    config = read_config(fetch_json_files(base))
+    placement = load_placement(recipe.compute.pool, recipe)
+    needs_torch = why_not_built_in(config) and recipe.export.formats != []
+    if needs_torch and not hardware.is_installed("torch"):
         raise InputError(
             "This model's ONNX export needs PyTorch where the parent flow runs. Install "
             "bertsmith's `torch` extra there, or set export.formats to []."
@@ -53,7 +49,7 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> A
     placement = placement.resolve(config)
     engine, precision = placement.recipe.train.engine, placement.recipe.train.precision
     step = fine_tune_step.fine_tune_step(placement.recipe, base, splits, engine, precision)
-    return _find_or_dispatch(store, step, placement, work="train", model=base, splits=splits)
+    return _find_or_run(store, step, placement, work="train", model=base, splits=splits)
 
 
 def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits) -> ArtifactOutcome:
@@ -62,8 +58,7 @@ def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits)
     placement = load_placement(recipe.compute.pool, recipe).on_one_machine()
     placement = placement.resolve(read_config(fetch_json_files(checkpoint)))
     step = evaluate_step.scoring_step(placement.recipe, checkpoint, splits, placement.engine)
-    inputs = {"model": checkpoint, "splits": splits}
-    scores = _find_or_dispatch(store, step, placement, work="score", **inputs)
+    scores = _find_or_run(store, step, placement, work="score", model=checkpoint, splits=splits)
     if checkpoint.step == "fine_tune" and not checkpoint.cached:
         scores.artifact.cached = False  # this run's training job did the scoring too
     return scores
@@ -85,16 +80,11 @@ def export_onnx(
 
 
 def export_tensorrt(
-    store: Store,
-    recipe: Recipe,
-    checkpoint: Artifact,
-    splits: Splits,
-    scores: Artifact,
-    onnx: Exports,
+    store: Store, recipe: Recipe, model: Artifact, splits: Splits, scores: Artifact, onnx: Exports
 ) -> Exports:
     placement = export_placement(recipe)
     if placement is None:
-        return export_step.export_tensorrt(store, recipe, checkpoint, splits, scores, onnx)
+        return export_step.export_tensorrt(store, recipe, model, splits, scores, onnx)
     # The engine's own key holds the GPU and TensorRT's version, which only the job can see.
     source = onnx.built["onnx"]
     setup = [placement.image, placement.setting("accelerator")]
@@ -112,12 +102,11 @@ def export_tensorrt(
     # A format that is asked for by name is worth another try, since the image may have changed.
     if (exports := find_result()) and (exports.built or not recipe.export.formats):
         return exports
-    inputs = {"model": checkpoint, "splits": splits, "scores": scores, "onnx": onnx}
+    inputs = {"model": model, "splits": splits, "scores": scores, "onnx": onnx}
     try:
         dispatch(store, placement, ModelJobSpec, work="tensorrt", key=key, **inputs)
-        exports = find_result()
-        if exports is None:
-            raise BertsmithError(_missing_result(store))
+        if not (exports := find_result()):
+            raise BertsmithError(_NO_RESULT.format(store.root.uri))
         if exports.not_built and recipe.export.formats:
             raise BertsmithError(f"{exports.not_built['tensorrt'].reason}.")
     except RunCancelledError:
@@ -147,16 +136,10 @@ def predict(store: Store, recipe: Recipe, inputs: predict_step.PredictInputs) ->
     return predict_step.predict_on_pool(store, recipe, inputs, default.device == "cuda", run_jobs)
 
 
-def _find_or_dispatch(
-    store: Store, step: Step, placement: Placement, **fields: Any
-) -> ArtifactOutcome:
+def _find_or_run(store: Store, step: Step, placement: Placement, **fields: Any) -> ArtifactOutcome:
     if artifact := store.find(step.name, step.key):
         return ArtifactOutcome(artifact=artifact)
     dispatch(store, placement, ModelJobSpec, key=step.key, **fields)
     if not (artifact := store.find(step.name, step.key)):
-        raise BertsmithError(_missing_result(store))
+        raise BertsmithError(_NO_RESULT.format(store.root.uri))
     return ArtifactOutcome(artifact=artifact.model_copy(update={"cached": False}))
-
-
-def _missing_result(store: Store) -> str:
-    return f"The job succeeded, but its result is not in {store.root.uri}. Run the recipe again."

@@ -12,7 +12,6 @@ from bertsmith.errors import InputError
 from bertsmith.formats import tensorrt
 from bertsmith.formats.package import model_folder
 from bertsmith.inference.lookup import resolve_checkpoint
-from bertsmith.models.config import ModelConfig
 from bertsmith.models.download import try_fetch_config
 from bertsmith.models.inference_config import FORMAT_VERSION, INFERENCE_CONFIG_FILE, InferenceConfig
 from bertsmith.models.support import check_supported
@@ -24,11 +23,10 @@ from bertsmith.objectives.resolve_config import config_for_external_model, confi
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
 from bertsmith.redaction import redact_url
+from bertsmith.sources import source_for
 from bertsmith.sources.base import ACCESS_HINT
-from bertsmith.sources.download import list_data_files
-from bertsmith.sources.fsspec import bucket_files
 from bertsmith.sources.local import local_paths
-from bertsmith.sources.own_outputs import OwnOutputs, canonical_path, is_glob_or_folder
+from bertsmith.sources.own_outputs import OwnOutputs, canonical_path
 from bertsmith.sources.retry import UnreachableError, with_retries
 from bertsmith.steps.download import scoring_sources, training_sources
 from bertsmith.steps.export import check_formats
@@ -119,15 +117,12 @@ def check_prediction(store: Store, recipe: Recipe) -> None:
             )
 
 
-def _source_includes(source: str, file: str) -> bool:
-    if not is_glob_or_folder(source):
-        return canonical_path(source) == file
-    if is_remote(source):
-        return any(
-            entry.name == file
-            for entry in with_retries(partial(bucket_files, source), source, ACCESS_HINT)
-        )
-    return any(Path(file).is_relative_to(canonical_path(str(path))) for path in local_paths(source))
+def _source_includes(address: str, file: str) -> bool:
+    source = source_for(address)
+    if not source.is_glob_or_folder:
+        return canonical_path(address) == file
+    listing = with_retries(partial(source.list_files, "test"), source.title, ACCESS_HINT)
+    return any(f"{file}/".startswith(f"{canonical_path(entry.name)}/") for entry in listing)
 
 
 def _check_no_model_in_output(recipe: Recipe) -> None:
@@ -148,7 +143,8 @@ def check_training_inputs(store: Store, recipe: Recipe) -> None:
         resolve_metric(schema.objective, recipe.metric)
         for paths in files.values():
             scoring_split(paths, recipe.data, schema)
-    if config := _read_model_config(store, recipe):
+    model = resolve_checkpoint(store, recipe.model)
+    if config := try_fetch_config(model, recipe.allow_pickled_weights):
         check_supported(config)
         check_formats(recipe, config)
         if POOLS[recipe.compute.pool].is_local:
@@ -163,24 +159,20 @@ def check_export_inputs(store: Store, recipe: Recipe) -> None:
 
 def check_evaluation_inputs(store: Store, recipe: Recipe, exporting: bool = False) -> None:
     files = _small_local_files(store, recipe, scoring_sources(recipe))
-    if config := _read_model_config(store, recipe):
+    model = resolve_checkpoint(store, recipe.model)
+    if config := try_fetch_config(model, recipe.allow_pickled_weights):
         check_supported(config)
         if exporting:
             check_formats(recipe, config)
         if POOLS[recipe.compute.pool].is_local:
             scoring_runtime(recipe, config)
-        settings = _read_inference_config(resolve_checkpoint(store, recipe.model))
-        objective = settings.objective if settings else recipe.objective
+        saved = _read_inference_config(model)
+        objective = saved.objective if saved else recipe.objective
         # Only the length is checked: the stride depends on the checkpoint's.
         lengths = Tokenize(max_length=recipe.tokenize.max_length, stride=0)
-        foreign = config_for_external_model(config, recipe.model, lengths, objective)
-        settings = settings or foreign
+        inferred = config_for_external_model(config, recipe.model, lengths, objective)
         for paths in files.values():
-            scoring_split(paths, recipe.data, schema_for_scoring(recipe, settings))
-
-
-def _read_model_config(store: Store, recipe: Recipe) -> ModelConfig | None:
-    return try_fetch_config(resolve_checkpoint(store, recipe.model), recipe.allow_pickled_weights)
+            scoring_split(paths, recipe.data, schema_for_scoring(recipe, saved or inferred))
 
 
 def _read_inference_config(model: str) -> InferenceConfig | None:
@@ -201,18 +193,13 @@ def _check_recipe(
     store.check_writable()
     if recipe.output:
         output = Folder(recipe.output)
-        _check_outside_store(store, output)
+        # A registered version is laid out as an output folder, so it would be replaced like one.
+        reserved = tuple(f"{canonical_path(store.root.uri)}/{name}/" for name in STORE_FOLDERS)
+        if f"{canonical_path(output.uri)}/".startswith(reserved):
+            raise InputError(f"output: {output.uri} is among the store's own files. Name another.")
         output.check_writable("the output", "Name another with --output.")
         check_no_overwrite(output, output_files)
         output.read_json(INFERENCE_CONFIG_FILE, FORMAT_VERSION)  # raises on a newer format version
-
-
-def _check_outside_store(store: Store, output: Folder) -> None:
-    """A registered version is laid out as an output folder, so it would be replaced like one."""
-    if f"{canonical_path(output.uri)}/".startswith(
-        tuple(f"{canonical_path(store.root.uri)}/{x}/" for x in STORE_FOLDERS)
-    ):
-        raise InputError(f"output: {output.uri} is among the store's own files. Name another.")
 
 
 def _small_local_files(
@@ -222,13 +209,9 @@ def _small_local_files(
     files = {}
     for split, source in sources.items():
         if is_remote(source):
+            list_files = partial(source_for(source).list_files, split)
             with suppress(UnreachableError):  # the download step retries
-                with_retries(
-                    partial(list_data_files, source, split),
-                    redact_url(source),
-                    ACCESS_HINT,
-                    attempts=1,
-                )
+                with_retries(list_files, redact_url(source), ACCESS_HINT, attempts=1)
             continue
         paths = local_paths(source, OwnOutputs(store, source, recipe.output))
         if not paths[0].is_dir() and sum(x.stat().st_size for x in paths) <= _SMALL_FILE_BYTES:

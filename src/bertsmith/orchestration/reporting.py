@@ -1,106 +1,38 @@
-"""Report a run to Prefect: its log lines, progress, scores, outputs and final task states."""
+"""Report a run to Prefect: its warnings, scores, outputs and promotion decisions."""
 
 import logging
 import re
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from typing import Any
-from uuid import UUID
 
-import httpx
 from prefect import get_client, get_run_logger
-from prefect.artifacts import (
-    create_link_artifact,
-    create_progress_artifact,
-    create_table_artifact,
-    update_progress_artifact,
-)
-from prefect.client.schemas.filters import TaskRunFilter, TaskRunFilterId
-from prefect.context import FlowRunContext, TaskRunContext
-from prefect.exceptions import MissingContextError
-from prefect.settings import get_current_settings
+from prefect.artifacts import create_link_artifact, create_table_artifact
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.events import emit_event
+from prefect.events.worker import EventsWorker
+from prefect.runtime import flow_run
 
 from bertsmith.components import POOLS
-from bertsmith.errors import translate_disk_full
 from bertsmith.objectives.scores import drop_undefined
+from bertsmith.orchestration.decorators import run_reporting as run_reporting  # compat
 from bertsmith.orchestration.mlflow_tracking import log_to_mlflow
+from bertsmith.orchestration.server import connect
 from bertsmith.orchestration.unused_keys import objective_key_warnings, unused_key_warnings
 from bertsmith.recipe import Recipe
 from bertsmith.redaction import redact_text
+from bertsmith.registry import Entry, Ledger
 from bertsmith.report.markdown import escape_markdown, escape_table_cell
-from bertsmith.results import PredictResult, Result, describe_format, format_scores
+from bertsmith.results import (
+    PredictResult,
+    Promotion,
+    Result,
+    SweepResult,
+    describe_format,
+    format_scores,
+)
 from bertsmith.steps.publish import Run, champion_overwrite_warnings
 from bertsmith.store import Store
-from bertsmith.training.progress import progress_callback
 from bertsmith.training.resolve import device_warnings
 
-_TASK_STATE_TIMEOUT_SECONDS = 15
-_PROGRESS_INTERVAL_SECONDS = 5
-
-_task_run_ids: ContextVar[list[UUID]] = ContextVar("task_runs")
-
 log = logging.getLogger("bertsmith")
-
-
-class _RunLogHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            get_run_logger().log(record.levelno, "%s", redact_text(record.getMessage()))
-        except MissingContextError:
-            if log.handlers == [self]:  # such as a Predictor, after the flow
-                logging.getLogger().handle(record)
-
-
-_RUN_LOG_HANDLER = _RunLogHandler()
-
-
-@contextmanager
-def run_reporting() -> Iterator[None]:
-    """Wrap a flow's body: forward our log to the run, and wait for its task states at the end."""
-    log.addHandler(_RUN_LOG_HANDLER)
-    log.propagate = False  # Prefect prints the run's copy
-    if log.level == logging.NOTSET:
-        log.setLevel(logging.INFO)
-    token = _task_run_ids.set([])
-    try:
-        with translate_disk_full():
-            yield
-    finally:
-        _wait_for_task_states(_task_run_ids.get())
-        _task_run_ids.reset(token)
-
-
-def register_task_run() -> None:
-    if context := TaskRunContext.get():
-        _task_run_ids.get([]).append(context.task_run.id)
-
-
-@contextmanager
-def progress_bar(step: str) -> Iterator[None]:
-    """A progress bar on the run's page, for a step that reports its progress."""
-    bar: Any = None
-    next_update = 0.0
-
-    def update(_: str, fraction: float) -> None:
-        nonlocal bar, next_update
-        if fraction < 1 and time.monotonic() < next_update:
-            return
-        next_update = time.monotonic() + _PROGRESS_INTERVAL_SECONDS
-        with suppress(httpx.HTTPError):  # never worth failing a step for
-            if bar is None:
-                bar = create_progress_artifact(100 * fraction, description=step)
-            else:
-                update_progress_artifact(bar, 100 * fraction)
-
-    token = progress_callback.set(update if get_current_settings().api.url else None)
-    try:
-        yield
-        if bar:
-            update("", 1)
-    finally:
-        progress_callback.reset(token)
 
 
 def report_result(recipe: Recipe, run: Run, result: Result, warnings: list[str]) -> Result:
@@ -109,7 +41,7 @@ def report_result(recipe: Recipe, run: Run, result: Result, warnings: list[str])
     result.warnings = list(dict.fromkeys(result.warnings + extra))
     log_to_mlflow(recipe, result, run.model.metadata if run.trained else {}, str(recipe.name))
     if result.mlflow and result.mlflow.startswith("http"):
-        key = artifact_key(str(recipe.name), "mlflow")
+        key = _artifact_key(recipe.name, "mlflow")
         create_link_artifact(result.mlflow, "This run in MLflow", key, "MLflow")
     if result.metrics:
         _create_scores_artifact(recipe, result)
@@ -142,16 +74,13 @@ def _create_scores_artifact(recipe: Recipe, result: Result) -> None:
         summary += f" With abstention, {result.answered}."
     if result.promotion and result.promotion.in_service:
         summary += f" In service is {result.promotion.in_service}."
-    key = artifact_key(str(recipe.name), "scores")
-    create_table_artifact(scores, key=key, description=escape_markdown(summary))
+    create_table_artifact(scores, _artifact_key(recipe.name, "scores"), escape_markdown(summary))
 
 
 def log_early_warnings(recipe: Recipe, flow: str) -> list[str]:
     """Warn, before any work, of what the run will ignore or replace. Its result repeats these."""
-    warnings = [
-        *unused_key_warnings(recipe, flow),
-        *champion_overwrite_warnings(Store(), recipe, flow),
-    ]
+    warnings = unused_key_warnings(recipe, flow)
+    warnings += champion_overwrite_warnings(Store(), recipe, flow)
     if POOLS[recipe.compute.pool].is_local and flow != "predict":
         warnings += device_warnings(recipe)
     for warning in warnings:
@@ -161,11 +90,23 @@ def log_early_warnings(recipe: Recipe, flow: str) -> list[str]:
 
 def report_predictions(recipe: Recipe, result: PredictResult, warnings: list[str]) -> PredictResult:
     result.warnings += warnings
-    get_run_logger().info(
-        "Predicted %s rows with %s.", f"{result.rows:,}", describe_format(result.format)
-    )
+    get_run_logger().info(f"Predicted {result.rows:,} rows with {describe_format(result.format)}.")
     _report_outputs(recipe, {"predictions": result.output or result.predictions}, result.warnings)
     return result
+
+
+def report_trials(recipe: Recipe, result: SweepResult) -> None:
+    rows = [
+        {
+            "rank": trial.rank,
+            "settings": escape_table_cell(trial.summary),
+            result.metric: drop_undefined(trial.metrics).get(result.metric),
+            "status": escape_table_cell(trial.error or trial.status),
+        }
+        for trial in result.trials
+    ]
+    description = f"Trials, ranked on {result.rows:,} validation rows"
+    create_table_artifact(rows, _artifact_key(recipe.name, "trials"), description)
 
 
 def _report_outputs(recipe: Recipe, locations: dict[str, str], warnings: list[str]) -> None:
@@ -174,25 +115,44 @@ def _report_outputs(recipe: Recipe, locations: dict[str, str], warnings: list[st
     outputs = [
         {"output": name, "where": escape_table_cell(uri)} for name, uri in locations.items() if uri
     ]
-    key = artifact_key(str(recipe.name), "outputs")
-    create_table_artifact(outputs, key=key, description="Outputs")
+    create_table_artifact(outputs, _artifact_key(recipe.name, "outputs"), "Outputs")
 
 
-def artifact_key(name: str, suffix: str) -> str:
-    slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") or "model"
+def _artifact_key(name: str | None, suffix: str) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", str(name).lower()).strip("-") or "model"
     return f"{slug}-{suffix}"
 
 
-def _wait_for_task_states(ids: list[UUID]) -> None:
-    """Task states travel as events, and a temporary server is stopped without waiting for them."""
-    if not ids or get_current_settings().api.url or not FlowRunContext.get():
-        return
-    deadline = time.monotonic() + _TASK_STATE_TIMEOUT_SECONDS
+def emit_decision(promotion: Promotion) -> None:
+    versions = promotion.model_dump(include={"challenger", "previous"})
+    _emit(promotion.name, promotion.decision, promotion.version, promotion.reason, **versions)
+
+
+def emit_manual_change(entry: Entry, previous: int | None) -> None:
+    """A manual promotion or rollback, made outside any flow."""
+    connect()
+    action = entry.action.replace("_", "-")
+    _emit(entry.name, action, entry.version, entry.reason, previous=previous)
+    logging.getLogger("EventsWorker").setLevel(logging.ERROR)  # it warns of every wait
+    EventsWorker.drain_all()
+
+
+def _emit(name: str, decision: str, version: int | None, reason: str, **others: int | None) -> None:
+    """An event for automations to act on, and an artifact."""
+    payload = {"name": name, "decision": decision, "version": version, "reason": reason, **others}
+    if version:
+        ledger = Ledger(Store(), name)
+        folder = ledger.version_folder(ledger.version(version)).uri
+        payload |= {"model": ledger.model_uri(version), "folder": folder}
+    resource = {"prefect.resource.id": f"bertsmith.model.{name}", "prefect.resource.name": name}
+    emit_event(f"bertsmith.model.{decision}", resource, payload=payload)
+    status = f"The champion is version {version}." if version else "There is no champion."
+    artifact = ArtifactCreate(
+        type="markdown",
+        key=_artifact_key(name, "decision"),
+        description=f"{decision.capitalize()}. {status}",
+        data=f"## {escape_markdown(name)}: {decision}\n\n{status}\n\n{escape_markdown(reason)}",
+        flow_run_id=flow_run.id,
+    )
     with get_client(sync_client=True) as client:
-        while time.monotonic() < deadline:
-            runs = client.read_task_runs(
-                task_run_filter=TaskRunFilter(id=TaskRunFilterId(any_=ids))
-            )
-            if sum(bool(run.state and run.state.is_final()) for run in runs) == len(ids):
-                return
-            time.sleep(0.1)
+        client.create_artifact(artifact)

@@ -23,32 +23,30 @@ def bypass_proxy_for_server() -> None:
 
 def connect() -> None:
     bypass_proxy_for_server()
+    url = get_current_settings().api.url
 
-    def start() -> Exception | None:
+    def start() -> None:
         # The server inherits this thread's mask, so Ctrl-C leaves it up to record the run's end.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            settings = get_current_settings()
-            if not settings.api.url and settings.server.ephemeral.enabled:
-                from bertsmith.orchestration import temporary_server
+        if not url and get_current_settings().server.ephemeral.enabled:
+            from bertsmith.orchestration import temporary_server
 
-                temporary_server.start()
-            with get_client(sync_client=True) as client:
-                client.hello().raise_for_status()
-        except Exception as error:
-            return error
-        return None
+            temporary_server.start()
+        with get_client(sync_client=True) as client:
+            client.hello().raise_for_status()
 
-    if error := run_parallel({"server": start})["server"]:
+    try:
+        run_parallel({"server": start})
+    except Exception as error:
         if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403):
-            raise _rejection_error(error.response)
-        url = get_current_settings().api.url
+            raise _rejection_error(error.response) from None
+        if not url:
+            raise BertsmithError(f"Prefect's temporary server did not start: {error}") from None
         raise BertsmithError(
-            f"Cannot reach the Prefect server at {redact_url(url)}: {str(error).rstrip('.')}. Start "
-            "it, or correct PREFECT_API_URL, which usually ends in /api. A local run needs none."
-            if url
-            else f"Prefect's temporary server did not start: {error}"
-        )
+            f"Cannot reach the Prefect server at {redact_url(url)}: {str(error).rstrip('.')}. "
+            "Start it, or correct PREFECT_API_URL, which usually ends in /api. A local run needs "
+            "none."
+        ) from None
 
 
 @contextmanager

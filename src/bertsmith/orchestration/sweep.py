@@ -1,25 +1,40 @@
-"""Expand a sweep's search space into recipes, and rank the trials' results."""
+"""Expand a sweep's search space into trials, run them in parallel, and rank them."""
 
 import itertools
+import logging
 import math
 import random
-from collections.abc import Sequence
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from bertsmith.components import POOLS
 from bertsmith.errors import BertsmithError, InputError, did_you_mean
 from bertsmith.objectives import signed_score
 from bertsmith.objectives.scores import drop_undefined
+from bertsmith.orchestration.mlflow_tracking import log_to_mlflow
+from bertsmith.pools.job_spec import RunCancelledError
+from bertsmith.pools.validation import with_absolute_paths
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import dotted_keys
 from bertsmith.recipe.secrets import mask_secrets
+from bertsmith.recipe.urls import expand_variables
 from bertsmith.results import SweepResult, Trial
 from bertsmith.runtime import hardware
-from bertsmith.steps.publish import Run
+from bertsmith.runtime.threads import run_queued
+from bertsmith.steps.download import Downloads
+from bertsmith.steps.publish import Run, build_result
+from bertsmith.steps.tokenize import Splits
+from bertsmith.store import Store
+from bertsmith.training.distributed.launch import STOP_SECONDS
 
 _MAX_TRIALS = 1000
 _KEYS_WITHOUT_EFFECT = ("name", "output", "data.test", "export.", "gate.", "sweep.", "predict.")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -59,7 +74,53 @@ def list_candidates(recipe: Recipe) -> list[Candidate]:
     return unique
 
 
-def max_parallel_trials(recipe: Recipe) -> int:
+def run_trials(
+    recipe: Recipe,
+    prepare: Callable[[Recipe], tuple[Downloads, Splits]],
+    finish: Callable[[Recipe, Downloads, Splits], Run],
+) -> tuple[SweepResult, Recipe]:
+    """Return the ranking, and the best trial's recipe with the secrets that the result masks."""
+    grid, runs = list_candidates(recipe), dict[int, Run]()
+    # Trials prepare their data one at a time, so that each reuses what an earlier one cached.
+    prepare_lock = threading.Lock()
+    # Trials that differ only in placement train the same model.
+    training_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def run_trial(candidate: Candidate) -> Trial:
+        trial_recipe = candidate.trial_recipe
+        trial = Trial(number=candidate.number, settings=candidate.overrides, status="failed")
+        try:
+            with prepare_lock:
+                log.info("Trial %d of %d: %s.", trial.number, len(grid), trial.summary)
+                trial_recipe = expand_variables(trial_recipe)
+                inputs = prepare(trial_recipe)
+                lock = training_locks[trial_recipe.model_dump_json(exclude={"name", "compute"})]
+            with lock:
+                run = finish(trial_recipe, *inputs)
+            result = build_result(Store(), trial_recipe, run, baselines=False)
+        except RunCancelledError:
+            raise
+        except Exception as error:
+            trial.error = str(error) if isinstance(error, BertsmithError) else repr(error)
+            log.warning("Trial %d failed, and the others continue.", trial.number)
+            return trial
+        runs[trial.number], warning_count = run, len(result.warnings)
+        log_to_mlflow(trial_recipe, result, run.model.metadata, str(recipe.name))
+        for warning in result.warnings[warning_count:]:
+            log.warning("%s", warning)
+        fields = result.model_dump(include={"metrics", "interval", "model", "steps", "mlflow"})
+        return Trial(**trial.model_dump() | fields | {"status": "completed"})
+
+    jobs = {f"Trial {x.number}": partial(run_trial, x) for x in grid}
+    trials = run_queued(jobs, _max_parallel_trials(recipe), STOP_SECONDS)
+    result = _rank(trials, [runs[number] for number in sorted(runs)])
+    # Absolute paths, so that the best recipe can be saved anywhere.
+    best = with_absolute_paths(grid[result.trials[0].number - 1].recipe)
+    result.best_recipe = mask_secrets(best._non_default_values())
+    return result, best
+
+
+def _max_parallel_trials(recipe: Recipe) -> int:
     if recipe.sweep.parallel:
         return recipe.sweep.parallel
     if not POOLS[recipe.compute.pool].is_local:
@@ -68,9 +129,7 @@ def max_parallel_trials(recipe: Recipe) -> int:
     return 1 if recipe.compute.devices != 0 and (hardware.gpus() or hardware.gaudi_cards()) else 2
 
 
-def rank_trials(
-    grid: Sequence[Candidate], trials: Sequence[Trial], runs: Sequence[Run]
-) -> SweepResult:
+def _rank(trials: Sequence[Trial], runs: Sequence[Run]) -> SweepResult:
     """`runs` are those of the trials that completed."""
     if not runs:
         raise BertsmithError(f"Every trial failed. The first: {trials[0].error}")
@@ -86,29 +145,24 @@ def rank_trials(
     # Keep the warnings that every trial has: those are about the data.
     warnings = [text for text in dict.fromkeys(warnings) if warnings.count(text) >= len(runs)]
     warnings += [f"Trial {x.number} failed: {x.error}" for x in unranked if x.error]
-    if len({run.splits.encoded["validation"].examples.digest for run in runs}) > 1:
+    validation = [run.splits.encoded["validation"].examples for run in runs]
+    if len({examples.digest for examples in validation}) > 1:
         warnings.append("The trials read different validation rows, so their ranks may mislead.")
-    best = grid[scored[0].number - 1].recipe
-    return SweepResult(
-        metric=metric,
-        rows=runs[0].splits.encoded["validation"].examples.counts.rows,
-        trials=[*scored, *unranked],
-        best_recipe=mask_secrets(best._non_default_values()),
-        warnings=warnings,
-    )
+    rows, ranked = validation[0].counts.rows, [*scored, *unranked]
+    return SweepResult(metric=metric, rows=rows, trials=ranked, best_recipe={}, warnings=warnings)
 
 
 def _combinations(axes: list[list[Any]], count: int | None, seed: int) -> list[tuple[Any, ...]]:
     total = math.prod(map(len, axes))
-    if min(total, count or total) > _MAX_TRIALS:
+    if (size := min(total, count or total)) > _MAX_TRIALS:
         raise InputError(
-            f"The sweep has {min(total, count or total):,} trials, and the limit is "
-            f"{_MAX_TRIALS:,}. Take a sample with --trials."
+            f"The sweep has {size:,} trials, and the limit is {_MAX_TRIALS:,}. Take a sample with "
+            "--trials."
         )
-    if not count or count >= total:
+    if size == total:
         return list(itertools.product(*axes))
     # One at a time, so that a larger sample starts with the smaller one, which is cached.
     rng, sampled = random.Random(seed), dict[tuple[int, ...], None]()
-    while len(sampled) < count:
+    while len(sampled) < size:
         sampled[tuple(rng.randrange(len(axis)) for axis in axes)] = None
     return [tuple(axis[i] for axis, i in zip(axes, indices, strict=True)) for indices in sampled]

@@ -59,14 +59,11 @@ def unused_key_warnings(recipe: Recipe, flow: str) -> list[str]:
 def objective_key_warnings(recipe: Recipe, settings: InferenceConfig) -> list[str]:
     objective = settings.objective
     used = get_objective(objective).recipe_keys
-    idle = [key for key in OPTIONAL_KEYS if key not in used and _is_set(recipe, key)]
-    unused = settings.stride is None and _is_set(recipe, "tokenize.stride")
-    return _format_warnings(
-        {
-            f"{objective} has no use for that": idle,
-            "the texts are not read in overlapping windows": ["tokenize.stride"] * unused,
-        }
-    )
+    unused = [key for key in OPTIONAL_KEYS if key not in used and _is_set(recipe, key)]
+    reasons = {f"{objective} has no use for that": unused}
+    if settings.stride is None and _is_set(recipe, "tokenize.stride"):
+        reasons["the texts are not read in overlapping windows"] = ["tokenize.stride"]
+    return _format_warnings(reasons)
 
 
 def _disabled_keys(recipe: Recipe, flow: str) -> dict[str, tuple[str, ...]]:
@@ -75,6 +72,7 @@ def _disabled_keys(recipe: Recipe, flow: str) -> dict[str, tuple[str, ...]]:
     pools = [POOLS[name] for name in (compute.pool, compute.export_pool) if name]
     pool_keys = {f"compute.{key}" for pool in pools for key in pool.compute_keys}
     one_file = flow in ("evaluate", "export", "predict")
+    output_is_file = format_from_suffix(recipe.output or "")
     rules = [
         ("that is for a pool's machines", all(pool.is_local for pool in pools), _POOL),
         ("that is for the vertex pool", True, tuple(set(_VERTEX) - pool_keys)),
@@ -90,11 +88,7 @@ def _disabled_keys(recipe: Recipe, flow: str) -> dict[str, tuple[str, ...]]:
             flow == "sweep" and not recipe.output,
             (*_EXPORT, "data.test"),
         ),
-        (
-            "`output` names the file",
-            format_from_suffix(recipe.output or ""),
-            ("predict.file_type",),
-        ),
+        ("`output` names the file", output_is_file, ("predict.file_type",)),
     ]
     return {reason: keys for reason, applies, keys in rules if applies}
 

@@ -1,7 +1,7 @@
 """The work pools on the Prefect server: read them, save them, and check a recipe against them."""
 
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
@@ -18,8 +18,8 @@ from bertsmith.errors import BertsmithError, InputError
 from bertsmith.formats import tensorrt
 from bertsmith.orchestration.preflight import check_tensorrt
 from bertsmith.pools.base import Manifest, Pool, PoolSettings, Template, read_settings
-from bertsmith.pools.job_variables import build_job_variables, check_without_a_server
 from bertsmith.pools.placement import Placement, Server
+from bertsmith.pools.validation import build_job_variables, check_without_a_server
 from bertsmith.recipe import Recipe
 from bertsmith.steps.export import requests_tensorrt
 
@@ -118,16 +118,13 @@ def load_placement(name: str, recipe: Recipe) -> Placement:
     with get_client(sync_client=True) as client:
         work_pool = _read_work_pool(client, POOLS[name])
         settings = read_settings(work_pool.base_job_template) if work_pool else None
-        try:
-            client.read_deployment_by_name(f"job/{name}")
-        except ObjectNotFound:
-            settings = None
-    if settings is None:
-        raise InputError(
-            f"The {name} pool does not exist on this Prefect server. Create it with "
-            f"`bertsmith deploy --pool {name}`."
-        )
-    return Placement(POOLS[name], settings, recipe, prefect_server)
+        with suppress(ObjectNotFound):
+            if client.read_deployment_by_name(f"job/{name}") and settings is not None:
+                return Placement(POOLS[name], settings, recipe, prefect_server)
+    raise InputError(
+        f"The {name} pool does not exist on this Prefect server. Create it with "
+        f"`bertsmith deploy --pool {name}`."
+    )
 
 
 def export_placement(recipe: Recipe, load: PlacementLoader = load_placement) -> Placement | None:

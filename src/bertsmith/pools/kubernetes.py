@@ -7,17 +7,9 @@ from bertsmith.engines.config import DeviceType
 from bertsmith.errors import InputError, format_list
 from bertsmith.pools.base import TEMPLATES, JobVariables, Manifest, Pool, Template
 from bertsmith.pools.image import NVIDIA_IMAGES, dockerfile_of
-from bertsmith.pools.placement import Placement
+from bertsmith.pools.placement import GOOGLE_GPUS, Placement
 
 _GKE_LABEL = "cloud.google.com/gke-accelerator"
-_GKE_GPUS = {
-    "T4": "nvidia-tesla-t4",
-    "V100": "nvidia-tesla-v100",
-    "L4": "nvidia-l4",
-    "A100": "nvidia-tesla-a100",
-    "A100-80GB": "nvidia-a100-80gb",
-    "H100": "nvidia-h100-80gb",
-}
 
 
 class Kubernetes(Pool):
@@ -88,6 +80,6 @@ def _node_selector(placement: Placement) -> dict[str, str]:
     on_gke = placement.settings.get("gke", in_google_registry)
     if not (on_gke and gpu and placement.device == "cuda") or _GKE_LABEL in selector:
         return selector
-    if gpu not in _GKE_GPUS:
-        raise InputError(f"compute.accelerator: GKE has no {gpu}. Use {format_list(_GKE_GPUS)}.")
-    return selector | {_GKE_LABEL: _GKE_GPUS[gpu]}
+    if gpu not in GOOGLE_GPUS:
+        raise InputError(f"compute.accelerator: GKE has no {gpu}. Use {format_list(GOOGLE_GPUS)}.")
+    return selector | {_GKE_LABEL: GOOGLE_GPUS[gpu]}

@@ -1,6 +1,8 @@
 """A recipe on a pool: the device that the pool declares, and what `auto` resolves to there."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +15,6 @@ from bertsmith.inference.selection import export_record_of
 from bertsmith.models.config import ModelConfig, why_not_built_in
 from bertsmith.pools.base import Pool, PoolSettings
 from bertsmith.pools.image import dockerfile_of
-from bertsmith.pools.setup_errors import raise_or_collect
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Compute
 from bertsmith.training.resolve import gpu_precisions, resolve_precision, why_torch_only
@@ -28,6 +29,17 @@ _COMPUTE_CAPABILITIES = {
     "L40S": 8.9,
     "H100": 9.0,
 }
+# As GKE's node label has them. Vertex AI writes them as NVIDIA_TESLA_T4.
+GOOGLE_GPUS = {
+    "T4": "nvidia-tesla-t4",
+    "V100": "nvidia-tesla-v100",
+    "L4": "nvidia-l4",
+    "A100": "nvidia-tesla-a100",
+    "A100-80GB": "nvidia-a100-80gb",
+    "H100": "nvidia-h100-80gb",
+}
+
+_collected: ContextVar[list[str] | None] = ContextVar("setup_errors", default=None)
 
 
 @dataclass(frozen=True)
@@ -171,3 +183,22 @@ class Placement:
         if gpu and _COMPUTE_CAPABILITIES[gpu] < MIN_COMPUTE_CAPABILITY:
             return f"TensorRT needs a Turing GPU or later, and the pool has a {gpu}"
         return None
+
+
+def raise_or_collect(message: str) -> None:
+    """For an error in a pool's set-up. A run stops at the first; a dry run lists them all."""
+    error, collected = InputError(message), _collected.get()
+    if collected is None:
+        raise error
+    if str(error) not in collected:
+        collected.append(str(error))
+
+
+@contextmanager
+def collect_setup_errors() -> Iterator[list[str]]:
+    collected: list[str] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)

@@ -8,19 +8,11 @@ from bertsmith.errors import InputError, format_list
 from bertsmith.pools import JOB_ID_VARIABLE, SECRET_VARIABLE
 from bertsmith.pools.base import TEMPLATES, JobVariables, Manifest, Pool, Template
 from bertsmith.pools.image import NVIDIA_IMAGES
-from bertsmith.pools.placement import Placement
-from bertsmith.pools.reachability import STORE_LABEL, check_reachable
+from bertsmith.pools.placement import GOOGLE_GPUS, Placement
+from bertsmith.pools.validation import STORE_LABEL, check_reachable
 from bertsmith.recipe.schema import Compute
 
 SECRET_MANAGER = "https://secretmanager.googleapis.com/v1"
-_ACCELERATOR_TYPES = {
-    "T4": "NVIDIA_TESLA_T4",
-    "V100": "NVIDIA_TESLA_V100",
-    "L4": "NVIDIA_L4",
-    "A100": "NVIDIA_TESLA_A100",
-    "A100-80GB": "NVIDIA_A100_80GB",
-    "H100": "NVIDIA_H100_80GB",
-}
 _N1_CORES = (8, 16, 32, 64, 96, 4)
 
 
@@ -120,16 +112,18 @@ def machine_spec(gpu: str, count: int, machine: str | None) -> Manifest:
         )
     if count not in _MACHINES[gpu]:
         raise InputError(
-            f"compute.devices: a Vertex AI machine takes {format_list(_MACHINES[gpu])} of the {gpu}, "
-            f"not {count}."
+            f"compute.devices: a Vertex AI machine takes {format_list(_MACHINES[gpu])} of the "
+            f"{gpu}, not {count}."
         )
     compatible = _MACHINES[gpu][count]
     if machine and machine not in compatible:
         raise InputError(
             f"compute.machine_type: {machine} cannot take {count} {gpu}. Use "
-            f"{format_list(compatible, 4)}, or leave it out; or change compute.accelerator and devices."
+            f"{format_list(compatible, 4)}, or leave it out; or change compute.accelerator and "
+            "devices."
         )
-    spec = {"accelerator_type": _ACCELERATOR_TYPES[gpu], "accelerator_count": count}
+    name = GOOGLE_GPUS[gpu].upper().replace("-", "_")
+    spec = {"accelerator_type": name, "accelerator_count": count}
     return {"machine_type": machine or compatible[0], **spec}
 
 

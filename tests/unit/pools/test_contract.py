@@ -11,13 +11,12 @@ from bertsmith import InputError, Recipe
 from bertsmith.components import POOLS
 from bertsmith.pools import JOB_ID_VARIABLE
 from bertsmith.pools.base import SCAFFOLD, read_settings
-from bertsmith.pools.job_variables import (
+from bertsmith.pools.placement import Placement, Server, collect_setup_errors
+from bertsmith.pools.validation import (
     build_job_variables,
     check_without_a_server,
     list_setup_errors,
 )
-from bertsmith.pools.placement import Placement, Server
-from bertsmith.pools.setup_errors import collect_setup_errors
 from bertsmith.recipe.schema import Compute
 
 STORE, SERVER = "gs://bucket/store", Server("https://prefect.example/api")

@@ -6,9 +6,8 @@ from bertsmith import InputError, Recipe
 from bertsmith.components import POOLS
 from bertsmith.pools.base import read_settings
 from bertsmith.pools.job_spec import ModelJobSpec
-from bertsmith.pools.job_variables import build_job_variables
 from bertsmith.pools.placement import Placement
-from bertsmith.pools.run_job import run_job
+from bertsmith.pools.validation import build_job_variables
 from bertsmith.runtime import hardware
 
 TENSORFLOW, TORCH = (f"registry/b:0.1.0-{name}-0123456789ab" for name in ("tensorflow", "torch"))
@@ -52,7 +51,7 @@ def test_a_job_in_an_unknown_image_without_its_engine_says_so(store, monkeypatch
     recipe = Recipe(data={"train": "a.csv"}, train={"engine": "torch"})
     spec = ModelJobSpec.model_construct(work="train", recipe=recipe, model=None, splits=None)
     with pytest.raises(InputError, match="image has no torch"):
-        run_job(store, spec)
+        spec.run(store)
 
 
 def test_only_our_own_images_get_a_read_only_root():
