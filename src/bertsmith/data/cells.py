@@ -1,4 +1,4 @@
-"""Parse lists, numbers and booleans as spreadsheets and pandas write them into a cell."""
+"""Parse lists, numbers, booleans and dates as spreadsheets and pandas write them into a cell."""
 
 import ast
 import json
@@ -6,10 +6,12 @@ import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from datetime import UTC, date, datetime
 from typing import Any
 
 from bertsmith.data.table import cell_text
+from bertsmith.errors import InputError
 
 SPREADSHEET_ERRORS = {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#NV"}
 
@@ -26,6 +28,14 @@ _NUMBER_PATTERNS = {
     )
     for mark, other in (".,", ",.")
 }
+_DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d{2})\b")
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_DATE = re.compile(
+    r"((\w{3,9},? )?(\d{1,4}[./-]\d{1,2}[./-]\d{1,4}|\d{4}年\d{1,2}月\d{1,2}日"
+    rf"|\d{{1,2}}\.?[ -]({_MONTHS})\w*\.?[ ,-]+\d{{2,4}}|({_MONTHS})\w*\.? \d{{1,2}}\w{{0,2}}\b,?)"
+    r"|\d{1,2}:\d\d)([\d\s:.,TZ+-]|[AP]M|UTC|GMT|[A-Z]{2}T)*",
+    re.IGNORECASE,
+)
 _MAX_LITERAL_CHARACTERS = 1_000_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -78,11 +88,8 @@ def parse_bool(cell: Any) -> bool | None:
 def parse_number(cell: Any, decimal: str = ".") -> float | None:
     if isinstance(cell, int | float):
         return float(cell) if abs(cell) < 1e300 else None
-    text = (
-        _NUMBER_DECORATION.sub("", unicodedata.normalize("NFKC", cell_text(cell)))
-        .replace("\u2212", "-")
-        .lower()
-    )
+    text = unicodedata.normalize("NFKC", cell_text(cell))
+    text = _NUMBER_DECORATION.sub("", text).replace("\u2212", "-").lower()
     if text.startswith("(") and text.endswith(")"):  # accounting notation for a negative number
         text = f"-{text[1:-1]}"
     if not _NUMBER_PATTERNS[decimal].fullmatch(digits := text.removesuffix("%")):
@@ -98,3 +105,49 @@ def infer_decimal_marks(cells: Iterable[Any]) -> list[str]:
     if point != comma or all(a == b for a, b in values):
         return ["," if comma > point else "."]
     return [".", ","]
+
+
+def is_date(text: str) -> bool:
+    return len(text) < 50 and _DATE.fullmatch(text) is not None
+
+
+def parse_timestamps(
+    cells: Sequence[Any], day_first: bool | None, where: str
+) -> list[float | None]:
+    """None for a cell that is no date. Plain numbers, such as Unix times, stand for themselves."""
+    texts = [cell_text(cell).strip() for cell in cells]
+    if day_first is None:
+        day_first = _infer_day_first(texts, where)
+    if not any(map(is_date, texts)):
+        return [x.toordinal() if isinstance(x, date) else parse_number(x) for x in cells]
+    timestamps = {text: _parse_timestamp(text, day_first) for text in set(texts)}
+    return [timestamps[text] for text in texts]
+
+
+def _infer_day_first(texts: Sequence[str], where: str) -> bool:
+    matches = [match for text in set(texts) if (match := _DAY_AND_MONTH.match(text))]
+    first, second = (any(int(match[group]) > 12 for match in matches) for group in (1, 3))
+    if first != second or all(match[1] == match[3] for match in matches):
+        return first
+    if not first and all(match[2] == "." for match in matches):  # nobody writes month.day.year
+        return True
+    raise InputError(
+        f"The dates in {where}, such as {min(match[0] for match in matches)!r}, could have the day "
+        "or the month first. Say which with --set data.day_first=true or false."
+    )
+
+
+def _parse_timestamp(text: str, day_first: bool) -> float | None:
+    if not is_date(text):
+        return None
+    try:
+        parsed = datetime.fromisoformat(text)
+    except ValueError:
+        from dateutil import parser
+
+        text = re.sub("[年月]", "-", text).replace("日", " ")
+        try:
+            parsed = parser.parse(text, dayfirst=day_first and not re.match(r"\d{4}", text))
+        except (ValueError, OverflowError):
+            return None
+    return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()

@@ -8,8 +8,7 @@ from statistics import fmean
 from pydantic import BaseModel
 
 from bertsmith.data import column_names
-from bertsmith.data.cells import parse_bool, parse_number
-from bertsmith.data.dates import is_date
+from bertsmith.data.cells import is_date, parse_bool, parse_number
 from bertsmith.data.table import Table, cell_text
 from bertsmith.errors import InputError, did_you_mean, format_list
 from bertsmith.recipe import Data
@@ -71,10 +70,8 @@ def choose_columns(
     """
     if like and set(like.names) <= set(table.columns):
         return like
-    text, pair = (
-        configured_columns(table, data, "text"),
-        configured_columns(table, data, "text_pair"),
-    )
+    text = configured_columns(table, data, "text")
+    pair = configured_columns(table, data, "text_pair")
     label = configured_columns(table, data, "label") if labelled else []
     if both := set(label) & {*text, *pair}:
         raise InputError(
@@ -86,7 +83,7 @@ def choose_columns(
         name for index, name in enumerate(table.columns) if name in reserved or index in reserved
     }
     if not text:
-        text, second = _infer_text(table, _sample(table, taken), pairs if not pair else False)
+        text, second = _infer_text(table, _sample(table, taken), False if pair else pairs)
         pair = pair or second
     if pairs and not pair:
         pair = _infer_text(table, _sample(table, {*taken, *text}), False, "second text")[0]
@@ -145,8 +142,8 @@ def _infer_text(
 def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
     if not samples:
         raise InputError(
-            f"{table.title} has no column for the label, only {format_list(table.columns)}. Add one, "
-            "name the character before it with --set data.separator=C, "
+            f"{table.title} has no column for the label, only {format_list(table.columns)}. "
+            "Add one, name the character before it with --set data.separator=C, "
             "or pass --objective masked_lm to pre-train on plain text."
         )
     if named := _match_names(samples, column_names.LABEL_GROUPS):
@@ -154,9 +151,8 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
     candidates = {name: x for name, x in samples.items() if not _is_metadata(name, x)}
     binary = [name for name, x in candidates.items() if None not in map(parse_bool, x)]
     rows = zip(*(table.columns[name] for name in binary), strict=True)
-    if len(binary) > 2 or (
-        len(binary) == 2 and all(parse_bool(a) != parse_bool(b) for a, b in rows)
-    ):
+    one_hot = len(binary) == 2 and all(parse_bool(a) != parse_bool(b) for a, b in rows)
+    if one_hot or len(binary) > 2:
         return binary
     most_filled = max(map(len, candidates.values()), default=0)
     candidates = {
@@ -168,9 +164,7 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
         # One other candidate could be the label. Several describe the pairs' origin.
         others = [name for name in repeating if name not in scores]
         return [_require_one(scores + others if len(others) == 1 else scores, table, "label")]
-    numbers = [
-        name for name, values in candidates.items() if parse_number(values[0].replace(",", "."))
-    ]
+    numbers = [name for name, x in candidates.items() if parse_number(x[0].replace(",", "."))]
     hint = "; or all as labels of their own, with --set data.label=[A,B]" * (len(binary) == 2)
     rest = list(candidates) if len(candidates) == 1 else scores or numbers
     return [_require_one(repeating or rest, table, "label", hint)]
@@ -214,20 +208,17 @@ def _is_prose(values: list[str]) -> bool:
 
 
 def _match_names(candidates: Collection[str], groups: tuple[set[str], ...]) -> list[str]:
-    matches = (
-        [name for name in candidates if column_names.normalize(name) in group] for group in groups
-    )
+    """The candidates in the first group that has any."""
+    matches = ([x for x in candidates if column_names.normalize(x) in group] for group in groups)
     return next(filter(None, matches), [])
 
 
 def _require_one(candidates: list[str], table: Table, role: str, hint: str = "") -> str:
     if len(candidates) == 1:
         return candidates[0]
-    problem = (
-        f"the {role} could be any of {format_list(candidates)}"
-        if candidates
-        else f"none of the columns {format_list(table.columns, 20)} is clearly the {role}"
-    )
+    problem = f"none of the columns {format_list(table.columns, 20)} is clearly the {role}"
+    if candidates:
+        problem = f"the {role} could be any of {format_list(candidates)}"
     flag = "--set data.text_pair=NAME" if role == "second text" else f"--{role} NAME"
     if role == "text" and candidates:
         hint = "; add a second with --set data.text_pair=NAME, or join with --set data.text=[A,B]"

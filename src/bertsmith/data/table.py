@@ -27,37 +27,33 @@ class UnusableRowError(Exception):
 @dataclass
 class Table:
     title: str
+    # How it was read, to show the user: ["CSV", "no header", "UTF-8"].
+    read_as: list[str]
     columns: dict[str, list[Any]]
-    # Each row's number in the file, for messages.
-    row_numbers: list[int]
     # For columns of class ids, the names that the file itself gives them.
-    class_names: dict[str, list[str]] = field(default_factory=dict)
-    has_header: bool = True
-    read_as: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    class_names: dict[str, list[str]]
+    warnings: list[str]
     # Whether its two columns are known to be tokens and their tags.
-    is_token_tagged: bool = False
+    is_token_tagged: bool
+    # Each row's number in the file, for messages.
+    row_numbers: list[int] = field(default_factory=list)
     # Why a row could not be read, by its index.
     row_errors: dict[int, str] = field(default_factory=dict)
 
 
 @dataclass
 class TableReader:
-    """An open file. Its rows are read as they are asked for, and can be read again."""
+    """An open file. Its rows are read lazily, and can be read again."""
 
     title: str
-    # How it is read, to show the user: ["CSV", "separated by ';'"].
     read_as: list[str]
+    # Empty for JSON, whose rows may each have other keys and types.
     names: list[str]
     rows: Callable[[], Iterator[RawRow]]
     class_names: dict[str, list[str]] = field(default_factory=dict)
-    has_header: bool = True
-    # The Arrow schema, if the file has one.
-    schema: Any = None
-    # JSON's rows may each have other keys and types.
-    typed_by_row: bool = False
-    is_token_tagged: bool = False
     warnings: list[str] = field(default_factory=list)
+    is_token_tagged: bool = False
+    arrow_schema: Any = None
 
     def read_all(self) -> Table:
         """Every row that is not blank. One that cannot be read is an error."""
@@ -79,12 +75,8 @@ class TableReader:
 
     def _to_table(self, rows: Iterable[RawRow]) -> Table:
         columns: dict[str, list[Any]] = {name: [] for name in self.names}
-        table = Table(self.title, columns, [], self.class_names, self.has_header)
-        table.read_as, table.warnings, table.is_token_tagged = (
-            list(self.read_as),
-            self.warnings,
-            self.is_token_tagged,
-        )
+        read_as, tagged = list(self.read_as), self.is_token_tagged
+        table = Table(self.title, read_as, columns, self.class_names, self.warnings, tagged)
         for index, (number, cells, error, _) in enumerate(rows):
             table.row_numbers.append(number)
             if error:

@@ -5,7 +5,8 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +18,12 @@ from bertsmith.errors import InputError
 ColumnTypes = Mapping[str, Any]
 WriteRows = Callable[[Sequence[Mapping[str, Any]]], None]
 
-_FORMAT_BY_SUFFIX = {
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".parquet": "parquet",
-}
 _NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 
 def format_from_suffix(name: str) -> str | None:
-    return _FORMAT_BY_SUFFIX.get(Path(name).suffix.lower())
+    suffix = Path(name).suffix.lower().replace(".ndjson", ".jsonl")
+    return suffix[1:] if suffix in (".csv", ".tsv", ".jsonl", ".parquet") else None
 
 
 def output_format(name: str) -> str:
@@ -37,49 +32,42 @@ def output_format(name: str) -> str:
     raise InputError(f"--output: end {name!r} in .csv, .tsv, .jsonl or .parquet, for its format.")
 
 
-def open_writer(
-    path: Path, file_format: str, types: ColumnTypes
-) -> AbstractContextManager[WriteRows]:
+@contextmanager
+def open_writer(path: Path, file_format: str, types: ColumnTypes) -> Iterator[WriteRows]:
     if file_format == "parquet":
-        return _parquet_writer(path, types)
-    if file_format == "jsonl":
-        return _jsonl_writer(path)
-    return _csv_writer(path, list(types), file_format == "tsv")
+        yield from _parquet_writer(path, types)
+        return
+    with path.open("w", encoding="utf-8", newline="") as file:
+        if file_format == "jsonl":
+            yield lambda rows: file.writelines(map(_json_line, rows))
+        else:
+            out = csv.writer(file, delimiter="\t" if file_format == "tsv" else ",")
+            out.writerow(map(_escape_formula, types))
+            yield lambda rows: out.writerows(map(_escape_formula, map(x.get, types)) for x in rows)
 
 
 def infer_column_types(readers: Sequence[TableReader]) -> dict[str, Any]:
-    """Every column of these files. One of mixed types is text."""
+    """Every column of these files. Ints with floats are floats, and any other mix is text."""
     seen: dict[str, list[Any]] = {}
-    for reader in readers:
-        for name, kind in _cell_types(reader):
-            if kind not in seen.setdefault(name, []):
-                seen[name].append(kind)
-    types = {}
-    for name, found in seen.items():
-        kinds = [kind for kind in found if kind is not None]
-        numbers = len(kinds) == 2 and int in kinds and float in kinds
-        types[name] = float if numbers else kinds[0] if len(kinds) == 1 else str
-    return types
+    for name, kind in chain.from_iterable(map(_cell_types, readers)):
+        kinds = seen.setdefault(name, [])
+        if kind is not None and kind not in kinds:
+            kinds.append(kind)
+            if kinds in ([int, float], [float, int]):
+                kinds.remove(int)
+    return {name: kinds[0] if len(kinds) == 1 else str for name, kinds in seen.items()}
 
 
 def _cell_types(reader: TableReader) -> Iterator[tuple[str, Any]]:
-    if reader.schema:
-        yield from zip(reader.names, reader.schema.types, strict=True)
+    if reader.arrow_schema:
+        yield from zip(reader.names, reader.arrow_schema.types, strict=True)
         return
     yield from ((name, str) for name in reader.names)
-    for row in reader.rows() if reader.typed_by_row else ():
+    for row in () if reader.names else reader.rows():
         for name, value in row.cells.items() if isinstance(row.cells, dict) else ():
             # Beyond 2**53, as with some ids, a number would not survive beside a float.
             exact = type(value) in (float, bool) or (type(value) is int and abs(value) < 2**53)
             yield name, type(value) if exact else None if value is None else str
-
-
-@contextmanager
-def _csv_writer(path: Path, names: list[str], tabs: bool) -> Iterator[WriteRows]:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        out = csv.writer(file, delimiter="\t" if tabs else ",")
-        out.writerow(map(_escape_formula, names))
-        yield lambda rows: out.writerows(map(_escape_formula, map(row.get, names)) for row in rows)
 
 
 def _escape_formula(value: Any) -> str:
@@ -96,22 +84,13 @@ def _to_text(value: Any) -> str:
     return str(replace_surrogates(text))
 
 
-@contextmanager
-def _jsonl_writer(path: Path) -> Iterator[WriteRows]:
-    def line(row: Mapping[str, Any]) -> str:
-        # JSON has no NaN. Text is escaped, so that no reader takes U+2028 for a line's end.
-        finite = {
-            k: None if type(x) is float and not math.isfinite(x) else x for k, x in row.items()
-        }
-        return json.dumps(finite, default=str) + "\n"
-
-    with path.open("w", encoding="utf-8") as file:
-        yield lambda rows: file.writelines(map(line, rows))
+def _json_line(row: Mapping[str, Any]) -> str:
+    # JSON has no NaN. Text is escaped, so that no reader takes U+2028 for a line's end.
+    finite = {k: None if type(x) is float and not math.isfinite(x) else x for k, x in row.items()}
+    return json.dumps(finite, default=str) + "\n"
 
 
-@contextmanager
 def _parquet_writer(path: Path, types: ColumnTypes) -> Iterator[WriteRows]:
-    import pyarrow
     import pyarrow.parquet
 
     def arrow_type(kind: Any) -> Any:

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
-from bertsmith.data.readers import archives
+from bertsmith.data.readers import archives, delimited
 from bertsmith.data.readers.conll import looks_like_conll, open_conll
-from bertsmith.data.readers.delimited import open_delimited
 from bertsmith.data.readers.folders import open_folder
 from bertsmith.data.readers.json_records import looks_like_json, open_json
-from bertsmith.data.readers.lines import FASTTEXT_PREFIX, is_prose, open_fasttext, open_lines
 from bertsmith.data.readers.parquet import open_parquet
 from bertsmith.data.readers.text import ENCODING_HINT, TextFile, choose_encoding
 from bertsmith.data.readers.workbook import check_sheet_size, is_workbook, open_workbook
@@ -48,18 +47,21 @@ def open_table(path: Path, title: str, data: Data, prose: bool = False) -> Itera
         yield open_folder(archives.list_folder(path), title, data.encoding)
         return
     with ExitStack() as stack:
-        content = stack.enter_context(archives.decompress(path, title))
+        content, head, size = path, archives.read_magic(path), path.stat().st_size
+        for magic, opener in archives.DECOMPRESSORS.items():
+            if re.match(magic, head):
+                content = stack.enter_context(archives.extract(partial(opener, path), size, title))
         head = archives.read_magic(content)
         if head.startswith(_ZIP) or head[257:262] == b"ustar":
             members = stack.enter_context(archives.open_archive(content, title))
             if "word/document.xml" in members:
                 raise InputError(f"{title} is a Word document. {_FORMATS_HINT}")
-            if not is_workbook(members) and len(members) != 1:
-                yield open_folder(members, title, data.encoding)
-                return
             if not is_workbook(members):
+                if len(members) != 1:
+                    yield open_folder(members, title, data.encoding)
+                    return
                 [member] = members.values()
-                content = stack.enter_context(archives.extract(member, path.stat().st_size, title))
+                content = stack.enter_context(archives.extract(member, size, title))
         yield _open_file(content, title, data, prose)
 
 
@@ -95,10 +97,10 @@ def _open_text(text: TextFile, data: Data, prose: bool) -> TableReader:
         case "conll":
             return open_conll(text, data)
         case "fasttext":
-            return open_fasttext(text)
+            return delimited.open_fasttext(text)
         case "lines":
-            return open_lines(text)
-    return open_delimited(text, data)
+            return delimited.open_lines(text)
+    return delimited.open_delimited(text, data)
 
 
 def _detect_format(text: TextFile, head: str, data: Data, prose: bool) -> str:
@@ -110,8 +112,8 @@ def _detect_format(text: TextFile, head: str, data: Data, prose: bool) -> str:
         raise InputError(f"{text.title} is a web page. Use the address of the raw file.")
     if re.match(r'\s*(```|#|//).*\n\s*(\[\s*)?\{\s*"', head):
         raise InputError(f"{text.title} has a line before its JSON that is not JSON. Remove it.")
-    if head.lstrip().startswith(FASTTEXT_PREFIX):
+    if head.lstrip().startswith(delimited.FASTTEXT_PREFIX):
         return "fasttext"
     if looks_like_conll(head):
         return "conll"
-    return "lines" if prose and is_prose(text) else "delimited"
+    return "lines" if prose and delimited.is_prose(text) else "delimited"

@@ -22,7 +22,7 @@ from bertsmith.errors import InputError
 # Each file's name, with its folders, and a way to open it. Names are never used as paths.
 Members = dict[str, Callable[[], Any]]
 
-_DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
+DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d1AY&SY": bz2.open,
     rb"\xfd7zXZ": lzma.open,
@@ -35,17 +35,6 @@ def read_magic(path: Path) -> bytes:
     """Enough of the first bytes to tell the format."""
     with path.open("rb") as file:
         return file.read(512)
-
-
-@contextmanager
-def decompress(path: Path, title: str) -> Iterator[Path]:
-    head = read_magic(path)
-    opener = next((x for magic, x in _DECOMPRESSORS.items() if re.match(magic, head)), None)
-    if opener is None:
-        yield path
-        return
-    with extract(partial(opener, path), path.stat().st_size, title) as content:
-        yield content
 
 
 @contextmanager

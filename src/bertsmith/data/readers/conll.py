@@ -15,8 +15,7 @@ _CHUNK_TAGS = {"B-NP", "I-NP", "B-VP", "I-VP", "B-PP"}
 
 
 def looks_like_conll(head: str) -> bool:
-    lines = re.split(r"\r\n?|\n", head.strip())[:3000]
-    rows = [_split_fields(line) for line in lines]
+    rows = [_split_fields(line) for line in re.split(r"\r\n?|\n", head.strip())[:3000]]
     # Without blank lines, a long file has its sentences' numbers in a column: it is a table.
     if len(rows) > 200 and all(rows):
         return False
@@ -59,16 +58,14 @@ def open_conll(text: TextFile, data: Data) -> TableReader:
                 fields = ["", *fields]  # a token that is only a space
             elif len(fields) > width and token_field == 0 and is_token:
                 fields = [" ".join(fields[: 1 - width]), *fields[1 - width :]]
-            if line_error := text.decoding_error(line) or (
-                len(fields) != width and "expected a token and its tag."
-            ):
+            line_error = text.decoding_error(line)
+            if line_error or len(fields) != width:
+                line_error = line_error or "expected a token and its tag."
                 error, fields = error or f"line {number}: {line_error}", [""] * width
             sentence.append(fields)
 
     read_as = ["CoNLL", f"tokens in field {token_field}", f"tags in field {tag_field}"]
-    return TableReader(
-        text.title, read_as, ["tokens", "tags"], rows, has_header=False, is_token_tagged=True
-    )
+    return TableReader(text.title, read_as, ["tokens", "tags"], rows, is_token_tagged=True)
 
 
 def _split_fields(line: str) -> list[str]:

@@ -10,17 +10,27 @@ import csv
 import io
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from importlib.util import find_spec, module_from_spec
+from itertools import islice, product
+from typing import Any
 
 from bertsmith.data.limits import MAX_FIELD_CHARS
-from bertsmith.data.readers import long_csv
 from bertsmith.data.readers.text import TextFile
 
 Rows = list[list[str]]
 
+_lines = partial(io.StringIO, newline="")
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1_000_000
+
+# `csv.field_size_limit` would raise the limit for the whole process. A private instance of the
+# `_csv` module has a limit of its own.
+_spec: Any = find_spec("_csv")
+long_csv: Any = module_from_spec(_spec)
+_spec.loader.exec_module(long_csv)
+long_csv.field_size_limit(MAX_FIELD_CHARS)
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ def detect_dialect(text: TextFile, separator: str | None = None) -> Dialect:
     if len(longest) >= MAX_FIELD_CHARS - _SAMPLE_CHARACTERS:
         next(islice(text.lines(), 20, None), None)  # refuses a line past the limit
     separator = separator or _detect_separator(sample)
-    unquoted = [line.rstrip("\r\n").split(separator) for line in _lines(sample)]
+    unquoted = list(map(Dialect(separator, quoted=False).split, _lines(sample)))
     later_cells = [cell for row in unquoted[:_SAMPLE_ROWS] for cell in row[1:] if cell]
     if later_cells and all(cell.startswith(" ") for cell in later_cells):
         return Dialect(separator, quoted=True, spaced=True)
@@ -53,9 +63,7 @@ def detect_dialect(text: TextFile, separator: str | None = None) -> Dialect:
         return Dialect(separator, quoted=False)
     if '\\"' in sample and not _parses(sample, separator) and _parses(sample, separator, "\\"):
         return Dialect(separator, quoted=True, escaped=True)
-    widths = set(_widths_below_title([row for row in unquoted if row != [""]]))
-    width = widths.pop() if len(widths) == 1 else None
-    if not width:
+    if not (width := _uniform_width([row for row in unquoted if row != [""]])):
         spaced = sample.count(f'{separator} "') > sample.count(f'{separator}"')
         return Dialect(separator, quoted=True, spaced=spaced)
     quoted: Rows = []
@@ -71,14 +79,10 @@ def detect_dialect(text: TextFile, separator: str | None = None) -> Dialect:
 def _sample(text: TextFile) -> tuple[str, bool]:
     """The file's start and, if that has no quote, the first part that has. True if that is all."""
     with text.open() as file:
-
-        def block() -> str:
-            return file.read(_SAMPLE_CHARACTERS) + file.readline(MAX_FIELD_CHARS)
-
-        sample = part = block()
-        while part and '"' not in part:
-            if '"' in (part := block()):
-                sample += part
+        blocks = iter(lambda: file.read(_SAMPLE_CHARACTERS) + file.readline(MAX_FIELD_CHARS), "")
+        sample = next(blocks, "")
+        if '"' not in sample:
+            sample += next((block for block in blocks if '"' in block), "")
         return sample, not file.read(1)
 
 
@@ -90,27 +94,18 @@ def _parses(sample: str, separator: str, escape: str | None = None) -> bool:
         return False
 
 
-def _lines(text: str) -> io.StringIO:
-    return io.StringIO(text, newline="")
-
-
 def _detect_separator(sample: str) -> str:
     """The separator that gives the most rows the same number of fields, two or more."""
     head = sample[:_SAMPLE_CHARACTERS]
-
-    def uniformity(separator: str) -> float:
-        best = 0.0
-        for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
-            reader = long_csv.reader(_lines(head), delimiter=separator, quoting=quoting)
-            widths = [len(row) for row in islice(filter(None, reader), _SAMPLE_ROWS)]
-            width, count = Counter(widths).most_common(1)[0] if widths else (0, 0)
-            if width > 1:
-                best = max(best, count / len(widths))
-        return best
-
-    # On a tie the comma loses, since it is also in sentences and numbers. It is the default.
-    best = max(_SEPARATORS, key=uniformity)
-    return best if uniformity(best) else ","
+    best, best_share = ",", 0.0
+    for separator, quoting in product(_SEPARATORS, (csv.QUOTE_MINIMAL, csv.QUOTE_NONE)):
+        reader = long_csv.reader(_lines(head), delimiter=separator, quoting=quoting)
+        widths = Counter(map(len, islice(filter(None, reader), _SAMPLE_ROWS)))
+        width, count = widths.most_common(1)[0] if widths else (0, 0)
+        # On a tie the comma, which comes last, loses: it is also in sentences and numbers.
+        if width > 1 and count / widths.total() > best_share:
+            best, best_share = separator, count / widths.total()
+    return best
 
 
 def _uses_quoting(unquoted: Rows, quoted: Rows, separator: str) -> bool:
@@ -135,7 +130,8 @@ def _lines_are_rows(unquoted: Rows, quoted: Rows) -> bool:
     return False
 
 
-def _widths_below_title(rows: Rows) -> list[int]:
-    """The rows' widths. A title above the header may be narrower, but leaves no quote open."""
+def _uniform_width(rows: Rows) -> int | None:
+    """The width of all rows. A title above the header may be narrower, but leaves no quote open."""
     starts = (index for index, row in enumerate(rows[:10]) if len(row) > 1 or row[0].count('"') % 2)
-    return [len(row) for row in rows[next(starts, 0) :]]
+    widths = set(map(len, rows[next(starts, 0) :]))
+    return widths.pop() if len(widths) == 1 else None

@@ -22,18 +22,16 @@ def open_folder(members: Members, title: str, encoding: str | None) -> TableRead
     if tables := [name for name in members if _TABLE_FILE.search(name)]:
         if 2 * len(tables) >= len(members):
             raise InputError(
-                f"{title} holds {format_list(tables, 3)}. Name one of these files, or several with a "
-                "glob such as 'FOLDER/*.csv'."
+                f"{title} holds {format_list(tables, 3)}. Name one of these files, or several "
+                "with a glob such as 'FOLDER/*.csv'."
             )
         members = {name: opener for name, opener in members.items() if name not in tables}
     root = posixpath.commonpath([posixpath.dirname(name).lstrip("/") for name in members])
     paths = {name: name.lstrip("/")[len(root) :].lstrip("/").split("/") for name in members}
     classes = {parts[0] for parts in paths.values() if len(parts) > 1}
-    if splits := sorted(classes & _SPLIT_FOLDERS):
-        raise InputError(
-            f"{title} holds the splits {format_list(splits)}. Name one of those folders."
-        )
-    # Beside the classes' folders lie files such as a README.
+    if splits := format_list(sorted(classes & _SPLIT_FOLDERS)):
+        raise InputError(f"{title} holds the splits {splits}. Name one of those folders.")
+    # Files beside the class folders, such as a README, are left out.
     classes -= _UNLABELLED_FOLDERS
     names = [name for name, parts in paths.items() if parts[0] in classes or not classes]
     warnings = []

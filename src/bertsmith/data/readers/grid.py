@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+from bertsmith.data.cells import is_date
 from bertsmith.data.column_names import LABEL_NAMES, TEXT_NAMES, normalize
-from bertsmith.data.dates import is_date
 from bertsmith.data.table import RawRow, TableReader, check_column_count
 from bertsmith.errors import InputError
 from bertsmith.recipe import Data
@@ -58,7 +58,7 @@ def open_grid(
             else:
                 yield row._replace(repeats_header=True) if has_header and cells == first else row
 
-    return TableReader(title, read_as + notes, names, rows, has_header=has_header)
+    return TableReader(title, read_as + notes, names, rows)
 
 
 def _count_title_rows(numbered: list[tuple[int, list[str]]]) -> int:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, count, islice
 from typing import Any, TextIO
 
 from bertsmith.data.column_names import TEXT_NAMES, normalize
@@ -27,26 +27,24 @@ def looks_like_json(head: str) -> bool:
         return True
     lines = [line for line in head.strip().split("\n", 20)[1:20] if line.strip()]
     # JSON Lines with a malformed first line.
-    return 2 * sum(isinstance(_parse_line(line), dict) for line in lines) > len(lines)
+    return 2 * sum(map(_is_record, lines)) > len(lines)
 
 
 def open_json(text: TextFile) -> TableReader:
     head = text.head(_BLOCK_CHARACTERS).lstrip()
-    lines = [line for line in map(str.strip, head.split("\n", 50)[:50]) if line]
+    lines = head.split("\n", 50)[:50]
     is_array = head.startswith("[")
-    by_line = not is_array and len(lines) > 1 and _is_json_lines(head)
+    # JSON Lines if the first line, or one of the next unindented ones, is a whole record.
+    probes = lines[:1] + [line for line in lines[1:] if line.startswith("{")][:3]
+    is_multiline = sum(bool(line.strip()) for line in lines) > 1
+    by_line = not is_array and is_multiline and any(map(_is_record, probes))
     read_as = "a JSON array" if is_array else "JSON Lines" if by_line else "JSON"
     rows = partial(_line_rows if by_line else _value_rows, text)
-    return TableReader(
-        text.title, [read_as], [], lambda: _unwrap(rows(), text.title), typed_by_row=True
-    )
+    return TableReader(text.title, [read_as], [], lambda: _unwrap(rows(), text.title))
 
 
-def _is_json_lines(head: str) -> bool:
-    """Whether the first line, or one of the next unindented ones, is a whole record."""
-    first, *rest = head.split("\n", 50)[:50]
-    unindented = [line for line in rest if line.startswith("{")][:3]
-    return any(isinstance(_parse_line(line), dict) for line in [first, *unindented])
+def _is_record(line: str) -> bool:
+    return isinstance(_parse_line(line), dict)
 
 
 def _parse_line(line: str) -> Any:
@@ -107,15 +105,15 @@ def _stream_values(file: TextIO, text: TextFile) -> Iterator[Any]:
         except json.JSONDecodeError as error:
             # Only an error near the end, or an open string, can be due to the block's boundary.
             incomplete = error.pos > len(buffer) - 16 or error.msg.startswith("Unterminated")
-            if incomplete and len(buffer) - error.pos <= MAX_FIELD_CHARS:
+            if incomplete and len(buffer) - error.pos > MAX_FIELD_CHARS:
+                error.msg = f"a text is longer than the limit of {MAX_FIELD_CHARS:,} characters"
+            elif incomplete:
                 if more := file.read(max(_BLOCK_CHARACTERS, 3 * (len(buffer) - position))):
                     line += buffer.count("\n", 0, position)
                     buffer, position = buffer[position:] + more, 0
                     continue
                 if position == len(buffer) and not in_array:
                     return
-            if incomplete and len(buffer) - error.pos > MAX_FIELD_CHARS:
-                error.msg = f"a text is longer than the limit of {MAX_FIELD_CHARS:,} characters"
             raise InputError(
                 f"{text.title}, line {line + error.lineno - 1}: not valid JSON ({error.msg}). "
                 "Fix it, or copy the file again if it is truncated."
@@ -134,22 +132,20 @@ def _unwrap(rows: Iterator[RawRow], title: str) -> Iterator[RawRow]:
     wrapper = first[0].cells if first and not any(row.cells for row in first[1:]) else None
     if isinstance(wrapper, dict) and (inner := _inner_records(wrapper)) is not None:
         first = [_to_row(number, value, "row") for number, value in enumerate(inner, start=1)]
+    rows = chain(first, rows)
     if not (first and "paragraphs" in first[0].cells):
-        yield from first
-        yield from rows
-        return
-    articles = (row for part in (first, rows) for row in part if row.cells or row.error)
-    questions = (each for article in articles for each in _squad_questions(article, title))
-    yield from (RawRow(number, each) for number, each in enumerate(questions, start=1))
+        return rows
+    articles = (_squad_questions(row, title) for row in rows if row.cells or row.error)
+    return map(RawRow, count(1), chain.from_iterable(articles))
 
 
 def _inner_records(wrapper: dict[str, Any]) -> list[Any] | None:
     """As an API wraps them, or as pandas writes a table. None when the object is itself a row."""
     values = list(wrapper.values())
-    if isinstance(wrapper.get("columns"), list) and isinstance(wrapper.get("data"), list):
-        return [dict(zip(wrapper["columns"], row, strict=False)) for row in wrapper["data"]]
-    if isinstance(wrapper.get("data"), list):
-        return list(wrapper["data"])
+    if isinstance(data := wrapper.get("data"), list):
+        if isinstance(names := wrapper.get("columns"), list):
+            return [dict(zip(names, row, strict=False)) for row in data]
+        return data
     if values and all(isinstance(value, dict) for value in values):
         if all(key.isdecimal() for key in values[0]):  # by column, then by row
             return [{name: wrapper[name].get(row) for name in wrapper} for row in values[0]]

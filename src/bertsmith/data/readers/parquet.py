@@ -26,7 +26,7 @@ def open_parquet(path: Path, title: str) -> TableReader:
     sizes = (metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups))
     # A run of equal rows takes no room in the file, but each takes some once it is read.
     check_expansion(max(sum(sizes), 8 * metadata.num_rows), path.stat().st_size, title)
-    reader = TableReader(title, ["Parquet"], schema.names, rows, schema=schema)
+    reader = TableReader(title, ["Parquet"], schema.names, rows, arrow_schema=schema)
     if b"ClassLabel" in (schema.metadata or {}).get(b"huggingface", b""):
         from datasets import ClassLabel, Features
 

@@ -71,24 +71,21 @@ def _find_sheet(names: list[str], sheet: str | int, title: str) -> str:
 
 def _choose_sheet(sheets: dict[str, list[Any]], title: str) -> str:
     """A sheet of notes or a short legend does not compete with the data."""
-
-    def size(rows: list[Any]) -> int:
-        return sum(len(str(cell)) for row in rows for cell in row)
-
-    def is_table(rows: list[Any]) -> bool:
-        return sum(sum(cell != "" for cell in row) > 1 for row in rows) > 1
-
-    sizes = {name: size(rows) for name, rows in sheets.items() if is_table(rows)}
-    sizes = sizes or {name: size(rows) for name, rows in sheets.items()}
+    tables = {name: rows for name, rows in sheets.items() if _is_table(rows)} or sheets
+    sizes = {name: sum(len(str(x)) for row in rows for x in row) for name, rows in tables.items()}
     candidates = [name for name in sizes if 20 * sizes[name] > max(sizes.values())]
     if len(candidates) > 1:
         raise InputError(
-            f"In {title}, the data could be on any of the sheets {format_list(candidates)}. Name one "
-            "with --set data.sheet=NAME."
+            f"In {title}, the data could be on any of the sheets {format_list(candidates)}. "
+            "Name one with --set data.sheet=NAME."
         )
     if not candidates:
         raise InputError(f"{title} is empty. It needs rows of text.")
     return candidates[0]
+
+
+def _is_table(rows: list[Any]) -> bool:
+    return sum(sum(cell != "" for cell in row) > 1 for row in rows) > 1
 
 
 def _format_cell(value: Any) -> str:
