@@ -1,9 +1,7 @@
 """Download a model from the hub, a folder or a bucket, and convert it to a checkpoint."""
 
-import os
 import re
 import tempfile
-from collections.abc import Collection
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,11 +19,10 @@ from bertsmith.models.support import check_supported
 from bertsmith.models.tokenizer import TOKENIZER_FILES, VOCABULARY_FILES, standardize_tokenizer
 from bertsmith.models.weights import find_stored_names, stored_shapes
 from bertsmith.redaction import redact_url
-from bertsmith.sources.base import SourceFile
 from bertsmith.sources.fsspec import bucket_files
-from bertsmith.sources.hub import SPECIAL_REVISION, hub_files
+from bertsmith.sources.hub import SPECIAL_REVISION, list_repository
 from bertsmith.sources.retry import UnreachableError, with_retries
-from bertsmith.sources.snapshot import Snapshot
+from bertsmith.sources.snapshot import Snapshot, SourceFile
 from bertsmith.store import Artifact, Store
 from bertsmith.store.digests import hash_folder
 from bertsmith.store.folder import Folder, is_remote
@@ -75,13 +72,13 @@ def download_model(
 
 def download_tokenizer(store: Store, model: str, pickled: bool = False) -> Path:
     """The model's config and tokenizer, without its weights. From the store, if it has them."""
-    if folder := _local_folder(model):
+    folder = _local_folder(model)
+    subject = model if folder else f"{model}: download its tokenizer"
+    snapshot = Snapshot(store, "tokenizer", subject, _convert_tokenizer)
+    if folder:
         paths = _without_weights(_local_files(folder, model, pickled))
-        if INFERENCE_CONFIG_FILE in paths:
-            return folder
-        return store.local_path(
-            Snapshot(store, "tokenizer", model, _convert_tokenizer).from_local(paths)
-        )
+        is_ours = INFERENCE_CONFIG_FILE in paths
+        return folder if is_ours else store.local_path(snapshot.from_local(paths))
     for step in ("model", "tokenizer"):
         note = store.get_record("sources", [step, model])
         if "key" in note and (stored := store.find(step, note["key"])):
@@ -90,7 +87,6 @@ def download_tokenizer(store: Store, model: str, pickled: bool = False) -> Path:
     def files() -> dict[str, SourceFile]:
         return _without_weights(_remote_files(model, pickled))
 
-    snapshot = Snapshot(store, "tokenizer", f"{model}: download its tokenizer", _convert_tokenizer)
     return store.local_path(snapshot.from_remote(model, files, f"the model {model}", _ADVICE, True))
 
 
@@ -132,7 +128,7 @@ def _local_folder(model: str) -> Path | None:
 
 
 def _local_files(folder: Path, model: str, pickled: bool = False) -> dict[str, Path]:
-    return {name: folder / name for name in _required_files(os.listdir(folder), model, pickled)}
+    return _required_files({path.name: path for path in folder.iterdir()}, model, pickled)
 
 
 def _remote_files(model: str, pickled: bool) -> dict[str, SourceFile]:
@@ -144,16 +140,16 @@ def _remote_files(model: str, pickled: bool) -> dict[str, SourceFile]:
             f"Cannot get a model from {redact_url(model)}. Name a hub id, a folder or gs://."
         )
     else:
-        files = {file.name: file for file in hub_files(model, "model")}
-    return {name: files[name] for name in _required_files(files, model, pickled)}
+        files = {file.name: file for file in list_repository(model, "model")[0]}
+    return _required_files(files, model, pickled)
 
 
-def _required_files(names: Collection[str], model: str, pickled: bool) -> list[str]:
-    if "config.json" not in names:
+def _required_files(files: dict[str, AnyFile], model: str, pickled: bool) -> dict[str, AnyFile]:
+    if "config.json" not in files:
         raise InputError(f"{model} has no config.json. Name a Hugging Face model or checkpoint.")
-    shards = [name for name in names if re.fullmatch(r"model-\d+-of-\d+\.safetensors", name)]
-    weights = ["model.safetensors"] if "model.safetensors" in names else shards
-    if not weights and pickled and PICKLED_FILE in names:
+    shards = [name for name in files if re.fullmatch(r"model-\d+-of-\d+\.safetensors", name)]
+    weights = ["model.safetensors"] if "model.safetensors" in files else shards
+    if not weights and pickled and PICKLED_FILE in files:
         weights = [PICKLED_FILE]
     if not weights:
         raise InputError(
@@ -161,12 +157,12 @@ def _required_files(names: Collection[str], model: str, pickled: bool) -> list[s
             f"run code. If you trust its {PICKLED_FILE}, set allow_pickled_weights to true. Or "
             "load it with transformers and call save_pretrained() to convert it."
         )
-    if not any(name in names for name in VOCABULARY_FILES):
+    if not any(name in files for name in VOCABULARY_FILES):
         raise InputError(
             f"{model} has no tokenizer. Save the model's tokenizer there with save_pretrained()."
         )
     metadata = ("config.json", INFERENCE_CONFIG_FILE, *TOKENIZER_FILES)
-    return [name for name in metadata if name in names] + sorted(weights)
+    return {name: files[name] for name in (*metadata, *sorted(weights)) if name in files}
 
 
 def _fetch_config(files: dict[str, SourceFile]) -> ModelConfig:

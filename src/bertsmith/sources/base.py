@@ -3,14 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 from bertsmith.redaction import redact_url
-
-if TYPE_CHECKING:
-    from bertsmith.sources.snapshot import Snapshot
-    from bertsmith.store import Artifact
+from bertsmith.sources.snapshot import Snapshot, SourceFile
+from bertsmith.store import Artifact
 
 TIMEOUT_SECONDS = 30
 ACCESS_HINT = "Check the address, and that you may read it."
@@ -22,14 +19,6 @@ File = TypeVar("File")
 
 def exclude_nothing(_: str) -> bool:
     return False
-
-
-@dataclass(frozen=True)
-class SourceFile:
-    name: str
-    # Changes whenever the content does. With None, the content is fetched and hashed on each run.
-    fingerprint: str | None
-    download: Callable[[Path], object]
 
 
 @dataclass(frozen=True, repr=False)  # the address may hold a secret
@@ -55,7 +44,7 @@ class Source(ABC):
         return False
 
     def identity(self, split: str) -> str:
-        """What the store files the last download's fingerprints under."""
+        """The key under which the store records the last download's fingerprints."""
         return self.address
 
     @abstractmethod
@@ -63,8 +52,8 @@ class Source(ABC):
         """The split's files with their fingerprints, in a stable order. Downloads none of them."""
 
     def fetch(
-        self, snapshot: "Snapshot", split: str, exclude: Exclude, allow_stale: bool
-    ) -> tuple["Artifact", list[str]]:
+        self, snapshot: Snapshot, split: str, exclude: Exclude, allow_stale: bool
+    ) -> tuple[Artifact, list[str]]:
         """Store the split's files. Returns them, and a title for each."""
         artifact = snapshot.from_remote(
             self.identity(split),

@@ -5,10 +5,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from bertsmith.sources import source_for
-from bertsmith.sources.base import SourceFile
 from bertsmith.sources.local import local_paths
 from bertsmith.sources.own_outputs import OwnOutputs
-from bertsmith.sources.snapshot import Snapshot
+from bertsmith.sources.snapshot import Snapshot, SourceFile
 from bertsmith.store import Artifact, Store
 from bertsmith.store.folder import is_remote
 

@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from bertsmith.errors import InputError
-from bertsmith.sources.base import Exclude, Source, SourceFile, exclude_nothing
+from bertsmith.sources.base import Exclude, Source, exclude_nothing
 from bertsmith.sources.retry import IncompleteDownloadError
+from bertsmith.sources.snapshot import SourceFile
 from bertsmith.store.bucket import bucket_filesystem
-
-# What fsspec's `info` returns for an object.
-ObjectInfo = dict[str, Any]
 
 
 class BucketSource(Source):
@@ -34,21 +32,17 @@ def bucket_files(pattern: str, exclude: Exclude = exclude_nothing) -> list[Sourc
         objects = filesystem.glob(pattern, detail=True)
     else:
         objects = {pattern.removeprefix("gs://"): filesystem.info(pattern)}
-    files = [
-        SourceFile(f"gs://{path}", _fingerprint(info), partial(_download, path, info))
-        for path, info in sorted(objects.items())
-        if info["type"] == "file" and not exclude(f"gs://{path}")
-    ]
+    files = []
+    for path, info in sorted(objects.items()):
+        if info["type"] == "file" and not exclude(f"gs://{path}"):
+            fingerprint = f"{info['size']} {info.get('md5Hash') or info.get('generation')}"
+            files.append(SourceFile(f"gs://{path}", fingerprint, partial(_download, path, info)))
     if not files:
         raise InputError(f"There is no file at {pattern}. Name an object, or a glob of objects.")
     return files
 
 
-def _fingerprint(info: ObjectInfo) -> str:
-    return f"{info['size']} {info.get('md5Hash') or info.get('generation')}"
-
-
-def _download(path: str, info: ObjectInfo, target: Path) -> None:
+def _download(path: str, info: dict[str, Any], target: Path) -> None:
     bucket_filesystem().get_file(path, str(target))
     if info.get("contentEncoding") == "gzip":
         return  # decompressed in transit, which checks it; `info` describes the compressed bytes

@@ -1,13 +1,14 @@
 """One file on a web server, fingerprinted by its ETag."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
 from bertsmith.errors import InputError
 from bertsmith.runtime import environment
-from bertsmith.sources.base import TIMEOUT_SECONDS, Exclude, Source, SourceFile, exclude_nothing
+from bertsmith.sources.base import TIMEOUT_SECONDS, Exclude, Source, exclude_nothing
 from bertsmith.sources.retry import IncompleteDownloadError
+from bertsmith.sources.snapshot import SourceFile
+from bertsmith.store.digests import hash_file
 
 
 class HttpSource(Source):
@@ -16,9 +17,8 @@ class HttpSource(Source):
 
     def list_files(self, split: str, exclude: Exclude = exclude_nothing) -> list[SourceFile]:
         with self._get() as response:
-            response.raise_for_status()
             # A weak ETag or a date can stay the same over an edit.
-            etag = response.headers.get("ETag", "W/")
+            etag = response.raise_for_status().headers.get("ETag", "W/")
         return [SourceFile(self.title, None if etag.startswith("W/") else etag, self._download)]
 
     def _get(self) -> Any:
@@ -39,16 +39,15 @@ class HttpSource(Source):
 
     def _download(self, target: Path) -> None:
         # httpx raises when a framed body ends early. With no framing, only a second copy can tell.
-        framed, digest = self._download_once(target)
-        if not framed and self._download_once(target)[1] != digest:
+        if self._download_once(target):
+            return
+        first = hash_file(target)
+        self._download_once(target)
+        if hash_file(target) != first:
             raise IncompleteDownloadError("two downloads differed, and the server gives no length")
 
-    def _download_once(self, target: Path) -> tuple[bool, bytes]:
-        digest = hashlib.sha256()
+    def _download_once(self, target: Path) -> bool:
+        """Returns whether the body was framed."""
         with self._get() as response, target.open("wb") as file:
-            response.raise_for_status()
-            for chunk in response.iter_bytes():
-                file.write(chunk)
-                digest.update(chunk)
-        framed = "Content-Length" in response.headers or "Transfer-Encoding" in response.headers
-        return framed, digest.digest()
+            file.writelines(response.raise_for_status().iter_bytes())
+        return "Content-Length" in response.headers or "Transfer-Encoding" in response.headers

@@ -6,12 +6,18 @@ import uuid
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from bertsmith.errors import InputError, format_list
+from platformdirs import user_cache_path
+
+from bertsmith.errors import BertsmithError, InputError, format_list
 from bertsmith.runtime import environment
-from bertsmith.sources.base import TIMEOUT_SECONDS, Exclude, Source, SourceFile, exclude_nothing
+from bertsmith.sources.base import TIMEOUT_SECONDS, Exclude, Source, exclude_nothing
+from bertsmith.sources.snapshot import SourceFile
+from bertsmith.store.digests import digest_of_values
+from bertsmith.store.folder import Folder
 
 # The hub's own refs, whose slashes start no path.
 SPECIAL_REVISION = re.compile(r"@refs/(convert/\w+|pr/\d+)")
@@ -34,14 +40,14 @@ class HubSource(Source):
         parts = path.removeprefix("hf://").rstrip("/").split("/", 3)
         if len(parts) < 3 or parts[0] != "datasets":
             raise InputError(f"{self.title} is not a hub data set. Write {self.syntax}.")
-        files, card = _list_repository(f"{parts[1]}/{parts[2]}", "dataset")
+        files, card = list_repository(f"{parts[1]}/{parts[2]}", "dataset")
         subset = parts[3] if len(parts) == 4 else ""
         if matches := [file for file in files if fnmatchcase(file.name, subset)]:
             return matches
 
         tables = [file.name for file in files if _DATA_FILE.search(file.name)]
         try:
-            groups = _resolve_split(tables, card, subset, split)
+            groups = _cached_split(tables, card, subset, split)
         except (ValueError, TypeError, AttributeError) as error:  # a malformed card
             cause = str(error).strip().partition("\n")[0].rstrip(".")
             raise InputError(f"{self.title} has no usable splits: {cause}. {_HINT}.") from None
@@ -53,11 +59,7 @@ class HubSource(Source):
         raise InputError(f"{self.title} has {found}. {_HINT}: {choices}.")
 
 
-def hub_files(repository: str, repo_type: str) -> list[SourceFile]:
-    return _list_repository(repository, repo_type)[0]
-
-
-def _list_repository(repository: str, repo_type: str) -> tuple[list[SourceFile], Any]:
+def list_repository(repository: str, repo_type: str) -> tuple[list[SourceFile], Any]:
     """The files at one commit and the card's metadata. `repository` is OWNER/NAME[@REVISION]."""
     from huggingface_hub import HfApi
 
@@ -78,7 +80,19 @@ def _list_repository(repository: str, repo_type: str) -> tuple[list[SourceFile],
     return [SourceFile(file, info.sha, partial(download, file)) for file in names], info.card_data
 
 
-def _resolve_split(names: list[str], card: Any, subset: str, split: str) -> dict[str, set[str]]:
+def _cached_split(names: list[str], card: Any, subset: str, split: str) -> dict[str, list[str]]:
+    """Cached on disk, because `datasets` takes over a second to import."""
+    cache = Folder(str(user_cache_path("bertsmith") / "splits"))
+    name = f"{digest_of_values([names, repr(card), subset, split, version('datasets')])}.json"
+    with suppress(OSError, KeyError):
+        return dict((cache.read_json(name, 1) or {})["groups"])
+    groups = _resolve_split(names, card, subset, split)
+    with suppress(OSError, BertsmithError):  # a container's home may be read-only
+        cache.write_json(name, {"format_version": 1, "groups": groups})
+    return groups
+
+
+def _resolve_split(names: list[str], card: Any, subset: str, split: str) -> dict[str, list[str]]:
     """The split's files as `datasets` resolves them. Several groups if the choice is ambiguous."""
     import datasets
     import fsspec
@@ -87,12 +101,12 @@ def _resolve_split(names: list[str], card: Any, subset: str, split: str) -> dict
     configs = datasets.utils.metadata.MetadataConfigs.from_dataset_card_data(card or {})
     config = configs.get(subset or configs.get_default_config_name(), {})
     folder = config.get("data_dir", "" if config.get("data_files") else subset).strip("/")
-    # Empty stand-ins in memory: `datasets` then makes no request, whatever addresses a card names.
+    # Empty files in memory: `datasets` then makes no request, whatever addresses a card names.
     # They are in lower case, so that Train.csv is found too.
     memory, root = fsspec.filesystem("memory"), f"memory:///{uuid.uuid4().hex}"
     base = f"{root}/{folder.lower()}".rstrip("/")
     memory.pipe({f"{root}/.keep": b""} | {f"{root}/{name.lower()}": b"" for name in names})
-    groups: dict[str, set[str]] = {}
+    groups: dict[str, list[str]] = {}
     try:
         if "::" in f"{base} {config.get('data_files')}":  # fsspec would open what follows it
             raise ValueError("its card or folder names a chained address")
@@ -108,7 +122,7 @@ def _resolve_split(names: list[str], card: Any, subset: str, split: str) -> dict
                 # Undeclared files that differ in more than a shard number are other subsets or
                 # formats, which `datasets` would concatenate.
                 group = patterns[0] if declared else _SHARD_NUMBER.sub("*", file)
-                groups.setdefault(group, set()).add(file)
+                groups.setdefault(group, []).append(file)
     except resolver.EmptyDatasetError:
         pass
     finally:

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from bertsmith.errors import InputError, did_you_mean
-from bertsmith.sources.base import Exclude, Source, SourceFile, exclude_nothing, number_files
-from bertsmith.sources.snapshot import Snapshot
+from bertsmith.sources.base import Exclude, Source, exclude_nothing, number_files
+from bertsmith.sources.snapshot import Snapshot, SourceFile
 from bertsmith.store import Artifact
 from bertsmith.store.folder import is_remote
 

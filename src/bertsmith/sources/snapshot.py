@@ -1,6 +1,6 @@
 """Store a source's files under a key made of their content.
 
-Local files are hashed on every run. For a remote source a note maps its files'
+Local files are hashed on every run. For a remote source a record maps its files'
 fingerprints to that content, so nothing is transferred while they stay the same.
 """
 
@@ -12,10 +12,21 @@ from functools import partial
 from pathlib import Path
 
 from bertsmith.errors import BertsmithError
-from bertsmith.sources.base import SourceFile
 from bertsmith.sources.retry import ATTEMPTS, UnreachableError, with_retries
 from bertsmith.store import Artifact, Step, StepOutput, Store
 from bertsmith.store.digests import digest_of_files, digest_of_values, hash_file, hash_folder
+
+_STALE_HINT = (
+    "It may have changed since it was last fetched. Set data.allow_stale to true to use that copy."
+)
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    name: str
+    # Changes whenever the content does. With None, the content is fetched and hashed on each run.
+    fingerprint: str | None
+    download: Callable[[Path], object]
 
 
 @dataclass(frozen=True)
@@ -76,12 +87,7 @@ class Snapshot:
                 return fallback.with_warning(
                     f"{error} Using the copy that was fetched before, which may be out of date."
                 )
-            hint = (
-                "It may have changed since it was last fetched. "
-                "Set data.allow_stale to true to use that copy."
-                if previous
-                else "Check the network and the address, then run again."
-            )
+            hint = _STALE_HINT if previous else "Check the network and the address, then run again."
             raise UnreachableError(f"{error} {hint}") from None
         commits = {file.fingerprint for file in files.values()}
         revision = commits.pop() if self.step == "model" and len(commits) == 1 else None
@@ -95,6 +101,5 @@ class Snapshot:
 
 def _with_revision(artifact: Artifact, revision: str | None) -> Artifact:
     """The revision is not in the manifest, because several commits may hold the same files."""
-    return (
-        artifact.model_copy(update={"metadata": {"revision": revision}}) if revision else artifact
-    )
+    metadata = {"revision": revision} if revision else artifact.metadata
+    return artifact.model_copy(update={"metadata": metadata})

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import sys
 
 import httpx
 import pytest
@@ -123,6 +124,16 @@ def test_a_hub_data_set_gives_each_split_its_own_files(store, hub):
     assert fetch(store, source)[0].cached
     with pytest.raises(InputError, match="no validation files"):
         fetch(store, source, "validation")
+
+
+def test_an_unchanged_hub_data_set_is_listed_without_importing_datasets(store, hub, monkeypatch):
+    hub.publish("dataset", "a/b", {"train.csv": b"first"})
+    fetch(store, "hf://datasets/a/b")
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "datasets", None)
+        assert fetch(store, "hf://datasets/a/b")[0].cached
+    hub.publish("dataset", "a/b", {"data/train.csv": b"moved"})
+    assert fetch(store, "hf://datasets/a/b")[1] == [b"moved"]
 
 
 def test_a_hub_data_set_with_subsets_asks_which(store, hub):
