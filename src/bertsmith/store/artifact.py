@@ -1,4 +1,4 @@
-"""A cached step: its inputs, its output, and the reference to its stored result."""
+"""A cached step: its inputs, its output, and references to its stored files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,9 +7,9 @@ from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, Field
 
-from bertsmith.store.digests import FileDigest, digest_of_files, digest_of_values
-from bertsmith.store.file_ref import FileRef
-from bertsmith.store.folder import Folder
+from bertsmith.errors import BertsmithError
+from bertsmith.store.digests import FileDigest, digest_of_files, digest_of_values, hash_file
+from bertsmith.store.folder import Folder, is_remote
 
 Metadata = TypeVar("Metadata", bound=Mapping[str, Any])
 
@@ -39,6 +39,33 @@ class StepOutput:
 
     metadata: Mapping[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+
+
+class FileRef(BaseModel):
+    """Stored files, which any machine with the same store can resolve."""
+
+    uri: str
+    files: dict[str, FileDigest]
+    # One of the files, or empty for the whole folder.
+    name: str = ""
+
+    @property
+    def file(self) -> FileDigest:
+        return self.files[self.name]
+
+    def local_path(self) -> Path:
+        return Folder(self.uri).local_path(self.files) / self.name
+
+    def verified_path(self) -> Path:
+        """For what is delivered or resumed from, since a cache lookup compares only sizes."""
+        folder = Folder(self.uri).local_path(self.files)  # which verifies what it fetches
+        for name in [self.name] if self.name else self.files:
+            if not is_remote(self.uri) and hash_file(folder / name) != self.files[name]:
+                raise BertsmithError(
+                    f"{folder / name} does not match its checksum. "
+                    "Run `bertsmith store verify --repair`, and run again."
+                )
+        return folder / self.name
 
 
 class Artifact(BaseModel, validate_by_name=True, serialize_by_alias=True):

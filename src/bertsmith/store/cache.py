@@ -21,24 +21,30 @@ from pydantic import ValidationError
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.runtime import environment
 from bertsmith.store.artifact import Artifact, Step, StepOutput
-from bertsmith.store.cache_miss import describe_changes
-from bertsmith.store.digests import digest_of_values, hash_folder
-from bertsmith.store.folder import Folder, JsonRecord, add_to_mirror, staging_folder
+from bertsmith.store.digests import digest_of_values
+from bertsmith.store.folder import Folder, JsonRecord
 from bertsmith.store.lease import Lease
 
 FORMAT_VERSION = 1
 LAST_USE_RESOLUTION_SECONDS = 3600
 # Leases are stored under claims/, and `put_record` writes under notes/.
-STORE_FOLDERS = (
-    "steps",
-    "checkpoints",
-    "claims",
-    "tensorboard",
-    "notes",
-    "jobs",
-    "timings",
-    "registry",
-)
+_CACHE_FOLDERS = ("steps", "checkpoints", "claims", "tensorboard", "notes", "jobs", "timings")
+STORE_FOLDERS = (*_CACHE_FOLDERS, "registry")
+# The names of inputs are hashed into cache keys, so they are reworded only here, for display.
+_DISPLAY_NAMES = {
+    "max_length": "tokenize.max_length",
+    "stride": "tokenize.stride",
+    "keep": "tokenize.keep",
+    "pairs": "the use of text pairs",
+    "questions": "the use of questions",
+    "scale": "the targets' mean and standard deviation",
+    "cutting validation from train": "the source of the validation split",
+    "the checkpoint that is kept": "the choice of the best or the last checkpoint",
+    "the content": "the files' content",
+    "the file": "the output file's name",
+    "the inputs' suffixes": "the input files' extensions",
+    "the scored split": "the evaluation split",
+}
 
 log = logging.getLogger(__name__)
 
@@ -52,9 +58,8 @@ class Store:
             raise (error if location else InputError(f"BERTSMITH_STORE: {error}")) from None
 
     def check_writable(self) -> None:
-        self.root.check_writable(
-            "the store", "Set BERTSMITH_STORE to a folder or gs:// prefix that you can write to."
-        )
+        fix = "Set BERTSMITH_STORE to a folder or gs:// prefix that you can write to."
+        self.root.check_writable("the store", fix)
 
     def get_or_build(self, step: Step, build: Callable[[Path], StepOutput]) -> Artifact:
         """The step's artifact. On a miss, `build` first writes its files into an empty folder."""
@@ -67,13 +72,7 @@ class Store:
         log.info("%s: %s.", step.title, self._explain_miss(step))
         attempt = uuid.uuid4().hex[:12]
         target = self.root / f"steps/{step.name}/{step.key}/{attempt}"
-        with staging_folder(target) as folder:
-            output = build(folder)
-            files = hash_folder(folder)
-            if target.remote:
-                for name in files:
-                    target.put(folder / name, name)
-                    add_to_mirror(files, name, folder / name)
+        output, files = target.fill(build, mirror=True)
         if winner := self.find(step.name, step.key):  # another run took over our expired lease
             target.remove_all()
             return winner.model_copy(update={"cached": False})
@@ -164,6 +163,18 @@ class Store:
             return "running for the first time"
         current = json.loads(json.dumps(dict(step.inputs)))
         return f"running, because {describe_changes(previous, current)}"
+
+
+def describe_changes(old: JsonRecord, new: JsonRecord) -> str:
+    changes = []
+    for name in old | new:
+        if old.get(name) != new.get(name):
+            label = _DISPLAY_NAMES.get(name, name)
+            before, after = ("unset" if x.get(name) is None else str(x[name]) for x in (old, new))
+            # Only a setting's values tell the reader anything: not digests, nor long lists.
+            readable = " " not in label and max(len(before), len(after)) < 32
+            changes.append(f"{label} changed" + f" from {before} to {after}" * readable)
+    return "; ".join(changes) or "this version of bertsmith computes it differently"
 
 
 def _record_path(namespace: str, key: object) -> str:

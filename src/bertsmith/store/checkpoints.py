@@ -8,9 +8,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from bertsmith.errors import BertsmithError, InputError, InterruptionError
-from bertsmith.store.digests import hash_folder
-from bertsmith.store.file_ref import FileRef
-from bertsmith.store.folder import Folder, staging_folder
+from bertsmith.store.artifact import FileRef
+from bertsmith.store.folder import Folder
 
 FORMAT_VERSION = 1
 _MAX_TO_KEEP = 2
@@ -24,12 +23,7 @@ class Checkpoints:
         """`write` fills an empty folder. The manifest comes last, and commits the checkpoint."""
         name = f"{step}-{uuid.uuid4().hex[:8]}"
         target = self.folder / name
-        with staging_folder(target) as folder:
-            write(folder)
-            files = {file: digest.model_dump() for file, digest in hash_folder(folder).items()}
-            if target.remote:
-                for file in files:
-                    target.put(folder / file, file)
+        files = {file: digest.model_dump() for file, digest in target.fill(write)[1].items()}
         manifest = {"format_version": FORMAT_VERSION, "step": step, "files": files}
         self.folder.write_json(f"{name}.json", manifest)
         # Any from a later step was skipped as damaged when this run resumed.

@@ -5,11 +5,11 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import fsspec
 from platformdirs import user_cache_path
@@ -23,16 +23,14 @@ from bertsmith.errors import (
 )
 from bertsmith.redaction import redact_url
 from bertsmith.store.bucket import Bucket
-from bertsmith.store.digests import (
-    FileDigest,
-    cache_digest,
-    digest_of_files,
-    hash_file,
-    matches_digest,
-)
+from bertsmith.store.digests import FileDigest, digest_of_files, hash_file, hash_folder
 
 # A stored JSON object, not validated beyond its `format_version`.
 JsonRecord = dict[str, Any]
+Value = TypeVar("Value")
+
+# For each mirrored file, its inode and modification time when it was last hashed, and that digest.
+_mirror_digests: dict[Path, tuple[tuple[int, int], FileDigest]] = {}
 
 
 def is_remote(location: str) -> bool:
@@ -55,9 +53,8 @@ class Folder:
             self._root = self.uri.removeprefix("gs://")
             self._fs = Bucket(location)
         else:
-            raise InputError(
-                f"{redact_url(location)} is neither a folder nor a gs:// prefix. Name one."
-            )
+            shown = redact_url(location)
+            raise InputError(f"{shown} is neither a folder nor a gs:// prefix. Name one.")
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(f"{self.uri}/{_check_relative(name)}")
@@ -70,20 +67,19 @@ class Folder:
 
     def list_files(self) -> dict[str, FileStat]:
         """Every file below this folder. Links to folders are not followed."""
+        files, prefix = {}, f"{self._root}/"
         if self.remote:
-            try:
-                infos = self._fs.find(self._root, detail=True)
-            except FileNotFoundError:
-                return {}
-            inside = (path for path in infos if path.startswith(f"{self._root}/"))
-            return {path[len(self._root) + 1 :]: _parse_stat(infos[path]) for path in inside}
+            with suppress(FileNotFoundError):
+                for path, info in self._fs.find(self._root, detail=True).items():
+                    if path.startswith(prefix):
+                        files[path.removeprefix(prefix)] = _parse_stat(info)
+            return files
         # Not fsspec's walk, which gives up on a folder if one of its files has just been renamed.
-        files = {}
         for parent, _, names in os.walk(self._root):
             for path in (f"{parent}/{name}" for name in names):
                 with suppress(FileNotFoundError):
                     stat = os.stat(path)
-                    files[path[len(self._root) + 1 :]] = FileStat(stat.st_size, stat.st_mtime)
+                    files[path.removeprefix(prefix)] = FileStat(stat.st_size, stat.st_mtime)
         return files
 
     def stat(self, name: str) -> FileStat | None:
@@ -96,7 +92,7 @@ class Folder:
         return {name: file.size for name, file in self.list_files().items()}
 
     def size(self, name: str) -> int | None:
-        return None if (file := self.stat(name)) is None else file.size
+        return file.size if (file := self.stat(name)) else None
 
     def hash_file(self, name: str) -> FileDigest | None:
         """Hashes the file itself, never its mirror."""
@@ -179,6 +175,31 @@ class Folder:
         finally:
             partial.unlink(missing_ok=True)
 
+    def fill(
+        self, write: Callable[[Path], Value], mirror: bool = False
+    ) -> tuple[Value, dict[str, FileDigest]]:
+        """Have `write` fill this new folder: in place, or locally and then by upload."""
+        if self.remote:
+            with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
+                folder = Path(scratch, "attempt")
+                folder.mkdir()
+                result, files = write(folder), hash_folder(folder)
+                for name in files:
+                    self.put(folder / name, name)
+                    if mirror:
+                        _add_to_mirror(files, name, folder / name)
+            return result, files
+        folder = Path(self.uri)
+        folder.mkdir(parents=True)
+        try:
+            return write(folder), hash_folder(folder)
+        except BaseException as error:
+            disk_full = _ran_out_of_space(error, folder)
+            shutil.rmtree(folder, ignore_errors=True)
+            if disk_full:
+                raise disk_full_error(folder) from error
+            raise
+
     def copy(self, name: str, new_name: str) -> None:
         if self.remote:
             self._fs.cp_file(self._path(name), self._path(new_name))
@@ -211,7 +232,7 @@ class Folder:
             return Path(self._root)
         mirror = _mirror_folder(files)
         for name, file in files.items():
-            if matches_digest(Path(mirror._path(name)), file):
+            if _is_mirrored(Path(mirror._path(name)), file):
                 continue
             with tempfile.TemporaryDirectory() as scratch:
                 path = Path(scratch, "file")
@@ -222,7 +243,7 @@ class Folder:
                         "repeats, run `bertsmith store verify --repair`, and then the command "
                         "that wrote the file."
                     )
-                add_to_mirror(files, name, path)
+                _add_to_mirror(files, name, path)
         return Path(mirror.uri)
 
     def check_writable(self, title: str, fix: str) -> None:
@@ -244,27 +265,6 @@ class Folder:
             raise InputError(f"Cannot write to {title} {self.uri}: {cause}. {fix}") from error
 
 
-@contextmanager
-def staging_folder(target: Folder) -> Iterator[Path]:
-    """An empty local folder in which to write `target`'s files: `target` itself, if it is local."""
-    if target.remote:
-        with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
-            folder = Path(scratch, "attempt")
-            folder.mkdir()
-            yield folder
-        return
-    folder = Path(target.uri)
-    folder.mkdir(parents=True)
-    try:
-        yield folder
-    except BaseException as error:
-        disk_full = _ran_out_of_space(error, folder)
-        shutil.rmtree(folder, ignore_errors=True)
-        if disk_full:
-            raise disk_full_error(folder) from error
-        raise
-
-
 def _ran_out_of_space(error: BaseException, folder: Path) -> bool:
     """NumPy, among others, reports only that a write fell short."""
     with suppress(OSError):
@@ -274,10 +274,27 @@ def _ran_out_of_space(error: BaseException, folder: Path) -> bool:
     return False
 
 
-def add_to_mirror(files: Mapping[str, FileDigest], name: str, source: Path) -> None:
+def _is_mirrored(path: Path, file: FileDigest) -> bool:
+    """A process hashes a file once, and again only if it has been written to or replaced."""
+    try:
+        stat = path.stat()
+    except FileNotFoundError:
+        return False
+    if stat.st_size != file.size:
+        return False
+    state, cached = (stat.st_ino, stat.st_mtime_ns), _mirror_digests.get(path)
+    if not cached or cached[0] != state:
+        cached = _mirror_digests[path] = state, hash_file(path)
+    return cached[1] == file
+
+
+def _add_to_mirror(files: Mapping[str, FileDigest], name: str, source: Path) -> None:
+    """`source` was just hashed, so its copy need not be."""
     mirror = _mirror_folder(files)
     mirror.put(source, name)
-    cache_digest(Path(mirror.uri, name), files[name])
+    path = Path(mirror.uri, name)
+    stat = path.stat()
+    _mirror_digests[path] = (stat.st_ino, stat.st_mtime_ns), files[name]
 
 
 def _mirror_folder(files: Mapping[str, FileDigest]) -> Folder:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from bertsmith.store import Store
 from bertsmith.store.cache import STORE_FOLDERS
 from bertsmith.store.folder import FileStat
-from bertsmith.store.lease import Lease, LeaseHolder
+from bertsmith.store.lease import Lease
 
 _KEY = "[0-9a-f]{32}"
 # Each kind of entry, and the paths of its files. The group captures the entry's name.
@@ -49,16 +49,12 @@ class Inventory:
             for name, stat in (store.root / folder).list_files().items():
                 self._add(f"{folder}/{name}", stat)
         # After the listing, so that every attempt in it is either leased or over.
-        self.holders: dict[tuple[str, str], LeaseHolder | None] = {
-            x.step: Lease(store.root, *x.step).holder()[1] for x in self.entries("lease")
-        }
+        leased = (entry.step for entry in self.entries("lease"))
+        self.holders = {step: Lease(store.root, *step).holder()[1] for step in leased}
+        self.in_progress = {step: x for step, x in self.holders.items() if x and not x.dead}
 
     def entries(self, kind: str) -> list[StoreEntry]:
         return [entry for _, entry in sorted(self._entries[kind].items())]
-
-    @property
-    def in_progress(self) -> dict[tuple[str, str], LeaseHolder]:
-        return {step: holder for step, holder in self.holders.items() if holder and not holder.dead}
 
     def sizes_by_part(self) -> dict[str, list[int]]:
         """Each entry's bytes, for the disk usage table. Hard-linked files count each time."""

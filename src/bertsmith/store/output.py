@@ -10,14 +10,14 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any  # compat
 
 from pydantic import BaseModel, ValidationError
 
 from bertsmith.errors import BertsmithError, InputError, format_list
+from bertsmith.store.artifact import FileRef
 from bertsmith.store.digests import FileDigest
-from bertsmith.store.file_ref import FileRef
-from bertsmith.store.folder import FileStat, Folder
+from bertsmith.store.folder import Folder
 
 OUTPUT_MANIFEST_FILE = "bertsmith-output.json"
 MODEL_CARD_FILE = "README.md"
@@ -33,58 +33,59 @@ _REPLACEABLE = (".safetensors", ".parquet")
 log = logging.getLogger(__name__)
 
 
-class OutputManifest(TypedDict, total=False):
-    complete: bool
-    since: float  # when an incomplete copy began
-    files: dict[str, dict[str, Any]]
-
-
-class _ManifestSchema(BaseModel):
+class OutputManifest(BaseModel):
     complete: bool = False
-    since: float = 0
+    since: float = 0  # when an incomplete copy began
     files: dict[str, FileDigest]
+
+    def __getitem__(self, key: str) -> Any:  # compat
+        return self.model_dump()[key]  # compat
+
+    def get(self, key: str, default: Any = None) -> Any:  # compat
+        return self[key]  # compat
 
 
 def read_output_manifest(folder: Folder) -> OutputManifest | None:
     """None when it is absent or corrupt."""
-    record = folder.read_json(OUTPUT_MANIFEST_FILE, FORMAT_VERSION)
     try:
-        return cast(OutputManifest, _ManifestSchema.model_validate(record).model_dump())
+        return OutputManifest.model_validate(folder.read_json(OUTPUT_MANIFEST_FILE, FORMAT_VERSION))
     except ValidationError:
         return None
 
 
 def output_files(folder: Folder) -> dict[str, FileRef]:
     """The files that bertsmith wrote there, as sources for another copy."""
-    manifest = read_output_manifest(folder) or {}
-    files = {name: FileDigest(**file) for name, file in manifest.get("files", {}).items()}
-    if not manifest.get("complete") or not folder.has_files(files):
+    manifest = read_output_manifest(folder)
+    if not manifest or not manifest.complete or not folder.has_files(files := manifest.files):
         raise BertsmithError(f"Files are missing from {folder.uri}. Restore them.")
     return {name: FileRef(uri=folder.uri, files=files, name=name) for name in files}
 
 
 def is_intact(folder: Folder, files: Mapping[str, FileDigest]) -> bool:
     """Ignores the files that a person may edit."""
-    manifest_stat = folder.stat(OUTPUT_MANIFEST_FILE)
-    fixed = (name for name in files if not name.endswith(_EDITABLE))
-    return all(_matches(folder, name, files[name], manifest_stat) for name in fixed)
+    fixed = {name: file for name, file in files.items() if not name.endswith(_EDITABLE)}
+    return not any(_mismatches(folder, fixed))
 
 
 def changed_files(folder: Folder, files: Mapping[str, FileDigest]) -> list[str]:
     """Those that exist, but with other content."""
-    manifest_stat = folder.stat(OUTPUT_MANIFEST_FILE)
-    present = (name for name in files if folder.size(name) is not None)
-    return [name for name in present if not _matches(folder, name, files[name], manifest_stat)]
+    return [name for name in _mismatches(folder, files) if folder.stat(name)]
 
 
 def check_no_overwrite(folder: Folder, names: Iterable[str]) -> None:
-    names = list(names)
-    managed = (read_output_manifest(folder) or {}).get("files", {})
-    _check_no_symlink_escape(folder, [*names, f"{_STAGING_FOLDER}/file", *managed])
-    if unmanaged := [name for name in _unmanaged_files(folder, names) if name != MODEL_CARD_FILE]:
+    """Refuse to replace a file that is not ours, or to write or remove through a link."""
+    names, manifest = list(names), read_output_manifest(folder)
+    managed = manifest.files if manifest else {}
+    parents = {_STAGING_FOLDER, *map(os.path.dirname, [*names, *managed])}
+    for parent in () if folder.remote else parents:
+        inside, root = (folder / parent).uri, os.path.realpath(folder.uri)
+        if not Path(os.path.realpath(inside)).is_relative_to(root):
+            raise InputError(f"output: {inside} is a link out of that folder. Remove the link.")
+    new = (name for name in names if name not in managed and name != MODEL_CARD_FILE)
+    if unmanaged := list(filter(folder.stat, new)):
         raise InputError(
-            f"output: {folder.uri} holds {format_list(unmanaged)}, which bertsmith did not write and "
-            "will not replace. Name another folder, or move those files."
+            f"output: {folder.uri} holds {format_list(unmanaged)}, which bertsmith did not write "
+            "and will not replace. Name another folder, or move those files."
         )
 
 
@@ -104,23 +105,19 @@ def write_output(
         os.makedirs(folder.uri, exist_ok=True)
     with _flock(folder, fcntl.LOCK_EX):
         check_no_overwrite(folder, sources)
-        if _unmanaged_files(folder, [MODEL_CARD_FILE]):  # the user's own README stays
+        manifest = read_output_manifest(folder) or OutputManifest(files={})
+        before = manifest.files
+        if MODEL_CARD_FILE not in before and folder.stat(MODEL_CARD_FILE):  # the user's own stays
             sources = {name: ref for name, ref in sources.items() if name != MODEL_CARD_FILE}
-        manifest = read_output_manifest(folder) or {}
-        before = manifest.get("files", {})
-        after = {name: ref.file.model_dump() for name, ref in sources.items()}
-        trusted = before if manifest.get("complete") and not (force and folder.remote) else {}
-        manifest_stat = folder.stat(OUTPUT_MANIFEST_FILE)
-        stale = {
-            name: ref
-            for name, ref in sources.items()
-            if trusted.get(name) != after[name]
-            or not _matches(folder, name, ref.file, manifest_stat)
-        }
+        after = {name: ref.file for name, ref in sources.items()}
+        trusted = before if manifest.complete and not (force and folder.remote) else {}
+        unchanged = {name: file for name, file in after.items() if trusted.get(name) == file}
+        current = unchanged.keys() - _mismatches(folder, unchanged)
+        stale = {name: ref for name, ref in sources.items() if name not in current}
         after = {name: trusted[name] for name in kept if name in trusted} | after
         if stale or trusted != after:
             outgoing = {name for name in trusted if name in stale or name not in after}
-            _back_up_edits(folder, {name: FileDigest(**trusted[name]) for name in outgoing})
+            _back_up_edits(folder, {name: trusted[name] for name in outgoing})
             _replace_files(folder, stale, before, after, hardlink)
 
 
@@ -136,8 +133,8 @@ def read_lock(location: str) -> Iterator[None]:
 
 def check_complete(folder: Folder) -> None:
     logged = False
-    while (manifest := read_output_manifest(folder)) and not manifest.get("complete"):
-        if not folder.remote or abs(time.time() - manifest.get("since", 0)) > _BUCKET_WAIT_SECONDS:
+    while (manifest := read_output_manifest(folder)) and not manifest.complete:
+        if not folder.remote or abs(time.time() - manifest.since) > _BUCKET_WAIT_SECONDS:
             raise InputError(
                 f"{folder.uri} is only partly written. Wait for its run to end, or run it again."
             )
@@ -153,9 +150,8 @@ def _back_up_edits(folder: Folder, written: Mapping[str, FileDigest]) -> None:
         actual = None if _is_corrupt(folder, name) else folder.hash_file(name)
         if actual and actual.size and actual != written[name]:
             folder.copy(name, copy := f"{name}.edited-{actual.sha256[:8]}")
-            log.warning(
-                "%s/%s has been edited. That version is kept as %s.", folder.uri, name, copy
-            )
+            path = f"{folder.uri}/{name}"
+            log.warning("%s has been edited. That version is kept as %s.", path, copy)
 
 
 def _is_corrupt(folder: Folder, name: str) -> bool:
@@ -172,16 +168,17 @@ def _is_corrupt(folder: Folder, name: str) -> bool:
 def _replace_files(
     folder: Folder,
     stale: Mapping[str, FileRef],
-    before: dict[str, Any],
-    after: dict[str, Any],
+    before: dict[str, FileDigest],
+    after: dict[str, FileDigest],
     hardlink: bool,
 ) -> None:
     """On a disk, new files are copied in beside the old ones, and only then take their names."""
 
     def write_manifest(complete: bool) -> None:
-        state = {"files": after} if complete else {"since": time.time(), "files": before | after}
-        manifest = {"format_version": FORMAT_VERSION, "complete": complete, **state}
-        folder.write_json(OUTPUT_MANIFEST_FILE, manifest)
+        files = after if complete else before | after
+        manifest = OutputManifest(complete=complete, since=time.time(), files=files)
+        record = manifest.model_dump(exclude={"since"} if complete else None)
+        folder.write_json(OUTPUT_MANIFEST_FILE, {"format_version": FORMAT_VERSION, **record})
 
     # First, so that a damaged source cannot cost a bucket its good output.
     paths = {name: ref.verified_path() for name, ref in stale.items()}
@@ -222,23 +219,16 @@ def _flock(folder: Folder, mode: int) -> Iterator[None]:
         yield
 
 
-def _check_no_symlink_escape(folder: Folder, names: Iterable[str]) -> None:
-    """Through a link to a folder, a write or a removal would land outside."""
-    for parent in () if folder.remote else {os.path.dirname(name) for name in names}:
-        inside, root = (folder / parent).uri, os.path.realpath(folder.uri)
-        if not Path(os.path.realpath(inside)).is_relative_to(root):
-            raise InputError(f"output: {inside} is a link out of that folder. Remove the link.")
+def _mismatches(folder: Folder, files: Mapping[str, FileDigest]) -> Iterator[str]:
+    """Those that are missing, or have other content."""
+    manifest_stat = folder.stat(OUTPUT_MANIFEST_FILE)
 
+    def matches(name: str) -> bool:
+        actual = folder.stat(name)
+        if not actual or not manifest_stat or actual.size != files[name].size:
+            return False
+        if folder.remote:  # to hash it we would have to fetch it, but the manifest is written last
+            return actual.modified <= manifest_stat.modified
+        return folder.hash_file(name) == files[name]
 
-def _unmanaged_files(folder: Folder, names: Iterable[str]) -> list[str]:
-    managed = (read_output_manifest(folder) or {}).get("files", {})
-    return [name for name in names if name not in managed and folder.size(name) is not None]
-
-
-def _matches(folder: Folder, name: str, file: FileDigest, manifest_stat: FileStat | None) -> bool:
-    actual = folder.stat(name)
-    if not actual or not manifest_stat or actual.size != file.size:
-        return False
-    if folder.remote:  # to hash it we would have to fetch it, but the manifest is written last
-        return actual.modified <= manifest_stat.modified
-    return folder.hash_file(name) == file
+    return (name for name in files if not matches(name))

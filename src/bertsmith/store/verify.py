@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from bertsmith.errors import BertsmithError, InputError, InterruptionError
-from bertsmith.store import Artifact, Store
+from bertsmith.store import Store
+from bertsmith.store.artifact import Artifact, FileRef
 from bertsmith.store.checkpoints import Checkpoints
 from bertsmith.store.digests import FileDigest
-from bertsmith.store.file_ref import FileRef
 from bertsmith.store.folder import Folder
 from bertsmith.store.inventory import Inventory
 

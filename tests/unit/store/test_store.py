@@ -8,7 +8,7 @@ import pytest
 
 from bertsmith import BertsmithError, InputError
 from bertsmith.store import Artifact, Step, StepOutput, Store
-from bertsmith.store.cache_miss import describe_changes
+from bertsmith.store.cache import describe_changes
 from bertsmith.store.folder import Folder
 from bertsmith.store.output import check_complete, read_output_manifest, write_output
 
@@ -233,7 +233,7 @@ def test_a_missing_source_leaves_the_old_output(store, location):
     )
     with pytest.raises(FileNotFoundError):
         write_output(output, {"a": artifact.file_ref("a"), "b": broken.file_ref("gone")})
-    assert read_output_manifest(output)["complete"]
+    assert read_output_manifest(output).complete
     assert (output.read("a"), len(output.sizes())) == (b"old", 2)
 
 
@@ -256,7 +256,7 @@ def test_a_copy_that_fails_leaves_the_old_output_or_one_that_is_refused(
     with pytest.raises(ConnectionError):
         write_output(output, {"a": artifact.file_ref("a"), "b": artifact.file_ref("a")})
     if output.remote:
-        now = itertools.count(read_output_manifest(output)["since"] + 0.5)
+        now = itertools.count(read_output_manifest(output).since + 0.5)
         clock = SimpleNamespace(time=lambda: next(now), sleep=lambda _: None)
         monkeypatch.setattr("bertsmith.store.output.time", clock)
         with pytest.raises(InputError, match="partly written"):
