@@ -17,7 +17,7 @@ from bertsmith import InputError, Recipe
 from bertsmith.models.download import download_model
 from bertsmith.orchestration.preflight import check_training
 from bertsmith.recipe import Data
-from bertsmith.runtime.telemetry import OPT_OUT_VARIABLES
+from bertsmith.runtime.environment import OPT_OUT_VARIABLES
 from bertsmith.steps.dataset import read_examples
 from bertsmith.store import Store
 from bertsmith.store.folder import Folder

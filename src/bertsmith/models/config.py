@@ -1,17 +1,29 @@
-"""An encoder's sizes and dropout rates, read from its config.json."""
+"""What a config.json says: whether the model can be run, and its sizes and dropout rates."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from bertsmith.errors import InputError
 from bertsmith.models.families import FAMILIES, Family
+from bertsmith.runtime.child_process import ChildProcess, SendEvent, child_main
+from bertsmith.runtime.startup import block_imports
 
 # A Hugging Face config.json.
 ModelConfig = dict[str, Any]
 
+# Settings that neither our own encoder nor transformers may run.
+_REFUSED_KEYS = {
+    "auto_map": "it comes with code of its own, which is never run",
+    "quantization_config": "it is quantized",
+    "is_decoder": "it is a decoder",
+    "is_encoder_decoder": "it has a decoder",
+    "add_cross_attention": "it is a decoder",
+    "pruned_heads": "it has pruned heads, which transformers 5 no longer implements",
+}
 # Settings that change the arithmetic, with the only value that our own encoder implements.
 _IMPLEMENTED = {
     "hidden_act": "gelu",
@@ -24,25 +36,18 @@ _IMPLEMENTED = {
     "quantization_config": None,
     "auto_map": None,
 }
-_DROPOUT_KEYS = (
-    "hidden_dropout_prob",
-    "attention_probs_dropout_prob",
-    "classifier_dropout",
-    "dropout",
-    "attention_dropout",
-    "seq_classif_dropout",
-    "qa_dropout",
-)
+_BERT_DROPOUT_KEYS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "classifier_dropout")
+_DISTILBERT_DROPOUT_KEYS = ("dropout", "attention_dropout", "seq_classif_dropout", "qa_dropout")
 
 
 @dataclass(frozen=True)
 class DropoutRates:
     hidden: float
     attention: float
-    attention_out: float
-    before_pooler: float
     # Before each head's output layer, by the head's name.
     head: Mapping[str, float]
+    attention_out: float = 0.0
+    before_pooler: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -118,7 +123,8 @@ def parse_sizes(config: Mapping[str, Any]) -> Sizes:
 
 
 def with_dropout(config: ModelConfig, rate: float | None) -> ModelConfig:
-    return config if rate is None else config | dict.fromkeys(_DROPOUT_KEYS, rate)
+    keys = _BERT_DROPOUT_KEYS + _DISTILBERT_DROPOUT_KEYS
+    return config if rate is None else config | dict.fromkeys(keys, rate)
 
 
 def parse_architecture(config: Mapping[str, Any]) -> Architecture:
@@ -146,23 +152,48 @@ def parse_architecture(config: Mapping[str, Any]) -> Architecture:
 def _parse_dropout(config: Mapping[str, Any], family: Family) -> DropoutRates:
     get = config.get
     if family.prefix == "distilbert":
-        return DropoutRates(
-            hidden=get("dropout", 0.1),
-            attention=get("attention_dropout", 0.1),
-            attention_out=0.0,
-            before_pooler=0.0,
-            head={
-                "sequence": get("seq_classif_dropout", 0.2),
-                "span": get("qa_dropout", 0.1),
-                "token": get("dropout", 0.1),
-            },
-        )
+        hidden, sequence = get("dropout", 0.1), get("seq_classif_dropout", 0.2)
+        heads = {"sequence": sequence, "span": get("qa_dropout", 0.1), "token": hidden}
+        return DropoutRates(hidden, get("attention_dropout", 0.1), heads)
     hidden = get("hidden_dropout_prob", 0.1)
     head = hidden if get("classifier_dropout") is None else config["classifier_dropout"]
     return DropoutRates(
         hidden=hidden,
         attention=get("attention_probs_dropout_prob", 0.1),
+        head={"sequence": head, "token": head},
         attention_out=hidden,
         before_pooler=head if family.prefix == "roberta" else 0.0,
-        head={"sequence": head, "token": head},
     )
+
+
+def check_supported(config: ModelConfig) -> None:
+    reason = next((reason for key, reason in _REFUSED_KEYS.items() if config.get(key)), None)
+    if str(config.get("position_embedding_type")).startswith("relative_key"):
+        # transformers 5 would load it, drop those weights and predict wrongly.
+        reason = "it has BERT's relative positions, which transformers 5 no longer implements"
+    name = model_type(config)
+    if not reason and name not in FAMILIES and name not in _encoder_types():
+        reason = f"its type is {name!r}, which in transformers is no text encoder"
+    if reason:
+        raise InputError(
+            f"The model is not supported: {reason}. Choose an encoder such as BERT, RoBERTa, "
+            "DeBERTa or ModernBERT."
+        )
+
+
+@cache
+def _encoder_types() -> list[str]:
+    with ChildProcess("Listing transformers' model types", __name__, None) as child:
+        [event] = child.events()
+    return list(event["types"])
+
+
+def _send_encoder_types(_: Any, send: SendEvent) -> None:
+    block_imports("torch")
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+    send({"kind": "types", "types": list(MODEL_FOR_MASKED_LM_MAPPING_NAMES)})
+
+
+if __name__ == "__main__":
+    child_main(_send_encoder_types)

@@ -43,41 +43,30 @@ class InferenceConfig(BaseModel, frozen=True):
     @model_serializer(mode="wrap")
     def _as_oldest_format(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """A model that needs nothing from a later version keeps its cache keys and its readers."""
-        used = [
-            key
-            for key in _ADDED_IN_VERSION
-            if getattr(self, key) != InferenceConfig.model_fields[key].default
-        ]
+        fields = InferenceConfig.model_fields
+        unused = {key for key in _ADDED_IN_VERSION if getattr(self, key) == fields[key].default}
         version = max(
             OBJECTIVES[self.objective].min_format_version if self.objective in OBJECTIVES else 2,
             3 if self.keep == "tail" else 1,
-            *(_ADDED_IN_VERSION[key] for key in used),
+            *(added for key, added in _ADDED_IN_VERSION.items() if key not in unused),
         )
-        values = {
-            k: x for k, x in serialize(self).items() if k in used or k not in _ADDED_IN_VERSION
-        }
+        values = {key: value for key, value in serialize(self).items() if key not in unused}
         return {"format_version": version, **values}
 
     def with_tuned_fields(self, other: "InferenceConfig | None") -> "InferenceConfig":
         """With the other's values for the fields that training tunes."""
-        return self.model_copy(
-            update={key: getattr(other, key) for key in TUNED_FIELDS} if other else {}
-        )
+        tuned = {key: getattr(other, key) for key in TUNED_FIELDS} if other else {}
+        return self.model_copy(update=tuned)
 
     def write(self, folder: Path) -> None:
-        (folder / INFERENCE_CONFIG_FILE).write_text(
-            self.model_dump_json(indent=1) + "\n", encoding="utf-8"
-        )
+        (folder / INFERENCE_CONFIG_FILE).write_text(self.model_dump_json(indent=1) + "\n", "utf-8")
 
 
 def read_inference_config(folder: Path) -> InferenceConfig | None:
-    if not (folder / INFERENCE_CONFIG_FILE).exists():
+    if not (path := folder / INFERENCE_CONFIG_FILE).exists():
         return None
+    record = Folder(str(folder)).read_json(INFERENCE_CONFIG_FILE, FORMAT_VERSION)
     try:
-        return InferenceConfig.model_validate(
-            Folder(str(folder)).read_json(INFERENCE_CONFIG_FILE, FORMAT_VERSION)
-        )
+        return InferenceConfig.model_validate(record)
     except ValidationError as error:
-        raise InputError(
-            f"{folder / INFERENCE_CONFIG_FILE} is damaged. Copy the model again."
-        ) from error
+        raise InputError(f"{path} is damaged. Copy the model again.") from error

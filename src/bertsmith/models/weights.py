@@ -10,7 +10,10 @@ from safetensors.numpy import save_file
 from bertsmith.errors import InputError, format_list
 from bertsmith.models.config import Architecture
 from bertsmith.models.heads import HEADS, HeadName, Weights
+from bertsmith.runtime import hardware
+from bertsmith.runtime.child_process import ChildProcess
 
+PICKLED_FILE = "pytorch_model.bin"
 _EMBEDDINGS = ("words", "positions", "segments")
 # The masked head's matrix is the word embeddings.
 _PARAMETERS = dict.fromkeys(_EMBEDDINGS, ("weight",)) | {"vocabulary": ("bias",)}
@@ -101,6 +104,18 @@ def write_tensors(path: Path, weights: Weights) -> None:
     tensors = {name: np.ascontiguousarray(value) for name, value in weights.items()}
     save_file(tensors, path, metadata={"format": "pt"})
     make_readable(path)
+
+
+def convert_pickled(folder: Path) -> None:
+    """Replace PyTorch's pickled weights with safetensors, for a recipe that allows them."""
+    if not hardware.is_installed("torch"):
+        raise InputError(f"Reading {PICKLED_FILE} needs bertsmith's `torch` extra. Install it.")
+    source, target = folder / PICKLED_FILE, folder / "model.safetensors"
+    module = "bertsmith.engines.torch.unpickle"
+    with ChildProcess("Converting the weights", module, [str(source), str(target)]) as child:
+        list(child.events())
+    make_readable(target)
+    source.unlink()
 
 
 def make_readable(path: Path) -> None:

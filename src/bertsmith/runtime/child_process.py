@@ -18,7 +18,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
-from typing import Any, Literal, TypedDict
+from typing import Any
 
 from bertsmith.errors import BertsmithError, InputError, InterruptionError, translate_disk_full
 from bertsmith.runtime.environment import variables
@@ -35,12 +35,6 @@ _ERROR_TYPES = {error.__name__: error for error in (InputError, InterruptionErro
 stop_requested = threading.Event()
 # In a child: what the parent has sent since the first request.
 request_queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-
-class ErrorEvent(TypedDict):
-    kind: Literal["error"]
-    message: str
-    type: str
 
 
 class ChildProcess(AbstractContextManager["ChildProcess"]):
@@ -106,9 +100,12 @@ class ChildProcess(AbstractContextManager["ChildProcess"]):
             raise_if_error(event)
             if event["kind"] != "alive":
                 yield event
-        if status := self._process.wait():
-            error_type = InterruptionError if status < 0 else BertsmithError
-            raise error_type(f"{self.title} {_describe_exit(status)}.{self.log_tail()}")
+        if (status := self._process.wait()) > 0:
+            raise BertsmithError(f"{self.title} exited with status {status}.{self.log_tail()}")
+        if status < 0:
+            hint = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
+            cause = f"{signal.Signals(-status).name}{hint}"
+            raise InterruptionError(f"{self.title} was killed by {cause}.{self.log_tail()}")
 
     def log_tail(self) -> str:
         size = os.fstat(self._log.fileno()).st_size
@@ -136,7 +133,7 @@ def raise_if_error(event: Event) -> None:
         raise _ERROR_TYPES.get(event["type"], BertsmithError)(event["message"])
 
 
-def error_event(error: BertsmithError) -> ErrorEvent:
+def error_event(error: BertsmithError) -> Event:
     name = next((x for x in _ERROR_TYPES if isinstance(error, _ERROR_TYPES[x])), "BertsmithError")
     return {"kind": "error", "message": str(error), "type": name}
 
@@ -179,10 +176,3 @@ def _watch_parent() -> None:
         elif line.endswith(b"\n"):
             request_queue.put(json.loads(line))
     os.killpg(os.getpid(), signal.SIGKILL)  # with any helper processes, such as a compiler's
-
-
-def _describe_exit(status: int) -> str:
-    if status > 0:
-        return f"exited with status {status}"
-    hint = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
-    return f"was killed by {signal.Signals(-status).name}{hint}"

@@ -9,6 +9,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
 
+# Telemetry switches. Each is read once, when its library loads. Child processes inherit them.
+OPT_OUT_VARIABLES = {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+}
+
 _secrets: ContextVar[Mapping[str, str]] = ContextVar("secrets", default=MappingProxyType({}))
 
 
@@ -33,3 +42,9 @@ def use_secrets(secrets: Mapping[str, str]) -> Iterator[None]:
         yield
     finally:
         _secrets.reset(token)
+
+
+def disable_telemetry() -> None:
+    """A value that is already set wins."""
+    for name, value in OPT_OUT_VARIABLES.items():
+        os.environ.setdefault(name, value)
