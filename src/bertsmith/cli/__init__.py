@@ -1,6 +1,7 @@
 """The `bertsmith` command. Exit status: 0 success, 2 bad input, 1 any other failure."""
 
 import gc
+import io
 import logging
 import os
 import signal
@@ -35,7 +36,8 @@ def main() -> None:
     sys.unraisablehook = _resend_dropped_interrupt
     raise_gc_threshold()
     apply_cpu_limit()
-    terminal.escape_unencodable()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # as Python does for standard error
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = run(sys.argv[1:])
     gc.freeze()  # or the garbage collection at exit takes half a second
     sys.exit(status)
@@ -80,7 +82,7 @@ def _build_app() -> App:
     store_app.command(store.verify)
     store_app.command(store.clean)
     app.command(store_app)
-    app.command(commands.job, show=False)
+    app.command("bertsmith.cli.job:job", name="job", show=False)
     return app
 
 

@@ -2,40 +2,87 @@
 
 import logging
 import os
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from bertsmith.cli.flags import (
-    Flag,
-    InspectFlags,
-    Json,
-    LabelColumn,
-    Overrides,
-    Repeated,
-    Source,
-    TextColumn,
-    TrainingFlags,
-    help_choices,
-)
-from bertsmith.components import FORMATS, POOLS
+from bertsmith.cli.flags import Flag, Json, Overrides, Repeated
+from bertsmith.components import FORMATS, OBJECTIVES, POOLS
 
 if TYPE_CHECKING:
     from bertsmith.recipe import Recipe
 
-_DEFAULTS = InspectFlags()  # a TrainingFlags too
-
 log = logging.getLogger(__name__)
 
+TextColumn = Annotated[str | None, Parameter(help="The text column, by name or 0-based index.")]
+LabelColumn = Annotated[str | None, Parameter(help="The label column, by name or 0-based index.")]
+Source = Annotated[
+    str, Parameter(help="A YAML recipe, a ready recipe's name, or a file of labelled text.")
+]
 
-def train(source: Source, /, *, flags: TrainingFlags = _DEFAULTS) -> None:
+
+def help_choices(summary: str, names: Iterable[str]) -> Parameter:
+    """Help that lists a registry's names. The recipe validates the value, as it does for --set."""
+    return Parameter(help=f"{summary}: {', '.join(names)}.")
+
+
+def _recipe(source: str, flags: object, use_output: bool = True, **arguments: Any) -> "Recipe":
+    """A flag or argument sets the recipe key of its name: --epochs sets train.epochs."""
+    from bertsmith.cli.recipes import build_recipe
+    from bertsmith.recipe.schema import KEYS_BY_NAME
+
+    values = vars(flags) | arguments
+    keys = {KEYS_BY_NAME[name]: value for name, value in values.items() if name in KEYS_BY_NAME}
+    return build_recipe(source, keys, values["overrides"], values.get("small", False), use_output)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class TrainingFlags:
+    """A command's docstring can give one of these its own help, as `flags.output: ...`.
+
+    Args:
+        model: The base model: a hub id, a folder, a gs:// folder or models:/NAME.
+        validation: Data for selecting the best checkpoint. By default 10% of the training data.
+        test: Data for the final scores.
+        epochs: The number of epochs. By default chosen from the data's size.
+        output: A folder or gs:// prefix that gets a copy of the model, exports and report.
+        small: A quick local test run: a tiny BERT on a few hundred rows.
+        overrides: Any recipe key, such as --set train.learning_rate=5e-5. May be repeated.
+    """
+
+    model: str | None = None
+    objective: Annotated[str | None, help_choices("The task, usually inferred", OBJECTIVES)] = None
+    validation: str | None = None
+    test: str | None = None
+    text: TextColumn = None
+    label: LabelColumn = None
+    epochs: float | None = None
+    pool: Annotated[str | None, help_choices("Where training runs", POOLS)] = None
+    output: str | None = None
+    small: Flag = False
+    overrides: Overrides = None
+    json: Json = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectFlags(TrainingFlags):
+    # Accepted but unused, so that `inspect` can replace `train` in any command line.
+    epochs: Annotated[float | None, Parameter(show=False)] = None
+    pool: Annotated[str | None, Parameter(show=False)] = None
+    output: Annotated[str | None, Parameter(show=False)] = None
+
+
+def train(source: Source, /, *, flags: TrainingFlags = TrainingFlags()) -> None:
     """Download, tokenize, fine-tune, evaluate and export. Finished steps are cached."""
     from bertsmith.cli import run_flow
 
-    run_flow.train(_training_recipe(source, flags), flags.json)
+    run_flow.train(_recipe(source, flags), flags.json)
 
 
-def retrain(source: Source, /, *, flags: TrainingFlags = _DEFAULTS) -> None:
+def retrain(source: Source, /, *, flags: TrainingFlags = TrainingFlags()) -> None:
     """Train a challenger, and promote it only if it passes the gate against the champion.
 
     Args:
@@ -46,9 +93,9 @@ def retrain(source: Source, /, *, flags: TrainingFlags = _DEFAULTS) -> None:
         flags.small: A quick local test run, registered as NAME-small.
     """
     from bertsmith.cli import run_flow
-    from bertsmith.recipe.small import add_small_suffix
+    from bertsmith.cli.recipes import add_small_suffix
 
-    recipe = _training_recipe(source, flags)
+    recipe = _recipe(source, flags)
     run_flow.train(add_small_suffix(recipe) if flags.small else recipe, flags.json, "retrain")
 
 
@@ -59,7 +106,7 @@ def sweep(
     vary: Repeated = None,
     trials: int | None = None,
     parallel: int | None = None,
-    flags: TrainingFlags = _DEFAULTS,
+    flags: TrainingFlags = TrainingFlags(),
 ) -> None:
     """Search hyperparameters, rank the trials on validation, and print the best recipe.
 
@@ -74,12 +121,12 @@ def sweep(
     from bertsmith.cli import run_flow
     from bertsmith.recipe.parsing import parse_search_space
 
-    recipe = _training_recipe(source, flags, {"sweep.trials": trials, "sweep.parallel": parallel})
+    recipe = _recipe(source, flags, trials=trials, parallel=parallel)
     search_space = recipe.sweep.vary | parse_search_space(vary or [])
     run_flow.sweep(recipe._with_overrides({"sweep.vary": search_space}), flags.json)
 
 
-def inspect(source: Source, /, *, flags: InspectFlags = _DEFAULTS) -> None:
+def inspect(source: Source, /, *, flags: InspectFlags = InspectFlags()) -> None:
     """Show how the data is read and what is wrong with it. It takes every flag of train.
 
     Args:
@@ -91,29 +138,21 @@ def inspect(source: Source, /, *, flags: InspectFlags = _DEFAULTS) -> None:
     """
     from bertsmith.cli.inspect import print_inspection
 
-    print_inspection(_training_recipe(source, flags), flags.json)
+    print_inspection(_recipe(source, flags), flags.json)
 
 
-def _training_recipe(
-    source: str, flags: TrainingFlags, extra_keys: dict[str, object] | None = None
-) -> "Recipe":
-    from bertsmith.cli.recipes import build_recipe
-
-    values = flags.by_recipe_key() | (extra_keys or {})
-    return build_recipe(source, values, flags.overrides, flags.small)
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class ScoringFlags:
+    text: TextColumn = None
+    label: LabelColumn = None
+    output: str | None = None
+    overrides: Overrides = None
+    json: Json = False
 
 
 def evaluate(
-    model: str,
-    data: str,
-    /,
-    *,
-    objective: str | None = None,
-    text: TextColumn = None,
-    label: LabelColumn = None,
-    output: str | None = None,
-    overrides: Overrides = None,
-    json: Json = False,
+    model: str, data: str, /, *, objective: str | None = None, flags: ScoringFlags = ScoringFlags()
 ) -> None:
     """Score any fine-tuned checkpoint on labelled data.
 
@@ -121,15 +160,13 @@ def evaluate(
         model: A hub id, a checkpoint or output folder, or models:/NAME.
         data: A file of labelled text.
         objective: masked_lm, to score a base model. Otherwise it is read from the checkpoint.
-        output: A folder or gs:// prefix that gets a copy of the predictions and report.
-        overrides: Any recipe key, such as --set data.max_eval_rows=1000. May be repeated.
+        flags.output: A folder or gs:// prefix that gets a copy of the predictions and report.
+        flags.overrides: Any recipe key, such as --set data.max_eval_rows=1000. May be repeated.
     """
     from bertsmith.cli import run_flow
-    from bertsmith.cli.recipes import build_recipe
 
-    flags = {"model": model, "data.text": text, "data.label": label, "output": output}
-    flags["objective"] = objective
-    run_flow.evaluate(build_recipe(data, flags, overrides, use_output=False), json)
+    recipe = _recipe(data, flags, use_output=False, model=model, objective=objective)
+    run_flow.evaluate(recipe, flags.json)
 
 
 def export(
@@ -138,52 +175,30 @@ def export(
     *,
     data: str | None = None,
     format: Annotated[Repeated, help_choices("Formats, repeated or with commas", FORMATS)] = None,
-    text: TextColumn = None,
-    label: LabelColumn = None,
-    output: str | None = None,
-    overrides: Overrides = None,
-    json: Json = False,
+    flags: ScoringFlags = ScoringFlags(),
 ) -> None:
     """Export any fine-tuned checkpoint, and publish each format that passes verification.
 
     Args:
         model: A hub id, a checkpoint or output folder, or models:/NAME.
         data: Held-out labelled data to score each export on. Without it, outputs are compared.
-        output: A folder or gs:// prefix that gets a copy of the model and its exports.
-        overrides: Any recipe key, such as --set export.max_drop=0.02. May be repeated.
+        flags.output: A folder or gs:// prefix that gets a copy of the model and its exports.
+        flags.overrides: Any recipe key, such as --set export.max_drop=0.02. May be repeated.
     """
     from bertsmith.cli import run_flow
-    from bertsmith.cli.recipes import build_recipe
     from bertsmith.recipe.schema import NO_DATA
 
     formats = format and [name.strip() for names in format for name in names.split(",")]
-    flags = {"model": model, "data.text": text, "data.label": label, "output": output}
-    values = {**flags, "export.formats": formats}
-    run_flow.export(build_recipe(data or NO_DATA, values, overrides, use_output=False), json)
+    recipe = _recipe(data or NO_DATA, flags, use_output=False, model=model, formats=formats)
+    run_flow.export(recipe, flags.json)
 
 
-def predict(
-    model: str,
-    /,
-    *texts: str,
-    input: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
-    output: str | None = None,
-    question: str | None = None,
-    text: TextColumn = None,
-    top_k: int | None = None,
-    min_score: float | None = None,
-    format: Annotated[str | None, help_choices("The export to use", FORMATS)] = None,
-    device: str | None = None,
-    pool: Annotated[str | None, help_choices("Where --input is scored", POOLS)] = None,
-    workers: int | None = None,
-    overrides: Overrides = None,
-    json: Json = False,
-) -> None:
-    """Predict with a model's fastest verified export.
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class PredictFlags:
+    """How the inputs are read and predicted.
 
     Args:
-        model: A hub id, a checkpoint or output folder, an export's uri, or models:/NAME.
-        texts: The texts, or with --question the passages.
         input: A data file, a .txt file with one text a line, or - for a stream of JSON lines.
         output: A .csv, .tsv, .jsonl or .parquet file for the input's columns and the predictions.
         question: The question to answer from each passage.
@@ -193,27 +208,36 @@ def predict(
         workers: The most jobs to run at once; on this machine, processes.
         overrides: How --input is read, such as --set data.encoding=cp1252. May be repeated.
     """
-    from bertsmith.cli.predict import predict as run
-    from bertsmith.cli.recipes import build_recipe
 
-    flags = {
-        "model": model,
-        "data.text": text,
-        "output": output,
-        "predict.question": question,
-        "predict.top_k": top_k,
-        "predict.min_score": min_score,
-        "predict.format": format,
-        "predict.device": device,
-        "compute.pool": pool,
-        "compute.workers": workers,
-    }
-    recipe = build_recipe("-", flags, overrides)
+    input: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    output: str | None = None
+    question: str | None = None
+    text: TextColumn = None
+    top_k: int | None = None
+    min_score: float | None = None
+    format: Annotated[str | None, help_choices("The export to use", FORMATS)] = None
+    device: str | None = None
+    pool: Annotated[str | None, help_choices("Where --input is scored", POOLS)] = None
+    workers: int | None = None
+    overrides: Overrides = None
+    json: Json = False
+
+
+def predict(model: str, /, *texts: str, flags: PredictFlags = PredictFlags()) -> None:
+    """Predict with a model's fastest verified export.
+
+    Args:
+        model: A hub id, a checkpoint or output folder, an export's uri, or models:/NAME.
+        texts: The texts, or with --question the passages.
+    """
+    from bertsmith.cli.predict import predict as run
+
+    recipe = _recipe("-", flags, model=model)
     for name in filter(os.path.isfile, texts):
         log.warning("%r is taken as a text. To read that file, use --input.", name)
     # In an ASCII locale, Python passes non-ASCII bytes as lone surrogates.
     decoded = [text.encode(errors="surrogateescape").decode(errors="replace") for text in texts]
-    run(recipe, decoded, input, recipe.output, json)
+    run(recipe, decoded, flags.input, recipe.output, flags.json)
 
 
 def up(*, port: int = 4200, overrides: Overrides = None, json: Flag = False) -> None:
@@ -229,58 +253,49 @@ def up(*, port: int = 4200, overrides: Overrides = None, json: Flag = False) -> 
     run(port, overrides or [], json)
 
 
-def deploy(
-    recipe: str | None = None,
-    /,
-    *,
-    flow: str | None = None,
-    pool: Annotated[str | None, help_choices("The pool to set up and train on", POOLS)] = None,
-    cron: str | None = None,
-    timezone: str | None = None,
-    activate: Flag = False,
-    var: Repeated = None,
-    build: Flag = False,
-    requirement: Repeated = None,
-    build_arg: Repeated = None,
-    dry_run: Flag = False,
-    small: Flag = False,
-    overrides: Overrides = None,
-    json: Json = False,
-) -> None:
-    """Create or update work pools and deployments on the configured Prefect server.
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class DeployFlags:
+    """What is deployed, where and when.
 
     Args:
-        recipe: A YAML recipe, a ready recipe's name or a data file. By default all ready recipes.
         flow: train, retrain, sweep, evaluate, export or predict. With --cron retrain, else train.
         cron: A schedule, such as "0 3 * * 0". `none` removes it.
         timezone: The schedule's time zone, such as Europe/Paris. A new schedule's default is UTC.
         activate: Start a schedule that costs money. Otherwise it is deployed paused.
-        var: A work pool variable, such as --var region=us-central1. May be repeated.
+        variables: A work pool variable, such as --var region=us-central1. May be repeated.
         build: Package this installation into the pool's images, and push them.
-        requirement: A requirement or a requirements file to add to the image. May be repeated.
-        build_arg: BASE_IMAGE=NAME, or TENSORRT=0 to leave that out. May be repeated.
+        requirements: A requirement or a requirements file to add to the image. May be repeated.
+        build_args: BASE_IMAGE=NAME, or TENSORRT=0 to leave that out. May be repeated.
         dry_run: Change nothing. Print the job that would be submitted, and what would be refused.
         small: Deploy the recipe as a quick local test run, named NAME-small.
-        overrides: Any recipe key, such as --set train.epochs=3. May be repeated.
+        settings: Any recipe key, such as --set train.epochs=3. May be repeated.
     """
-    from bertsmith.cli.deploy import deploy as run
-    from bertsmith.cli.deploy_options import DeployOptions
 
-    options = DeployOptions(
-        recipe,
-        flow,
-        pool,
-        cron,
-        timezone,
-        activate,
-        var or [],
-        build,
-        requirement or [],
-        small,
-        overrides or [],
-        build_arg or [],
-    )
-    run(options, dry_run, json)
+    flow: str | None = None
+    pool: Annotated[str | None, help_choices("The pool to set up and train on", POOLS)] = None
+    cron: str | None = None
+    timezone: str | None = None
+    activate: Flag = False
+    variables: Annotated[Repeated, Parameter(name="--var")] = None
+    build: Flag = False
+    requirements: Annotated[Repeated, Parameter(name="--requirement")] = None
+    build_args: Annotated[Repeated, Parameter(name="--build-arg")] = None
+    dry_run: Flag = False
+    small: Flag = False
+    settings: Overrides = None
+    json: Json = False
+
+
+def deploy(recipe: str | None = None, /, *, flags: DeployFlags = DeployFlags()) -> None:
+    """Create or update work pools and deployments on the configured Prefect server.
+
+    Args:
+        recipe: A YAML recipe, a ready recipe's name or a data file. By default all ready recipes.
+    """
+    from bertsmith.cli import deploy
+
+    deploy.run(deploy.DeployOptions(recipe, **vars(flags)))
 
 
 def doctor(*, pool: str | None = None, overrides: Overrides = None, json: Json = False) -> None:
@@ -293,10 +308,3 @@ def doctor(*, pool: str | None = None, overrides: Overrides = None, json: Json =
     from bertsmith.cli.doctor import doctor as run
 
     run(pool, overrides or [], json)
-
-
-def job() -> None:
-    """The entry point on each machine of a pool's job."""
-    from bertsmith.cli.job import run
-
-    run()

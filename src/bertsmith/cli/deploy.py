@@ -1,28 +1,38 @@
 """`bertsmith deploy`: check everything, then build, then change the server."""
 
-import itertools
 import json
 import os
+import re
 import shlex
 import tempfile
+from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
+from zoneinfo import available_timezones
 
 import yaml
+from cronsim import CronSim, CronSimError
 
 from bertsmith.cli import terminal
-from bertsmith.cli.deploy_options import DeployOptions
+from bertsmith.cli.commands import DeployFlags
+from bertsmith.cli.recipes import add_small_suffix, build_recipe
 from bertsmith.components import POOLS
-from bertsmith.errors import InputError
+from bertsmith.errors import InputError, did_you_mean
+from bertsmith.orchestration.sweep import list_candidates
 from bertsmith.pools import image
-from bertsmith.pools.base import Manifest, Pool, PoolSettings, Template, read_settings
+from bertsmith.pools.base import Manifest, Pool, PoolSettings, Template, get_pool, read_settings
 from bertsmith.pools.job_variables import check_without_a_server, list_setup_errors
 from bertsmith.pools.local import Local
 from bertsmith.pools.placement import UNKNOWN_SERVER, Placement
 from bertsmith.pools.reachability import check_remote_parent, parent_runs_here, with_absolute_paths
 from bertsmith.pools.setup_errors import collect_setup_errors
 from bertsmith.recipe import Data, Recipe
+from bertsmith.recipe.parsing import parse_override
+from bertsmith.recipe.secrets import has_literal_secret
 from bertsmith.sources.local import local_paths
 from bertsmith.store import Store
 from bertsmith.store.folder import is_remote
@@ -30,6 +40,8 @@ from bertsmith.store.folder import is_remote
 if TYPE_CHECKING:
     from bertsmith.orchestration.deployments import DeploymentSummary
 
+_FLOWS = ("train", "retrain", "sweep", "evaluate", "export", "predict")
+_BUILD_ARG = re.compile(r"BASE_IMAGE=\S+|TENSORRT=[01]")
 # A placeholder for what only the worker, or a later `deploy`, will know.
 _UNKNOWN_STORE = "gs://BUCKET/store"
 
@@ -44,18 +56,116 @@ class Report(TypedDict, total=False):
     deployments: "list[DeploymentSummary]"
 
 
-def deploy(options: DeployOptions, dry_run: bool, as_json: bool) -> None:
+@dataclass(frozen=True)
+class DeployOptions(DeployFlags):
+    """The command line, checked as far as it can be without a server."""
+
+    source: str | None = None
+
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        if self.source is None:
+            return None
+        # Beside --small, which is always local, a pool can only be the one to set up.
+        pool = None if self.small or not self.pool else get_pool(self.pool).name
+        recipe = build_recipe(self.source, {"compute.pool": pool}, self.settings, self.small)
+        return add_small_suffix(recipe) if self.small else recipe
+
+    @property
+    def target(self) -> Pool | None:
+        """The pool that --var and --build are for."""
+        name = self.pool or (self.recipe and self.recipe.compute.pool)
+        return get_pool(name) if name else None
+
+    @cached_property
+    def recipes(self) -> list[Recipe]:
+        """The recipe, and for a sweep each of its trials."""
+        if not self.recipe:
+            return []
+        candidates = list_candidates(self.recipe) if self.flow == "sweep" else []
+        return [self.recipe, *(candidate.recipe for candidate in candidates)]
+
+    @property
+    def pools(self) -> set[str]:
+        """Those to set up: with --pool, only that one and any other that the recipe names."""
+        if not self.pool:
+            return set(POOLS)
+        named = {pool for x in self.recipes for pool in (x.compute.pool, x.compute.export_pool)}
+        return {x for x in named if x and not POOLS[x].is_local} | {get_pool(self.pool).name}
+
+    @property
+    def changes(self) -> PoolSettings:
+        if bad := [text for text in self.variables or () if "=" not in text]:
+            raise InputError(f"--var takes NAME=VALUE, such as region=us-east1, not {bad[0]!r}.")
+        return dict(map(parse_override, self.variables or ()))
+
+    def check(self) -> None:
+        if self.flow not in (None, *_FLOWS):
+            raise InputError(f"--flow: there is no flow {self.flow!r}. Use {', '.join(_FLOWS)}.")
+        recipe_flags = {"--cron": self.cron, "--set": self.settings, "--small": self.small}
+        recipe_flags |= {"--activate": self.activate, "--flow": self.flow not in (None, "train")}
+        _require(self.source, "a recipe: `bertsmith deploy RECIPE`", recipe_flags)
+        _require(self.target, "--pool", {"--var": self.variables, "--build": self.build})
+        build_flags = {"--requirement": self.requirements, "--build-arg": self.build_args}
+        _require(self.build, "--build", build_flags)
+        if bad := [text for text in self.build_args or () if not _BUILD_ARG.fullmatch(text)]:
+            raise InputError(f"--build-arg takes BASE_IMAGE=NAME or TENSORRT=0, not {bad[0]!r}.")
+        _require(self.cron, "--cron", {"--timezone": self.timezone})
+        if self.target:
+            self.target.build_template(None, self.changes)
+        if self.cron and self.cron != "none":
+            self._check_schedule(self.cron)
+        for recipe in self.recipes:
+            _check_deployable(recipe)
+
+    def _check_schedule(self, cron: str) -> None:
+        try:
+            if len(cron.split()) != 5:
+                raise CronSimError("it should have five fields")
+            next(CronSim(cron, datetime.now(UTC)))
+        except (CronSimError, StopIteration) as error:
+            raise InputError(
+                f"--cron: {cron!r} is not a cron line: {str(error).lower() or 'it never fires'}. "
+                'Write minute, hour, day, month and weekday, such as "0 3 * * 0".'
+            ) from None
+        zones = available_timezones()
+        if self.timezone and self.timezone not in zones:
+            advice = did_you_mean(self.timezone, zones) or " Write it like Europe/Paris."
+            raise InputError(f"--timezone: there is no zone {self.timezone!r}.{advice}")
+
+
+def _require(given: object, requirement: str, flags: Mapping[str, object]) -> None:
+    if not given and (used := [flag for flag, value in flags.items() if value]):
+        raise InputError(f"{used[0]} needs {requirement}.")
+
+
+def _check_deployable(recipe: Recipe) -> None:
+    name = str(recipe.name)
+    if name == "default" or set(name) & set("/%&><"):
+        raise InputError(
+            f"name: a deployment cannot be called {name!r}. Give another with --set name=NAME."
+        )
+    for key, address in recipe._locations().items():
+        if has_literal_secret(address):
+            raise InputError(
+                f"{key} has a password or signature in it, and a deployment's recipe is stored as "
+                "plain text. Write ${NAME} in its place, and set NAME for the worker or under "
+                "`secrets`."
+            )
+
+
+def run(options: DeployOptions) -> None:
     options.check()
-    with collect_setup_errors() if dry_run else nullcontext(list[str]()) as errors:
+    with collect_setup_errors() if options.dry_run else nullcontext(list[str]()) as errors:
         if options.recipe and options.flow != "predict":
             check_without_a_server(_configured_store() or _UNKNOWN_STORE, options.recipe)
         import bertsmith.flows  # noqa: F401  (sets Prefect's defaults before it is loaded)
         from bertsmith.orchestration.server import explain_prefect_errors
 
         with explain_prefect_errors():
-            report = _deploy(options, dry_run)
+            report = _deploy(options)
     report.setdefault("refusals", errors)
-    terminal.out(json.dumps(report, indent=2) if as_json else _format(report, options, dry_run))
+    terminal.out(json.dumps(report, indent=2) if options.json else _format(report, options))
 
 
 def _configured_store() -> str | None:
@@ -63,17 +173,17 @@ def _configured_store() -> str | None:
     return (location.rstrip("/") if is_remote(location) else Store().root.uri) if location else None
 
 
-def _deploy(options: DeployOptions, dry_run: bool) -> Report:
+def _deploy(options: DeployOptions) -> Report:
     from bertsmith.orchestration import deployments, work_pools
     from bertsmith.orchestration.server import connect
 
+    pool, dry_run = options.target, options.dry_run
     # The chart's server runs in an image, so images can be built before there is one.
     build_only = options.build and not options.recipe
     online = work_pools.has_server() or not (dry_run or build_only)
     server = work_pools.get_server() if online else UNKNOWN_SERVER
     if online:
         connect()
-    pool = options.target
     templates = work_pools.build_templates({pool.name: options.changes} if pool else {}, online)
 
     def place(name: str, recipe: Recipe) -> Placement:
@@ -86,7 +196,7 @@ def _deploy(options: DeployOptions, dry_run: bool) -> Report:
     with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
         if options.build and pool:
             folder = Path(tempfile.mkdtemp(prefix="bertsmith-image-") if dry_run else scratch)
-            report["build"] = _prepare_images(options, pool, templates, folder, dry_run)
+            report["build"] = _prepare_images(options, pool, templates, folder)
         if options.recipe:
             recipe = with_absolute_paths(options.recipe)
             parent = place(Local.name, recipe)
@@ -132,29 +242,24 @@ def _deploy(options: DeployOptions, dry_run: bool) -> Report:
 
 def _check_files(recipe: Recipe, flow: str, dry_run: bool) -> None:
     """Fail now, and not in the first scheduled run. Remote data may need the worker's secrets."""
-    from bertsmith.orchestration import preflight
+    from bertsmith.cli.run_flow import PREFLIGHT_CHECKS
     from bertsmith.steps.download import scoring_sources, training_sources
 
     flow = "train" if flow in ("retrain", "sweep") else flow
     sources = (training_sources if flow == "train" else scoring_sources)(recipe).values()
-    for path in itertools.filterfalse(is_remote, sources):
-        local_paths(path)
+    for path in sources:
+        if not is_remote(path):
+            local_paths(path)
     if recipe.secrets or any(map(is_remote, [*sources, recipe.model, recipe.output or ""])):
         return
-    check, preview = {
-        "train": (preflight.check_training, preflight.check_training_inputs),
-        "evaluate": (preflight.check_evaluation, preflight.check_evaluation_inputs),
-        "export": (preflight.check_export, preflight.check_export_inputs),
-        "predict": (preflight.check_prediction, None),
-    }[flow]
-    if not dry_run:  # it tries writing to the store and the output
+    check_setup, *input_checks = PREFLIGHT_CHECKS[flow]
+    # A dry run leaves out the first check, which tries writing to the store and the output.
+    for check in input_checks if dry_run else (check_setup, *input_checks):
         check(Store(), recipe)
-    if preview:
-        preview(Store(), recipe)
 
 
 def _prepare_images(
-    options: DeployOptions, pool: Pool, templates: dict[str, Template], folder: Path, dry_run: bool
+    options: DeployOptions, pool: Pool, templates: dict[str, Template], folder: Path
 ) -> dict[str, Any]:
     """Write the build contexts, and point the pool's template at the images that they give."""
     if options.recipe and options.recipe.compute.image:
@@ -167,16 +272,16 @@ def _prepare_images(
         raise InputError("--build needs a repository to push to: add --var image=REGISTRY/NAME.")
     names, commands = {}, []
     for setting, dockerfile in pool.images.items():
-        context, arguments = folder / dockerfile, options.build_args
-        tag = image.write_context(context, dockerfile, options.requirements, arguments)
+        context, arguments = folder / dockerfile, options.build_args or []
+        tag = image.write_context(context, dockerfile, options.requirements or [], arguments)
         names[setting] = image.replace_tag(repository, tag)
-        commands += image.build_commands(context, names[setting], arguments, not dry_run)
+        commands += image.build_commands(context, names[setting], arguments, not options.dry_run)
     templates[pool.name] = pool.build_template(templates[pool.name], names)
     return {**names, "commands": commands}
 
 
-def _format(report: Report, options: DeployOptions, dry_run: bool) -> str:
-    pool = options.target
+def _format(report: Report, options: DeployOptions) -> str:
+    pool, dry_run = options.target, options.dry_run
     lines = ["Nothing was changed. This would be done:"] if dry_run else []
     if pool and (build := report.get("build")):
         pushed = [f"Pushed {setting}={build[setting]}" for setting in pool.images]

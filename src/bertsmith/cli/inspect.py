@@ -2,7 +2,7 @@
 
 from bertsmith.cli import terminal
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.urls import expand_variables
+from bertsmith.recipe.secrets import expand_variables
 from bertsmith.steps.inspect import inspect
 from bertsmith.store import Store
 

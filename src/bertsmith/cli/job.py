@@ -16,7 +16,8 @@ from bertsmith.training.distributed.cluster import Cluster, find_cluster
 log = logging.getLogger(__name__)
 
 
-def run() -> None:
+def job() -> None:
+    """The entry point on each machine of a pool's job."""
     if JOB_ID_VARIABLE not in os.environ:
         raise InputError("This command is for a pool's jobs. Use `bertsmith train --pool POOL`.")
     cluster = find_cluster(int(os.environ[WORKERS_VARIABLE]))

@@ -1,17 +1,18 @@
-"""Build a recipe from a command's source, flags and `--set` overrides."""
+"""Build a recipe from a command's source, flags, `--set` overrides and `--small`."""
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from bertsmith.components import POOLS
 from bertsmith.errors import InputError, did_you_mean
 from bertsmith.pools.ready import ready_recipe_files
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.parsing import parse_override, read_recipe_file, set_dotted_key
+from bertsmith.recipe.parsing import DefaultName, parse_override, read_recipe_file, set_dotted_keys
 from bertsmith.recipe.schema import NO_DATA
-from bertsmith.recipe.small import small_overrides
+
+TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 
 log = logging.getLogger(__name__)
 
@@ -31,36 +32,57 @@ def build_recipe(
         values.pop("output", None)  # that folder is for the recipe's own model
     explicit = {key: value for key, value in flags.items() if value is not None}
     explicit |= dict(map(parse_override, overrides or ()))
-    for key, value in explicit.items():
-        set_dotted_key(values, key, value)
-    recipe = Recipe._from_dict(values)
-    if not small:
-        return recipe
+    recipe = Recipe._from_dict(set_dotted_keys(values, explicit))
+    if small:
+        return Recipe._from_dict(set_dotted_keys(values, _small_overrides(recipe, explicit)))
+    return recipe
 
-    # Explicit flags win over --small.
-    replaced = {key: value for key, value in small_overrides(recipe).items() if key not in explicit}
-    if (
-        "compute.pool" in explicit and not POOLS[recipe.compute.pool].is_local
-    ):  # a test run on that pool
-        replaced = {key: x for key, x in replaced.items() if not key.startswith("compute.")}
-        replaced.pop("train.precision", None)
+
+def _small_overrides(recipe: Recipe, explicit: Collection[str]) -> dict[str, object]:
+    """The keys that make a recipe a quick local test run. Explicit flags win over them."""
+    length = recipe.tokenize.max_length
+    overrides = {
+        "model": TINY_BERT,
+        "data.max_train_rows": min(recipe.data.max_train_rows or 400, 400),
+        "data.max_eval_rows": min(recipe.data.max_eval_rows or 200, 200),
+        "tokenize.max_length": length and min(length, 512),
+        "train.epochs": min(recipe.train.epochs or 5, 5),
+        "train.batch_size": min(recipe.train.batch_size, 16),
+        "train.learning_rate": None,
+        "train.precision": "float32",
+        "train.compile": None,
+        "export.formats": ["onnx"],
+        "compute.pool": "local",
+        "compute.workers": 1,
+        "compute.devices": 0,
+        "compute.image": None,
+        "compute.export_pool": None,
+        # A test run must never replace the real model.
+        "output": None,
+    }
+    kept = set(explicit)
+    if "compute.pool" in explicit and not POOLS[recipe.compute.pool].is_local:  # a test of the pool
+        kept |= {key for key in overrides if key.startswith(("compute.", "train.precision"))}
+    replaced = {key: x for key, x in overrides.items() if key not in kept and x != recipe._get(key)}
     changes = [f"{key} {_format(recipe._get(key))} -> {_format(x)}" for key, x in replaced.items()]
     log.info("--small replaces: %s.", "; ".join(changes) or "nothing")
-    for key, value in replaced.items():
-        set_dotted_key(values, key, value)
-    return Recipe._from_dict(values)
+    return replaced
+
+
+def add_small_suffix(recipe: Recipe) -> Recipe:
+    """A test run must never take the real model's deployment, or become its champion."""
+    name = f"{recipe.name}-small"
+    return recipe._with_overrides({"name": DefaultName(name) if recipe._has_default_name else name})
 
 
 def _resolve_ready_recipe(source: str) -> str:
     """The path of the ready recipe with that name, or else `source` unchanged."""
     ready = ready_recipe_files()
-    if (
-        source not in ready
-        and re.fullmatch(r"[\w-]+", source)
-        and (suggestion := did_you_mean(source, ready))
-    ):
+    if source in ready:
+        return str(ready[source])
+    if re.fullmatch(r"[\w-]+", source) and (suggestion := did_you_mean(source, ready)):
         raise InputError(f"There is no file or ready recipe {source!r}.{suggestion}")
-    return str(ready.get(source, source))
+    return source
 
 
 def _format(value: object) -> str:

@@ -1,15 +1,8 @@
 """Print users' text safely: no encoding errors, and no terminal escape codes."""
 
-import io
 import sys
 
 from bertsmith.redaction import escape_control_chars, redact_text
-
-
-def escape_unencodable() -> None:
-    """As Python does for standard error. JSON is printed in ASCII, so this never touches it."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def out(text: str) -> None:

@@ -9,10 +9,9 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 import httpx
 import psutil
@@ -23,7 +22,7 @@ from bertsmith.cli.recipes import build_recipe
 from bertsmith.components import POOLS
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.pools.local import Local
-from bertsmith.recipe.parsing import parse_override, set_dotted_key
+from bertsmith.recipe.parsing import RecipeDict, parse_override, set_dotted_keys
 from bertsmith.recipe.schema import NO_DATA
 from bertsmith.recipe.secrets import mask_secrets
 from bertsmith.runtime.proxies import bypass_proxy
@@ -33,17 +32,22 @@ _WORKER = "bertsmith-up"
 _START_SECONDS = 300
 # Long enough for a run to save its checkpoint.
 _STOP_SECONDS = 60
+_READY_MESSAGE = (
+    "Ready at {ui}/deployments. To train, open train/default and choose Run, Custom run.\n"
+    "For other terminals: export PREFECT_API_URL={api}\nCtrl-C stops it."
+)
 
 log = logging.getLogger(__name__)
 
 
 def up(port: int, settings: Sequence[str], as_json: bool) -> None:
     _check_port(port)
-    defaults = _form_defaults(settings)
+    build_recipe(NO_DATA, {}, settings)  # validates them
+    defaults = mask_secrets(set_dotted_keys({}, dict(map(parse_override, settings))))
     Store().check_writable()
     ui, folder = f"http://127.0.0.1:{port}", user_cache_path("bertsmith") / f"up-{port}"
     folder.mkdir(parents=True, exist_ok=True)
-    os.environ.update(_environment(ui, folder))
+    _configure_prefect(ui, folder)
     bypass_proxy(ui)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
@@ -51,33 +55,31 @@ def up(port: int, settings: Sequence[str], as_json: bool) -> None:
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         log.info("Starting. The server's and the worker's logs are in %s.", folder)
         serve = ["server", "start", "--host", "127.0.0.1", "--port", str(port)]
-        server = stack.enter_context(_run_prefect(serve, folder))
+        server = _start_prefect(serve, folder, stack)
         _wait_until_healthy(server, f"{ui}/api/health", folder)
         _deploy(defaults)
         _crash_unfinished_runs()  # left by a start that was killed
         stack.callback(_crash_unfinished_runs)
         work = ["worker", "start", "--pool", Local.work_pool, "--install-policy", "never"]
-        worker = stack.enter_context(_run_prefect([*work, "--name", _WORKER], folder))
+        worker = _start_prefect([*work, "--name", _WORKER], folder, stack)
         stack.callback(log.info, "Stopping.")
-        _announce(ui, as_json)
+        addresses = {"ui": ui, "api": f"{ui}/api", "store": Store().root.uri}
+        terminal.out(json.dumps(addresses) if as_json else _READY_MESSAGE.format(**addresses))
         while True:
             _check_running(server, "server", folder)
             _check_running(worker, "worker", folder)
             time.sleep(0.5)
 
 
-def _environment(ui: str, folder: Path) -> dict[str, str]:
-    defaults = {"PREFECT_WORKER_QUERY_SECONDS": "1", "PREFECT_WORKER_PREFETCH_SECONDS": "1"}
-    defaults |= {"PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false"}
-    return {name: os.environ.get(name, value) for name, value in defaults.items()} | {
-        # Whatever server the user's profile names, these runs stay here.
-        "PREFECT_API_URL": f"{ui}/api",
-        "PREFECT_API_KEY": "",
-        "PREFECT_UI_API_URL": "/api",
-        # By default Prefect writes its UI into its own package, which may be read-only.
-        "PREFECT_UI_STATIC_DIRECTORY": str(folder / "ui"),
-        "BERTSMITH_STORE": Store().root.uri,
-    }
+def _configure_prefect(ui: str, folder: Path) -> None:
+    os.environ.setdefault("PREFECT_WORKER_QUERY_SECONDS", "1")
+    os.environ.setdefault("PREFECT_WORKER_PREFETCH_SECONDS", "1")
+    os.environ.setdefault("PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT", "false")
+    # Whatever server the user's profile names, these runs stay here.
+    os.environ.update(PREFECT_API_URL=f"{ui}/api", PREFECT_API_KEY="", PREFECT_UI_API_URL="/api")
+    # By default Prefect writes its UI into its own package, which may be read-only.
+    os.environ["PREFECT_UI_STATIC_DIRECTORY"] = str(folder / "ui")
+    os.environ["BERTSMITH_STORE"] = Store().root.uri
 
 
 def _check_port(port: int) -> None:
@@ -85,20 +87,11 @@ def _check_port(port: int) -> None:
         socket.create_server(("127.0.0.1", port or -1)).close()
     except (OSError, OverflowError) as error:
         cause = os.strerror(error.errno or 0) if isinstance(error, OSError) else "no such port"
-        raise InputError(
-            f"Cannot listen on port {port}: {cause}. Name another with --port."
-        ) from None
+        message = f"Cannot listen on port {port}: {cause}. Name another with --port."
+        raise InputError(message) from None
 
 
-def _form_defaults(settings: Sequence[str]) -> dict[str, Any]:
-    build_recipe(NO_DATA, {}, settings)  # validates them
-    values: dict[str, Any] = {}
-    for key, value in map(parse_override, settings):
-        set_dotted_key(values, key, value)
-    return dict(mask_secrets(values))
-
-
-def _deploy(defaults: dict[str, Any]) -> None:
+def _deploy(defaults: RecipeDict) -> None:
     from bertsmith.orchestration import deployments, work_pools
 
     command = shlex.join([sys.executable, "-P", "-m", "prefect.engine"])
@@ -110,15 +103,6 @@ def _deploy(defaults: dict[str, Any]) -> None:
     deployments.apply(specs)
 
 
-def _announce(ui: str, as_json: bool) -> None:
-    addresses = {"ui": ui, "api": f"{ui}/api", "store": Store().root.uri}
-    text = (
-        f"Ready at {ui}/deployments. To train, open train/default and choose Run, Custom run.\n"
-        f"For other terminals: export PREFECT_API_URL={addresses['api']}\nCtrl-C stops it."
-    )
-    terminal.out(json.dumps(addresses) if as_json else text)
-
-
 def _crash_unfinished_runs() -> None:
     """A run that stayed Running would hold its deployment's only slot at the next start."""
     from bertsmith.orchestration.work_pools import crash_runs_of
@@ -127,8 +111,7 @@ def _crash_unfinished_runs() -> None:
         crash_runs_of(_WORKER, "`bertsmith up` was stopped. Run it again to resume.")
 
 
-@contextmanager
-def _run_prefect(arguments: list[str], folder: Path) -> Iterator[psutil.Popen]:
+def _start_prefect(arguments: list[str], folder: Path, stack: ExitStack) -> psutil.Popen:
     # In a session of its own, so that Ctrl-C leaves the server up until the runs have ended.
     with (folder / f"{arguments[0]}.log").open("wb") as output:
         process = psutil.Popen(
@@ -138,10 +121,8 @@ def _run_prefect(arguments: list[str], folder: Path) -> Iterator[psutil.Popen]:
             stderr=output,
             start_new_session=True,
         )
-    try:
-        yield process
-    finally:
-        _stop(process)
+    stack.callback(_stop, process)
+    return process
 
 
 def _stop(process: psutil.Popen) -> None:
@@ -167,10 +148,9 @@ def _stop(process: psutil.Popen) -> None:
 
 
 def _alive(process: psutil.Process) -> bool:
-    try:
+    with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    return False
 
 
 def _wait_until_healthy(server: psutil.Popen, url: str, folder: Path) -> None:

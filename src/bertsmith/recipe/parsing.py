@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +41,7 @@ _Loader.yaml_implicit_resolvers = {
     first: [(tag, pattern) for tag, pattern in resolvers if tag not in (_BOOL_TAG, _DATE_TAG)]
     for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
-for _first in "tTfF":
-    _Loader.yaml_implicit_resolvers.setdefault(_first, []).append(
-        (_BOOL_TAG, re.compile(r"(?i)^(true|false)$"))
-    )
+_Loader.add_implicit_resolver(_BOOL_TAG, re.compile(r"(?i)^(true|false)$"), "tTfF")
 
 
 def read_recipe_file(file: str | os.PathLike[str]) -> RecipeDict:
@@ -65,20 +62,7 @@ def read_recipe_file(file: str | os.PathLike[str]) -> RecipeDict:
         )
     if values.get("name") is None:
         values["name"] = DefaultName(path.stem)
-
-    folder = path.absolute().parent
-    sweep = values.get("sweep")
-    if isinstance(sweep, dict) and isinstance(vary := sweep.get("vary"), dict):
-        for key in ("model", "data.train", "data.validation"):
-            if isinstance(vary.get(key), list):
-                resolve = _resolve_model_path if key == "model" else _resolve_path
-                vary[key] = [resolve(value, folder) for value in vary[key]]
-    if isinstance(data := values.get("data"), dict):
-        data.update({key: _resolve_path(data[key], folder) for key in _SPLITS if key in data})
-    if "output" in values:
-        values["output"] = _resolve_path(values["output"], folder)
-    if "model" in values:
-        values["model"] = _resolve_model_path(values["model"], folder)
+    _resolve_paths(values, path.absolute().parent)
     return values
 
 
@@ -116,6 +100,12 @@ def set_dotted_key(values: RecipeDict, dotted_key: str, value: Any) -> None:
     values[last] = value
 
 
+def set_dotted_keys(values: RecipeDict, changes: Mapping[str, Any]) -> RecipeDict:
+    for key, value in changes.items():
+        set_dotted_key(values, key, value)
+    return values
+
+
 def _summarize(error: yaml.YAMLError) -> str:
     if not isinstance(error, yaml.MarkedYAMLError):
         return str(error).partition("\n")[0]
@@ -125,13 +115,19 @@ def _summarize(error: yaml.YAMLError) -> str:
     )
 
 
-def _resolve_model_path(model: Any, folder: Path) -> Any:
-    """`owner/name` is a hub id unless such a folder is next to the recipe."""
-    local = isinstance(model, str) and (model.startswith((".", "~")) or (folder / model).is_dir())
-    return _resolve_path(model, folder) if local else model
+def _resolve_paths(values: RecipeDict, folder: Path) -> None:
+    def resolve(key: str, location: Any) -> Any:
+        if not isinstance(location, str) or location in ("", "none") or "://" in location:
+            return location
+        if key == "model" and not (location.startswith((".", "~")) or (folder / location).is_dir()):
+            return location  # a hub id
+        return str(folder / Path(location).expanduser())
 
-
-def _resolve_path(location: Any, folder: Path) -> Any:
-    if not isinstance(location, str) or location in ("", "none") or "://" in location:
-        return location
-    return str(folder / Path(location).expanduser())
+    values |= {key: resolve(key, values[key]) for key in ("model", "output") if key in values}
+    if isinstance(data := values.get("data"), dict):
+        data |= {key: resolve(key, data[key]) for key in _SPLITS if key in data}
+    sweep = values.get("sweep")
+    if isinstance(sweep, dict) and isinstance(vary := sweep.get("vary"), dict):
+        for key in ("model", "data.train", "data.validation"):
+            if isinstance(vary.get(key), list):
+                vary[key] = [resolve(key, location) for location in vary[key]]

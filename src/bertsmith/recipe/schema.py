@@ -1,6 +1,7 @@
 """Every recipe key, with its default and meaning."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
 from pathlib import PurePosixPath
@@ -19,8 +20,7 @@ from pydantic import (
 
 from bertsmith.components import FORMATS, OBJECTIVES, POOLS
 from bertsmith.errors import InputError, did_you_mean
-from bertsmith.recipe.parsing import DefaultName, RecipeDict, read_recipe_file, set_dotted_key
-from bertsmith.recipe.secrets import is_block_name
+from bertsmith.recipe.parsing import DefaultName, RecipeDict, read_recipe_file, set_dotted_keys
 from bertsmith.redaction import redact_url
 
 DEFAULT_STRIDE = 128
@@ -340,7 +340,7 @@ class Recipe(_Section):
         """The keys that differ from their defaults, and the name."""
         values = self.model_dump(exclude_defaults=True)
         if self.tokenize._explicit_stride == DEFAULT_STRIDE:
-            set_dotted_key(values, "tokenize.stride", DEFAULT_STRIDE)
+            values.setdefault("tokenize", {})["stride"] = DEFAULT_STRIDE
         return values
 
     def _locations(self) -> dict[str, str]:
@@ -356,20 +356,16 @@ class Recipe(_Section):
         values = self._non_default_values()
         if self._has_default_name:
             values["name"] = DefaultName(self.name)
-        for key, value in changes.items():
-            set_dotted_key(values, key, value)
-        return self._from_dict(values)
+        return self._from_dict(set_dotted_keys(values, changes))
 
     @model_validator(mode="before")
     @classmethod
     def _unset_dumped_default_stride(cls, values: Any) -> Any:
         """Deployments, the UI's form and `model_dump` write out the default stride too."""
-        if not isinstance(values, Mapping):
-            return values
-        train, tokenize = values.get("train"), values.get("tokenize")
-        full = isinstance(train, Mapping) and train.keys() >= _FULL_DUMP_KEYS
-        if full and isinstance(tokenize, Mapping) and tokenize.get("stride") == DEFAULT_STRIDE:
-            return {**values, "tokenize": {k: x for k, x in tokenize.items() if k != "stride"}}
+        match values:
+            case {"train": {**train}, "tokenize": {"stride": stride, **tokenize}}:
+                if stride == DEFAULT_STRIDE and train.keys() >= _FULL_DUMP_KEYS:
+                    return {**values, "tokenize": tokenize}
         return values
 
     @model_validator(mode="after")
@@ -383,6 +379,10 @@ class Recipe(_Section):
         source = self.model if self.data.train == NO_DATA else self.data.train
         stem = PurePosixPath(redact_url(source).split("?")[0]).name.split(".")[0]
         return stem.strip("*_- ") or "model"
+
+
+def is_block_name(text: Any) -> bool:
+    return isinstance(text, str) and bool(re.fullmatch(r"[a-z0-9-]+", text))
 
 
 def _default_to_no_data(values: Any) -> Any:
@@ -403,10 +403,13 @@ def dotted_keys() -> Iterator[str]:
             yield name
 
 
+# By the last part of the key. Of two sections that share one, the later has it: predict.format.
+KEYS_BY_NAME = {key.rpartition(".")[2]: key for key in dotted_keys()}
+
+
 def _suggest_key(key: str, section: type[_Section]) -> str:
-    by_last_part = {dotted.rpartition(".")[2]: dotted for dotted in dotted_keys()}
-    if key in by_last_part:
-        return f" Did you mean {by_last_part[key]!r}?"
+    if key in KEYS_BY_NAME:
+        return f" Did you mean {KEYS_BY_NAME[key]!r}?"
     return (
         did_you_mean(key, section.model_fields)
         or did_you_mean(key, dotted_keys())

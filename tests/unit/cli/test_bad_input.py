@@ -91,12 +91,12 @@ from bertsmith import cli
 class InterruptsWhenCollected:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)
-def job():
+def doctor():
     InterruptsWhenCollected()
     time.sleep(20)
 signal.signal(signal.SIGINT, signal.default_int_handler)
-cli.commands.job = job
+cli.commands.doctor = doctor
 cli.main()
 """
-    done = subprocess.run([sys.executable, "-c", script, "job"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", script, "doctor"], capture_output=True, text=True)
     assert (done.returncode, "Interrupted" in done.stderr) == (1, True), done.stderr

@@ -62,3 +62,47 @@ def test_every_training_flag_reaches_the_recipe(monkeypatch, name, runner):
         "compute": {"pool": "vertex"},
         "output": "out",
     }
+
+
+@pytest.mark.parametrize(
+    ("line", "runner", "expected"),
+    [
+        (
+            "sweep a.csv --trials 3 --parallel 2",
+            "run_flow.sweep",
+            {"sweep.trials": 3, "sweep.parallel": 2},
+        ),
+        (
+            "evaluate a/b a.csv --objective ner --text t --label l --output out",
+            "run_flow.evaluate",
+            {"model": "a/b", "objective": "ner", "data.label": "l", "output": "out"},
+        ),
+        (
+            "export a/b --data a.csv --format onnx,onnx_int8",
+            "run_flow.export",
+            {"data.train": "a.csv", "export.formats": ["onnx", "onnx_int8"]},
+        ),
+        (
+            "predict a/b hello --question q --top-k 2 --min-score 0.5 --format onnx --device cpu",
+            "predict.predict",
+            {
+                "predict.question": "q",
+                "predict.top_k": 2,
+                "predict.min_score": 0.5,
+                "predict.format": "onnx",
+                "predict.device": "cpu",
+            },
+        ),
+        (
+            "predict a/b --input a.csv --text t --pool vertex --workers 2",
+            "predict.predict",
+            {"data.text": "t", "compute.pool": "vertex", "compute.workers": 2},
+        ),
+    ],
+)
+def test_a_flag_sets_the_recipe_key_of_its_name(monkeypatch, line, runner, expected):
+    recipes = []
+    monkeypatch.setattr(f"bertsmith.cli.{runner}", lambda recipe, *_: recipes.append(recipe))
+    monkeypatch.setattr(cli, "_configure_logging", lambda: None)
+    assert cli.run(line.split()) == 0
+    assert {key: recipes[0]._get(key) for key in expected} == expected

@@ -1,8 +1,7 @@
 import pytest
 
 from bertsmith import InputError, Recipe
-from bertsmith.cli.recipes import build_recipe
-from bertsmith.recipe.small import TINY_BERT
+from bertsmith.cli.recipes import TINY_BERT, build_recipe
 
 
 def load(tmp_path, text):
