@@ -2,30 +2,32 @@
 
 import logging
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
 
 from bertsmith.cli import terminal
-from bertsmith.cli.flags import Flag, Overrides, print_result
+from bertsmith.cli.flags import Json, Overrides, print_result
 from bertsmith.errors import BertsmithError, InputError
 
 if TYPE_CHECKING:
     from bertsmith.registry import Entry, Ledger, Version
 
+Name = Annotated[str, Parameter(help="NAME, NAME/VERSION or models:/NAME/VERSION.")]
+Number = Annotated[str | None, Parameter(help="A version's number.")]
+Reason = Annotated[str | None, Parameter(help="Why, for the history.")]
+Ignored = Annotated[Overrides, Parameter(help="Has no effect here.")]
+
 log = logging.getLogger(__name__)
 
 
-def list_models(*, settings: Overrides = None, json: Flag = False) -> None:
-    """List the registry's models, each with its champion.
-
-    Args:
-        settings: Has no effect here.
-        json: Print one JSON document.
-    """
-    from bertsmith.registry import Ledger, model_names
+def list_models(*, settings: Ignored = None, json: Json = False) -> None:
+    """List the registry's models, each with its champion."""
+    from bertsmith.registry.ledger import all_ledgers
     from bertsmith.store import Store
 
     models, lines = [], []
-    for ledger in (Ledger(Store(), name) for name in model_names(Store())):
+    for ledger in all_ledgers(Store()):
         champion, count = ledger.state.champion, ledger.latest_number
         version = ledger.champion_or_latest()
         metadata = version.model_dump(include={"objective", "metric", "scores"})
@@ -36,16 +38,9 @@ def list_models(*, settings: Overrides = None, json: Flag = False) -> None:
 
 
 def show(
-    name: str, version: str | None = None, /, *, settings: Overrides = None, json: Flag = False
+    name: Name, version: Number = None, /, *, settings: Ignored = None, json: Json = False
 ) -> None:
-    """Show a model's versions and history, or one version's details.
-
-    Args:
-        name: NAME, NAME/VERSION or models:/NAME/VERSION.
-        version: A version's number.
-        settings: Has no effect here.
-        json: Print one JSON document.
-    """
+    """Show a model's versions and history, or one version's details."""
     ledger, selected = _lookup(name, version)
     if selected:
         metadata = _version_json(ledger, selected) | {"data_files": _data_files(ledger, selected)}
@@ -60,11 +55,11 @@ def show(
         "versions": [_version_json(ledger, x) for x in versions],
         "history": [_entry_json(entry) for entry in entries],
     }
-    lines = [
-        f"{'*' if x.number == state.champion else ' '} {x.number:>3}  {_format_scores(x)}"
-        for x in versions
-    ]
-    lines = [f"Versions of {ledger.name} (* is the champion)", *lines, "History"]
+    lines = [f"Versions of {ledger.name} (* is the champion)"]
+    for x in versions:
+        mark = "*" if x.number == state.champion else " "
+        lines.append(f"{mark} {x.number:>3}  {_format_scores(x)}")
+    lines.append("History")
     verbs = {"kept": "not promoted", "rolled_back": "restored"}
     for entry in entries:
         action = verbs.get(entry.action, entry.action)
@@ -74,23 +69,15 @@ def show(
 
 
 def promote(
-    name: str,
-    version: str | None = None,
+    name: Name,
+    version: Number = None,
     /,
     *,
-    reason: str | None = None,
-    settings: Overrides = None,
-    json: Flag = False,
+    reason: Reason = None,
+    settings: Ignored = None,
+    json: Json = False,
 ) -> None:
-    """Make a version the champion, whatever the gate decided.
-
-    Args:
-        name: NAME, NAME/VERSION or models:/NAME/VERSION.
-        version: A version's number.
-        reason: Why, for the history.
-        settings: Has no effect here.
-        json: Print one JSON document.
-    """
+    """Make a version the champion, whatever the gate decided."""
     from bertsmith.registry import changes
 
     ledger, selected = _lookup(name, version)
@@ -101,15 +88,12 @@ def promote(
 
 
 def rollback(
-    name: str, /, *, reason: str | None = None, settings: Overrides = None, json: Flag = False
+    name: str, /, *, reason: Reason = None, settings: Ignored = None, json: Json = False
 ) -> None:
     """Go back to the champion before this one. The gate will not promote this one again.
 
     Args:
         name: NAME or models:/NAME.
-        reason: Why, for the history.
-        settings: Has no effect here.
-        json: Print one JSON document.
     """
     from bertsmith.registry import changes
 
@@ -167,7 +151,7 @@ def _entry_json(entry: "Entry") -> dict[str, object]:
 
 
 def _format_scores(version: "Version") -> str:
-    from bertsmith.registry.entries import UNSEEN_SPLIT
+    from bertsmith.registry.ledger import UNSEEN_SPLIT
     from bertsmith.results import format_score
 
     parts = []

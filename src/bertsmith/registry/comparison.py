@@ -3,38 +3,30 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
-from typing import TypeVar
+from itertools import chain, compress, islice
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bertsmith.data import labels
+from bertsmith.data.labels import canonical_label
 from bertsmith.metrics import intervals
 from bertsmith.metrics.jackknife import Floats, count_confusions
 from bertsmith.models.inference_config import InferenceConfig, read_inference_config
 from bertsmith.objectives import get_objective, is_unbounded, metric_range
 from bertsmith.objectives.analysis import MIN_GROUPS, MIN_ROWS
-from bertsmith.objectives.examples import (
-    Example,
-    ScoredRow,
-    example_classes,
-    group_keys,
-    rename_classes,
-)
+from bertsmith.objectives.examples import Example, ScoredRow, example_classes, rename_classes
 from bertsmith.objectives.scores import score_rows
 from bertsmith.recipe.schema import Gate
-from bertsmith.registry import Ledger, Version, relabelling
-from bertsmith.registry.chance import check_better_than_chance
-from bertsmith.registry.entries import UNSEEN_SPLIT
+from bertsmith.registry import relabelling
 from bertsmith.registry.leakage import read_chunks
-from bertsmith.registry.row_hashes import LabelHashes, RowHashes
+from bertsmith.registry.ledger import UNSEEN_SPLIT, Ledger, Version
+from bertsmith.registry.row_hashes import RowHashes, load_row_hashes
 from bertsmith.registry.rules import Verdict, check_floor, decide, describe_class_changes
 from bertsmith.results import Comparison, Difference
 from bertsmith.store.artifact import fetch_json_files
 from bertsmith.store.digests import FileDigest
 from bertsmith.store.file_ref import FileRef
-
-Item = TypeVar("Item")
 
 
 @dataclass
@@ -45,30 +37,23 @@ class Challenger:
     config: InferenceConfig
     metric: str
     examples: list[Example]
+    group_ids: list[str]
     predictions: list[ScoredRow]
     row_hashes: RowHashes
-    # Of the train and validation splits.
-    label_hashes: LabelHashes
+    # Train and validation.
     splits: Sequence[FileRef]
     unigram_loss: Callable[[], float]
+    # A registered version's predictions for the same examples.
+    predict_version: Callable[[Ledger, Version], list[ScoredRow]]
 
-    def unseen_indices(self, *others: RowHashes) -> list[int]:
-        """The validation rows that neither this model nor these others have seen."""
-        seen = np.concatenate([hashes.seen for hashes in (self.row_hashes, *others)])
-        return list(np.flatnonzero(~np.isin(self.row_hashes.validation, seen)).tolist())
-
-    @cached_property
-    def scored_rows(self) -> dict[str, list[ScoredRow]]:
-        unseen = _select(self.predictions, self.unseen_indices())
-        return {"validation": self.predictions} | ({UNSEEN_SPLIT: unseen} if unseen else {})
-
-    @cached_property
-    def scores(self) -> dict[str, dict[str, float]]:
-        return {name: score_rows(self.config.objective, x) for name, x in self.scored_rows.items()}
-
-    @cached_property
-    def group_ids(self) -> list[str]:
-        return list(group_keys(self.examples))
+    def __post_init__(self) -> None:
+        self.objective = get_objective(self.config.objective)
+        self.label_hashes = relabelling.hash_labels(self.objective.name, read_chunks(self.splits))
+        self.unseen = ~np.isin(self.row_hashes.validation, self.row_hashes.seen)
+        self.scored_rows = {"validation": self.predictions}
+        if self.unseen.any():
+            self.scored_rows[UNSEEN_SPLIT] = list(compress(self.predictions, self.unseen))
+        self.scores = {k: score_rows(self.objective.name, x) for k, x in self.scored_rows.items()}
 
     def row_number(self, index: int) -> int:
         """The row number, in the user's file, of an index into `label_hashes`."""
@@ -76,60 +61,27 @@ class Challenger:
         return int(next(islice(rows, index, None))["row"])
 
     def check_has_learned(self) -> str | None:
-        indices: Sequence[int] = self.unseen_indices()
-        if len(indices) < MIN_ROWS:
-            # The selection split biases the score upwards a little, but adds to the evidence.
-            indices = range(len(self.predictions))
-        examples, rows = _select(self.examples, indices), _select(self.predictions, indices)
-        objective = self.config.objective
-        return check_better_than_chance(objective, self.metric, examples, rows, self.unigram_loss)
+        """It must beat a constant prediction and pass a permutation test."""
+        objective, metric = self.objective, self.metric
+        # With few unseen rows, the selection split adds more evidence than it adds bias.
+        examples, rows = self.examples, self.predictions
+        if self.unseen.sum() >= MIN_ROWS:
+            examples, rows = list(compress(examples, self.unseen)), self.scored_rows[UNSEEN_SPLIT]
+        if why := objective.undefined_metrics(rows).get(metric):
+            return f"The challenger's {metric} is undefined, because {why}"
+        if why := objective.why_at_chance(metric, examples, rows, self.unigram_loss):
+            score = f"{objective.score(examples, rows)[metric]:.4f} on {len(rows):,} rows"
+            return f"The challenger has learned nothing: its {metric} of {score} is {why}"
+        return None
 
-
-@dataclass
-class ModelComparison:
-    ledger: Ledger
-    gate: Gate
-    challenger: Challenger
-    # A registered version's predictions for the challenger's validation examples.
-    predict: Callable[[Ledger, Version], list[ScoredRow]]
-
-    def verdict(self) -> tuple[Verdict, Comparison | None]:
-        challenger, metric = self.challenger, self.challenger.metric
-        scores = challenger.scores.get(UNSEEN_SPLIT) or challenger.scores["validation"]
-        below_floor = check_floor(self.gate, metric, scores[metric])
-        if not self.ledger.state.champion:
-            if veto := below_floor or challenger.check_has_learned():
-                return Verdict(False, veto), None
-            reason = "There was no champion yet"
-            if (count := len(challenger.predictions)) < MIN_ROWS:
-                reason += f". Its {count} validation rows are too few to show that it is good"
-            return Verdict(True, reason, new_benchmark=True), None
-        champion = self.ledger.champion()
-        if obstacle := self._check_comparable(champion) or self._check_enough_rows(champion):
-            return Verdict(False, obstacle), None
-        rows, indices = self._predictions(champion), self._unseen_by_both(champion)
-        comparison = self._compare(champion, rows, indices)
-        verdict = decide(self.gate, comparison)
-        old = relabelling.load_label_hashes(self.ledger, champion)
-        veto = (
-            below_floor
-            or relabelling.check_shared_texts(old, challenger.label_hashes, challenger.row_number)
-            or relabelling.check_new_texts(champion.objective, _select(rows, indices))
-            or (challenger.check_has_learned() if verdict.promote else None)
-        )
-        if veto:
-            verdict = Verdict(False, f"{veto}. By its scores alone: {verdict.reason}")
-        reason = ". ".join([verdict.reason, *describe_class_changes(comparison)])
-        return verdict._replace(reason=reason), comparison
-
-    def _check_comparable(self, champion: Version) -> str | None:
-        ours, theirs = self.challenger.config, load_config(self.ledger, champion)
-        tokenizers = {champion.checkpoint["tokenizer.json"], self.challenger.tokenizer}
+    def check_comparable(self, ledger: Ledger, champion: Version) -> str | None:
+        ours, theirs = self.config, load_config(ledger, champion)
+        same_tokenizer = champion.checkpoint["tokenizer.json"] == self.tokenizer
         if theirs.objective != ours.objective:
             cause = f"is for {theirs.objective}, and the challenger for {ours.objective}"
         elif theirs.pairs != ours.pairs:
             cause = f"reads {'two texts' if theirs.pairs else 'one text'}, unlike the challenger"
-        elif get_objective(ours.objective).scores_depend_on_tokenizer and len(tokenizers) > 1:
+        elif self.objective.scores_depend_on_tokenizer and not same_tokenizer:
             cause = "has another tokenizer"
         else:
             return None
@@ -138,70 +90,108 @@ class ModelComparison:
             "manually, or give the recipe another name"
         )
 
-    def _check_enough_rows(self, version: Version) -> str | None:
-        indices = self._unseen_by_both(version)
-        if len(indices) < self.gate.min_rows:
-            shortfall = f"gate.min_rows is {self.gate.min_rows}"
-        elif (groups := self._count_groups(indices)) < MIN_GROUPS:
+
+class ModelComparison:
+    """A registered version against the challenger. `unseen` masks the rows that are new to both."""
+
+    def __init__(self, ledger: Ledger, version: Version, challenger: Challenger) -> None:
+        self.ledger, self.version, self.challenger = ledger, version, challenger
+        seen = load_row_hashes(ledger.store, version).seen
+        self.unseen = challenger.unseen & ~np.isin(challenger.row_hashes.validation, seen)
+
+    def check_enough_rows(self, gate: Gate) -> str | None:
+        if (count := self.unseen.sum()) < gate.min_rows:
+            shortfall = f"gate.min_rows is {gate.min_rows}"
+        elif (groups := self._count_groups(self.unseen)) < MIN_GROUPS:
             shortfall = f"they come from only {groups} texts or groups"
         else:
             return None
         return (
-            f"There are too few unseen rows to compare on: of {len(self.challenger.examples):,} "
-            f"validation rows, {len(indices):,} are new to both models, and {shortfall}. Add "
-            "rows, or name a larger file with --validation"
+            f"There are too few unseen rows to compare on: of {len(self.unseen):,} validation "
+            f"rows, {count:,} are new to both models, and {shortfall}. Add rows, or name a larger "
+            "file with --validation"
         )
 
-    def _compare(self, champion: Version, rows: list[ScoredRow], indices: list[int]) -> Comparison:
-        examples = self.challenger.examples
-        classes = compare_classes(champion.objective, *self._paired(rows, indices))
-        old, new = map(class_names, (load_config(self.ledger, champion), self.challenger.config))
+    def compare(self, gate: Gate) -> Comparison:
+        ledger, challenger = self.ledger, self.challenger
+        classes = compare_classes(self.version.objective, *self._select(self.unseen))
+        old, new = class_names(load_config(ledger, self.version)), class_names(challenger.config)
         added = [name for key, name in new.items() if key not in old]
         comparison = Comparison(
-            metric=self.challenger.metric,
-            overall=self._difference(rows, indices),
-            left_out=len(examples) - len(indices),
+            metric=challenger.metric,
+            overall=self._difference(self.unseen),
+            left_out=int((~self.unseen).sum()),
             worse={name: change for name, change in classes.items() if change.difference < 0},
             added={name: classes[name].challenger if name in classes else None for name in added},
             removed=[name for key, name in old.items() if key not in new],
         )
-        rest = [
-            i for i in indices if comparison.added.keys().isdisjoint(example_classes(examples[i]))
-        ]
-        if len(rest) < len(indices) and self._count_groups(rest) >= MIN_GROUPS:
-            comparison.old_classes = self._difference(rows, rest)
+        is_old = map(comparison.added.keys().isdisjoint, map(example_classes, challenger.examples))
+        rest = self.unseen & np.fromiter(is_old, bool)
+        if rest.sum() < self.unseen.sum() and self._count_groups(rest) >= MIN_GROUPS:
+            comparison.old_classes = self._difference(rest)
 
-        benchmark = self.ledger.version(self.ledger.state.benchmark or champion.number)
-        if benchmark.checkpoint != champion.checkpoint and not self._check_enough_rows(benchmark):
-            rows, indices = self._predictions(benchmark), self._unseen_by_both(benchmark)
-            comparison.benchmark = self._difference(rows, indices)
-            comparison.benchmark_version = benchmark.number
+        benchmark = ledger.version(ledger.state.benchmark or self.version.number)
+        if benchmark.checkpoint != self.version.checkpoint:
+            other = ModelComparison(ledger, benchmark, challenger)
+            if not other.check_enough_rows(gate):
+                comparison.benchmark = other._difference(other.unseen)
+                comparison.benchmark_version = benchmark.number
         return comparison
 
-    def _predictions(self, version: Version) -> list[ScoredRow]:
-        rows = self.predict(self.ledger, version)
+    def check_relabelling(self) -> str | None:
+        challenger, rows = self.challenger, list(compress(self._predictions, self.unseen))
+        old = relabelling.labels_of_version(self.ledger.store, self.version)
+        reason = relabelling.check_shared_texts(old, challenger.label_hashes, challenger.row_number)
+        return reason or relabelling.check_new_texts(challenger.objective, rows)
+
+    @cached_property
+    def _predictions(self) -> list[ScoredRow]:
+        rows = self.challenger.predict_version(self.ledger, self.version)
         # A class is named by its most frequent spelling, which may have changed.
-        old, new = map(class_names, (load_config(self.ledger, version), self.challenger.config))
+        configs = load_config(self.ledger, self.version), self.challenger.config
+        old, new = map(class_names, configs)
         spellings = {name: new.get(key, name) for key, name in old.items()}
         for row in rows:
             rename_classes(row, spellings)
         return rows
 
-    def _unseen_by_both(self, version: Version) -> list[int]:
-        return self.challenger.unseen_indices(RowHashes.read(self.ledger.version_folder(version)))
+    def _count_groups(self, mask: NDArray[np.bool_]) -> int:
+        return len(set(compress(self.challenger.group_ids, mask)))
 
-    def _count_groups(self, indices: list[int]) -> int:
-        return len(set(_select(self.challenger.group_ids, indices)))
+    def _select(self, mask: NDArray[np.bool_]) -> list[list[Any]]:
+        """The version's predictions, the challenger's, and the group ids, on these rows."""
+        columns = self._predictions, self.challenger.predictions, self.challenger.group_ids
+        return [list(compress(column, mask)) for column in columns]
 
-    def _paired(
-        self, rows: list[ScoredRow], indices: list[int]
-    ) -> tuple[list[ScoredRow], list[ScoredRow], list[str]]:
-        new, group_ids = self.challenger.predictions, self.challenger.group_ids
-        return _select(rows, indices), _select(new, indices), _select(group_ids, indices)
+    def _difference(self, mask: NDArray[np.bool_]) -> Difference:
+        (old, new, group_ids), metric = self._select(mask), self.challenger.metric
+        groups = intervals.assign_groups(group_ids)
+        before, after = (self.challenger.objective.jackknife_scores(x, groups) for x in (old, new))
+        return paired_difference(before[metric], after[metric], len(new), metric)
 
-    def _difference(self, rows: list[ScoredRow], indices: list[int]) -> Difference:
-        objective, metric = self.challenger.config.objective, self.challenger.metric
-        return compare_scores(objective, metric, *self._paired(rows, indices))
+
+def assess(ledger: Ledger, gate: Gate, challenger: Challenger) -> tuple[Verdict, Comparison | None]:
+    scores = challenger.scores.get(UNSEEN_SPLIT) or challenger.scores["validation"]
+    below_floor = check_floor(gate, challenger.metric, scores[challenger.metric])
+    if not ledger.state.champion:
+        if veto := below_floor or challenger.check_has_learned():
+            return Verdict(False, veto), None
+        reason = "There was no champion yet"
+        if (count := len(challenger.predictions)) < MIN_ROWS:
+            reason += f". Its {count} validation rows are too few to show that it is good"
+        return Verdict(True, reason, new_benchmark=True), None
+    if obstacle := challenger.check_comparable(ledger, champion := ledger.champion()):
+        return Verdict(False, obstacle), None
+    models = ModelComparison(ledger, champion, challenger)
+    if obstacle := models.check_enough_rows(gate):
+        return Verdict(False, obstacle), None
+    verdict = decide(gate, comparison := models.compare(gate))
+    changed = models.check_relabelling()
+    veto = below_floor or changed or (challenger.check_has_learned() if verdict.promote else None)
+    if veto:
+        verdict = Verdict(False, f"{veto}. By its scores alone: {verdict.reason}")
+    reason = ". ".join([verdict.reason, *describe_class_changes(comparison)])
+    return verdict._replace(reason=reason), comparison
 
 
 def paired_difference(old: Floats, new: Floats, rows: int, metric: str) -> Difference:
@@ -217,26 +207,12 @@ def paired_difference(old: Floats, new: Floats, rows: int, metric: str) -> Diffe
     )
 
 
-def compare_scores(
-    objective: str,
-    metric: str,
-    old: Sequence[ScoredRow],
-    new: Sequence[ScoredRow],
-    group_ids: Sequence[str],
-) -> Difference:
-    groups = intervals.assign_groups(group_ids)
-    before, after = (get_objective(objective).jackknife_scores(x, groups) for x in (old, new))
-    return paired_difference(before[metric], after[metric], len(new), metric)
-
-
 def compare_classes(
-    objective: str, old: Sequence[ScoredRow], new: Sequence[ScoredRow], group_ids: Sequence[str]
+    objective: str, old: list[ScoredRow], new: list[ScoredRow], group_ids: list[str]
 ) -> dict[str, Difference]:
     """The change in F1 of each class in these rows, with the largest loss first."""
     label_pairs, groups = get_objective(objective).label_pairs, intervals.assign_groups(group_ids)
-    before, after = (
-        count_confusions([label_pairs(row) for row in rows], groups) for rows in (old, new)
-    )
+    before, after = (count_confusions([*map(label_pairs, rows)], groups) for rows in (old, new))
     old_f1 = dict(zip(before.classes, before.f1.T, strict=True))
     changes = {
         name: paired_difference(old_f1.get(name, np.zeros_like(f1)), f1, int(support), "f1")
@@ -255,8 +231,4 @@ def load_config(ledger: Ledger, version: Version) -> InferenceConfig:
 def class_names(config: InferenceConfig) -> dict[str, str]:
     """Each class's name, by its normalised spelling."""
     classes = get_objective(config.objective).class_names(config.labels)
-    return {labels.canonical_label(name): name for name in classes}
-
-
-def _select(items: Sequence[Item], indices: Sequence[int]) -> list[Item]:
-    return [items[index] for index in indices]
+    return {canonical_label(name): name for name in classes}

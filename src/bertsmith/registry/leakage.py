@@ -1,19 +1,18 @@
 """Track which rows a model has seen, to detect leakage into the rows that it is scored on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from bertsmith.data import labels
 from bertsmith.data.arrow import example_chunks
+from bertsmith.data.labels import canonical_label
 from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE
 from bertsmith.objectives.examples import Example, duplicate_key, example_classes
 from bertsmith.registry import Ledger, resolve_model
-from bertsmith.registry.row_hashes import Hashes, RowHashes, fingerprints
+from bertsmith.registry.row_hashes import Hashes, RowHashes, fingerprints, load_row_hashes
 from bertsmith.store import Artifact, Step, StepOutput, Store
 from bertsmith.store.file_ref import FileRef
-from bertsmith.store.folder import Folder
 
 _NOTE = "trained_on"
 _WEIGHTS = "model.safetensors"
@@ -24,19 +23,18 @@ def read_chunks(splits: Iterable[FileRef]) -> Iterator[list[Example]]:
 
 
 def hash_texts(splits: Iterable[FileRef]) -> Hashes:
-    return np.concatenate(
-        [fingerprints(map(duplicate_key, chunk)) for chunk in read_chunks(splits)]
-    )
+    return np.concatenate([fingerprints(map(duplicate_key, rows)) for rows in read_chunks(splits)])
 
 
-def hash_rows(
-    seen: Iterable[FileRef], inherited: Hashes, validation: Sequence[Example]
-) -> RowHashes:
-    classes = (sorted(map(labels.canonical_label, example_classes(row))) for row in validation)
+def hash_label_sets(label_sets: Iterable[Iterable[str]]) -> Hashes:
+    return fingerprints("\0".join(sorted(map(canonical_label, names))) for names in label_sets)
+
+
+def hash_rows(seen: list[FileRef], inherited: Hashes, validation: list[Example]) -> RowHashes:
     return RowHashes(
         seen=np.union1d(hash_texts(seen), inherited),
         validation=fingerprints(map(duplicate_key, validation)),
-        validation_labels=fingerprints(map("\0".join, classes)),
+        validation_labels=hash_label_sets(map(example_classes, validation)),
     )
 
 
@@ -46,7 +44,7 @@ def inherited_rows(store: Store, name: str, base: Artifact, base_name: str) -> H
         ledger = resolve_model(base_name, store).ledger or Ledger(store, name)
         for version in ledger.versions_newest_first():
             if version.checkpoint[_WEIGHTS] == base.files.get(_WEIGHTS):
-                return RowHashes.read(ledger.version_folder(version)).seen
+                return load_row_hashes(store, version).seen
     return fingerprints([])
 
 
@@ -60,11 +58,12 @@ def record_training_split(
 def count_leaked_rows(store: Store, model: Artifact, name: str, scored: FileRef, run: str) -> int:
     """The scored rows that the model trained on. 0 also if this store knows nothing of it."""
     splits = list(_training_splits(store, _weights_digest(model)))
-    if not splits and not (resolved := resolve_model(name, store)).ledger:
+    version = None if splits else resolve_model(name, store).version
+    if not splits and not version:
         return 0
 
     def build(_: Path) -> StepOutput:
-        seen = hash_texts(splits) if splits else RowHashes.read(Folder(resolved.location)).seen
+        seen = load_row_hashes(store, version).seen if version else hash_texts(splits)
         return StepOutput({"rows": int(np.isin(hash_texts([scored]), seen).sum())})
 
     inputs = {

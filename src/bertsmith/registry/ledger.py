@@ -2,23 +2,93 @@
 
 A change is the next entry, created only if it does not exist yet. So of two writers one wins, and
 the other reads again and retries. That needs no lock and no server, on a folder or a bucket.
+The records' field names are stored: see docs/formats.md.
 """
 
 import re
 import shlex
 from collections.abc import Iterator
-from typing import NamedTuple
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple
 
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from bertsmith.errors import BertsmithError, InputError, did_you_mean, format_list
-from bertsmith.registry.entries import FORMAT_VERSION, Action, Entry, State, Version
 from bertsmith.store import Artifact, Store
-from bertsmith.store.digests import digest_of_values
+from bertsmith.store.digests import FileDigest, digest_of_values
 from bertsmith.store.folder import Folder
+from bertsmith.store.lease import current_user
 
 MODEL_URI_PREFIX = "models:/"
 _HISTORY = "registry/history"
+FORMAT_VERSION = 1
+# The stored name, in a version's scores, of the validation rows that it has never seen.
+UNSEEN_SPLIT = "judged"
+
+Action = Literal["promoted", "kept", "unchanged", "rolled_back"]
+# A dump by whichever release wrote the record, so it is not validated against today's schema.
+StoredJson = dict[str, Any]
+
+
+class Version(BaseModel):
+    number: int
+    # Below the store's root. It is laid out like an `output` folder, and never changes.
+    folder: str
+    objective: str
+    metric: str
+    checkpoint: dict[str, FileDigest]
+    recipe: StoredJson
+    # Digests of each source file's content, and of the rows of each split.
+    data: dict[str, str]
+    base_model: dict[str, str | None]
+    libraries: dict[str, str]
+    # By split.
+    scores: dict[str, dict[str, float]]
+    exports: dict[str, StoredJson]
+    # Why it cannot be promoted, even manually.
+    unfit: str | None = None
+    # Older versions lack the fields below. The number of rows behind each of `scores`:
+    rows: dict[str, int] = {}
+    # data.train and `output` in full, which tell one project's default name from another's.
+    source: str | None = None
+    output: str | None = None
+    default_name: str | None = None
+
+
+class State(BaseModel):
+    champion: int | None = None
+    # The last version that was significantly better. Challengers are compared with it too.
+    benchmark: int | None = None
+    # Earlier champions, each with the benchmark of its time, for rolling back.
+    earlier: list[tuple[int, int]] = []
+    # For each version, the number of the entry that holds it.
+    entries: list[int] = []
+    # Digests of checkpoints that were replaced manually. The gate never promotes them again.
+    withdrawn: list[str] = []
+    # A digest of the inputs of the gate's last decision.
+    last_case: str | None = None
+    output: str | None = None
+
+    def promote(self, version: int, new_benchmark: bool) -> "State":
+        """The state in which this version is the champion."""
+        earlier = [(self.champion, self.benchmark)] if self.champion else []
+        changes = {"champion": version, "earlier": [*self.earlier, *earlier]}
+        return self.model_copy(update=changes | ({"benchmark": version} if new_benchmark else {}))
+
+
+class Entry(BaseModel):
+    """One event in a model's history, and the state after it."""
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    number: int
+    time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    action: Action
+    version: int
+    reason: str
+    by: str = Field(default_factory=current_user)
+    added: Version | None = None
+    state: State
 
 
 class Ledger:
@@ -89,14 +159,9 @@ class Ledger:
                 f"Files of {self.name}'s version {version.number} are missing from {folder.uri}. "
                 "Restore them, or promote another version."
             )
+        uri = folder.uri
         return Artifact(
-            step="registry",
-            key="",
-            uri=folder.uri,
-            files=files,
-            metadata={},
-            warnings=[],
-            cached=True,
+            step="registry", key="", uri=uri, files=files, metadata={}, warnings=[], cached=True
         )
 
     def next_entry(self, action: Action, version: int, reason: str, state: State) -> Entry:
@@ -115,6 +180,7 @@ class ResolvedModel(NamedTuple):
     name: str
     location: str
     ledger: Ledger | None = None
+    version: Version | None = None
 
 
 def resolve_model(model: str, store: Store | None = None) -> ResolvedModel:
@@ -123,12 +189,17 @@ def resolve_model(model: str, store: Store | None = None) -> ResolvedModel:
         return ResolvedModel(model, model)
     ledger, version = Ledger.lookup(store or Store(), model)
     version = version or ledger.champion()
-    return ResolvedModel(ledger.model_uri(version.number), ledger.checkpoint(version).uri, ledger)
+    location = ledger.checkpoint(version).uri
+    return ResolvedModel(ledger.model_uri(version.number), location, ledger, version)
 
 
 def model_names(store: Store) -> list[str]:
     paths = (path.partition("/") for path in (store.root / _HISTORY).sizes())
     return sorted(read_model_name(store, slug) for slug, _, file in paths if file == "1.json")
+
+
+def all_ledgers(store: Store) -> Iterator[Ledger]:
+    return (Ledger(store, name) for name in model_names(store))
 
 
 def read_model_name(store: Store, slug: str) -> str:

@@ -14,10 +14,10 @@ from bertsmith.errors import BertsmithError
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.recipe import Recipe
 from bertsmith.redaction import redact_url
-from bertsmith.registry import Ledger, Version, model_names
 from bertsmith.registry.comparison import class_names, load_config
 from bertsmith.registry.leakage import hash_texts
-from bertsmith.registry.row_hashes import Hashes, RowHashes
+from bertsmith.registry.ledger import Ledger, Version, all_ledgers, model_names
+from bertsmith.registry.row_hashes import Hashes, load_row_hashes
 from bertsmith.sources.own_outputs import canonical_path
 from bertsmith.store import Store
 from bertsmith.store.digests import digest_of_values
@@ -85,7 +85,7 @@ class Project:
         old = version.source if same_output is False else None
         if old and (is_remote(old) or os.path.exists(old) or glob.glob(old, recursive=True)):
             return False  # a copy of the project, with an output of its own
-        hashes = RowHashes.read(ledger.version_folder(version))
+        hashes = load_row_hashes(self.store, version)
         texts = np.union1d(hashes.seen, hashes.validation)
         overlap = len(np.intersect1d(texts, self._texts, assume_unique=True))
         return overlap >= _MIN_OVERLAP * min(len(texts), len(self._texts))
@@ -104,18 +104,11 @@ class Project:
 
 def models_synced_to(store: Store, output: str | None) -> list[Ledger]:
     """The models whose champion `retrain` keeps in this folder."""
-    if not output or "config.json" not in (read_output_manifest(Folder(output)) or {}).get(
-        "files", {}
-    ):
-        return []
-    with suppress(BertsmithError):  # a damaged registry must not stop a run that has no use for it
-        ledgers = (Ledger(store, name) for name in model_names(store))
-        synced = (ledger for ledger in ledgers if ledger.state.champion and ledger.state.output)
-        return [
-            x
-            for x in synced
-            if canonical_path(str(x.state.output)) == canonical_path(Folder(output).uri)
-        ]
+    if output and "config.json" in (read_output_manifest(Folder(output)) or {}).get("files", {}):
+        path = canonical_path(Folder(output).uri)
+        with suppress(BertsmithError):  # a damaged registry must not stop an unrelated run
+            synced = (x for x in all_ledgers(store) if x.state.champion and x.state.output)
+            return [x for x in synced if canonical_path(str(x.state.output)) == path]
     return []
 
 

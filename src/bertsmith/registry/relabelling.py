@@ -8,14 +8,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from bertsmith.data import labels
+from bertsmith.data.labels import canonical_label
 from bertsmith.errors import format_list
 from bertsmith.objectives import get_objective
 from bertsmith.objectives.analysis import MIN_ROWS
+from bertsmith.objectives.base import Objective
 from bertsmith.objectives.examples import Example, ScoredRow, duplicate_key
-from bertsmith.registry import Ledger, Version
-from bertsmith.registry.leakage import read_chunks
-from bertsmith.registry.row_hashes import Hashes, LabelHashes, RowHashes, fingerprints
+from bertsmith.registry import Version, row_hashes
+from bertsmith.registry.leakage import hash_label_sets, read_chunks
+from bertsmith.registry.row_hashes import Hashes, LabelHashes, fingerprints
+from bertsmith.store import Store
 
 # Shuffling changes half or more of the labels. Correcting mistakes changes fewer.
 _MAX_CHANGED_OVERALL = 1 / 3
@@ -33,9 +35,8 @@ def hash_labels(objective: str, chunks: Iterable[Sequence[Example]]) -> LabelHas
     return LabelHashes(*map(np.concatenate, zip(*hashes, strict=True)))
 
 
-def load_label_hashes(ledger: Ledger, version: Version) -> LabelHashes:
-    store, folder = ledger.store, ledger.version_folder(version)
-    if stored := LabelHashes.read(folder):
+def labels_of_version(store: Store, version: Version) -> LabelHashes:
+    if stored := row_hashes.load_label_hashes(store, version):
         return stored
     # An older version has only its validation classes, unless the store still has its rows.
     digests = {version.data.get(f"{name}_rows") for name in ("train", "validation")}
@@ -43,25 +44,22 @@ def load_label_hashes(ledger: Ledger, version: Version) -> LabelHashes:
     files = {file.sha256: x.file_ref(name) for x in artifacts for name, file in x.files.items()}
     if splits := [files[digest] for digest in files if digest in digests]:
         return hash_labels(version.objective, read_chunks(splits))
-    (_, inputs, classes), empty = RowHashes.read(folder), fingerprints([])
+    (_, inputs, classes), empty = row_hashes.load_row_hashes(store, version), fingerprints([])
     if not get_objective(version.objective).classifies_texts:
         inputs = classes = empty
     return LabelHashes(inputs, classes, np.zeros(0), empty, empty)
 
 
 def _hash_chunk(objective: str, rows: Sequence[Example]) -> LabelHashes:
-    inputs = [duplicate_key(row) + labels.canonical_label(row.get("question", "")) for row in rows]
+    inputs = [duplicate_key(row) + canonical_label(row.get("question", "")) for row in rows]
     annotations = list(map(get_objective(objective).annotation, rows))
     spans = [(x, *span) for x, each in zip(inputs, annotations, strict=True) for span in each.spans]
-    label_keys = (
-        "\0".join(sorted(map(labels.canonical_label, each.labels))) for each in annotations
-    )
     return LabelHashes(
         inputs=fingerprints(inputs),
-        labels=fingerprints(label_keys),
+        labels=hash_label_sets(each.labels for each in annotations),
         values=np.array([value for each in annotations for value in each.values], np.float64),
         spans=fingerprints(f"{content}\0{text}" for content, text, _ in spans),
-        types=fingerprints(labels.canonical_label(span_type) for *_, span_type in spans),
+        types=fingerprints(canonical_label(span_type) for *_, span_type in spans),
     )
 
 
@@ -114,18 +112,16 @@ def _find_swap(
     return None
 
 
-def check_new_texts(objective: str, champion_rows: Sequence[ScoredRow]) -> str | None:
+def check_new_texts(objective: Objective, champion_rows: Sequence[ScoredRow]) -> str | None:
     """Look for systematic errors in the champion's predictions on texts that it has not seen.
 
     Drift makes a model wrong at random. Only changed labels make it wrong the same way each time.
     """
     if len(champion_rows) < MIN_ROWS:
         return None
-    if why := get_objective(objective).why_inverted(champion_rows):
+    if why := objective.why_inverted(champion_rows):
         return f"{why}. {_ADVICE}"
-    pairs = [
-        pair[:2] for row in champion_rows for pair in get_objective(objective).label_pairs(row)
-    ]
+    pairs = [pair[:2] for row in champion_rows for pair in objective.label_pairs(row)]
     sizes = Counter(expected for expected, _ in pairs)
     predicted_as = {
         expected: predicted
@@ -139,7 +135,7 @@ def check_new_texts(objective: str, champion_rows: Sequence[ScoredRow]) -> str |
             cycle.append(following)
         if following == first:
             return (
-                f"The champion confuses {format_list(cycle)} with one another on most rows, as when "
-                f"classes are swapped. {_ADVICE}"
+                f"The champion confuses {format_list(cycle)} with one another on most rows, as "
+                f"when classes are swapped. {_ADVICE}"
             )
     return None

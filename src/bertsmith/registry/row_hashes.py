@@ -1,4 +1,7 @@
-"""64-bit hashes of a version's rows, stored with it to detect leakage and changed labels."""
+"""64-bit hashes of a version's rows, to detect leakage and changed labels.
+
+They are stored beside the version's folder and not in it, because people copy that folder.
+"""
 
 import hashlib
 import io
@@ -10,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bertsmith.errors import BertsmithError
-from bertsmith.store.folder import Folder
+from bertsmith.registry import Version
+from bertsmith.store import Store
 
 Hashes = NDArray[np.uint64]
 
@@ -26,13 +30,6 @@ class RowHashes(NamedTuple):
     validation: Hashes
     validation_labels: Hashes
 
-    def write(self, folder: Folder) -> None:
-        _write_arrays(folder, ".npz", dict(zip(_ROW_ARRAYS, self, strict=True)))
-
-    @classmethod
-    def read(cls, folder: Folder) -> "RowHashes":
-        return cls(*_read_arrays(folder, ".npz", _ROW_ARRAYS))
-
 
 class LabelHashes(NamedTuple):
     """The input and the label of every train and validation row."""
@@ -45,44 +42,38 @@ class LabelHashes(NamedTuple):
     spans: Hashes
     types: Hashes
 
-    def write(self, folder: Folder) -> None:
-        _write_arrays(folder, _LABELS_SUFFIX, self._asdict())
-
-    @classmethod
-    def read(cls, folder: Folder) -> "LabelHashes | None":
-        """None for a version from before these were stored."""
-        parent, name = _sidecar(folder, _LABELS_SUFFIX)
-        if parent.size(name) is None:
-            return None
-        return cls(*_read_arrays(folder, _LABELS_SUFFIX, cls._fields))
-
 
 def fingerprints(texts: Iterable[str]) -> Hashes:
     digests = (hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-def _write_arrays(folder: Folder, suffix: str, arrays: dict[str, Any]) -> None:
-    content = io.BytesIO()
-    np.savez(content, **arrays)
-    parent, name = _sidecar(folder, suffix)
-    parent.write(name, content.getvalue())
+def save_hashes(store: Store, version: Version, rows: RowHashes, labels: LabelHashes) -> None:
+    row_arrays: dict[str, Any] = dict(zip(_ROW_ARRAYS, rows, strict=True))
+    for suffix, arrays in ((".npz", row_arrays), (_LABELS_SUFFIX, labels._asdict())):
+        content = io.BytesIO()
+        np.savez(content, **arrays)
+        store.root.write(version.folder + suffix, content.getvalue())
 
 
-def _read_arrays(folder: Folder, suffix: str, keys: Sequence[str]) -> list[NDArray[Any]]:
-    parent, name = _sidecar(folder, suffix)
-    content = io.BytesIO(parent.read(name) or b"")
+def load_row_hashes(store: Store, version: Version) -> RowHashes:
+    return RowHashes(*_read_arrays(store, f"{version.folder}.npz", _ROW_ARRAYS))
+
+
+def load_label_hashes(store: Store, version: Version) -> LabelHashes | None:
+    """None for a version from before these were stored."""
+    if store.root.size(name := version.folder + _LABELS_SUFFIX) is None:
+        return None
+    return LabelHashes(*_read_arrays(store, name, LabelHashes._fields))
+
+
+def _read_arrays(store: Store, name: str, keys: Sequence[str]) -> list[NDArray[Any]]:
+    content = io.BytesIO(store.root.read(name) or b"")
     try:
         with np.load(content) as arrays:
             return [arrays[key] for key in keys]
     except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile):
         raise BertsmithError(
-            f"{parent.uri}/{name} is missing or damaged, so the gate cannot tell which rows "
+            f"{store.root.uri}/{name} is missing or damaged, so the gate cannot tell which rows "
             "that version trained on. Restore it, or promote another version."
         ) from None
-
-
-def _sidecar(folder: Folder, suffix: str) -> tuple[Folder, str]:
-    """Beside the version's folder and not in it, because people copy that folder to serve it."""
-    parent, _, name = folder.uri.rpartition("/")
-    return Folder(parent), name + suffix

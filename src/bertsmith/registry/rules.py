@@ -1,6 +1,5 @@
 """The promotion gate's rules. docs/retraining.md gives their reasons and their error rates."""
 
-import math
 from typing import NamedTuple
 
 from bertsmith.errors import format_list
@@ -24,37 +23,31 @@ def decide(gate: Gate, comparison: Comparison) -> Verdict:
     benchmark = comparison.benchmark or overall
     scores, margin = _describe(metric, overall), f"gate.margin ({gate.margin:g})"
     low, high = _gain_interval(metric, overall)
-    beats_benchmark = _gain_interval(metric, benchmark)[0] > 0
+    new_benchmark = _gain_interval(metric, benchmark)[0] > 0
     if problem := _check_classes(gate, comparison):
         return Verdict(False, f"{problem}; overall, {scores}")
     if not _is_within_margin(gate, metric, overall):
         if high < 0:
             return Verdict(False, f"The challenger is worse: {scores}")
-        return Verdict(
-            False,
-            f"These rows cannot rule out a loss of more than {margin}: {scores}. More validation "
-            "rows would narrow the interval",
-        )
+        reason = f"These rows cannot rule out a loss of more than {margin}: {scores}"
+        return Verdict(False, f"{reason}. More validation rows would narrow the interval")
     if low > 0:
-        return Verdict(True, f"The challenger is better: {scores}", beats_benchmark)
-    if not _is_within_margin(gate, metric, benchmark):
-        return Verdict(
-            False,
-            f"Small losses may be adding up. The challenger is within {margin} of the champion, "
-            f"but perhaps not of the benchmark, version {comparison.benchmark_version}: "
-            + _describe(metric, benchmark, "benchmark"),
-        )
-    return Verdict(True, f"A loss of more than {margin} is ruled out: {scores}", beats_benchmark)
+        return Verdict(True, f"The challenger is better: {scores}", new_benchmark)
+    if _is_within_margin(gate, metric, benchmark):
+        return Verdict(True, f"A loss of more than {margin} is ruled out: {scores}", new_benchmark)
+    return Verdict(
+        False,
+        f"Small losses may be adding up. The challenger is within {margin} of the champion, "
+        f"but perhaps not of the benchmark, version {comparison.benchmark_version}: "
+        + _describe(metric, benchmark, "benchmark"),
+    )
 
 
 def check_floor(gate: Gate, metric: str, score: float) -> str | None:
-    if (
-        gate.floor is None
-        or math.isnan(score)
-        or signed_score(metric, score) >= signed_score(metric, gate.floor)
-    ):
-        return None
-    return f"The challenger's {metric} of {score:.4f} is worse than gate.floor ({gate.floor:g})"
+    """An undefined score (NaN) passes."""
+    if gate.floor is not None and signed_score(metric, score) < signed_score(metric, gate.floor):
+        return f"The challenger's {metric} of {score:.4f} is worse than gate.floor ({gate.floor:g})"
+    return None
 
 
 def describe_class_changes(comparison: Comparison) -> list[str]:

@@ -1,7 +1,7 @@
 """The registry's part in `bertsmith store verify` and `bertsmith store clean`."""
 
-from bertsmith.registry.ledger import Ledger, model_names, read_model_name
-from bertsmith.registry.row_hashes import RowHashes
+from bertsmith.registry.ledger import Ledger, all_ledgers, read_model_name
+from bertsmith.registry.row_hashes import load_row_hashes
 from bertsmith.store import Store
 from bertsmith.store.inventory import Inventory
 from bertsmith.store.output import output_files
@@ -24,16 +24,12 @@ def _verify_versions(ledger: Ledger, report: IntegrityReport) -> None:
         if version := ledger.entry(number).added:
             with report.collect(version.folder):
                 folder = ledger.version_folder(version)
-                RowHashes.read(folder)  # raises if the row hashes are damaged
+                load_row_hashes(ledger.store, version)  # raises if they are damaged
                 files = {name: ref.file for name, ref in output_files(folder).items()}
                 report.check_files(folder, files | version.checkpoint)
 
 
 def registered_data(store: Store) -> set[str]:
     """Digests of every version's data files and splits. Any version may become the champion."""
-    return {
-        digest
-        for ledger in (Ledger(store, name) for name in model_names(store))
-        for number in range(len(ledger.state.entries))
-        for digest in ledger.version(number + 1).data.values()
-    }
+    versions = (x for ledger in all_ledgers(store) for x in ledger.versions_newest_first())
+    return {digest for version in versions for digest in version.data.values()}

@@ -13,7 +13,9 @@ from bertsmith.objectives.predictions import MISTAKES_FILE, read_predictions
 from bertsmith.report import charts
 from bertsmith.report.markdown import escape_markdown
 from bertsmith.results import Result
+from bertsmith.store.output import MODEL_CARD_FILE
 
+REPORT_FILE = "report.html"
 TEMPLATES = Path(__file__).with_name("templates")
 BASELINE_TITLES = {
     "majority": "always predicting the majority class",
@@ -64,20 +66,21 @@ class Report:
             "exports": {k: x.model_dump(exclude={"uri", "triton"}) for k, x in exports.items()},
         }
 
-    def render_html(self, analysis: Mapping[str, object], evaluation: Path) -> str:
+    def write(self, folder: Path, analysis: Mapping[str, object], evaluation: Path) -> None:
         objective, rows = get_objective(self.context["objective"]), read_predictions(evaluation)
         predicted = {pair.predicted for row in rows for pair in objective.label_pairs(row)}
         mistakes = json.loads((evaluation / MISTAKES_FILE).read_text())
         variables = {"mistakes": mistakes, "predicted": predicted, **analysis}
-        return self._render("report.html.jinja", **variables, supervised=objective.is_supervised)
-
-    def render_model_card(self, analysis: Mapping[str, object]) -> str:
-        """With the front matter that the Hugging Face hub reads."""
-        task = get_objective(self.context["objective"]).hub_task
-        front = {"library_name": "transformers", "pipeline_tag": task, "tags": ["bertsmith"]}
-        if (base := self.context["training"]["base"])["revision"]:  # a hub id
-            front["base_model"] = base["model"].partition("@")[0]
-        return self._render("card.md.jinja", **analysis, front_matter=yaml.safe_dump(front))
+        page = self._render("report.html.jinja", **variables, supervised=objective.is_supervised)
+        (folder / REPORT_FILE).write_text(page, encoding="utf-8")
+        if training := self.context["training"]:
+            # The front matter that the Hugging Face hub reads.
+            base, task = training["base"], objective.hub_task
+            front = {"library_name": "transformers", "pipeline_tag": task, "tags": ["bertsmith"]}
+            if base["revision"]:  # a hub id
+                front["base_model"] = base["model"].partition("@")[0]
+            card = self._render("card.md.jinja", **analysis, front_matter=yaml.safe_dump(front))
+            (folder / MODEL_CARD_FILE).write_text(card, encoding="utf-8")
 
     def _render(self, template: str, /, **variables: object) -> str:
         import jinja2

@@ -2,17 +2,25 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 WIDTH, HEIGHT = 400, 260
 LEFT, RIGHT, TOP, BOTTOM = 56, 375, 12, 215
 
 
-@dataclass
 class Axis:
-    ticks: list[float]
-    start: float
-    end: float
+    """Its ticks are a few round numbers that reach past the values on both sides."""
+
+    def __init__(self, values: Sequence[float], start: int, end: int, integers: bool) -> None:
+        low, high = min(values), max(values)
+        if low == high:
+            low, high = min(low, 0), max(high, 0) or 1
+        span = max(high - low, 1e-3 * abs(high), 1e-9)
+        power = 10.0 ** math.floor(math.log10(span / 5))
+        gap = next(size * power for size in (1, 2, 5, 10, 20) if span <= 5 * size * power)
+        gap = max(gap, 1) if integers else gap
+        first, last = math.floor(round(low / gap, 9)), math.ceil(round(high / gap, 9))
+        self.ticks = [gap * n for n in range(first, max(last, first + 1) + 1)]
+        self.start, self.end = start, end
 
     def position(self, value: float) -> float:
         fraction = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
@@ -28,21 +36,8 @@ class Axes:
         xs, ys = ([*values] for values in zip(*points, strict=True))
         if square:
             xs = ys = xs + ys
-        self.x = Axis(_ticks([0, *xs] if steps else xs, steps), LEFT, RIGHT)
-        self.y = Axis(_ticks(ys, False), BOTTOM, TOP)
+        self.x = Axis([0, *xs] if steps else xs, LEFT, RIGHT, integers=steps)
+        self.y = Axis(ys, BOTTOM, TOP, integers=False)
 
     def line(self, points: Iterable[Sequence[float]]) -> str:
         return " ".join(f"{self.x.position(x)},{self.y.position(y)}" for x, y in points)
-
-
-def _ticks(values: Sequence[float], integers: bool) -> list[float]:
-    """A few round numbers that reach past the values on both sides."""
-    low, high = min(values), max(values)
-    if low == high:
-        low, high = min(low, 0), max(high, 0) or 1
-    span = max(high - low, 1e-3 * abs(high), 1e-9)
-    power = 10.0 ** math.floor(math.log10(span / 5))
-    gap = next(size * power for size in (1, 2, 5, 10, 20) if span <= 5 * size * power)
-    gap = max(gap, 1) if integers else gap
-    first = math.floor(round(low / gap, 9))
-    return [gap * n for n in range(first, max(math.ceil(round(high / gap, 9)), first + 1) + 1)]

@@ -6,20 +6,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from bertsmith.models.config import read_config, why_not_built_in
 from bertsmith.models.tokenizer import load_tokenizer
-from bertsmith.objectives.examples import ScoredRow
+from bertsmith.objectives.examples import ScoredRow, group_keys
 from bertsmith.objectives.predictions import read_predictions
 from bertsmith.objectives.scores import drop_undefined
 from bertsmith.objectives.windows import StoredWindows
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.urls import strip_secrets
-from bertsmith.registry import Ledger, Version, changes, leakage, relabelling
-from bertsmith.registry.chance import unigram_cross_entropy
-from bertsmith.registry.comparison import Challenger, ModelComparison, load_config
-from bertsmith.registry.entries import State
-from bertsmith.registry.ledger import MODEL_URI_PREFIX
+from bertsmith.registry import changes, leakage
+from bertsmith.registry.comparison import Challenger, assess, load_config
+from bertsmith.registry.ledger import MODEL_URI_PREFIX, Ledger, Version
 from bertsmith.registry.projects import Project, models_synced_to, overwrite_warning
+from bertsmith.registry.row_hashes import save_hashes
 from bertsmith.registry.rules import Verdict
 from bertsmith.report import BASELINE_TITLES, unbeaten_baseline
 from bertsmith.results import ChampionScore, Promotion, Result
@@ -74,7 +75,7 @@ def gate(
 
 @dataclass
 class _Registration:
-    """A run's model on its way into one ledger. Its predictions and hashes outlive a retry."""
+    """Registers a run's model in one ledger. Its predictions and hashes are reused on a retry."""
 
     store: Store
     # With the ledger's name.
@@ -90,8 +91,8 @@ class _Registration:
         if ledger.name != (taken := self.project.recipe.name):
             result.warnings.append(
                 f"{MODEL_URI_PREFIX}{taken} is another project's model, so this one is "
-                f"{MODEL_URI_PREFIX}{ledger.name}. Give the recipe a `name` of its own; or if they are one "
-                f"model, the name {taken!r}."
+                f"{MODEL_URI_PREFIX}{ledger.name}. Give the recipe a `name` of its own; or if they "
+                f"are one model, the name {taken!r}."
             )
         blocker = _check_required_exports(recipe, result)
         formats = sorted(name for name, export in (result.exports or {}).items() if export.uri)
@@ -103,7 +104,7 @@ class _Registration:
         output = requested = recipe.output and Folder(recipe.output).uri
         output_moved = requested not in (None, state.output)
         if champion and output_moved and not self.project.has_same_task(ledger, champion):
-            output = state.output  # a folder that asks for one task's model never gets another's
+            output = state.output  # never copy another task's champion to this recipe's output
         if inputs == state.last_case or (is_champion and not blocker and not new_formats):
             return result if self._record_unchanged(ledger, result, is_champion, output) else None
 
@@ -116,8 +117,7 @@ class _Registration:
         elif model.digest in state.withdrawn:
             verdict = Verdict(False, "This model was replaced manually, so it is not promoted")
         else:
-            models = ModelComparison(ledger, recipe.gate, self._challenger, self._predict_version)
-            verdict, comparison = models.verdict()
+            verdict, comparison = assess(ledger, recipe.gate, self._challenger)
         number = ledger.latest_number + 1
         if verdict.promote:
             state, output = state.promote(number, verdict.new_benchmark), requested
@@ -132,7 +132,13 @@ class _Registration:
         _attach_promotion(result, promotion, ledger, number)
         entries = [*state.entries, ledger.length + 1]
         state = state.model_copy(update={"entries": entries, "last_case": inputs, "output": output})
-        return result if self._register(ledger, result, state) else None
+        version = self._store_version(ledger, result, blocker)
+        entry = ledger.next_entry(promotion.decision, number, promotion.reason, state)
+        entry.by, entry.added = "the gate", version
+        if ledger.append(entry):
+            return result
+        ledger.version_folder(version).remove_all()
+        return None
 
     def _record_unchanged(
         self, ledger: Ledger, result: Result, is_champion: bool, output: str | None
@@ -157,22 +163,7 @@ class _Registration:
         reason, state = f"The output is now {output or 'nowhere'}.", state.model_copy(update=moved)
         return ledger.append(ledger.next_entry("unchanged", number, reason, state))
 
-    def _register(self, ledger: Ledger, result: Result, state: State) -> bool:
-        promotion, version = result.promotion, self._build_version(ledger, result)
-        assert promotion
-        folder = ledger.version_folder(version)
-        write_output(
-            folder, build_output_files(self.store, self.recipe, self.run, result), hardlink=True
-        )
-        self._challenger.row_hashes.write(folder)
-        self._challenger.label_hashes.write(folder)
-        entry = ledger.next_entry(promotion.decision, version.number, promotion.reason, state)
-        entry.by, entry.added = "the gate", version
-        if not (appended := ledger.append(entry)):
-            folder.remove_all()
-        return appended
-
-    def _build_version(self, ledger: Ledger, result: Result) -> Version:
+    def _store_version(self, ledger: Ledger, result: Result, blocker: str | None) -> Version:
         run, base, number = self.run, self.run.downloads, ledger.latest_number + 1
         exports = {k: x.model_dump(exclude={"triton"}) for k, x in (result.exports or {}).items()}
         for name in (name for name in exports if "uri" in exports[name]):
@@ -182,7 +173,7 @@ class _Registration:
         libraries = hardware.package_versions("prefect", "onnx", "onnxruntime")
         scores = self._challenger.scores | {result.split: result.metrics}
         counts = {name: len(rows) for name, rows in self._challenger.scored_rows.items()}
-        return Version(
+        version = Version(
             number=number,
             folder=f"registry/models/{ledger.slug}/{number}-{uuid.uuid4().hex[:8]}",
             objective=result.objective,
@@ -195,32 +186,33 @@ class _Registration:
             scores={name: drop_undefined(metrics) for name, metrics in scores.items()},
             rows=counts | {result.split: result.data[result.split].rows},
             exports=exports,
-            unfit=_check_required_exports(self.recipe, result),
+            unfit=blocker,
             source=self.project.source,
             output=self.project.output,
             default_name=self.project.default_name,
         )
+        files = build_output_files(self.store, self.recipe, run, result)
+        write_output(ledger.version_folder(version), files, hardlink=True)
+        save_hashes(self.store, version, self._challenger.row_hashes, self._challenger.label_hashes)
+        return version
 
     @cached_property
     def _challenger(self) -> Challenger:
         store, splits, base = self.store, self.run.splits, self.run.downloads
         examples = splits.encoded["validation"].examples.load_with_groups(store)
-        seen = [
-            split.examples.file_ref for split in (splits.encoded["train"], splits.selection_split)
-        ]
+        seen = [x.examples.file_ref for x in (splits.encoded["train"], splits.selection_split)]
         inherited = leakage.inherited_rows(store, str(self.recipe.name), base.model, base.name)
         return Challenger(
             tokenizer=self.run.model.files["tokenizer.json"],
             config=splits.settings,
             metric=splits.metric,
             examples=examples,
+            group_ids=list(group_keys(examples)),
             predictions=self._predict(self.recipe, self.run.model, splits.without_test()),
             row_hashes=leakage.hash_rows(seen, inherited, examples),
-            label_hashes=relabelling.hash_labels(
-                splits.settings.objective, leakage.read_chunks(self.project.splits)
-            ),
             splits=self.project.splits,
             unigram_loss=self._unigram_loss,
+            predict_version=self._predict_version,
         )
 
     def _predict_version(self, ledger: Ledger, version: Version) -> list[ScoredRow]:
@@ -240,9 +232,12 @@ class _Registration:
         return read_predictions(self.store.local_path(evaluation))
 
     def _unigram_loss(self) -> float:
+        """The validation cross-entropy of train's token counts, with Witten-Bell smoothing."""
         paths = (self.run.splits.encoded[name].path(self.store) for name in ("train", "validation"))
         size = load_tokenizer(fetch_json_files(self.run.model)).get_vocab_size()
-        return unigram_cross_entropy(*(StoredWindows(path).target_counts(size) for path in paths))
+        train, scored = (StoredWindows(path).target_counts(size) for path in paths)
+        smoothed = train + max(int(np.count_nonzero(train)), 1) / len(train)
+        return float(-(scored * np.log(smoothed / smoothed.sum())).sum() / max(scored.sum(), 1))
 
 
 def _attach_promotion(

@@ -16,6 +16,7 @@ from bertsmith.recipe import Recipe
 from bertsmith.registry.leakage import count_leaked_rows, record_training_split
 from bertsmith.registry.ledger import MODEL_URI_PREFIX
 from bertsmith.registry.projects import models_synced_to, overwrite_warning
+from bertsmith.report import REPORT_FILE as REPORT_FILE  # compat
 from bertsmith.results import Result, StepResult
 from bertsmith.sources.own_outputs import canonical_path
 from bertsmith.steps.analysis import add_scores, analyse_evaluation
@@ -29,8 +30,6 @@ from bertsmith.store.digests import digest_of_files, digest_of_values, hash_fold
 from bertsmith.store.file_ref import FileRef
 from bertsmith.store.folder import Folder, is_remote
 from bertsmith.store.output import MODEL_CARD_FILE, read_output_manifest, write_output
-
-REPORT_FILE = "report.html"
 
 
 class Run(BaseModel):
@@ -104,7 +103,7 @@ def build_output_files(
     evaluation, files = run.scores.artifact, dict[str, FileRef]()
     if run.splits.labelled:
         pages = _build_report(store, recipe, run, result)
-        result.report = f"{pages.uri}/{REPORT_FILE}"
+        result.report = f"{pages.uri}/{report.REPORT_FILE}"
         files |= {name: pages.file_ref(name) for name in pages.files}
         for name in evaluation.files.keys() & {PREDICTIONS_FILE, SQUAD_FILE}:
             files[name] = evaluation.file_ref(name)
@@ -133,14 +132,10 @@ def champion_overwrite_warnings(store: Store, recipe: Recipe, flow: str) -> list
         champion = ledger.champion()
         if flow == "retrain" and recipe.name in (ledger.name, champion.default_name):
             continue  # the gate will know whose it is
-        copies = (
-            canonical_path(Folder(str(recipe.output)).uri),
-            canonical_path(ledger.version_folder(champion).uri),
-        )
-        if (
-            flow != "export"
-            or canonical_path(resolve_checkpoint(store, recipe.model)) not in copies
-        ):
+        folders = Folder(str(recipe.output)), ledger.version_folder(champion)
+        copies = [canonical_path(folder.uri) for folder in folders]
+        source = resolve_checkpoint(store, recipe.model) if flow == "export" else None
+        if not source or canonical_path(source) not in copies:
             return [overwrite_warning(ledger)]
     return []
 
@@ -202,12 +197,7 @@ def _build_report(store: Store, recipe: Recipe, run: Run, result: Result) -> Art
 
     def build(folder: Path) -> StepOutput:
         analysis = analyse_evaluation(store, recipe, run.splits, evaluation)
-        page = pages.render_html(analysis, store.local_path(evaluation))
-        (folder / REPORT_FILE).write_text(page, encoding="utf-8")
-        if run.trained:
-            (folder / MODEL_CARD_FILE).write_text(
-                pages.render_model_card(analysis), encoding="utf-8"
-            )
+        pages.write(folder, analysis, store.local_path(evaluation))
         return StepOutput()
 
     inputs = {

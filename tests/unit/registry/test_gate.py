@@ -12,7 +12,7 @@ from bertsmith.objectives.base import softmax
 from bertsmith.objectives.baselines import score_baselines
 from bertsmith.objectives.windows import EMPTY, Window, ints
 from bertsmith.recipe.schema import Gate
-from bertsmith.registry.comparison import compare_classes, compare_scores, paired_difference
+from bertsmith.registry.comparison import compare_classes, paired_difference
 from bertsmith.registry.relabelling import check_shared_texts, hash_labels
 from bertsmith.registry.rules import check_floor, decide, describe_class_changes
 from bertsmith.results import Comparison, Difference
@@ -92,7 +92,8 @@ def test_an_accuracys_interval_is_wilsons(right, wrong):
 
 def test_agreeing_on_a_few_rows_proves_nothing():
     def promoted(rows):
-        same = compare_scores("classification", "accuracy", rows, rows, group_ids(rows))
+        scores = OBJECTIVES["classification"].jackknife_scores(rows, assign_groups(group_ids(rows)))
+        same = paired_difference(scores["accuracy"], scores["accuracy"], len(rows), "accuracy")
         return decide(Gate(), Comparison(metric="accuracy", overall=same)).promote
 
     assert (promoted(predictions(40)), promoted(predictions(400))) == (False, True)

@@ -174,7 +174,7 @@ def test_a_name_is_pinned_to_the_champion_and_other_models_pass_through(store):
     register(store, "m", "two", champion=False)
     names = [resolve_model(model, store).name for model in ("models:/m", "models:/m/2")]
     assert names == ["models:/m/1", "models:/m/2"]
-    assert resolve_model("a/bert", store) == ("a/bert", "a/bert", None)
+    assert resolve_model("a/bert", store) == ("a/bert", "a/bert", None, None)
 
 
 def test_a_damaged_or_newer_record_is_never_passed_over(store):
