@@ -65,14 +65,13 @@ def match_to_model(
 
     booleans = {parse_bool(name): name for name in classes}  # TRUE for 1, or WAHR
     if len(classes) == 2 and booleans.keys() == {True, False} and not warnings:
-        matched = {
-            label: name or booleans.get(parse_bool(label)) for label, name in matched.items()
-        }
+        matched = {x: name or booleans.get(parse_bool(x)) for x, name in matched.items()}
     unseen = [label for label, name in matched.items() if name is None]
     if counts and len(unseen) == len(counts):
         raise InputError(
-            f"None of the labels in {title} ({format_list(counts, 5)}) is one of the model's classes "
-            f"({format_list(classes, 5)}). Check --label, or write the model's names or ids."
+            f"None of the labels in {title} ({format_list(counts, 5)}) is one of the model's "
+            f"classes ({format_list(classes, 5)}). Check --label, or write the model's names or "
+            "ids."
         )
     if unseen:
         warnings.append(

@@ -9,12 +9,13 @@ from bertsmith.recipe import Data
 
 
 def find_question_columns(table: Table, data: Data) -> tuple[str | None, str | None]:
-    """(passage, question): the recipe's columns, or else those with a usual name."""
-    passage, question = (configured_columns(table, data, key) for key in ("text", "text_pair"))
-    return (
-        next(iter(passage), None) or first_named(table, column_names.PASSAGE_NAMES),
-        next(iter(question), None) or first_named(table, column_names.QUESTION_NAMES),
-    )
+    passage = named_column(table, data, "text", column_names.PASSAGE_NAMES)
+    return passage, named_column(table, data, "text_pair", column_names.QUESTION_NAMES)
+
+
+def named_column(table: Table, data: Data, key: str, names: Sequence[str]) -> str | None:
+    """The recipe's `data.KEY`, or else a column with one of the usual names."""
+    return next(iter(configured_columns(table, data, key)), None) or first_named(table, names)
 
 
 def first_named(table: Table, names: Sequence[str]) -> str | None:

@@ -11,6 +11,9 @@ import numpy as np
 from bertsmith.metrics.jackknife import Floats, Groups
 
 LEVEL = 0.95
+MIN_GROUPS = 5
+# With fewer, one row moves a score by over 0.05.
+MIN_ROWS = 20
 # More would not change the interval's second digit.
 _MAX_GROUPS = 200
 
@@ -28,9 +31,8 @@ def wilson_interval(scores: Floats, rows: int) -> tuple[float, float]:
     center = score + quantile**2 / (2 * size)
     half_width = quantile * np.sqrt(score * (1 - score) / size + (quantile / (2 * size)) ** 2)
     scale = 1 + quantile**2 / size
-    return clip_interval(
-        [float((center + sign * half_width) / scale) for sign in (-1, 1)], 0.0, 1.0
-    )
+    low, high = float((center - half_width) / scale), float((center + half_width) / scale)
+    return clip_interval((low, high), 0.0, 1.0)
 
 
 def t_interval(scores: Floats, one_row: float = 0) -> tuple[float, float]:

@@ -78,9 +78,8 @@ def count_confusions(
     columns = {name: column for column, name in enumerate(classes)}
     counts = np.zeros((3, max(row_groups, default=0) + 2, len(classes)))
     for (group, expected, predicted), count in cells.items():
-        for kind, name in enumerate(
-            [expected if predicted == expected else None, expected, predicted]
-        ):
+        correct = expected if predicted == expected else None
+        for kind, name in enumerate((correct, expected, predicted)):
             if name is not None:
                 counts[kind, group, columns[name]] += count
     left_out = counts.sum(axis=1, keepdims=True) - counts

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bertsmith.metrics import intervals
+from bertsmith.metrics.intervals import clip_interval, t_interval, wilson_interval
 from bertsmith.metrics.jackknife import Floats
 
 
@@ -23,10 +23,8 @@ class Metric(NamedTuple):
     def interval(self, scores: Floats, rows: int) -> tuple[float, float]:
         """The 95% interval, from jackknife scores."""
         if self.range == (0, 1):
-            return intervals.wilson_interval(scores, rows)
+            return wilson_interval(scores, rows)
         if self.range == (-1, 1):  # symmetric after Fisher's transformation
-            low, high = np.tanh(intervals.t_interval(np.arctanh(scores.clip(-0.999999, 0.999999))))
+            low, high = np.tanh(t_interval(np.arctanh(scores.clip(-0.999999, 0.999999))))
             return float(min(low, scores[-1])), float(max(high, scores[-1]))
-        return intervals.clip_interval(
-            intervals.t_interval(scores), min(self.range[0], 0), self.range[1]
-        )
+        return clip_interval(t_interval(scores), min(self.range[0], 0), self.range[1])

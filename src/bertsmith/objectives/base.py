@@ -4,8 +4,9 @@ For one prediction a text, subclass `sequence.SequenceObjective`, which fills in
 """
 
 import random
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, cast
 
@@ -17,15 +18,25 @@ from bertsmith.data.arrow import FieldTypes
 from bertsmith.data.columns import Columns, choose_columns
 from bertsmith.data.table import Table
 from bertsmith.errors import InputError
+from bertsmith.metrics.intervals import MIN_ROWS
 from bertsmith.metrics.jackknife import Floats, Groups, LabelPair
 from bertsmith.metrics.metric import Metric
 from bertsmith.models.config import ModelConfig
 from bertsmith.models.heads import HeadName
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.losses import LossName
-from bertsmith.objectives.chance import why_at_chance
+from bertsmith.objectives import get_metric, signed_score
 from bertsmith.objectives.dataset import Dataset, Parsed, Schema
-from bertsmith.objectives.examples import Example, Prediction, ScoredRow, Span, example_classes
+from bertsmith.objectives.examples import (
+    Example,
+    Examples,
+    Prediction,
+    ScoredRow,
+    ScoredRows,
+    Span,
+    example_classes,
+)
+from bertsmith.objectives.truncation import resolve_stride
 from bertsmith.objectives.windows import Window
 from bertsmith.recipe.schema import Data, Tokenize
 
@@ -38,6 +49,9 @@ OPTIONAL_KEYS = (
     *("predict.min_score", "data.unanswerable", "data.decimal"),
     *("data.label_separator", "data.label_names", "data.label"),
 )
+# A test at the 5% level. A thousand rows are plenty to see any real skill.
+_PERMUTATIONS, _MAX_AS_GOOD, _MAX_ROWS = 99, 4, 1000
+_WORD = re.compile(r"\w+|[^\w\s]")
 
 
 class PredictOptions(NamedTuple):
@@ -46,6 +60,15 @@ class PredictOptions(NamedTuple):
     top_k: int | None = None
     min_score: float | None = None
     detokenize: Callable[[list[int]], str] = str
+
+
+class ModelOutput(NamedTuple):
+    """The logits for each of one example's windows, and the config of the model that gave them."""
+
+    example: Example
+    windows: Sequence[Window]
+    logits: Sequence[Logits]
+    config: InferenceConfig
 
 
 class Annotation(NamedTuple):
@@ -58,6 +81,8 @@ class Annotation(NamedTuple):
 
 
 Decode = Callable[[InferenceConfig, PredictOptions], list[Prediction]]
+# Each row's target and its prediction.
+Pairs = Sequence[tuple[Any, Prediction]]
 NO_OPTIONS = PredictOptions()
 
 
@@ -71,6 +96,10 @@ class Objective(ABC):
     # The field of an example that holds its target, and of a prediction that holds the result.
     target_key: str
     prediction_key: str
+    # The keys and types of a prediction, without those that `PredictOptions` add.
+    prediction_types: ClassVar[FieldTypes]
+    # The `PredictOptions` that have no meaning for it.
+    refused_options: tuple[str, ...] = ()
     # The target's fields that are lists, whose type Arrow cannot infer when they are empty.
     list_fields: ClassVar[FieldTypes] = {}
     # Those of `OPTIONAL_KEYS` that it uses. The others are ignored with a warning.
@@ -111,16 +140,14 @@ class Objective(ABC):
         """The objective's name and columns, if the table is plainly for it."""
         return None
 
-    def choose_columns(
-        self, table: Table, data: Data, train_columns: Columns | None, pairs: bool | None
-    ) -> Columns:
-        """When the objective is known. `pairs` is whether the model reads two texts, if known."""
+    def choose_columns(self, table: Table, data: Data, schema: Schema) -> Columns:
+        """When the objective is known. `schema` has what is known of the columns so far."""
         if table.is_token_tagged:
             raise InputError(
                 f"{table.title} has a tag for each token, which is for ner and not {self.name}. "
                 "If it is a plain table, pass --set data.format=delimited."
             )
-        return choose_columns(table, data, train_columns, pairs=pairs)
+        return choose_columns(table, data, schema.columns, pairs=schema.pairs)
 
     @abstractmethod
     def parse_rows(
@@ -134,7 +161,7 @@ class Objective(ABC):
         """From the whole training file. Refuses one from which nothing can be learned."""
         return dataset.fit_classes() if self.has_classes else []
 
-    def fit_schema(self, schema: Schema, train: Sequence[Example]) -> None:  # noqa: B027
+    def fit_schema(self, schema: Schema, train: Examples) -> None:  # noqa: B027
         """Add what must be fitted without the validation rows."""
 
     # The head and the checkpoint
@@ -153,7 +180,7 @@ class Objective(ABC):
 
     def matches_checkpoint(self, model_config: ModelConfig, model: str) -> bool:
         """Whether a checkpoint with our head and no bertsmith.json is for this objective."""
-        return False
+        return self.head in ("token", "span")
 
     def adapt_to_checkpoint(
         self, config: InferenceConfig, model_config: ModelConfig
@@ -170,7 +197,9 @@ class Objective(ABC):
     def resolve_lengths(self, tokenize: Tokenize, limit: int) -> tuple[int, int | None]:
         """The length and stride to use, given the recipe's. Refuses impossible ones."""
         # Nothing is padded, so a generous limit costs short texts nothing.
-        return tokenize.max_length or min(limit, DEFAULT_MAX_LENGTH), None
+        length = tokenize.max_length or min(limit, DEFAULT_MAX_LENGTH)
+        overlaps = self.head == "token" or (self.head == "sequence" and tokenize.keep == "windows")
+        return length, resolve_stride(length, tokenize) if overlaps else None
 
     def check_input(self, example: Example, tokenizer: Tokenizer) -> Example:
         """An input to predict on, as `encode` takes it. Refuses an invalid one."""
@@ -189,7 +218,7 @@ class Objective(ABC):
 
     @abstractmethod
     def encode(
-        self, examples: Sequence[Example], tokenizer: Tokenizer, config: InferenceConfig
+        self, examples: Examples, tokenizer: Tokenizer, config: InferenceConfig
     ) -> list[Window]:
         """One window or more for each example, in order."""
 
@@ -198,24 +227,19 @@ class Objective(ABC):
         return None
 
     @abstractmethod
-    def decode(
-        self,
-        example: Example,
-        windows: Sequence[Window],
-        logits: Sequence[Logits],
-        config: InferenceConfig,
-        options: PredictOptions,
-    ) -> Prediction:
-        """One example's prediction, from the logits of its windows."""
+    def decode(self, output: ModelOutput, options: PredictOptions) -> Prediction: ...
 
-    @abstractmethod
     def prediction_fields(self, config: InferenceConfig, options: PredictOptions) -> dict[str, Any]:
         """A prediction's `FieldTypes`. Refuses options that have no meaning here."""
-
-    def refuse_options(self, **options: object) -> None:
-        for name, value in options.items():
-            if value is not None:
+        for name in self.refused_options:
+            if getattr(options, name) is not None:
                 raise InputError(f"{name} has no meaning for {self.name}. Leave it out.")
+        fields = dict(self.prediction_types)
+        if options.top_k:
+            fields["top"] = [self.prediction_types]
+        if options.min_score is not None and "score" in fields:
+            fields["abstained"] = bool
+        return fields
 
     def format_prediction(self, prediction: Prediction) -> str:
         """One line for the terminal."""
@@ -229,7 +253,7 @@ class Objective(ABC):
         return first.get(self.prediction_key) == second.get(self.prediction_key)
 
     def tune_thresholds(
-        self, examples: Sequence[Example], decode: Decode, config: InferenceConfig, metric: str
+        self, examples: Examples, decode: Decode, config: InferenceConfig, metric: str
     ) -> InferenceConfig:
         """The config with the thresholds that suit these examples, which `decode` predicts."""
         return config
@@ -237,23 +261,17 @@ class Objective(ABC):
     # Scoring
 
     @abstractmethod
-    def compute_metrics(
-        self, targets: Sequence[Any], predictions: Sequence[Prediction], groups: Groups | None
-    ) -> Iterable[Floats]:
+    def compute_metrics(self, pairs: Pairs, groups: Groups | None) -> Iterable[Floats]:
         """Jackknife scores for each of `metrics`, in order: see `metrics.jackknife`."""
 
-    def score(
-        self, examples: Sequence[Example], predictions: Sequence[Prediction]
-    ) -> dict[str, float]:
+    def score(self, examples: Examples, predictions: Sequence[Prediction]) -> dict[str, float]:
         targets = [example.get(self.target_key) for example in examples]
-        scores = self.compute_metrics(targets, predictions, None)
+        scores = self.compute_metrics(list(zip(targets, predictions, strict=True)), None)
         return {metric.name: float(x[-1]) for metric, x in zip(self.metrics, scores, strict=True)}
 
-    def jackknife_scores(
-        self, rows: Sequence[ScoredRow], groups: Groups | None
-    ) -> dict[str, Floats]:
+    def jackknife_scores(self, rows: ScoredRows, groups: Groups | None) -> dict[str, Floats]:
         """Each metric with each group of rows left out in turn, and last on all rows."""
-        scores = self.compute_metrics([row.get("expected") for row in rows], rows, groups)
+        scores = self.compute_metrics([(row.get("expected"), row) for row in rows], groups)
         return {metric.name: x for metric, x in zip(self.metrics, scores, strict=True)}
 
     @abstractmethod
@@ -268,68 +286,62 @@ class Objective(ABC):
         """The row's expected and predicted classes, for scores by class and confusions."""
         return []
 
-    def confidences(self, rows: Sequence[ScoredRow]) -> list[tuple[float, bool]]:
+    def confidences(self, rows: ScoredRows) -> list[tuple[float, bool]]:
         """Each prediction's score and whether it is correct, for the calibration chart."""
         outcomes = (outcome for row in rows for outcome in self.label_pairs(row))
         return [(x.score, x.predicted == x.expected) for x in outcomes if x.predicted is not None]
 
-    def undefined_metrics(self, rows: Sequence[ScoredRow]) -> dict[str, str]:
+    def undefined_metrics(self, rows: ScoredRows) -> dict[str, str]:
         """The metrics that have no value on these rows, each with why. `score` gives 0 for them."""
         return {}
 
-    def apply_min_score(
-        self, rows: Sequence[ScoredRow], min_score: float
-    ) -> tuple[list[ScoredRow], float]:
+    def apply_min_score(self, rows: ScoredRows, min_score: float) -> tuple[ScoredRows, float]:
         """What is left of the rows when the model abstains below a score, and the coverage."""
         kept = [row for row in rows if row["score"] >= min_score]
         return kept, len(kept) / len(rows)
 
     def finish_evaluation(
-        self,
-        folder: Path,
-        examples: Sequence[Example],
-        rows: Sequence[ScoredRow],
-        config: InferenceConfig,
+        self, folder: Path, rows: ScoredRows, config: InferenceConfig
     ) -> list[str]:
         """Write any files of its own beside predictions.jsonl, and return warnings."""
         return []
 
-    def constant_warnings(
-        self, examples: Sequence[Example], rows: Sequence[ScoredRow], symptom: str
-    ) -> list[str]:
-        """A warning if the predictions are all the same, although the targets vary."""
-        predictions = {str(row.get(self.prediction_key)) for row in rows}
-        if len(predictions) > 1 or len({str(x.get(self.target_key)) for x in examples}) == 1:
-            return []
-        return [
-            f"The model {symptom}, so it has not learned the task. Check the labels, train "
-            "longer, or change train.learning_rate."
-        ]
-
     # Baselines, and the promotion gate's checks
 
-    def constant_prediction(self, train: Sequence[Example]) -> Prediction:
+    def constant_prediction(self, train: Examples) -> Prediction:
         """Only asked of an objective that has a `constant_baseline`."""
         raise NotImplementedError
 
-    def fit_linear_baseline(
-        self, train: Sequence[Example], train_features: Any, scored_features: Any
-    ) -> list[Prediction] | None:
-        """A linear model's predictions, from sparse TF-IDF features."""
-        return None
+    def fit_linear_baseline(self, train: Examples, x_train: Any, x_test: Any) -> list[Prediction]:
+        """A linear model's predictions, from sparse TF-IDF features. Empty if it has none."""
+        return []
 
     def why_at_chance(
-        self,
-        metric: str,
-        examples: Sequence[Example],
-        rows: Sequence[ScoredRow],
-        unigram_loss: Callable[[], float],
+        self, metric: str, examples: Examples, rows: ScoredRows, unigram_loss: Callable[[], float]
     ) -> str | None:
-        """What completes "its score is ...", if these rows show that a model learned nothing."""
-        return why_at_chance(self, metric, examples, rows)
+        """What completes "its score is ...", if it loses to a constant or to a permutation test."""
+        score = self.score(examples, rows)[metric]
+        if self.constant_baseline:
+            constant = [self.constant_prediction(examples)] * len(examples)
+            baseline = self.score(examples, constant)[metric]
+            if signed_score(metric, score) <= signed_score(metric, baseline):
+                _, description = self.constant_baseline
+                return f"no better than always predicting {description} ({baseline:.4f})"
+        elif not score and get_metric(metric).greater_is_better:
+            return "the lowest possible"
+        if len(rows) < MIN_ROWS:
+            return None
+        rng = random.Random(0)
+        indices = rng.sample(range(len(rows)), min(len(rows), _MAX_ROWS))
+        examples, rows = [examples[i] for i in indices], [rows[i] for i in indices]
+        observed = signed_score(metric, self.score(examples, rows)[metric])
+        shuffles = (self.shuffle_predictions(examples, rows, rng) for _ in range(_PERMUTATIONS))
+        scores = (signed_score(metric, self.score(examples, x)[metric]) for x in shuffles)
+        as_good = sum(shuffled >= observed for shuffled in scores)
+        return "no better than chance" if as_good > _MAX_AS_GOOD else None
 
     def shuffle_predictions(
-        self, examples: Sequence[Example], rows: Sequence[ScoredRow], rng: random.Random
+        self, examples: Examples, rows: ScoredRows, rng: random.Random
     ) -> Sequence[Prediction]:
         """One draw of the permutation test."""
         return rng.sample(rows, len(rows))
@@ -339,29 +351,46 @@ class Objective(ABC):
             return Annotation(example_classes(example))
         return Annotation([str(example.get(self.target_key))])
 
-    def why_inverted(self, champion_rows: Sequence[ScoredRow]) -> str | None:
+    def why_inverted(self, champion_rows: ScoredRows) -> str | None:
         """Whether the champion's predictions show that the targets' scale has been inverted."""
         return None
 
 
-def top_prediction(ranked: list[Span], options: PredictOptions, *keys: str) -> Prediction:
-    """The first of these, with `top` and `abstained` as the options ask."""
-    best = cast(Prediction, ranked[0] | {"top": ranked} if options.top_k else ranked[0])
-    return abstain(best, options, *keys)
+def apply_options(
+    best: Span, ranked: list[Span], options: PredictOptions, *keys: str
+) -> Prediction:
+    """Add `top` and `abstained` as the options ask. An abstention has None for `keys`."""
+    prediction: dict[str, Any] = {**best, "top": ranked} if options.top_k else {**best}
+    if options.min_score is not None:
+        prediction["abstained"] = best["score"] < options.min_score
+        if prediction["abstained"]:
+            prediction |= dict.fromkeys(keys)
+    return cast(Prediction, prediction)
 
 
-def abstain(prediction: Prediction, options: PredictOptions, *keys: str) -> Prediction:
-    """With None for `keys`, if the prediction's score is too low."""
-    if options.min_score is None:
-        return prediction
-    too_low = prediction["score"] < options.min_score
-    blanks = dict.fromkeys(keys if too_low else ())
-    return cast(Prediction, {**prediction, **blanks, "abstained": too_low})
+def warn_if_constant(targets: Iterable[Any], predictions: Iterable[Any], symptom: str) -> list[str]:
+    """A warning if the predictions are all the same, although the targets vary."""
+    if len(set(map(str, predictions))) > 1 or len(set(map(str, targets))) == 1:
+        return []
+    return [
+        f"The model {symptom}, so it has not learned the task. Check the labels, train longer, or "
+        "change train.learning_rate."
+    ]
 
 
-def with_option_fields(fields: Mapping[str, Any], options: PredictOptions) -> dict[str, Any]:
-    top = {"top": [fields]} if options.top_k else {}
-    return {**fields, **top} | ({} if options.min_score is None else {"abstained": bool})
+def span_sampler(text: str, rng: random.Random) -> Callable[[str], tuple[int, int]]:
+    """Draws a span of `text` with as many words as its argument.
+
+    A span means nothing in another text, so a shuffled one is put at a random position.
+    """
+    words = [word.span() for word in _WORD.finditer(text)] or [(0, 0)]
+
+    def sample(original: str) -> tuple[int, int]:
+        count = min(len(_WORD.findall(original)), len(words))
+        first = rng.randrange(len(words) - count + 1)
+        return (words[first][0], words[first + count - 1][1]) if count else (0, 0)
+
+    return sample
 
 
 def format_scores(scores: Iterable[tuple[object, float | None]]) -> str:

@@ -1,13 +1,12 @@
 """Scores without a neural model: of a constant prediction, and of a linear model on TF-IDF."""
 
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bertsmith.objectives import get_objective
-from bertsmith.objectives.examples import Example, count_classes
+from bertsmith.objectives.examples import Examples, count_classes
 
 # These keep it to seconds, and to a few hundred megabytes.
 MAX_ROWS = 50_000
@@ -17,15 +16,12 @@ _MAX_CLASSES = 1000
 _MAX_WEIGHTS = 20_000_000
 
 
-def score_baselines(
-    name: str, train: Sequence[Example], scored: Sequence[Example]
-) -> dict[str, dict[str, float]]:
+def score_baselines(name: str, train: Examples, scored: Examples) -> dict[str, dict[str, float]]:
     """For an objective that has a `constant_baseline`."""
     objective, classes = get_objective(name), len(count_classes(train))
     assert objective.constant_baseline
-    predictions = {
-        objective.constant_baseline[0]: [objective.constant_prediction(train)] * len(scored)
-    }
+    constant = objective.constant_prediction(train)
+    predictions = {objective.constant_baseline[0]: [constant] * len(scored)}
     if not objective.has_classes or 2 <= classes <= _MAX_CLASSES:
         features = _tfidf(train, scored, min(_MAX_FEATURES, _MAX_WEIGHTS // max(classes, 1)))
         with warnings.catch_warnings(action="ignore"):  # rare classes, or a fit that stopped early
@@ -40,16 +36,14 @@ def linear_svm() -> Any:
     return LinearSVC(random_state=0, dual=True)
 
 
-def _tfidf(
-    train: Sequence[Example], scored: Sequence[Example], max_features: int
-) -> tuple[Any, Any] | None:
+def _tfidf(train: Examples, scored: Examples, max_features: int) -> tuple[Any, Any] | None:
     """Unigrams and bigrams. For two texts, what they share and where they differ."""
     from scipy.sparse import hstack
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     keys = [key for key in ("text", "text_pair") if train[0].get(key) is not None]
 
-    def texts(examples: Sequence[Example], key: str) -> list[str]:
+    def texts(examples: Examples, key: str) -> list[str]:
         return [str(example.get(key) or "")[:_MAX_CHARACTERS] for example in examples]
 
     # Chinese and Japanese have no spaces, so each of their characters counts as a word.
@@ -62,7 +56,7 @@ def _tfidf(
     except ValueError:  # there is no word at all
         return None
 
-    def transform(examples: Sequence[Example]) -> Any:
+    def transform(examples: Examples) -> Any:
         first, *others = (vectorizer.transform(texts(examples, key)) for key in keys)
         if not others:
             return first

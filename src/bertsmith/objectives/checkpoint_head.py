@@ -11,15 +11,9 @@ from bertsmith.models.heads import TASKS, HeadName
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.tokenizer import TOKENIZER_FILES
 
-_HEAD_KEYS = (
-    "id2label",
-    "label2id",
-    "num_labels",
-    "_num_labels",
-    "problem_type",
-    "finetuning_task",
-    "torch_dtype",
-)
+_LABEL_KEYS = ("id2label", "label2id", "num_labels", "_num_labels")
+# What a base model's config says of its old head and its stored weights.
+_STALE_KEYS = (*_LABEL_KEYS, "problem_type", "finetuning_task", "torch_dtype")
 
 
 def checkpoint_head_name(config: ModelConfig) -> HeadName | None:
@@ -33,25 +27,12 @@ def checkpoint_labels(config: ModelConfig) -> tuple[str, ...]:
         by_id = {str(number): str(name) for number, name in names.items()}
         if by_id.keys() != set(map(str, range(len(names)))):
             raise InputError(
-                f"id2label in the model's config.json has the ids {format_list(by_id)}. Number them "
-                "from 0, in the order of the head's outputs."
+                f"id2label in the model's config.json has the ids {format_list(by_id)}. Number "
+                "them from 0, in the order of the head's outputs."
             )
         return tuple(by_id[str(number)] for number in range(len(names)))
     count = config.get("num_labels") or config.get("_num_labels") or 2
     return tuple(f"LABEL_{number}" for number in range(count))
-
-
-def checkpoint_objective(config: ModelConfig, model: str) -> str:
-    """For a checkpoint that was fine-tuned elsewhere."""
-    head = checkpoint_head_name(config)
-    for name, objective in OBJECTIVES.items():
-        if objective.head == head and objective.matches_checkpoint(config, model):
-            return name
-    architecture = (config.get("architectures") or ["bare encoder"])[0]
-    raise InputError(
-        f"{model} is a {architecture}, with no head for a task. "
-        "Name a fine-tuned model, or fine-tune this one with `bertsmith train DATA --model`."
-    )
 
 
 def has_one_logit(config: ModelConfig) -> bool:
@@ -63,7 +44,7 @@ def write_checkpoint_configs(
     base: Path, folder: Path, inference: InferenceConfig, class_name: str
 ) -> None:
     """Everything in a checkpoint but its weights: its config, tokenizer and inference config."""
-    config = {key: value for key, value in read_config(base).items() if key not in _HEAD_KEYS}
+    config = {key: value for key, value in read_config(base).items() if key not in _STALE_KEYS}
     config["architectures"] = [class_name]
     config["dtype"] = "float32"
     if checkpoint_head_name(config) in ("sequence", "token"):

@@ -1,7 +1,7 @@
 """One class for a text, or for a pair of texts."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,19 +13,20 @@ from bertsmith.metrics.metric import Metric
 from bertsmith.models.config import ModelConfig
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives import label_columns
-from bertsmith.objectives.base import (
-    Logits,
-    PredictOptions,
-    softmax,
-    top_prediction,
-    with_option_fields,
-)
+from bertsmith.objectives.base import ModelOutput, Pairs, PredictOptions, apply_options, softmax
 from bertsmith.objectives.baselines import linear_svm
 from bertsmith.objectives.checkpoint_head import checkpoint_labels
-from bertsmith.objectives.dataset import Dataset, Parsed
-from bertsmith.objectives.examples import Example, Prediction, ScoredRow, Span, count_classes
+from bertsmith.objectives.dataset import Dataset, Parsed, Schema
+from bertsmith.objectives.examples import (
+    Example,
+    Examples,
+    Prediction,
+    ScoredRow,
+    Span,
+    count_classes,
+)
 from bertsmith.objectives.sequence import SequenceObjective
-from bertsmith.objectives.windows import IGNORED, Ints, Window, ints
+from bertsmith.objectives.windows import IGNORED, Ints, ints
 from bertsmith.recipe import Data
 
 
@@ -34,6 +35,7 @@ class Classification(SequenceObjective):
     metrics = (Metric("accuracy"), Metric("macro_f1"))
     target_key = prediction_key = "label"
     prediction_noun = "class"
+    prediction_types: ClassVar = {"label": str, "score": float}
     recipe_keys = ("data.label", "data.label_names", "predict.min_score")
     detection_order = 100
     problem_type = "single_label_classification"
@@ -43,7 +45,7 @@ class Classification(SequenceObjective):
 
     def detect(self, table: Table, data: Data) -> tuple[str, Columns]:
         """The last resort. One pass over the label column tells classes from lists and scores."""
-        columns = self.choose_columns(table, data, None, None)
+        columns = self.choose_columns(table, data, Schema(objective=self.name))
         return label_columns.infer_objective(table, columns, data), columns
 
     def parse_targets(self, table: Table, columns: Columns, data: Data) -> Iterator[Parsed]:
@@ -64,8 +66,9 @@ class Classification(SequenceObjective):
         classes = dataset.fit_classes()
         if len(classes) == 1:
             raise InputError(
-                f"Every label in {dataset.label_column} is {format_list(classes)}, and a classifier "
-                "needs two classes. Add rows of another class, or name another column with --label."
+                f"Every label in {dataset.label_column} is {format_list(classes)}, and a "
+                "classifier needs two classes. Add rows of another class, or name another column "
+                "with --label."
             )
         if data.max_train_rows and data.max_train_rows < len(classes):
             raise InputError(
@@ -86,28 +89,16 @@ class Classification(SequenceObjective):
         unknown = ints([IGNORED])
         return lambda example: ids.get(example.get("label", ""), unknown)
 
-    def decode(
-        self,
-        example: Example,
-        windows: Sequence[Window],
-        logits: Sequence[Logits],
-        config: InferenceConfig,
-        options: PredictOptions,
-    ) -> Prediction:
+    def decode(self, output: ModelOutput, options: PredictOptions) -> Prediction:
+        logits, config = output.logits, output.config
         probs = softmax(logits[0] if len(logits) == 1 else np.mean(logits, axis=0))
         ranked: list[Span] = [
             {"label": config.labels[index], "score": float(probs[index])}
             for index in np.argsort(-probs, kind="stable")[: options.top_k or 1].tolist()
         ]
-        return top_prediction(ranked, options, "label")
+        return apply_options(ranked[0], ranked, options, "label")
 
-    def prediction_fields(self, config: InferenceConfig, options: PredictOptions) -> dict[str, Any]:
-        return with_option_fields({"label": str, "score": float}, options)
-
-    def compute_metrics(
-        self, targets: Sequence[str], predictions: Sequence[Prediction], groups: Groups | None
-    ) -> Iterable[Floats]:
-        pairs = zip(targets, predictions, strict=True)
+    def compute_metrics(self, pairs: Pairs, groups: Groups | None) -> Iterable[Floats]:
         counts = count_confusions([((target, x["label"]),) for target, x in pairs], groups)
         return counts.micro_f1, counts.macro_f1  # with one class a row, micro F1 is accuracy
 
@@ -117,11 +108,9 @@ class Classification(SequenceObjective):
     def label_pairs(self, row: ScoredRow) -> list[LabelPair]:
         return [LabelPair(row["expected"], row["label"], row["score"])]
 
-    def constant_prediction(self, train: Sequence[Example]) -> Prediction:
+    def constant_prediction(self, train: Examples) -> Prediction:
         return {"label": count_classes(train).most_common(1)[0][0]}
 
-    def fit_linear_baseline(
-        self, train: Sequence[Example], train_features: Any, scored_features: Any
-    ) -> list[Prediction]:
-        model = linear_svm().fit(train_features, [example["label"] for example in train])
-        return [{"label": label} for label in model.predict(scored_features).tolist()]
+    def fit_linear_baseline(self, train: Examples, x_train: Any, x_test: Any) -> list[Prediction]:
+        model = linear_svm().fit(x_train, [example["label"] for example in train])
+        return [{"label": label} for label in model.predict(x_test).tolist()]

@@ -2,19 +2,19 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives import get_objective
-from bertsmith.objectives.examples import Example
+from bertsmith.objectives.examples import Examples
 from bertsmith.results import TokenLengths
 
 SAMPLE_ROWS = 2000
 _SAMPLE_CHARACTERS = 1_000_000
 _MAX_UNKNOWN_FRACTION = 0.03
+_TEXT_KEYS = ("question", "context", "text", "text_pair")
 # Scripts in which one character is a syllable or a word, and so rightly a token.
 _SYLLABIC = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL")
 
@@ -24,14 +24,12 @@ def sample_indices(rows: int) -> list[int]:
 
 
 def measure_tokens(
-    sample: Sequence[Example], tokenizer: Tokenizer, config: InferenceConfig
+    sample: Examples, tokenizer: Tokenizer, config: InferenceConfig
 ) -> tuple[TokenLengths, list[str]]:
     """Also a warning, if the tokenizer does not know the text's script."""
     rows, size = [], 0
     for example in sample:
-        parts = [
-            str(example.get(key) or "") for key in ("question", "context", "text", "text_pair")
-        ]
+        parts = [str(example.get(key) or "") for key in _TEXT_KEYS]
         rows.append([part[:_SAMPLE_CHARACTERS] for part in parts if part])
         if (size := size + sum(map(len, rows[-1]))) > _SAMPLE_CHARACTERS:
             break

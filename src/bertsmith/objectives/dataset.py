@@ -1,6 +1,6 @@
 """The examples of one split's files, and the schema that is fitted on the training split."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel
@@ -10,12 +10,22 @@ from bertsmith.data.columns import Columns
 from bertsmith.data.limits import MAX_LABELS
 from bertsmith.data.table import Table, UnusableRowError, cell_text
 from bertsmith.errors import InputError, format_list
-from bertsmith.objectives.examples import Example, count_classes, rename_classes
+from bertsmith.objectives import get_objective
+from bertsmith.objectives.examples import (
+    Example,
+    count_classes,
+    duplicate_key,
+    example_classes,
+    input_key,
+    rename_classes,
+)
+from bertsmith.results import Findings, SplitResult
 
 # What a table's row becomes: an example, or the reason to drop it.
 Parsed = Example | UnusableRowError
 
 EMPTY_TEXT = UnusableRowError("an empty text")
+_IMBALANCE_RATIO = 50
 
 
 class Schema(BaseModel):
@@ -30,17 +40,40 @@ class Schema(BaseModel):
 
 
 @dataclass
-class Dataset:
+class Split:
+    examples: list[Example] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    dropped: int = 0
+    # Of the whole file, before it is split or sampled.
+    findings: Findings | None = None
+    also_in_train: int | None = None
+
+    @property
+    def counts(self) -> SplitResult:
+        rows = len(self.examples)
+        return SplitResult(rows=rows, dropped=self.dropped, also_in_train=self.also_in_train)
+
+    def check_leakage(self, train: Iterable[Example]) -> None:
+        seen = {hash(duplicate_key(example)) for example in train}
+        self.also_in_train = sum(hash(duplicate_key(example)) in seen for example in self.examples)
+        if self.also_in_train:
+            self.warnings.append(
+                f"{self.also_in_train:,} of {len(self.examples):,} rows also occur in train, which "
+                "inflates the scores."
+            )
+
+
+@dataclass(kw_only=True)
+class Dataset(Split):
+    """A split that was read from files of its own."""
+
     objective: str
     title: str
     columns: Columns
     # How the first file was read, in one line.
     read_as: str
-    examples: list[Example] = field(default_factory=list)
-    dropped: int = 0
     # The order of classes, when the file itself declares one.
     declared_classes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
     @property
     def label_column(self) -> str:
@@ -55,13 +88,13 @@ class Dataset:
             raise InputError(f"No row has a label in {where}. Name another column with --label.")
         if len(counts) > 10 and sum(count == 1 for count in counts.values()) * 2 > counts.total():
             raise InputError(
-                f"Most labels in {where} occur only once ({format_list(counts, 3)}), so they are not "
-                "classes. Name the right column with --label, or pass --objective regression."
+                f"Most labels in {where} occur only once ({format_list(counts, 3)}), so they are "
+                "not classes. Name the right column with --label, or pass --objective regression."
             )
         if len(counts) > MAX_LABELS:
             raise InputError(
-                f"There are {len(counts):,} labels in {where}, and the limit is {MAX_LABELS:,}. Merge "
-                "the rare ones, or name another column with --label."
+                f"There are {len(counts):,} labels in {where}, and the limit is {MAX_LABELS:,}. "
+                "Merge the rare ones, or name another column with --label."
             )
         declared = list(dict.fromkeys(name for name in self.declared_classes if name in counts))
         return declared if len(declared) == len(counts) else labels.sort_classes(counts)
@@ -70,6 +103,46 @@ class Dataset:
         """Spell the labels as a model's classes are spelled."""
         self._rename(*labels.merge_spellings(count_classes(self.examples)))
         self._rename(*labels.match_to_model(count_classes(self.examples), classes, self.title))
+
+    def inspect(self) -> None:
+        """Set `findings`, and warn of duplicates, conflicts, lookalike labels and imbalance."""
+        first: dict[int, Example] = {}
+        duplicates, conflicts = 0, []
+        for example in self.examples:
+            if (earlier := first.setdefault(hash(input_key(example)), example)) is example:
+                continue
+            duplicates += 1
+            # Only classes conflict: two scores or two answers may differ, and both be right.
+            if sorted(example_classes(earlier)) != sorted(example_classes(example)):
+                conflicts.append(f"{earlier['row']} and {example['row']}")
+        if duplicates:
+            rows = f"{duplicates:,} duplicate row{'s' * (duplicates > 1)}"
+            self.warnings.append(f"{rows} (ignoring case and whitespace).")
+        if conflicts:
+            self.warnings.append(
+                f"duplicate texts with conflicting labels: {len(conflicts):,} (rows "
+                f"{'; '.join(conflicts[:3])}{'; …' * (len(conflicts) > 3)})."
+            )
+        counts = count_classes(self.examples)
+        if lookalikes := "; ".join(map(format_list, labels.find_lookalikes(counts)[:5])):
+            self.warnings.append(
+                f"labels that look alike are kept apart: {lookalikes}. If they mean the same, "
+                "spell them the same."
+            )
+        largest = max(counts.values(), default=0)
+        if rare := [name for name, count in counts.items() if _IMBALANCE_RATIO * count < largest]:
+            self.warnings.append(
+                f"the commonest label has over {_IMBALANCE_RATIO} times the rows of "
+                f"{format_list(rare, 5)}."
+                + " If those matter, set metric to macro_f1, or train.class_weights to balanced."
+                * get_objective(self.objective).classifies_texts
+            )
+        self.findings = Findings(
+            read_as=self.read_as,
+            labels=dict(counts.most_common()),
+            repeats=duplicates,
+            conflicts=len(conflicts),
+        )
 
     def _rename(self, names: Mapping[str, str], warnings: Sequence[str]) -> None:
         for example in self.examples:

@@ -9,8 +9,8 @@ import numpy as np
 from bertsmith.errors import BertsmithError
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives import get_objective
-from bertsmith.objectives.base import NO_OPTIONS, Logits, PredictOptions
-from bertsmith.objectives.examples import Example, Prediction
+from bertsmith.objectives.base import NO_OPTIONS, Logits, ModelOutput, PredictOptions
+from bertsmith.objectives.examples import Example, Examples, Prediction
 from bertsmith.objectives.windows import Window, window_lengths
 
 # Enough to rank checkpoints. The final scores use every row.
@@ -18,7 +18,7 @@ VALIDATION_TOKENS = 200_000
 
 
 def decode_all(
-    examples: Sequence[Example],
+    examples: Examples,
     windows: Sequence[Window],
     logits: Sequence[Logits],
     config: InferenceConfig,
@@ -32,18 +32,13 @@ def decode_all(
         example_windows, example_logits = zip(*group, strict=True)
         if not all(np.isfinite(values).all() for values in example_logits):
             raise BertsmithError("The model's logits are NaN or infinite: its weights are damaged.")
-        example = examples[index]
-        predictions.append(
-            objective.decode(example, example_windows, example_logits, config, options)
-        )
+        output = ModelOutput(examples[index], example_windows, example_logits, config)
+        predictions.append(objective.decode(output, options))
     return predictions
 
 
 def score_windows(
-    examples: Sequence[Example],
-    windows: Sequence[Window],
-    logits: Sequence[Logits],
-    config: InferenceConfig,
+    examples: Examples, windows: Sequence[Window], logits: Sequence[Logits], config: InferenceConfig
 ) -> tuple[list[Prediction], dict[str, float]]:
     predictions = decode_all(examples, windows, logits, config)
     objective = get_objective(config.objective)
@@ -51,7 +46,7 @@ def score_windows(
 
 
 def tune_thresholds(
-    examples: Sequence[Example],
+    examples: Examples,
     windows: Sequence[Window],
     logits: Sequence[Logits],
     config: InferenceConfig,
@@ -63,7 +58,7 @@ def tune_thresholds(
     return objective.tune_thresholds(_examples_of(examples, windows), decode, config, metric)
 
 
-def _examples_of(examples: Sequence[Example], windows: Sequence[Window]) -> list[Example]:
+def _examples_of(examples: Examples, windows: Sequence[Window]) -> list[Example]:
     return [examples[index] for index in dict.fromkeys(window.example for window in windows)]
 
 

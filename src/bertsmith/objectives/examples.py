@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
+from bertsmith.data.splits import split_by_hash, split_by_time, stratified_sample
+
 
 class Span(TypedDict, total=False):
     """An entity, an answer or one of the top k. `start` and `end` count characters."""
@@ -74,6 +76,10 @@ class ScoredRow(Prediction, total=False):
     f1: float
 
 
+Examples = Sequence[Example]
+ScoredRows = Sequence[ScoredRow]
+
+
 def duplicate_key(example: Example) -> str:
     """What makes two rows duplicates: their texts, or passage, ignoring case and whitespace."""
     parts = [example.get("context") or example["text"], example.get("text_pair") or ""]
@@ -85,7 +91,7 @@ def input_key(example: Example) -> str:
     return duplicate_key(example) + example.get("question", "")
 
 
-def group_keys(examples: Sequence[Example]) -> list[str]:
+def group_keys(examples: Examples) -> list[str]:
     """For each row, a name shared by all rows that must stay with it: duplicates, and its group."""
     contents = [duplicate_key(example) for example in examples]
     if not any(example.get("group") for example in examples):
@@ -116,7 +122,7 @@ def count_classes(examples: Iterable[Example]) -> Counter[str]:
     return Counter(name for example in examples for name in example_classes(example))
 
 
-def strata_of(examples: Sequence[Example]) -> Iterator[str]:
+def _strata(examples: Examples) -> Iterator[str]:
     """Each row's class. Of several, the rarest."""
     counts = count_classes(examples)
     return (min(sorted(example_classes(x)), key=counts.__getitem__, default="") for x in examples)
@@ -129,3 +135,16 @@ def rename_classes(row: Example | Prediction, names: Mapping[str, str]) -> None:
         row["label"] = names[row["label"]]
     for entity in row.get("entities", ()):
         entity["label"] = names[entity["label"]]
+
+
+def hold_out_validation(examples: Examples) -> tuple[list[Example], list[Example]]:
+    """(train, validation): by date if the examples have one, else stratified by class."""
+    if "time" in examples[0]:
+        return split_by_time(examples, group_keys(examples), (x["time"] for x in examples))
+    return split_by_hash(examples, group_keys(examples), _strata(examples))
+
+
+def sample_examples(examples: list[Example], max_rows: int | None) -> list[Example]:
+    if max_rows is None or len(examples) <= max_rows:
+        return examples
+    return stratified_sample(examples, map(input_key, examples), _strata(examples), max_rows)

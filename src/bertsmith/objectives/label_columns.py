@@ -89,15 +89,13 @@ def label_cells(table: Table, columns: Columns, parse_lists: bool = True) -> lis
     if isinstance(columns.label, list):
         return _indicator_labels(table, columns.label)
     cells = table.columns[str(columns.label)]
-    if not parse_lists or all(
-        type(cell) in (str, int) and str(cell)[:1] not in "[{(" for cell in cells
-    ):
+    plain = (type(cell) in (str, int) and str(cell)[:1] not in "[{(" for cell in cells)
+    if not parse_lists or all(plain):
         return cells
     cells = [_as_list(cell) for cell in cells]
     for row, cell in zip(table.row_numbers, cells, strict=True):
-        if isinstance(cell, dict | bytes) or (
-            isinstance(cell, list) and any(isinstance(item, list | dict) for item in cell)
-        ):
+        nested = isinstance(cell, list) and any(isinstance(item, list | dict) for item in cell)
+        if nested or isinstance(cell, dict | bytes):
             raise InputError(
                 f"{table.title}, row {row}: {columns.label!r} holds {cell!r:.60}, which is not "
                 "a label or a list of labels. Name another column with --label."
@@ -145,9 +143,8 @@ def _list_separator(texts: list[str], where: str) -> str | None:
         cells = [{part.strip() for part in text.split(separator)} - {""} for text in texts]
         uses = Counter(part for cell in cells for part in cell)
         joined = {part for cell in cells if len(cell) > 1 for part in cell}
-        if not joined or all(
-            parse_number(text, infer_decimal_marks(texts)[0]) is not None for text in texts
-        ):
+        numbers = (parse_number(text, infer_decimal_marks(texts)[0]) for text in texts)
+        if not joined or None not in numbers:
             continue
         reused = sum(uses[part] > 1 for part in joined) / len(joined)
         if reused > 0.6:

@@ -2,8 +2,8 @@
 
 import math
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Iterator
+from typing import ClassVar, cast
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -13,26 +13,21 @@ from bertsmith.data.table import Table
 from bertsmith.errors import InputError
 from bertsmith.metrics.jackknife import Floats, Groups, ratio, sums
 from bertsmith.metrics.metric import Metric
-from bertsmith.models.heads import HeadName
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives.base import (
     Augment,
     Logits,
+    ModelOutput,
     Objective,
+    Pairs,
     PredictOptions,
+    apply_options,
     softmax,
-    top_prediction,
-    with_option_fields,
 )
-from bertsmith.objectives.dataset import EMPTY_TEXT, Parsed, join_texts
-from bertsmith.objectives.examples import Example, Prediction, ScoredRow, Span
-from bertsmith.objectives.truncation import (
-    Positions,
-    character_spans,
-    sequence_ids,
-    sliding_windows,
-)
-from bertsmith.objectives.windows import IGNORED, Window, ints
+from bertsmith.objectives.dataset import EMPTY_TEXT, Parsed, Schema, join_texts
+from bertsmith.objectives.examples import Example, Examples, Prediction, ScoredRow, ScoredRows, Span
+from bertsmith.objectives.truncation import character_spans, sequence_ids, sliding_windows
+from bertsmith.objectives.windows import IGNORED, Positions, Window, ints
 from bertsmith.recipe import Data
 
 MASK_RATE = 0.15
@@ -43,22 +38,21 @@ _TO_FILL = -2
 
 class MaskedLanguage(Objective):
     name = "masked_lm"
-    head: HeadName = "masked"
+    head = "masked"
     metrics = (
         Metric("loss", greater_is_better=False, range=(0, math.inf)),
         Metric("perplexity", greater_is_better=False, range=(1, math.inf)),
     )
     target_key, prediction_key = "text", "answer"
+    prediction_types: ClassVar = {"answer": str, "score": float, "start": int, "end": int}
     recipe_keys = ()
     hub_task = "fill-mask"
     scores_depend_on_tokenizer = True
 
-    def choose_columns(
-        self, table: Table, data: Data, train_columns: Columns | None, pairs: bool | None
-    ) -> Columns:
+    def choose_columns(self, table: Table, data: Data, schema: Schema) -> Columns:
         if table.is_token_tagged:
             table.columns = {"text": [" ".join(tokens) for tokens in table.columns["tokens"]]}
-        return choose_columns(table, data, train_columns, labelled=False, pairs=False)
+        return choose_columns(table, data, schema.columns, labelled=False, pairs=False)
 
     def parse_rows(
         self, table: Table, columns: Columns, data: Data, for_training: bool
@@ -76,7 +70,7 @@ class MaskedLanguage(Objective):
         return {"text": example["text"], "mask": mask}
 
     def encode(
-        self, examples: Sequence[Example], tokenizer: Tokenizer, config: InferenceConfig
+        self, examples: Examples, tokenizer: Tokenizer, config: InferenceConfig
     ) -> list[Window]:
         mask_tokens, windows = self.augmenter(tokenizer), []
         for index, encoding in enumerate(tokenizer.encode_batch([x["text"] for x in examples])):
@@ -115,14 +109,8 @@ class MaskedLanguage(Objective):
 
         return mask_tokens
 
-    def decode(
-        self,
-        example: Example,
-        windows: Sequence[Window],
-        logits: Sequence[Logits],
-        config: InferenceConfig,
-        options: PredictOptions,
-    ) -> Prediction:
+    def decode(self, output: ModelOutput, options: PredictOptions) -> Prediction:
+        example, windows, logits, _ = output
         if "mask" not in example:
             rows = np.vstack([x[w.targets >= 0] for w, x in zip(windows, logits, strict=True)])
             loss = -float(rows[:, 0].sum()) / max(len(rows), 1)
@@ -133,23 +121,16 @@ class MaskedLanguage(Objective):
             {"answer": options.detokenize([token]).strip(), "score": float(probs[token]), **span}
             for token in np.argsort(-probs, kind="stable")[: options.top_k or 1].tolist()
         ]
-        return top_prediction(ranked, options, "answer")
-
-    def prediction_fields(self, config: InferenceConfig, options: PredictOptions) -> dict[str, Any]:
-        return with_option_fields(
-            {"answer": str, "score": float, "start": int, "end": int}, options
-        )
+        return apply_options(ranked[0], ranked, options, "answer")
 
     def predictions_agree(
         self, first: Prediction, second: Prediction, config: InferenceConfig
     ) -> bool:
         return first["right"] == second["right"]
 
-    def compute_metrics(
-        self, targets: Sequence[Any], predictions: Sequence[Prediction], groups: Groups | None
-    ) -> Iterable[Floats]:
-        total = sums(groups, [each["loss"] * each["hidden"] for each in predictions])
-        loss = ratio(total, sums(groups, [each["hidden"] for each in predictions]))
+    def compute_metrics(self, pairs: Pairs, groups: Groups | None) -> Iterable[Floats]:
+        total = sums(groups, [each["loss"] * each["hidden"] for _, each in pairs])
+        loss = ratio(total, sums(groups, [each["hidden"] for _, each in pairs]))
         return loss, np.exp(np.minimum(loss, 700))
 
     def score_row(self, example: Example, prediction: Prediction) -> ScoredRow:
@@ -161,11 +142,7 @@ class MaskedLanguage(Objective):
         return row["loss"], f"{row['hidden']} masked tokens", predicted
 
     def why_at_chance(
-        self,
-        metric: str,
-        examples: Sequence[Example],
-        rows: Sequence[ScoredRow],
-        unigram_loss: Callable[[], float],
+        self, metric: str, examples: Examples, rows: ScoredRows, unigram_loss: Callable[[], float]
     ) -> str | None:
         guessing = self.score(examples, rows)["loss"] >= unigram_loss()
         return "no better than a unigram model" if guessing else None

@@ -1,25 +1,30 @@
 """Any number of labels for a text, each predicted when its score passes its threshold."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
-from bertsmith.data.arrow import FieldTypes
 from bertsmith.data.columns import Columns
 from bertsmith.data.table import Table, cell_text
 from bertsmith.metrics.jackknife import Floats, Groups, LabelPair, count_confusions
 from bertsmith.metrics.metric import Metric
 from bertsmith.models.config import ModelConfig
 from bertsmith.models.inference_config import InferenceConfig
-from bertsmith.models.losses import LossName
 from bertsmith.objectives import label_columns
-from bertsmith.objectives.base import Decode, Logits, PredictOptions, format_scores
+from bertsmith.objectives.base import Decode, ModelOutput, Pairs, PredictOptions, format_scores
 from bertsmith.objectives.baselines import linear_svm
 from bertsmith.objectives.dataset import Parsed
-from bertsmith.objectives.examples import Example, Prediction, ScoredRow, count_classes
+from bertsmith.objectives.examples import (
+    Example,
+    Examples,
+    Prediction,
+    ScoredRow,
+    ScoredRows,
+    count_classes,
+)
 from bertsmith.objectives.sequence import SequenceObjective
-from bertsmith.objectives.windows import Ints, Window, ints
+from bertsmith.objectives.windows import Ints, ints
 from bertsmith.recipe import Data
 
 # With fewer rows of a label, a threshold of its own would overfit them.
@@ -28,10 +33,11 @@ _MIN_ROWS_TO_TUNE = 10
 
 class MultiLabel(SequenceObjective):
     name = "multi_label"
-    loss: LossName = "binary"
+    loss = "binary"
     metrics = (Metric("micro_f1"), Metric("macro_f1"))
     target_key = prediction_key = prediction_noun = "labels"
-    list_fields: ClassVar[FieldTypes] = {"labels": [str]}
+    prediction_types: ClassVar = {"labels": [str], "scores": [float]}
+    list_fields: ClassVar = {"labels": [str]}
     recipe_keys = ("data.label", "data.label_names", "data.label_separator", "predict.min_score")
     column_roles = ("text", "second text", "labels")
     problem_type = "multi_label_classification"
@@ -62,14 +68,8 @@ class MultiLabel(SequenceObjective):
         ids = {name: number for number, name in enumerate(config.labels)}
         return lambda example: ints([ids[x] for x in example.get("labels", ()) if x in ids])
 
-    def decode(
-        self,
-        example: Example,
-        windows: Sequence[Window],
-        logits: Sequence[Logits],
-        config: InferenceConfig,
-        options: PredictOptions,
-    ) -> Prediction:
+    def decode(self, output: ModelOutput, options: PredictOptions) -> Prediction:
+        logits, config = output.logits, output.config
         # A label holds for a long text if it holds for any of its windows.
         scores = np.exp(-np.logaddexp(0, -np.max(logits, axis=0).astype(np.float64)))
         passing = scores >= np.maximum(config.thresholds or 0.5, options.min_score or 0)
@@ -88,7 +88,7 @@ class MultiLabel(SequenceObjective):
 
     def prediction_fields(self, config: InferenceConfig, options: PredictOptions) -> dict[str, Any]:
         top = {"top": [{"label": str, "score": float}]} if options.top_k else {}
-        return {"labels": [str], "scores": [float], **top}
+        return {**self.prediction_types, **top}
 
     def format_prediction(self, prediction: Prediction) -> str:
         if "top" in prediction:
@@ -101,7 +101,7 @@ class MultiLabel(SequenceObjective):
         return set(first["labels"]) == set(second["labels"])
 
     def tune_thresholds(
-        self, examples: Sequence[Example], decode: Decode, config: InferenceConfig, metric: str
+        self, examples: Examples, decode: Decode, config: InferenceConfig, metric: str
     ) -> InferenceConfig:
         """Micro F1 is at its best with one threshold for all labels; macro F1 with one each."""
         ids = {name: number for number, name in enumerate(config.labels)}
@@ -116,13 +116,9 @@ class MultiLabel(SequenceObjective):
                 thresholds[label] = _best_threshold(scores[:, label], truth[:, label])
         return config.model_copy(update={"thresholds": tuple(thresholds.tolist())})
 
-    def compute_metrics(
-        self, targets: Sequence[list[str]], predictions: Sequence[Prediction], groups: Groups | None
-    ) -> Iterable[Floats]:
-        pairs = zip(targets, predictions, strict=True)
-        counts = count_confusions(
-            [_pair_labels(target, x["labels"]) for target, x in pairs], groups
-        )
+    def compute_metrics(self, pairs: Pairs, groups: Groups | None) -> Iterable[Floats]:
+        outcomes = [_pair_labels(target, prediction["labels"]) for target, prediction in pairs]
+        counts = count_confusions(outcomes, groups)
         return counts.micro_f1, counts.macro_f1
 
     def grade(self, row: ScoredRow) -> ScoredRow:
@@ -135,19 +131,15 @@ class MultiLabel(SequenceObjective):
         return max(wrong, default=0), ", ".join(row["expected"]), words
 
     def label_pairs(self, row: ScoredRow) -> list[LabelPair]:
-        scores = iter(row["scores"])
-        return [
-            LabelPair(*x, next(scores, 0)) for x in _pair_labels(row["expected"], row["labels"])
-        ]
+        pairs, scores = _pair_labels(row["expected"], row["labels"]), iter(row["scores"])
+        return [LabelPair(*pair, next(scores, 0)) for pair in pairs]
 
-    def undefined_metrics(self, rows: Sequence[ScoredRow]) -> dict[str, str]:
+    def undefined_metrics(self, rows: ScoredRows) -> dict[str, str]:
         if any(row["expected"] or row["labels"] for row in rows):
             return {}
         return {metric.name: "no label is expected or predicted" for metric in self.metrics}
 
-    def apply_min_score(
-        self, rows: Sequence[ScoredRow], min_score: float
-    ) -> tuple[list[ScoredRow], float]:
+    def apply_min_score(self, rows: ScoredRows, min_score: float) -> tuple[ScoredRows, float]:
         kept: list[ScoredRow] = []
         for row in rows:
             count = sum(score >= min_score for score in row["scores"])  # the highest come first
@@ -155,19 +147,17 @@ class MultiLabel(SequenceObjective):
         before, after = (sum(len(row["labels"]) for row in each) for each in (rows, kept))
         return kept, after / before if before else 1.0
 
-    def constant_prediction(self, train: Sequence[Example]) -> Prediction:
+    def constant_prediction(self, train: Examples) -> Prediction:
         return {"labels": [name for name, _ in count_classes(train).most_common(1)]}
 
-    def fit_linear_baseline(
-        self, train: Sequence[Example], train_features: Any, scored_features: Any
-    ) -> list[Prediction]:
+    def fit_linear_baseline(self, train: Examples, x_train: Any, x_test: Any) -> list[Prediction]:
         from sklearn.multiclass import OneVsRestClassifier
         from sklearn.preprocessing import MultiLabelBinarizer
 
         binarizer = MultiLabelBinarizer()
         truth = binarizer.fit_transform([example["labels"] for example in train])
-        model = OneVsRestClassifier(linear_svm()).fit(train_features, truth)
-        predicted = binarizer.inverse_transform(model.predict(scored_features))
+        model = OneVsRestClassifier(linear_svm()).fit(x_train, truth)
+        predicted = binarizer.inverse_transform(model.predict(x_test))
         return [{"labels": list(names)} for names in predicted]
 
 

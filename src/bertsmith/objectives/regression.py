@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,17 +13,15 @@ from bertsmith.data.table import Table, UnusableRowError, cell_text
 from bertsmith.errors import InputError
 from bertsmith.metrics.jackknife import Floats, Groups
 from bertsmith.metrics.metric import Metric
-from bertsmith.metrics.regression import regression_scores
 from bertsmith.models.config import ModelConfig
 from bertsmith.models.inference_config import InferenceConfig
-from bertsmith.models.losses import LossName
-from bertsmith.objectives.base import Annotation, Logits, PredictOptions
+from bertsmith.objectives.base import Annotation, ModelOutput, Pairs, PredictOptions
 from bertsmith.objectives.checkpoint_head import checkpoint_labels
 from bertsmith.objectives.dataset import Dataset, Parsed, Schema
-from bertsmith.objectives.examples import Example, Prediction, ScoredRow
+from bertsmith.objectives.examples import Example, Examples, Prediction, ScoredRow, ScoredRows
 from bertsmith.objectives.label_columns import EMPTY_LABEL, label_cells
 from bertsmith.objectives.sequence import SequenceObjective
-from bertsmith.objectives.windows import Ints, Window, float_targets
+from bertsmith.objectives.windows import Ints, float_targets
 from bertsmith.recipe import Data
 
 # Two values agree when they are within this many standard deviations of the training values.
@@ -33,13 +31,15 @@ _INVERTED_PEARSON = -0.5
 
 class Regression(SequenceObjective):
     name = "regression"
-    loss: LossName = "squared"
+    loss = "squared"
     metrics = (
         Metric("spearman", range=(-1, 1)),
         Metric("pearson", range=(-1, 1)),
         Metric("rmse", greater_is_better=False, range=(0, math.inf)),
     )
     target_key = prediction_key = prediction_noun = "value"
+    prediction_types: ClassVar = {"value": float}
+    refused_options = ("top_k", "min_score")
     recipe_keys = ("data.label", "data.decimal")
     column_roles = ("text", "second text", "score")
     problem_type = "regression"
@@ -71,7 +71,7 @@ class Regression(SequenceObjective):
             )
         return []
 
-    def fit_schema(self, schema: Schema, train: Sequence[Example]) -> None:
+    def fit_schema(self, schema: Schema, train: Examples) -> None:
         mean = fmean(example["value"] for example in train)
         deviation = fmean((example["value"] - mean) ** 2 for example in train) ** 0.5
         schema.scale = mean, deviation or 1.0
@@ -105,20 +105,9 @@ class Regression(SequenceObjective):
         mean, deviation = config.scale or (0, 1)
         return lambda example: float_targets([(example.get("value", 0) - mean) / deviation])
 
-    def decode(
-        self,
-        example: Example,
-        windows: Sequence[Window],
-        logits: Sequence[Logits],
-        config: InferenceConfig,
-        options: PredictOptions,
-    ) -> Prediction:
-        value = float(np.mean(logits))
-        return {"value": float(np.exp(-np.logaddexp(0, -value))) if config.sigmoid else value}
-
-    def prediction_fields(self, config: InferenceConfig, options: PredictOptions) -> dict[str, Any]:
-        self.refuse_options(top_k=options.top_k, min_score=options.min_score)
-        return {"value": float}
+    def decode(self, output: ModelOutput, options: PredictOptions) -> Prediction:
+        value, is_logit = float(np.mean(output.logits)), output.config.sigmoid
+        return {"value": float(np.exp(-np.logaddexp(0, -value))) if is_logit else value}
 
     def format_prediction(self, prediction: Prediction) -> str:
         return f"{prediction['value']:.6g}"
@@ -128,11 +117,14 @@ class Regression(SequenceObjective):
     ) -> bool:
         return abs(first["value"] - second["value"]) <= _TOLERANCE * (config.scale or (0, 1))[1]
 
-    def compute_metrics(
-        self, targets: Sequence[float], predictions: Sequence[Prediction], groups: Groups | None
-    ) -> Iterable[Floats]:
-        predicted = np.array([prediction["value"] for prediction in predictions])
-        return regression_scores(np.array(targets), predicted, groups)
+    def compute_metrics(self, pairs: Pairs, groups: Groups | None) -> Iterable[Floats]:
+        """Ranks do not add up, so every subset is scored."""
+        expected = np.array([target for target, _ in pairs])
+        predicted = np.array([prediction["value"] for _, prediction in pairs])
+        if groups is None:
+            return np.array([_scores(expected, predicted)]).T
+        subsets = (groups != group for group in range(groups.max() + 2))
+        return np.array([_scores(expected[kept], predicted[kept]) for kept in subsets]).T
 
     def grade(self, row: ScoredRow) -> ScoredRow:
         return {"error": row["value"] - row["expected"]}
@@ -140,27 +132,25 @@ class Regression(SequenceObjective):
     def describe_mistake(self, row: ScoredRow) -> tuple[float, str, str]:
         return abs(row["value"] - row["expected"]), f"{row['expected']:g}", f"{row['value']:g}"
 
-    def undefined_metrics(self, rows: Sequence[ScoredRow]) -> dict[str, str]:
+    def undefined_metrics(self, rows: ScoredRows) -> dict[str, str]:
         for key, noun in {"expected": "expected value", "value": "prediction"}.items():
             if len({row.get(key) for row in rows}) == 1:
                 return dict.fromkeys(("spearman", "pearson"), f"every {noun} is the same")
         return {}
 
-    def constant_prediction(self, train: Sequence[Example]) -> Prediction:
+    def constant_prediction(self, train: Examples) -> Prediction:
         return {"value": fmean(example["value"] for example in train)}
 
-    def fit_linear_baseline(
-        self, train: Sequence[Example], train_features: Any, scored_features: Any
-    ) -> list[Prediction]:
+    def fit_linear_baseline(self, train: Examples, x_train: Any, x_test: Any) -> list[Prediction]:
         from sklearn.linear_model import Ridge
 
-        model = Ridge().fit(train_features, [example["value"] for example in train])
-        return [{"value": value} for value in model.predict(scored_features).tolist()]
+        model = Ridge().fit(x_train, [example["value"] for example in train])
+        return [{"value": value} for value in model.predict(x_test).tolist()]
 
     def annotation(self, example: Example) -> Annotation:
         return Annotation(values=[example["value"]])
 
-    def why_inverted(self, champion_rows: Sequence[ScoredRow]) -> str | None:
+    def why_inverted(self, champion_rows: ScoredRows) -> str | None:
         pearson = self.jackknife_scores(champion_rows, None)["pearson"][-1]
         if pearson < _INVERTED_PEARSON:
             return (
@@ -168,3 +158,19 @@ class Regression(SequenceObjective):
                 f"{pearson:.2f}), as when a scale is inverted"
             )
         return None
+
+
+def _scores(expected: Floats, predicted: Floats) -> tuple[float, float, float]:
+    rmse = float(np.sqrt(np.mean((expected - predicted) ** 2)))
+    return _pearson(_ranks(expected), _ranks(predicted)), _pearson(expected, predicted), rmse
+
+
+def _ranks(values: Floats) -> Floats:
+    """Ties share their mean rank. SciPy has this, but takes a second to import."""
+    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(counts) - (counts - 1) / 2)[inverse])
+
+
+def _pearson(first: Floats, second: Floats) -> float:
+    varied = np.ptp(first) > 0 and np.ptp(second) > 0
+    return float(np.corrcoef(first, second)[0, 1]) if varied else 0.0

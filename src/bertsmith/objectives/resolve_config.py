@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from bertsmith.components import OBJECTIVES
 from bertsmith.errors import InputError, did_you_mean, format_list
 from bertsmith.models.config import (
     ModelConfig,
@@ -19,17 +20,13 @@ from bertsmith.models.inference_config import (
 from bertsmith.models.tokenizer_defaults import TokenizerDefaults, read_tokenizer_defaults
 from bertsmith.models.weights import find_stored_names, stored_names, stored_shapes
 from bertsmith.objectives import get_objective
-from bertsmith.objectives.checkpoint_head import (
-    checkpoint_head_name,
-    checkpoint_labels,
-    checkpoint_objective,
-)
+from bertsmith.objectives.checkpoint_head import checkpoint_head_name, checkpoint_labels
 from bertsmith.objectives.dataset import Schema
 from bertsmith.objectives.qa import DEFAULT_QA_LENGTH
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import DEFAULT_STRIDE, KeepStrategy, Tokenize
 
-_DEFAULT_CONVENTIONS = TokenizerDefaults()
+_BERT_DEFAULTS = TokenizerDefaults()
 
 
 def build_inference_config(
@@ -38,7 +35,7 @@ def build_inference_config(
     tokenize: Tokenize,
     labels: Sequence[str] = (),
     pairs: bool | None = None,
-    conventions: TokenizerDefaults = _DEFAULT_CONVENTIONS,
+    defaults: TokenizerDefaults = _BERT_DEFAULTS,
 ) -> InferenceConfig:
     limit = parse_sizes(config).length_limit
     if tokenize.max_length and tokenize.max_length > limit:
@@ -57,7 +54,7 @@ def build_inference_config(
         )
     if objective.head == "masked" and config.get("tie_word_embeddings") is False:
         raise InputError(f"{name} needs a model whose output shares its word embeddings.")
-    default_keep: KeepStrategy = "tail" if conventions.truncates_left else "head"
+    default_keep: KeepStrategy = "tail" if defaults.truncates_left else "head"
     two_texts = objective.head == "span" or (objective.head == "sequence" and pairs is not False)
     return InferenceConfig(
         objective=name,
@@ -66,7 +63,7 @@ def build_inference_config(
         labels=tuple(labels),
         pairs=pairs,
         keep=(tokenize.keep or default_keep) if objective.head == "sequence" else "head",
-        token_type_ids=conventions.token_type_ids or not two_texts,
+        token_type_ids=defaults.token_type_ids or not two_texts,
     )
 
 
@@ -74,12 +71,12 @@ def config_for_training(
     recipe: Recipe,
     config: ModelConfig,
     schema: Schema,
-    conventions: TokenizerDefaults = _DEFAULT_CONVENTIONS,
+    defaults: TokenizerDefaults = _BERT_DEFAULTS,
 ) -> InferenceConfig:
     objective = get_objective(schema.objective)
     labels = objective.output_labels(schema.classes)
     inference = build_inference_config(
-        config, schema.objective, recipe.tokenize, labels, schema.pairs, conventions
+        config, schema.objective, recipe.tokenize, labels, schema.pairs, defaults
     )
     weights = recipe.train.class_weights
     if weights and not objective.classifies_texts:
@@ -96,18 +93,13 @@ def config_for_checkpoint(
     folder: Path, model: str, tokenize: Tokenize | None = None, objective: str | None = None
 ) -> InferenceConfig:
     """A fine-tuned checkpoint's stored config, with the lengths that `tokenize` overrides."""
-    config, stored, tokenize = (
-        read_config(folder),
-        read_inference_config(folder),
-        tokenize or Tokenize(),
-    )
-    if stored:
+    config, tokenize = read_config(folder), tokenize or Tokenize()
+    if stored := read_inference_config(folder):
         inference = _with_lengths(stored, config, tokenize)
         _check_labels(stored, config, model)
     else:
-        inference = config_for_external_model(
-            config, model, tokenize, objective, read_tokenizer_defaults(folder)
-        )
+        defaults = read_tokenizer_defaults(folder)
+        inference = config_for_external_model(config, model, tokenize, objective, defaults)
     if not why_not_built_in(config):  # transformers checks the others' weights as it loads them
         _check_head(folder, config, inference, model)
     return inference
@@ -118,24 +110,37 @@ def config_for_external_model(
     model: str,
     tokenize: Tokenize,
     requested: str | None,
-    conventions: TokenizerDefaults = _DEFAULT_CONVENTIONS,
+    defaults: TokenizerDefaults = _BERT_DEFAULTS,
 ) -> InferenceConfig:
     """For a model from another tool, which must predict as it does in transformers."""
     # Every base model could fill in masks, but someone who names one has seldom meant that.
     masked = requested and get_objective(requested).head == "masked"
     masked = masked and checkpoint_head_name(config) in ("masked", None)
-    objective = get_objective(str(requested) if masked else checkpoint_objective(config, model))
+    objective = get_objective(str(requested) if masked else _checkpoint_objective(config, model))
     head = objective.head
     labels = checkpoint_labels(config) if head in ("sequence", "token") else ()
     pairs = False if head in ("token", "masked") else None
-    if conventions.max_length and not tokenize.max_length and not masked:
-        length = min(conventions.max_length, parse_sizes(config).length_limit)
+    if defaults.max_length and not tokenize.max_length and not masked:
+        length = min(defaults.max_length, parse_sizes(config).length_limit)
         changes = {"max_length": min(length, DEFAULT_QA_LENGTH) if head == "span" else length}
         if head == "span" and tokenize._explicit_stride is None:  # as in its pipeline for questions
             changes["stride"] = min(DEFAULT_STRIDE, changes["max_length"] // 2)
         tokenize = tokenize.model_copy(update=changes)
-    inference = build_inference_config(config, objective.name, tokenize, labels, pairs, conventions)
+    inference = build_inference_config(config, objective.name, tokenize, labels, pairs, defaults)
     return objective.adapt_to_checkpoint(inference, config)
+
+
+def _checkpoint_objective(config: ModelConfig, model: str) -> str:
+    """For a checkpoint that was fine-tuned elsewhere."""
+    head = checkpoint_head_name(config)
+    for name, objective in OBJECTIVES.items():
+        if objective.head == head and objective.matches_checkpoint(config, model):
+            return name
+    architecture = (config.get("architectures") or ["bare encoder"])[0]
+    raise InputError(
+        f"{model} is a {architecture}, with no head for a task. "
+        "Name a fine-tuned model, or fine-tune this one with `bertsmith train DATA --model`."
+    )
 
 
 def _with_lengths(
@@ -145,28 +150,27 @@ def _with_lengths(
     requested = Tokenize(max_length=length, keep=tokenize.keep)
     if not tokenize.keep and stored.keep != "head":
         requested.keep = stored.keep
+    # The default stride follows the length. One that was chosen stays.
+    stride_holds = length == stored.max_length or stored.stride != DEFAULT_STRIDE
     if tokenize._explicit_stride is not None:
         requested.stride = tokenize.stride
-    elif stored.stride is not None and (
-        length == stored.max_length or stored.stride != DEFAULT_STRIDE
-    ):
+    elif stored.stride is not None and stride_holds:
         requested.stride = stored.stride
-    conventions = TokenizerDefaults(token_type_ids=stored.token_type_ids)
+    defaults = TokenizerDefaults(token_type_ids=stored.token_type_ids)
     inference = build_inference_config(
-        config, stored.objective, requested, stored.labels, stored.pairs, conventions
+        config, stored.objective, requested, stored.labels, stored.pairs, defaults
     )
     return inference.with_tuned_fields(stored).model_copy(update={"sigmoid": stored.sigmoid})
 
 
 def _check_labels(stored: InferenceConfig, config: ModelConfig, model: str) -> None:
     head = get_objective(stored.objective).head
-    has_labels = head in ("sequence", "token")
-    if checkpoint_head_name(config) != head or (
-        has_labels and checkpoint_labels(config) != stored.labels
-    ):
+    other_head, has_labels = checkpoint_head_name(config) != head, head in ("sequence", "token")
+    if other_head or (has_labels and checkpoint_labels(config) != stored.labels):
         raise InputError(
-            f"config.json and {INFERENCE_CONFIG_FILE} in {model} name different tasks or labels. If the "
-            f"model there has been replaced, delete {INFERENCE_CONFIG_FILE}. Otherwise make them agree."
+            f"config.json and {INFERENCE_CONFIG_FILE} in {model} name different tasks or labels. "
+            f"If the model there has been replaced, delete {INFERENCE_CONFIG_FILE}. Otherwise make "
+            "them agree."
         )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 from pathlib import Path
 from typing import cast
@@ -12,20 +12,13 @@ from tokenizers import Tokenizer
 
 from bertsmith.data.columns import Columns
 from bertsmith.data.table import Table, UnusableRowError
-from bertsmith.models.heads import HeadName
 from bertsmith.models.inference_config import InferenceConfig
-from bertsmith.objectives.base import Objective
+from bertsmith.objectives.base import Objective, warn_if_constant
 from bertsmith.objectives.dataset import EMPTY_TEXT, Parsed, join_texts
-from bertsmith.objectives.examples import Example, Prediction, ScoredRow
-from bertsmith.objectives.truncation import (
-    Positions,
-    resolve_stride,
-    sequence_ids,
-    sliding_windows,
-    token_type_ids,
-)
-from bertsmith.objectives.windows import Ints, Window, ints
-from bertsmith.recipe.schema import Data, Tokenize
+from bertsmith.objectives.examples import Example, Examples, Prediction, ScoredRow, ScoredRows
+from bertsmith.objectives.truncation import sequence_ids, sliding_windows, token_type_ids
+from bertsmith.objectives.windows import Ints, Positions, Window, ints
+from bertsmith.recipe.schema import Data
 
 # No window reaches this far into a text, so a book need not be tokenized for its first page.
 _MAX_CHARACTERS_PER_TOKEN = 200
@@ -33,7 +26,7 @@ _TOTAL = re.compile(r"(?i)((grand )?totale?s?|sum(me|a)?|gesamt|average|итог
 
 
 class SequenceObjective(Objective):
-    head: HeadName = "sequence"
+    head = "sequence"
     hub_task = "text-classification"
     # What a warning calls a prediction.
     prediction_noun = "prediction"
@@ -52,9 +45,8 @@ class SequenceObjective(Objective):
         texts, targets = join_texts(table, columns.text), self.parse_targets(table, columns, data)
         no_pairs = repeat(None, len(table.row_numbers))
         pairs = join_texts(table, [columns.text_pair]) if columns.text_pair else no_pairs
-        for number, text, pair, target in zip(
-            table.row_numbers, texts, pairs, targets, strict=True
-        ):
+        rows = zip(table.row_numbers, texts, pairs, targets, strict=True)
+        for number, text, pair, target in rows:
             if not text.strip() or (pair is not None and not pair.strip()):
                 yield EMPTY_TEXT
             elif number == table.row_numbers[-1] and _TOTAL.fullmatch(text.strip()):
@@ -64,21 +56,13 @@ class SequenceObjective(Objective):
             else:
                 yield {"text": text, "text_pair": pair, **target}
 
-    def resolve_lengths(self, tokenize: Tokenize, limit: int) -> tuple[int, int | None]:
-        length, _ = super().resolve_lengths(tokenize, limit)
-        return length, resolve_stride(length, tokenize) if tokenize.keep == "windows" else None
-
     def encode(
-        self, examples: Sequence[Example], tokenizer: Tokenizer, config: InferenceConfig
+        self, examples: Examples, tokenizer: Tokenizer, config: InferenceConfig
     ) -> list[Window]:
         limit = _MAX_CHARACTERS_PER_TOKEN * config.max_length
         part = {"head": slice(limit), "tail": slice(-limit, None)}.get(config.keep, slice(None))
-        texts = [
-            x["text"][part]
-            if (pair := x.get("text_pair")) is None
-            else (x["text"][part], pair[part])
-            for x in examples
-        ]
+        pairs = ((example["text"][part], example.get("text_pair")) for example in examples)
+        texts = [text if pair is None else (text, pair[part]) for text, pair in pairs]
         windows, encode_target = [], self.target_encoder(config)
         for index, encoding in enumerate(tokenizer.encode_batch_fast(texts)):
             tokens, segments = ints(encoding.ids), token_type_ids(encoding, config)
@@ -101,14 +85,11 @@ class SequenceObjective(Objective):
         return {"correct": row.get(self.prediction_key) == row["expected"]}
 
     def finish_evaluation(
-        self,
-        folder: Path,
-        examples: Sequence[Example],
-        rows: Sequence[ScoredRow],
-        config: InferenceConfig,
+        self, folder: Path, rows: ScoredRows, config: InferenceConfig
     ) -> list[str]:
-        first = f"{self.prediction_noun}, {rows[0].get(self.prediction_key)!r}"
-        return self.constant_warnings(examples, rows, f"gives every row the same {first}")
+        predictions = [row.get(self.prediction_key) for row in rows]
+        symptom = f"gives every row the same {self.prediction_noun}, {predictions[0]!r}"
+        return warn_if_constant((row["expected"] for row in rows), predictions, symptom)
 
 
 def _kept_positions(sequences: Ints, config: InferenceConfig) -> Iterator[Positions]:

@@ -4,15 +4,12 @@ from collections.abc import Iterator
 from unicodedata import combining
 
 import numpy as np
-from numpy.typing import NDArray
 from tokenizers import Encoding
 
 from bertsmith.errors import InputError
 from bertsmith.models.inference_config import InferenceConfig
-from bertsmith.objectives.windows import Ints, ints
+from bertsmith.objectives.windows import Ints, Positions, ints
 from bertsmith.recipe.schema import DEFAULT_STRIDE, Tokenize
-
-Positions = NDArray[np.intp]
 
 # RoBERTa's <s> A </s></s> B </s>; BERT has one fewer.
 MAX_SPECIAL_TOKENS = 4

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from bertsmith.data.arrow import memory_map, write_chunks
 
 Ints = NDArray[np.int32]
+Positions = NDArray[np.intp]
 
 EMPTY: Ints = np.zeros(0, np.int32)
 # The target of a token that adds nothing to the loss, or of a class that the model lacks.
@@ -27,7 +28,7 @@ class Window(NamedTuple):
     # Whether some of the example's text did not fit.
     truncated: bool = False
 
-    def select(self, kept: NDArray[np.intp]) -> "Window":
+    def select(self, kept: Positions) -> "Window":
         """These tokens alone, of a window that has a target for each."""
         return self._replace(**{name: getattr(self, name)[kept] for name in _ARRAYS})
 
@@ -91,9 +92,8 @@ class StoredWindows(Sequence[Window]):
         index = range(len(self))[index]
         chunk = int(np.searchsorted(self._chunk_starts, index, side="right")) - 1
         row = index - self._chunk_starts[chunk]
-        arrays = (
-            values[offsets[row] : offsets[row + 1]] for offsets, values in self._chunks[chunk]
-        )
+        columns = self._chunks[chunk]
+        arrays = (values[offsets[row] : offsets[row + 1]] for offsets, values in columns)
         return Window(int(self.examples[index]), *arrays)
 
     def target_counts(self, classes: int) -> NDArray[np.int64]:

@@ -1,7 +1,7 @@
-"""Read a split's files into examples, counting every row that cannot be used."""
+"""From files to checked splits, counting every row that cannot be used. Nothing is stored."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,38 +17,95 @@ from bertsmith.data.table import Table, UnusableRowError, cell_text
 from bertsmith.errors import InputError, format_list
 from bertsmith.objectives import get_objective
 from bertsmith.objectives.base import Objective
-from bertsmith.objectives.dataset import Dataset
+from bertsmith.objectives.dataset import Dataset, Schema, Split
+from bertsmith.objectives.examples import (
+    Examples,
+    count_classes,
+    hold_out_validation,
+    sample_examples,
+)
 from bertsmith.objectives.label_columns import declared_classes
 from bertsmith.recipe import Data
 
 _MAX_DROPPED_FRACTION = 0.2
+# By their titles, for messages.
+Files = Mapping[str, Path]
+
+
+def read_training_file(files: Files, data: Data, requested: str | None) -> tuple[Schema, Split]:
+    dataset = read_examples(files, data, requested, for_training=True)
+    objective = get_objective(dataset.objective)
+    schema = Schema(
+        objective=objective.name,
+        columns=dataset.columns,
+        classes=objective.fit_classes(dataset, data),
+        pairs=None if objective.takes_question else dataset.columns.text_pair is not None,
+    )
+    dataset.inspect()
+    return schema, dataset
+
+
+def training_splits(
+    files: Files, data: Data, objective: str | None
+) -> tuple[Schema, dict[str, Split]]:
+    """The train split, and the validation split when the recipe names no file for it."""
+    schema, train = read_training_file(files, data, objective)
+    splits = {"train": train}
+    if data.validation is None:
+        train.examples, held_out = hold_out_validation(train.examples)
+        held_out = sample_examples(held_out, data.max_eval_rows)
+        splits["validation"] = Split(held_out, _absent_class_warnings(held_out, schema.classes))
+        if unseen := sorted(set(schema.classes) - count_classes(train.examples).keys()):
+            names = format_list(unseen)
+            train.warnings.append(f"only validation has rows of {names}, so none is learned.")
+    train.examples = sample_examples(train.examples, data.max_train_rows)
+    get_objective(schema.objective).fit_schema(schema, train.examples)
+    return schema, splits
+
+
+def scoring_split(files: Files, data: Data, schema: Schema) -> Split:
+    dataset = read_examples(files, data, schema.objective, known=schema)
+    if get_objective(schema.objective).has_classes:
+        dataset.match_classes(schema.classes)
+    dataset.inspect()
+    dataset.examples = sample_examples(dataset.examples, data.max_eval_rows)
+    dataset.warnings += _absent_class_warnings(dataset.examples, schema.classes)
+    return dataset
+
+
+def _absent_class_warnings(examples: Examples, classes: Sequence[str]) -> list[str]:
+    present = count_classes(examples)
+    if absent := [name for name in classes if name not in present]:
+        return [f"no row has the class {format_list(absent)}, so scores leave it out."]
+    return []
 
 
 def read_examples(
-    files: Mapping[str, Path],
+    files: Files,
     data: Data,
     objective_name: str | None,
-    train_columns: Columns | None = None,
     for_training: bool = False,
-    pairs: bool | None = None,
+    known: Schema | None = None,
 ) -> Dataset:
-    """`files` maps titles, for messages, to paths. With no objective, the first file decides."""
+    """With no objective, the first file decides. `known` is what training or a model fixed."""
     objective = get_objective(objective_name) if objective_name else None
-    dataset, columns = None, train_columns
+    dataset, known = None, known or Schema(objective="")
     dropped: dict[str, list[str]] = defaultdict(list)
     others = f" and {len(files) - 1} more files" if len(files) > 1 else ""
     for file, (title, path) in enumerate(files.items(), start=1):
         prose = objective is not None and not objective.is_supervised
         table = flatten_records(read_table(path, title, data, prose=prose))
         if objective:
-            columns = objective.choose_columns(table, data, columns, pairs)
+            columns = objective.choose_columns(table, data, known)
         else:
             objective, columns = _detect_objective(table, data)
+        known = known.model_copy(update={"columns": columns})
         for name in filter(None, [*columns.text, columns.text_pair]):
             _check_texts(table, name, objective.reads_tokens)
         rows = list(objective.parse_rows(table, columns, data, for_training))
+        read_as = _describe(table, columns, objective)
         dataset = dataset or Dataset(
-            objective.name, title + others, columns, _describe(table, columns, objective)
+            objective=objective.name, title=title + others, columns=columns, read_as=read_as
         )
         dataset.declared_classes = _class_order(table, columns, data) or dataset.declared_classes
         extras = _split_columns(table, data, for_training)
@@ -59,11 +116,8 @@ def read_examples(
             if isinstance(row, UnusableRowError):
                 dropped[str(row)].append(f"{number} of file {file}" if others else str(number))
                 continue
-            example: Any = {
-                "file": file,
-                "row": number,
-                **(replace_surrogates(row) if is_json else row),
-            }
+            fields = replace_surrogates(row) if is_json else row
+            example: Any = {"file": file, "row": number, **fields}
             for key, values in extras.items():
                 example[key] = values[index]
             dataset.examples.append(example)
@@ -98,9 +152,8 @@ def _check_texts(table: Table, name: str, allow_lists: bool) -> None:
 
 def _class_order(table: Table, columns: Columns, data: Data) -> list[str]:
     one_per_column = columns.label if isinstance(columns.label, list) else []
-    return list(
-        map(normalize_label, one_per_column or declared_classes(table, columns.label, data))
-    )
+    names = one_per_column or declared_classes(table, columns.label, data)
+    return list(map(normalize_label, names))
 
 
 def _split_columns(table: Table, data: Data, for_training: bool) -> dict[str, list[Any]]:
@@ -119,9 +172,8 @@ def _split_columns(table: Table, data: Data, for_training: bool) -> dict[str, li
             )
     if for_training and data.time is not None:
         name = find_column(table, data.time, "data.time")
-        extras["time"] = parse_timestamps(
-            table.columns[name], data.day_first, f"{name!r} of {table.title}"
-        )
+        where = f"{name!r} of {table.title}"
+        extras["time"] = parse_timestamps(table.columns[name], data.day_first, where)
     return extras
 
 

@@ -6,14 +6,14 @@ from bertsmith.models.config import read_config
 from bertsmith.models.download import download_tokenizer
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives.coverage import measure_tokens, sample_indices
-from bertsmith.objectives.dataset import Schema
+from bertsmith.objectives.dataset import Schema, Split
 from bertsmith.objectives.resolve_config import config_for_training
 from bertsmith.recipe import Recipe
 from bertsmith.registry import resolve_model
 from bertsmith.results import Inspection, TokenLengths
 from bertsmith.sources.download import resolve_data_files
 from bertsmith.sources.retry import UnreachableError
-from bertsmith.steps.splitting import Split, read_training_file, scoring_split
+from bertsmith.steps.dataset import read_training_file, scoring_split
 from bertsmith.store import Store
 
 

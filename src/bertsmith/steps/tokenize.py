@@ -1,5 +1,7 @@
 """Tokenize: read each split and encode it, in parallel, each under a cache key of its own."""
 
+import json
+import logging
 import random
 from collections.abc import Iterator
 from functools import partial
@@ -7,38 +9,77 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from bertsmith.data.arrow import example_chunks
+from bertsmith.data.arrow import example_chunks, load_examples, write_examples
+from bertsmith.data.splits import selection_rows
 from bertsmith.errors import InputError
+from bertsmith.export.sample_rows import sample_examples
+from bertsmith.metrics.intervals import MIN_ROWS
 from bertsmith.models.config import read_config
 from bertsmith.models.inference_config import InferenceConfig, read_inference_config
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.models.tokenizer_defaults import read_tokenizer_defaults
 from bertsmith.objectives import get_objective, resolve_metric
-from bertsmith.objectives.analysis import MIN_ROWS
 from bertsmith.objectives.coverage import measure_tokens, sample_indices
-from bertsmith.objectives.dataset import Schema
-from bertsmith.objectives.examples import Example
+from bertsmith.objectives.dataset import Schema, Split
+from bertsmith.objectives.examples import Example, group_keys
 from bertsmith.objectives.resolve_config import config_for_checkpoint, config_for_training
 from bertsmith.objectives.windows import Window, write_windows
 from bertsmith.recipe import Recipe
-from bertsmith.results import Findings
+from bertsmith.results import Findings, SplitResult
 from bertsmith.runtime.threads import run_parallel
+from bertsmith.steps.dataset import scoring_split, training_splits
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.outcome import Outcome
-from bertsmith.steps.reading import (
-    SELECTION_SPLIT,
-    StoredExamples,
-    read_scoring,
-    read_selection,
-    read_training,
-    store_sample_inputs,
-)
 from bertsmith.store import Artifact, Step, StepOutput, Store
 from bertsmith.store.artifact import fetch_json_files
+from bertsmith.store.digests import digest_of_values
+from bertsmith.store.file_ref import FileRef
 
 WINDOWS_FILE = "windows.arrow"
 # Below this fraction, truncated texts are not worth a warning.
 _NOTABLE_TRUNCATION = 0.01
+_SOURCE_KEYS = {"train", "validation", "test", "allow_stale"}
+_TRAINING_KEYS = {"group", "time", "day_first", "max_train_rows"}
+# Of a scored file. Beside its rows, because they change its interval and no model or prediction.
+_GROUPS_FILE = "groups.json"
+# The name under which the selection split is stored and hashed.
+SELECTION_SPLIT = "picking"
+
+log = logging.getLogger(__name__)
+
+
+class StoredExamples(BaseModel):
+    """One split in an artifact that may hold two."""
+
+    artifact: Artifact
+    part: str
+
+    @property
+    def digest(self) -> str:
+        return self.artifact.digest_of(f"{self.part}.arrow")
+
+    @property
+    def counts(self) -> SplitResult:
+        return SplitResult(**self.artifact.metadata["splits"][self.part])
+
+    @property
+    def file_ref(self) -> FileRef:
+        return self.artifact.file_ref(f"{self.part}.arrow")
+
+    def path(self, store: Store) -> Path:
+        return store.local_path(self.artifact) / f"{self.part}.arrow"
+
+    @property
+    def groups_digest(self) -> str | None:
+        file = self.artifact.files.get(_GROUPS_FILE)
+        return file.sha256 if file else None
+
+    def load_with_groups(self, store: Store) -> list[Example]:
+        examples: list[Example] = load_examples(self.path(store))
+        if not self.groups_digest:
+            return examples
+        groups = json.loads((store.local_path(self.artifact) / _GROUPS_FILE).read_bytes())
+        return [{**row, "group": group} for row, group in zip(examples, groups, strict=True)]
 
 
 class EncodedSplit(BaseModel):
@@ -96,29 +137,53 @@ class Splits(Outcome):
 
 
 def tokenize_for_training(store: Store, recipe: Recipe, downloads: Downloads) -> Splits:
-    schema, stored = read_training(store, recipe, downloads.data["train"])
-    base = fetch_json_files(downloads.model)
+    files = downloads.data["train"]
+
+    def build(folder: Path) -> StepOutput:
+        schema, splits = training_splits(files.open(store), recipe.data, recipe.objective)
+        built = _write_splits(folder, schema.objective, splits)
+        return StepOutput({"schema": schema.model_dump(), **built.metadata}, built.warnings)
+
+    inputs = {
+        "the training file": files.artifact.digest,
+        "objective": recipe.objective,
+        "cutting validation from train": recipe.data.validation is None,
+        **_data_keys(recipe, _SOURCE_KEYS),
+    }
+    artifact = store.get_or_build(Step("examples", 2, inputs, f"{recipe.name}: read train"), build)
+    log.info("Read as %s.", artifact.metadata["findings"]["read_as"])
+    stored = {x: StoredExamples(artifact=artifact, part=x) for x in artifact.metadata["splits"]}
+    schema, base = Schema(**artifact.metadata["schema"]), fetch_json_files(downloads.model)
     config = config_for_training(recipe, read_config(base), schema, read_tokenizer_defaults(base))
     return _tokenize(store, recipe, downloads, schema, config, stored)
 
 
 def tokenize_for_retraining(store: Store, recipe: Recipe, downloads: Downloads) -> Splits:
     splits = tokenize_for_training(store, recipe, downloads)
-    config = splits.settings
-    rows = read_selection(store, recipe, config.objective, splits.encoded["validation"].examples)
+    config, validation = splits.settings, splits.encoded["validation"].examples
+
+    def build(folder: Path) -> StepOutput:
+        examples = load_examples(validation.path(store))
+        split = Split(selection_rows(examples, group_keys(examples)))
+        return _write_splits(folder, config.objective, {SELECTION_SPLIT: split})
+
+    inputs = {"the validation split": validation.digest}
+    step = Step("examples", 2, inputs, f"{recipe.name}: set rows aside for the gate")
+    rows = StoredExamples(artifact=store.get_or_build(step, build), part=SELECTION_SPLIT)
     splits.picking = encode_split(store, recipe, SELECTION_SPLIT, rows, downloads.model, config)
     return splits
 
 
 def tokenize_for_scoring(store: Store, recipe: Recipe, downloads: Downloads) -> Splits:
-    config = config_for_checkpoint(
-        store.local_path(downloads.model), recipe.model, recipe.tokenize, recipe.objective
-    )
+    checkpoint = store.local_path(downloads.model)
+    config = config_for_checkpoint(checkpoint, recipe.model, recipe.tokenize, recipe.objective)
     if downloads.data:
-        schema = schema_for_scoring(recipe, config)
-        return _tokenize(store, recipe, downloads, schema, config, {})
-    schema, rows = Schema(objective=config.objective), {"test": store_sample_inputs(store, config)}
-    splits = _tokenize(store, recipe, downloads, schema, config, rows)
+        return _tokenize(store, recipe, downloads, schema_for_scoring(recipe, config), config, {})
+    examples = sample_examples(config)
+    step = Step("examples", 2, {"the rows": digest_of_values(examples)}, "The bundled rows")
+    build = partial(_write_splits, objective=config.objective, splits={"test": Split(examples)})
+    stored = {"test": StoredExamples(artifact=store.get_or_build(step, build), part="test")}
+    splits = _tokenize(store, recipe, downloads, Schema(objective=config.objective), config, stored)
     splits.labelled, splits.encoded["test"].windows.warnings = False, []
     return splits
 
@@ -143,10 +208,34 @@ def _tokenize(
     config: InferenceConfig,
     stored: dict[str, StoredExamples],
 ) -> Splits:
+    """Read the splits that are not yet `stored`, and encode them all."""
+    train = stored.get("train")
+
+    def build(name: str, folder: Path) -> StepOutput:
+        split = scoring_split(downloads.data[name].open(store), recipe.data, schema)
+        if any(groups := [row.pop("group", "") for row in split.examples]):
+            (folder / _GROUPS_FILE).write_text(json.dumps(groups))
+        if train:
+            split.check_leakage(row for rows in example_chunks(train.path(store)) for row in rows)
+        return _write_splits(folder, schema.objective, {name: split})
+
+    def read_split(name: str) -> StoredExamples:
+        inputs = {
+            f"the {name} file": downloads.data[name].artifact.digest,
+            "the training rows": train and train.digest,
+            "the columns or classes": schema.model_dump(),
+            **_data_keys(recipe, _SOURCE_KEYS | _TRAINING_KEYS),
+        }
+        if recipe.data.group is not None:
+            inputs["data.group"] = recipe.data.group
+        step = Step("examples", 2, inputs, f"{recipe.name}: read {name}")
+        artifact = store.get_or_build(step, partial(build, name))
+        if not train:
+            log.info("Read as %s.", artifact.metadata["findings"]["read_as"])
+        return StoredExamples(artifact=artifact, part=name)
+
     def load_split(name: str) -> EncodedSplit:
-        examples = stored.get(name) or read_scoring(
-            store, recipe, name, downloads.data[name], schema, stored.get("train")
-        )
+        examples = stored.get(name) or read_split(name)
         return encode_split(store, recipe, name, examples, downloads.model, config)
 
     metric = resolve_metric(config.objective, recipe.metric)
@@ -162,45 +251,57 @@ def encode_split(
     model: Artifact,
     config: InferenceConfig,
 ) -> EncodedSplit:
+    objective, rows = get_objective(config.objective), examples.counts.rows
+
+    def build(folder: Path) -> StepOutput:
+        tokenizer = load_tokenizer(fetch_json_files(model))
+        sampled = set(sample_indices(rows))
+        sample: list[Example] = []
+        truncated = tokens = 0
+
+        def chunks() -> Iterator[list[Window]]:
+            nonlocal truncated, tokens
+            offset = 0
+            for chunk in example_chunks(examples.path(store)):
+                windows = objective.encode(chunk, tokenizer, config)
+                windows = [window._replace(example=offset + window.example) for window in windows]
+                truncated += len({window.example for window in windows if window.truncated})
+                tokens += sum(len(window.tokens) for window in windows)
+                sample.extend(x for index, x in enumerate(chunk, start=offset) if index in sampled)
+                offset += len(chunk)
+                yield windows
+
+        write_windows(folder / WINDOWS_FILE, chunks())
+        random.Random(0).shuffle(sample)
+        lengths, warnings = measure_tokens(sample, tokenizer, config)
+        if truncated >= _NOTABLE_TRUNCATION * rows:
+            part = {"head_tail": "middle", "tail": "start"}.get(config.keep, "end")
+            lost = f" That is {lengths.tokens_cut:.0%} of all text; see tokenize.keep."
+            warnings.append(
+                f"{truncated:,} rows ({truncated / rows:.0%}) lose the {part} of their "
+                f"{'question' if objective.takes_question else 'text'}, at a tokenize.max_length "
+                f"of {config.max_length}.{lost if lengths.tokens_cut else ''}"
+            )
+        return StepOutput({"tokens": tokens, "lengths": lengths.model_dump()}, warnings)
+
     inputs = {
         f"the {name} split": examples.digest,
         "the tokenizer": model.digest_of("tokenizer.json"),
         **config.model_dump(),
     }
     step = Step("windows", 2, inputs, f"{recipe.name}: tokenize {name}")
-    build = partial(_encode, store, examples, model, config)
     return EncodedSplit(examples=examples, windows=store.get_or_build(step, build))
 
 
-def _encode(
-    store: Store, examples: StoredExamples, model: Artifact, config: InferenceConfig, folder: Path
-) -> StepOutput:
-    objective, tokenizer = get_objective(config.objective), load_tokenizer(fetch_json_files(model))
-    rows, sampled = examples.counts.rows, set(sample_indices(examples.counts.rows))
-    sample: list[Example] = []
-    truncated = tokens = 0
+def _write_splits(folder: Path, objective: str, splits: dict[str, Split]) -> StepOutput:
+    list_fields = get_objective(objective).list_fields
+    for name, split in splits.items():
+        write_examples(folder / f"{name}.arrow", split.examples, list_fields)
+    findings = next(iter(splits.values())).findings
+    counts = {name: split.counts.model_dump() for name, split in splits.items()}
+    warnings = [f"{name}: {text}" for name, split in splits.items() for text in split.warnings]
+    return StepOutput({"splits": counts, "findings": findings and findings.model_dump()}, warnings)
 
-    def chunks() -> Iterator[list[Window]]:
-        nonlocal truncated, tokens
-        offset = 0
-        for chunk in example_chunks(examples.path(store)):
-            windows = objective.encode(chunk, tokenizer, config)
-            windows = [window._replace(example=offset + window.example) for window in windows]
-            truncated += len({window.example for window in windows if window.truncated})
-            tokens += sum(len(window.tokens) for window in windows)
-            sample.extend(x for index, x in enumerate(chunk, start=offset) if index in sampled)
-            offset += len(chunk)
-            yield windows
 
-    write_windows(folder / WINDOWS_FILE, chunks())
-    random.Random(0).shuffle(sample)
-    lengths, warnings = measure_tokens(sample, tokenizer, config)
-    if truncated >= _NOTABLE_TRUNCATION * rows:
-        part = {"head_tail": "middle", "tail": "start"}.get(config.keep, "end")
-        lost = f" That is {lengths.tokens_cut:.0%} of all text; see tokenize.keep."
-        warnings.append(
-            f"{truncated:,} rows ({truncated / rows:.0%}) lose the {part} of their "
-            f"{'question' if objective.takes_question else 'text'}, at a tokenize.max_length of "
-            f"{config.max_length}.{lost if lengths.tokens_cut else ''}"
-        )
-    return StepOutput({"tokens": tokens, "lengths": lengths.model_dump()}, warnings)
+def _data_keys(recipe: Recipe, exclude: set[str]) -> dict[str, object]:
+    return {f"data.{key}": x for key, x in recipe.data.model_dump(exclude=exclude).items()}

@@ -1,6 +1,7 @@
 """A toy objective: a count for a text, learned on a log scale."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ class Count(SequenceObjective):
     loss = "squared"
     metrics = (Metric("mae", greater_is_better=False, range=(0, math.inf)), Metric("exact"))
     target_key = prediction_key = "count"
+    prediction_types: ClassVar = {"count": int}
+    refused_options = ("top_k", "min_score")
 
     def parse_targets(self, table, columns, data):
         for cell in map(cell_text, table.columns[columns.label]):
@@ -27,13 +30,9 @@ class Count(SequenceObjective):
     def target_encoder(self, config):
         return lambda example: float_targets([math.log1p(example.get("count", 0))])
 
-    def decode(self, example, windows, logits, config, options):
-        return {"count": max(0, round(math.expm1(np.mean(logits))))}
+    def decode(self, output, options):
+        return {"count": max(0, round(math.expm1(np.mean(output.logits))))}
 
-    def prediction_fields(self, config, options):
-        self.refuse_options(top_k=options.top_k, min_score=options.min_score)
-        return {"count": int}
-
-    def compute_metrics(self, targets, predictions, groups):
-        errors = np.abs(np.subtract(targets, [each["count"] for each in predictions]))
+    def compute_metrics(self, pairs, groups):
+        errors = np.abs([target - prediction["count"] for target, prediction in pairs])
         return means(groups, errors), means(groups, errors == 0)

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bertsmith import InputError
-from bertsmith.objectives.examples import duplicate_key
-from bertsmith.steps.splitting import hold_out_validation, sample_examples
+from bertsmith.objectives.examples import duplicate_key, hold_out_validation, sample_examples
 
 
 def sorted_rows(sizes, first=0):

@@ -9,19 +9,26 @@ import pytest
 from bertsmith import InputError, Recipe
 from bertsmith.components import OBJECTIVES
 from bertsmith.data.arrow import load_examples, write_examples
+from bertsmith.export.verify import Reference
 from bertsmith.models.inference_config import FORMAT_VERSION, InferenceConfig, read_inference_config
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives import get_metric
-from bertsmith.objectives.analysis import analyse
-from bertsmith.objectives.base import NO_OPTIONS, OPTIONAL_KEYS, Objective, PredictOptions
+from bertsmith.objectives.base import (
+    NO_OPTIONS,
+    OPTIONAL_KEYS,
+    ModelOutput,
+    Objective,
+    PredictOptions,
+)
 from bertsmith.objectives.baselines import score_baselines
 from bertsmith.objectives.decoding import decode_all
 from bertsmith.objectives.examples import group_keys
-from bertsmith.objectives.predictions import read_predictions, write_evaluation
 from bertsmith.objectives.resolve_config import config_for_training
+from bertsmith.objectives.scores import read_predictions
 from bertsmith.objectives.windows import StoredWindows, write_windows
 from bertsmith.recipe.schema import dotted_keys
-from bertsmith.steps.splitting import training_splits
+from bertsmith.steps.dataset import training_splits
+from bertsmith.steps.evaluate import analyse, write_evaluation
 from runs import write_json_lines
 from small_models import tickets
 
@@ -120,7 +127,7 @@ def test_a_prediction_has_the_declared_fields_or_the_options_are_refused(case, o
     logits = case.logits([example])[1]
     if objective.head == "masked":  # the vocabulary's logits, for the one mask
         logits = [np.zeros((1, case.tokenizer.get_vocab_size()), np.float32)]
-    prediction = objective.decode(example, [window], logits, case.config, options)
+    prediction = objective.decode(ModelOutput(example, [window], logits, case.config), options)
     assert json.loads(json.dumps(prediction)).keys() == fields.keys()
     assert "\n" not in objective.format_prediction(prediction)
 
@@ -139,7 +146,9 @@ def test_a_jackknife_score_is_the_score_of_the_other_rows(case):
 
 def test_an_evaluation_is_written_and_analysed(case, tmp_path):
     objective, examples = case.objective, case.examples
-    built = write_evaluation(tmp_path, examples, *case.logits(examples), case.config)
+    built = write_evaluation(
+        tmp_path, Reference(examples, *case.logits(examples), case.config, None)
+    )
     rows, metrics = read_predictions(tmp_path), built.metadata["metrics"]
     assert list(metrics) == [metric.name for metric in objective.metrics]
     assert objective.undefined_metrics(rows).keys() <= metrics.keys()

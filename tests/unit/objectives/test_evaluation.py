@@ -2,9 +2,10 @@ import json
 
 import numpy as np
 
+from bertsmith.export.verify import Reference
 from bertsmith.models.inference_config import InferenceConfig
-from bertsmith.objectives.predictions import write_evaluation
 from bertsmith.objectives.windows import EMPTY, Window
+from bertsmith.steps.evaluate import write_evaluation
 
 SETTINGS = InferenceConfig(objective="classification", max_length=9, labels=("a", "b"))
 
@@ -14,7 +15,9 @@ def evaluate(folder, labels, logits):
         {"file": 1, "row": n, "text": "t", "label": label} for n, label in enumerate(labels)
     ]
     windows = [Window(n, EMPTY, EMPTY, EMPTY) for n in range(len(labels))]
-    return write_evaluation(folder, examples, windows, np.float32(logits), SETTINGS)
+    return write_evaluation(
+        folder, Reference(examples, windows, np.float32(logits), SETTINGS, None)
+    )
 
 
 def test_the_most_confident_mistakes_come_first(tmp_path):

@@ -8,12 +8,11 @@ from hypothesis import strategies as st
 
 from bertsmith import InputError
 from bertsmith.components import OBJECTIVES
-from bertsmith.metrics.squad import score_answer
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.tokenizer import load_tokenizer
-from bertsmith.objectives.base import PredictOptions
+from bertsmith.objectives.base import ModelOutput, PredictOptions
 from bertsmith.objectives.decoding import decode_all
-from bertsmith.objectives.qa import best_threshold
+from bertsmith.objectives.qa import best_threshold, score_answer
 from bertsmith.objectives.windows import StoredWindows, write_windows
 from bertsmith.recipe import Data
 from bertsmith.recipe.schema import Tokenize
@@ -108,7 +107,10 @@ def test_a_span_never_touches_the_question_or_a_special_token(small_model):
     [window] = QA.encode([example], load_tokenizer(small_model()), WINDOWS)
     logits = perfect_logits(window)
     logits[window.starts < 0] = 100
-    assert QA.decode(example, [window], [logits], WINDOWS, PredictOptions())["answer"] == "late"
+    assert (
+        QA.decode(ModelOutput(example, [window], [logits], WINDOWS), PredictOptions())["answer"]
+        == "late"
+    )
 
 
 @pytest.mark.parametrize(("length", "stride"), [(128, 128), (384, 380), (8, 0)])
@@ -175,7 +177,7 @@ def test_the_top_spans_are_distinct_across_windows(small_model):
     example = asking(PASSAGE, PASSAGE.split()[25])
     windows = QA.encode([example], load_tokenizer(small_model()), WINDOWS)
     logits = [perfect_logits(window) for window in windows]
-    answer = QA.decode(example, windows, logits, WINDOWS, PredictOptions(top_k=4))
+    answer = QA.decode(ModelOutput(example, windows, logits, WINDOWS), PredictOptions(top_k=4))
     assert answer["top"][0] | {"top": answer["top"]} == answer
     assert len({(span["start"], span["end"]) for span in answer["top"]}) == 4
     assert all(PASSAGE[x["start"] : x["end"]] == x["answer"] for x in answer["top"])

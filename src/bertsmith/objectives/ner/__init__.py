@@ -1,14 +1,15 @@
 """Named entities. A word takes the tag of its first token, and long texts are read in windows."""
 
 import random
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import ClassVar
+from unicodedata import category
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
-from bertsmith.data.arrow import FieldTypes
 from bertsmith.data.columns import Columns
 from bertsmith.data.labels import canonical_label
 from bertsmith.data.table import Table
@@ -16,33 +17,39 @@ from bertsmith.data.tags import decode_tags, split_tag
 from bertsmith.errors import InputError, format_list
 from bertsmith.metrics.jackknife import Floats, Groups, LabelPair, f1_score, ratio, sums
 from bertsmith.metrics.metric import Metric
-from bertsmith.models.config import ModelConfig
-from bertsmith.models.heads import HeadName
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives.base import (
     Annotation,
-    Logits,
+    ModelOutput,
     Objective,
+    Pairs,
     PredictOptions,
     format_scores,
     softmax,
+    span_sampler,
+    warn_if_constant,
 )
-from bertsmith.objectives.chance import span_sampler
-from bertsmith.objectives.dataset import Parsed
-from bertsmith.objectives.examples import Example, Prediction, ScoredRow, Span
-from bertsmith.objectives.ner.alignment import encode_example
+from bertsmith.objectives.dataset import Parsed, Schema
+from bertsmith.objectives.examples import Example, Examples, Prediction, ScoredRow, ScoredRows, Span
 from bertsmith.objectives.ner.reading import find_entity_columns, parse_entities
-from bertsmith.objectives.truncation import resolve_stride
-from bertsmith.objectives.windows import Window
-from bertsmith.recipe.schema import Data, Tokenize
+from bertsmith.objectives.truncation import character_spans, sequence_ids, sliding_windows
+from bertsmith.objectives.windows import IGNORED, Ints, Window, ints
+from bertsmith.recipe.schema import Data
+
+# Thai, Lao, Burmese, Khmer, kana, Chinese and Korean: a name may end within a run of these.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af]")
 
 
 class NamedEntities(Objective):
     name = "ner"
-    head: HeadName = "token"
+    head = "token"
     metrics = (Metric("f1"), Metric("precision"), Metric("recall"))
     target_key = prediction_key = scored_items = "entities"
-    list_fields: ClassVar[FieldTypes] = {
+    prediction_types: ClassVar = {
+        "entities": [{"text": str, "label": str, "score": float, "start": int, "end": int}]
+    }
+    refused_options = ("top_k",)
+    list_fields: ClassVar = {
         "words": [[int]],
         "entities": [{"start": int, "end": int, "label": str}],
     }
@@ -56,14 +63,12 @@ class NamedEntities(Objective):
         columns = find_entity_columns(table, data)
         return (self.name, columns) if columns else None
 
-    def choose_columns(
-        self, table: Table, data: Data, train_columns: Columns | None, pairs: bool | None
-    ) -> Columns:
+    def choose_columns(self, table: Table, data: Data, schema: Schema) -> Columns:
         if detected := self.detect(table, data):
             return detected[1]
         raise InputError(
-            f"None of the columns of {table.title} ({format_list(table.columns)}) holds entities. Give "
-            "a tag for each token, or a list of [start, end, label] spans."
+            f"None of the columns of {table.title} ({format_list(table.columns)}) holds entities. "
+            "Give a tag for each token, or a list of [start, end, label] spans."
         )
 
     def parse_rows(
@@ -77,32 +82,35 @@ class NamedEntities(Objective):
     def class_names(self, labels: Sequence[str]) -> list[str]:
         return list(dict.fromkeys(name for _, name in map(split_tag, labels) if name))
 
-    def matches_checkpoint(self, model_config: ModelConfig, model: str) -> bool:
-        return True
-
-    def resolve_lengths(self, tokenize: Tokenize, limit: int) -> tuple[int, int | None]:
-        length, _ = super().resolve_lengths(tokenize, limit)
-        return length, resolve_stride(length, tokenize)
-
     def encode(
-        self, examples: Sequence[Example], tokenizer: Tokenizer, config: InferenceConfig
+        self, examples: Examples, tokenizer: Tokenizer, config: InferenceConfig
     ) -> list[Window]:
-        ids = {name: number for number, name in enumerate(config.labels)}
-        encodings = tokenizer.encode_batch([example["text"] for example in examples])
-        return [
-            window
-            for index, (example, encoding) in enumerate(zip(examples, encodings, strict=True))
-            for window in encode_example(index, example, encoding, tokenizer, ids, config)
-        ]
+        windows, ids = [], {name: number for number, name in enumerate(config.labels)}
+        stride = config.stride or 0
+        for index, encoding in enumerate(tokenizer.encode_batch([x["text"] for x in examples])):
+            example = examples[index]
+            text, file_words = example["text"], example.get("words") or []
+            if dropped := _dropped_words(file_words, encoding):
+                # Such as a zero-width space. A placeholder keeps its position, and so its tag.
+                for start, end in dropped:
+                    text = text[:start] + "?" * (end - start) + text[end:]
+                encoding = tokenizer.encode(text)
+            sequences = sequence_ids(encoding)
+            inner, special = np.flatnonzero(sequences == 0), np.flatnonzero(sequences < 0)
+            token_starts, token_ends = character_spans(text, encoding, inner)
+            starts, ends = _find_words(text, token_starts, token_ends)
+            # Every word of the plain text gets a target, since prediction sees plain text.
+            targets = _tag_targets(example.get("entities", ()), starts, ends, ids)
+            if file_words:
+                starts, ends = _align_file_words(ints(file_words), token_starts, token_ends)
+            tokens, segments = ints(encoding.ids), ints(encoding.type_ids)
+            whole = Window(index, tokens, segments, targets, starts, ends)
+            for kept in sliding_windows(special, inner, config.max_length, stride):
+                windows.append(whole.select(kept))
+        return windows
 
-    def decode(
-        self,
-        example: Example,
-        windows: Sequence[Window],
-        logits: Sequence[Logits],
-        config: InferenceConfig,
-        options: PredictOptions,
-    ) -> Prediction:
+    def decode(self, output: ModelOutput, options: PredictOptions) -> Prediction:
+        example, windows, logits, config = output
         # Where windows overlap, a word is read in the one that shows most on both of its sides.
         words: dict[tuple[int, int], tuple[int, str, float]] = {}
         for window, values in zip(windows, logits, strict=True):
@@ -121,24 +129,17 @@ class NamedEntities(Objective):
                 entities.append({**found, "start": start, "end": end})
         return {"entities": entities}
 
-    def prediction_fields(self, config: InferenceConfig, options: PredictOptions) -> dict[str, Any]:
-        self.refuse_options(top_k=options.top_k)
-        return {"entities": [{"text": str, "label": str, "score": float, "start": int, "end": int}]}
-
     def format_prediction(self, prediction: Prediction) -> str:
-        entities = prediction["entities"]
-        return format_scores((f"{x['text']} ({x['label']})", x["score"]) for x in entities)
+        return format_scores((_describe(x), x["score"]) for x in prediction["entities"])
 
     def predictions_agree(
         self, first: Prediction, second: Prediction, config: InferenceConfig
     ) -> bool:
         return _as_set(first["entities"]) == _as_set(second["entities"])
 
-    def compute_metrics(
-        self, targets: Sequence[Any], predictions: Sequence[Prediction], groups: Groups | None
-    ) -> Iterable[Floats]:
+    def compute_metrics(self, pairs: Pairs, groups: Groups | None) -> Iterable[Floats]:
         counts: list[int] = []  # flat, since NumPy converts a list of tuples slowly
-        for target, prediction in zip(targets, predictions, strict=True):
+        for target, prediction in pairs:
             truth, found = _as_set(target), _as_set(prediction["entities"])
             counts += len(truth & found), len(truth), len(found)
         correct, expected, predicted = (sums(groups, counts[column::3]) for column in range(3))
@@ -146,23 +147,17 @@ class NamedEntities(Objective):
         return f1, ratio(correct, predicted), ratio(correct, expected)
 
     def score_row(self, example: Example, prediction: Prediction) -> ScoredRow:
-        text = example["text"]
-        expected: list[Span] = [
-            {"text": text[x["start"] : x["end"]], **x} for x in example["entities"]
-        ]
-        correct = _as_set(expected) == _as_set(prediction["entities"])
-        return cast(
-            ScoredRow, {"text": text, "expected": expected, **prediction, "correct": correct}
-        )
+        text, entities = example["text"], example["entities"]
+        expected = [{"text": text[x["start"] : x["end"]], **x} for x in entities]
+        correct = _as_set(entities) == _as_set(prediction["entities"])
+        row: ScoredRow = {"text": text, "expected": expected}
+        return {**row, **prediction, "correct": correct}
 
     def describe_mistake(self, row: ScoredRow) -> tuple[float, str, str]:
         truth = _as_set(row["expected"])
         wrong = [x["score"] for x in row["entities"] if not _as_set([x]) <= truth]
-        expected, predicted = (
-            "; ".join(f"{x['text']} ({x['label']})" for x in entities)
-            for entities in (row["expected"], row["entities"])
-        )
-        return max(wrong, default=0), expected, predicted
+        expected, predicted = (map(_describe, x) for x in (row["expected"], row["entities"]))
+        return max(wrong, default=0), "; ".join(expected), "; ".join(predicted)
 
     def label_pairs(self, row: ScoredRow) -> list[LabelPair]:
         missed = {(x["start"], x["end"]): x["label"] for x in row["expected"]}
@@ -172,7 +167,7 @@ class NamedEntities(Objective):
         ]
         return outcomes + [LabelPair(name, None) for name in missed.values()]
 
-    def undefined_metrics(self, rows: Sequence[ScoredRow]) -> dict[str, str]:
+    def undefined_metrics(self, rows: ScoredRows) -> dict[str, str]:
         reasons = {}
         if not any(row["entities"] for row in rows):
             reasons["precision"] = "the model finds no entity"
@@ -180,9 +175,7 @@ class NamedEntities(Objective):
             reasons |= dict.fromkeys(("f1", "recall"), "these rows hold no entity")
         return reasons
 
-    def apply_min_score(
-        self, rows: Sequence[ScoredRow], min_score: float
-    ) -> tuple[list[ScoredRow], float]:
+    def apply_min_score(self, rows: ScoredRows, min_score: float) -> tuple[ScoredRows, float]:
         kept: list[ScoredRow] = [
             {**row, "entities": [x for x in row["entities"] if x["score"] >= min_score]}
             for row in rows
@@ -191,16 +184,13 @@ class NamedEntities(Objective):
         return kept, after / before if before else 1.0
 
     def finish_evaluation(
-        self,
-        folder: Path,
-        examples: Sequence[Example],
-        rows: Sequence[ScoredRow],
-        config: InferenceConfig,
+        self, folder: Path, rows: ScoredRows, config: InferenceConfig
     ) -> list[str]:
-        return self.constant_warnings(examples, rows, "finds no entities")
+        targets = (sorted(_as_set(row["expected"])) for row in rows)
+        return warn_if_constant(targets, (row["entities"] for row in rows), "finds no entities")
 
     def shuffle_predictions(
-        self, examples: Sequence[Example], rows: Sequence[ScoredRow], rng: random.Random
+        self, examples: Examples, rows: ScoredRows, rng: random.Random
     ) -> list[Prediction]:
         shuffled: list[Prediction] = []
         for example, row in zip(examples, rng.sample(rows, len(rows)), strict=True):
@@ -210,12 +200,56 @@ class NamedEntities(Objective):
         return shuffled
 
     def annotation(self, example: Example) -> Annotation:
-        text = example["text"]
-        spans = [
-            (canonical_label(text[x["start"] : x["end"]]), x["label"]) for x in example["entities"]
-        ]
+        text, entities = example["text"], example["entities"]
+        spans = [(canonical_label(text[x["start"] : x["end"]]), x["label"]) for x in entities]
         return Annotation(["\0".join(span) for span in spans], spans=spans)
+
+
+def _describe(entity: Span) -> str:
+    return f"{entity['text']} ({entity['label']})"
 
 
 def _as_set(entities: Sequence[Span]) -> set[tuple[int, int, str]]:
     return {(entity["start"], entity["end"], entity["label"]) for entity in entities}
+
+
+def _dropped_words(words: Sequence[Sequence[int]], encoding: Encoding) -> list[Sequence[int]]:
+    covered = {at for start, end in encoding.offsets for at in range(start, end)} if words else ()
+    return [word for word in words if not any(at in covered for at in range(*word))]
+
+
+def _find_words(text: str, token_starts: Ints, token_ends: Ints) -> tuple[Ints, Ints]:
+    """At each word's first token, the word's characters. The rule is the same for any tokenizer."""
+
+    def is_word_character(character: str) -> bool:
+        return category(character)[0] in "LMN" and not _UNSPACED.match(character)
+
+    starts, ends = np.full((2, len(token_starts)), -1, np.int32)
+    first, reached = -1, -1
+    for token in np.flatnonzero(token_ends > token_starts).tolist():
+        start = int(token_starts[token])
+        within = start < reached or (
+            start == reached and all(map(is_word_character, text[start - 1 : start + 1]))
+        )
+        if not within:
+            first, starts[token] = token, start
+        reached = ends[first] = max(reached, int(token_ends[token]))
+    return starts, ends
+
+
+def _align_file_words(spans: Ints, token_starts: Ints, token_ends: Ints) -> tuple[Ints, Ints]:
+    starts, ends = np.full((2, len(token_starts)), -1, np.int32)
+    real = np.flatnonzero(token_ends > token_starts)
+    indices = np.searchsorted(token_ends[real], spans[:, 0], side="right")
+    found = indices < len(real)
+    starts[real[indices[found]]], ends[real[indices[found]]] = spans[found].T
+    return starts, ends
+
+
+def _tag_targets(entities: Sequence[Span], starts: Ints, ends: Ints, ids: dict[str, int]) -> Ints:
+    targets = ints(np.where(starts >= 0, ids.get("O", IGNORED), IGNORED))
+    for entity in entities:
+        inside = np.flatnonzero((starts >= 0) & (starts < entity["end"]) & (ends > entity["start"]))
+        targets[inside] = ids.get(f"I-{entity['label']}", IGNORED)
+        targets[inside[:1]] = ids.get(f"B-{entity['label']}", IGNORED)
+    return targets

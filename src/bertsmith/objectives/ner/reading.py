@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, groupby, pairwise, repeat
 from typing import Any
 
 from bertsmith.data import column_names
@@ -19,6 +19,7 @@ from bertsmith.recipe import Data
 _SAMPLE_ROWS = 300
 _STARTS, _ENDS = ("start", "start_offset", "begin"), ("end", "end_offset")
 _TYPES = ("label", "labels", "type", "entity", "entity_group", "tag")
+_SPAN_KEYS = _STARTS, _ENDS, _TYPES
 _SENTENCE = re.compile(r"(?i)sent|doc|satz|phrase")
 
 # As a file gives it: start, end, type, and the quoted text if there is any.
@@ -34,25 +35,16 @@ def _group_into_sentences(table: Table, data: Data) -> None:
         for name, values in texts.items()
         if name not in tags and not _SENTENCE.search(name) and not all(map(str.isdecimal, values))
     ]
-    if (
-        table.is_token_tagged
-        or not (tags and words)
-        or any(" " in x.strip() for x in texts[words[0]][:50])
-    ):
+    if not (tags and words) or any(" " in cell.strip() for cell in texts[words[0]][:50]):
         return
     tag = next(iter(configured_columns(table, data, "label")), tags[-1])
     word = next(iter(configured_columns(table, data, "text")), words[0])
-    key = next(
-        (name for name in table.columns if _SENTENCE.search(name) or column_names.is_id(name)), None
-    )
-    sentence_ids = (
-        [cell_text(cell) for cell in table.columns[key]] if key else [""] * len(table.row_numbers)
-    )
-    gaps = accumulate((b - a > 1 for a, b in pairwise(table.row_numbers)), initial=0)
+    key = next((x for x in table.columns if _SENTENCE.search(x) or column_names.is_id(x)), None)
+    sentence_ids = map(cell_text, table.columns[key]) if key else repeat("")
     # Some files number only a sentence's first token.
-    for at in range(1, len(sentence_ids)):
-        sentence_ids[at] = sentence_ids[at] or sentence_ids[at - 1]
-    sentences = list(zip(sentence_ids, gaps, strict=True))
+    filled = accumulate(sentence_ids, lambda previous, own: own or previous)
+    gaps = accumulate((b - a > 1 for a, b in pairwise(table.row_numbers)), initial=0)
+    sentences = list(zip(filled, gaps, strict=False))
     runs = [list(run) for _, run in groupby(range(len(sentences)), sentences.__getitem__)]
     tokens, tagged = ([[table.columns[x][at] for at in run] for run in runs] for x in (word, tag))
     table.columns, table.is_token_tagged = {word: tokens, tag: tagged}, True
@@ -62,7 +54,8 @@ def _group_into_sentences(table: Table, data: Data) -> None:
 
 def find_entity_columns(table: Table, data: Data) -> Columns | None:
     """None when no column holds spans, or tags that match a column of tokens."""
-    _group_into_sentences(table, data)
+    if not table.is_token_tagged:
+        _group_into_sentences(table, data)
     if table.is_token_tagged:
         tokens, tags = table.columns
         return Columns(text=[tokens], label=tags)
@@ -72,27 +65,13 @@ def find_entity_columns(table: Table, data: Data) -> Columns | None:
     if spans := [name for name in labels if any(map(_spans, table.columns[name][:5000]))]:
         label = _choose_entity_column(spans, table)
         with_label = data.model_copy(update={"label": label})
-        return Columns(
-            text=choose_columns(table, with_label, labelled=False, pairs=False).text, label=label
-        )
+        texts = choose_columns(table, with_label, labelled=False, pairs=False).text
+        return Columns(text=texts, label=label)
     tagged = {}
     for label in (name for name in labels if _holds_tags(cells[name])):
-        sizes = [len(_items(cell, tags=True)) for cell in cells[label]]
-        for text in configured_columns(table, data, "text") or sorted(
-            cells, key=lambda x: x != "tokens"
-        ):
-            matching = sum(len(_items(x)) == n for x, n in zip(cells[text], sizes, strict=True))
-            # Any two numbers match a name of two words, so numbers need a real list of tokens.
-            has_token_lists = any(isinstance(parse_literal(cell), list) for cell in cells[text])
-            unambiguous = has_token_lists or any(
-                "O" in _items(cell, tags=True) for cell in cells[label]
-            )
-            if (
-                text != label
-                and unambiguous
-                and not _holds_tags(cells[text])
-                and matching >= 0.8 * len(sizes)
-            ):
+        tokens_first = sorted(cells, key=lambda name: name != "tokens")
+        for text in configured_columns(table, data, "text") or tokens_first:
+            if text != label and _match_tags(cells[text], cells[label]):
                 tagged[label] = text
                 break
     if not tagged:
@@ -123,8 +102,8 @@ def parse_entities(table: Table, columns: Columns, data: Data) -> list[Parsed]:
     usable = [(n, x) for n, x in zip(table.row_numbers, rows, strict=True) if isinstance(x, dict)]
     if overlapping := [row for row, example in usable if _drop_overlaps(example)]:
         table.warnings.append(
-            f"entities overlap in {len(overlapping):,} rows (row {format_list(overlapping, 5)}). A word "
-            "has one tag, so only the longer of two is kept."
+            f"entities overlap in {len(overlapping):,} rows (row {format_list(overlapping, 5)}). "
+            "A word has one tag, so only the longer of two is kept."
         )
     return rows
 
@@ -138,8 +117,8 @@ def _choose_entity_column(candidates: list[str], table: Table) -> str:
         if len(found := [name for name in candidates if re.search(pattern, name)]) == 1:
             return found[0]
     raise InputError(
-        f"In {table.title}, the entities could be in any of {format_list(candidates)}. Name one with "
-        "--label NAME."
+        f"In {table.title}, the entities could be in any of {format_list(candidates)}. Name one "
+        "with --label NAME."
     )
 
 
@@ -161,6 +140,17 @@ def _holds_tags(cells: Sequence[Any]) -> bool:
         return False
     items = [item for cell in cells for item in _items(cell, tags=True)]
     return all(type(item) is int for item in items) or _are_tags(list(map(cell_text, items)))
+
+
+def _match_tags(texts: Sequence[Any], labels: Sequence[Any]) -> bool:
+    """Whether most of these texts have a token for each of their tags."""
+    tags = [_items(cell, tags=True) for cell in labels]
+    # Any two numbers match a name of two words, so numbers need a real list of tokens.
+    has_token_lists = any(isinstance(parse_literal(cell), list) for cell in texts)
+    if not (has_token_lists or any("O" in row for row in tags)) or _holds_tags(texts):
+        return False
+    matching = sum(len(_items(text)) == len(row) for text, row in zip(texts, tags, strict=True))
+    return matching >= 0.8 * len(tags)
 
 
 def _tag(item: Any, declared: Sequence[str], table: Table, row: int) -> str:
@@ -199,9 +189,7 @@ def _span(item: Any) -> RawSpan | None:
     text = None
     if isinstance(item, dict):
         text = item.get("text")
-        item = [
-            next((item[k] for k in keys if k in item), None) for keys in (_STARTS, _ENDS, _TYPES)
-        ]
+        item = [next((item[k] for k in keys if k in item), None) for keys in _SPAN_KEYS]
     if not isinstance(item, list | tuple) or len(item) < 3:
         return None
     start, end = parse_number(item[0]), parse_number(item[1])
@@ -235,9 +223,7 @@ def _to_character_offsets(text: str, spans: list[RawSpan]) -> list[RawSpan]:
         return spans
     units = accumulate((1 + (character > "\uffff") for character in text), initial=0)
     index_of = {unit: at for at, unit in enumerate(units)}
-    converted = [
-        (index_of.get(a, -1), index_of.get(b, -1), label, quoted) for a, b, label, quoted in spans
-    ]
+    converted = [(index_of.get(x[0], -1), index_of.get(x[1], -1), *x[2:]) for x in spans]
     words = [match.span() for match in re.finditer(r"\w+", text)]
     starts, ends = {a for a, _ in words}, {b for _, b in words}
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from bertsmith.data import column_names
 from bertsmith.data.cells import parse_bool, parse_literal, parse_number
-from bertsmith.data.columns import Columns, configured_columns
-from bertsmith.data.questions import find_question_columns, first_named
+from bertsmith.data.columns import Columns
+from bertsmith.data.questions import find_question_columns, first_named, named_column
 from bertsmith.data.table import Table, UnusableRowError, cell_text
 from bertsmith.errors import InputError, format_list
 from bertsmith.objectives.dataset import Parsed
@@ -18,17 +18,16 @@ from bertsmith.recipe import Data
 Answers = list[tuple[str, int | None]]
 
 _SQUAD = {"question", "context", "answers"}
+_QUESTION_MARKS = ("?", "\uff1f", "؟")
 _SAMPLE_ROWS = 200
 
 
 def find_qa_columns(table: Table, data: Data, stated: bool) -> Columns | None:
     """The passage as `text`, the question as `text_pair`, the answer as `label`."""
-    if not stated and data.label is not None:
+    if table.is_token_tagged or (not stated and data.label is not None):
         return None
     passage, question = find_question_columns(table, data)
-    answer = next(iter(configured_columns(table, data, "label")), None) or first_named(
-        table, column_names.ANSWER_NAMES
-    )
+    answer = named_column(table, data, "label", column_names.ANSWER_NAMES)
     by_name = passage, question, answer
     if not (passage and question and answer):
         passage, question, answer = _columns_by_content(table)
@@ -52,13 +51,10 @@ def parse_questions(table: Table, columns: Columns, data: Data, for_training: bo
     contexts = list(map(cell_text, column(columns.text[0])))
     impossible = column(first_named(table, ("is_impossible", "impossible", "unanswerable")))
     starts = column(first_named(table, column_names.START_NAMES))
+    cells = zip(table.row_numbers, contexts, column(str(columns.label)), starts, strict=True)
     answers = [
-        []
-        if parse_bool(flag)
-        else _parse_answers(cell, start, context, f"{table.title}, row {row}")
-        for row, context, cell, start, flag in zip(
-            table.row_numbers, contexts, column(str(columns.label)), starts, impossible, strict=True
-        )
+        [] if parse_bool(flag) else _parse_answers(cell, start, text, f"{table.title}, row {row}")
+        for flag, (row, text, cell, start) in zip(impossible, cells, strict=True)
     ]
     blank = answers.count(None)
     if data.unanswerable is None and blank > max(5, len(answers) / 20):
@@ -82,11 +78,8 @@ def parse_questions(table: Table, columns: Columns, data: Data, for_training: bo
 def _columns_by_content(table: Table) -> tuple[str | None, str | None, str | None]:
     """In any language: the longest texts, those that end in "?", and excerpts of the first."""
     cells = {name: list(map(cell_text, x[:_SAMPLE_ROWS])) for name, x in table.columns.items()}
-    questions = [
-        n
-        for n, x in cells.items()
-        if 2 * sum(c.strip().endswith(("?", "\uff1f", "؟")) for c in x) > len(x)
-    ]
+    asking = {name: sum(x.strip().endswith(_QUESTION_MARKS) for x in cells[name]) for name in cells}
+    questions = [name for name in cells if 2 * asking[name] > len(cells[name])]
     passage = max(cells, key=lambda name: sum(map(len, cells[name])), default="")
     others = (name for name in cells if name not in (passage, *questions))
     if len(questions) != 1 or passage in questions:
@@ -128,12 +121,9 @@ def _build_example(
         start = _find_answer(text, context, stated_start)
     if start < 0 and for_training:
         raise UnusableRowError("an answer that is not in its passage")
-    return {
-        **inputs,
-        "answers": [text, *(text for text, _ in answers[1:])],
-        "answer_start": start,
-        "moved": for_training and stated_start not in (None, start),
-    }
+    texts = [text, *(other for other, _ in answers[1:])]
+    moved = for_training and stated_start not in (None, start)
+    return {**inputs, "answers": texts, "answer_start": start, "moved": moved}
 
 
 def _find_answer(text: str, context: str, near: int | None) -> int:
