@@ -2,9 +2,10 @@
 
 import logging
 import re
-import time
 from collections.abc import Callable
 from typing import TypeVar
+
+import tenacity
 
 from bertsmith.errors import BertsmithError, InputError
 
@@ -40,28 +41,34 @@ def with_retries(
     call: Callable[[], Value], title: str, fix: str, attempts: int = ATTEMPTS
 ) -> Value:
     """`fix` is the advice to give if the error is permanent, such as a 404."""
-    for attempt in range(attempts):
-        try:
-            return call()
-        except Exception as error:
-            cause = _describe(error)
-            if not _is_transient(error):
-                if _http_status(error) or isinstance(error, FileNotFoundError | PermissionError):
-                    raise InputError(f"Cannot get {title}: {cause}. {fix}") from None
-                raise
-            if attempt + 1 < attempts:
-                wait = _wait_seconds(error, attempt)
-                log.info("%s: %s. Trying again in %.1f s.", title, cause, wait)
-                time.sleep(wait)
-    raise UnreachableError(f"Cannot reach {title}: {cause}.")
+
+    def log_retry(state: tenacity.RetryCallState) -> None:
+        cause = _describe(state.outcome.exception() if state.outcome else None)
+        log.info("%s: %s. Trying again in %.1f s.", title, cause, state.upcoming_sleep)
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_is_transient),
+        stop=tenacity.stop_after_attempt(attempts),
+        wait=_wait_seconds,
+        before_sleep=log_retry,
+        reraise=True,
+    )
+    try:
+        return retrying(call)
+    except Exception as error:
+        if _is_transient(error):
+            raise UnreachableError(f"Cannot reach {title}: {_describe(error)}.") from None
+        if _http_status(error) or isinstance(error, FileNotFoundError | PermissionError):
+            raise InputError(f"Cannot get {title}: {_describe(error)}. {fix}") from None
+        raise
 
 
-def _http_status(error: Exception) -> int | None:
+def _http_status(error: BaseException | None) -> int | None:
     status = getattr(getattr(error, "response", None), "status_code", getattr(error, "code", None))
     return status if isinstance(status, int) else None
 
 
-def _is_transient(error: Exception) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if status := _http_status(error):
         return status in (408, 425, 429) or status >= 500
     # The hub's client reports a short file, and a failed transfer from Xet, only in its message.
@@ -69,7 +76,7 @@ def _is_transient(error: Exception) -> bool:
     return incomplete or any(base.__name__ in _TRANSIENT_ERRORS for base in type(error).__mro__)
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: BaseException | None) -> str:
     if status := _http_status(error):
         return f"the server answered {status}"
     if isinstance(error, FileNotFoundError) and not _is_transient(error):
@@ -77,9 +84,10 @@ def _describe(error: Exception) -> str:
     return (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
 
 
-def _wait_seconds(error: Exception, attempt: int) -> float:
-    headers = getattr(getattr(error, "response", None), "headers", {})
+def _wait_seconds(state: tenacity.RetryCallState) -> float:
+    response = getattr(state.outcome.exception() if state.outcome else None, "response", None)
+    headers = getattr(response, "headers", {})
     rate_limit = re.search(r"\br=0;\s*t=(\d+)", headers.get("RateLimit", ""))  # the hub's header
     retry_after = rate_limit[1] if rate_limit else str(headers.get("Retry-After", ""))
-    backoff = FIRST_WAIT_SECONDS * 2.0**attempt
+    backoff = FIRST_WAIT_SECONDS * 2.0 ** (state.attempt_number - 1)
     return min(max(backoff, int(retry_after) if retry_after.isdecimal() else 0), MAX_WAIT_SECONDS)
