@@ -14,7 +14,6 @@ from bertsmith.models.losses import LOSSES
 from bertsmith.models.weights import read_weights
 from bertsmith.objectives.windows import Window, ints
 from bertsmith.training.batching import MicroBatcher
-from bertsmith.training.targets import TargetBuilder
 from servers import free_port
 
 # Of the gradient's norm.
@@ -27,7 +26,7 @@ class Case:
     def __init__(self, small_model, head, family="bert", dropout=0.0, **config):
         folder = small_model(family, head, **config)
         self.head = head
-        self.targets = TargetBuilder(HEADS[head], LOSSES["span" if head == "span" else "class"]())
+        self.loss = LOSSES["span" if head == "span" else "class"]()
         self.architecture = parse_architecture(with_dropout(read_config(folder), dropout))
         self.weights = read_weights(folder, self.architecture, head)
 
@@ -52,7 +51,7 @@ class Case:
         return windows
 
     def batcher(self, max_tokens=10_000, **options):
-        return MicroBatcher(self.architecture, self.targets, max_tokens, **options)
+        return MicroBatcher(self.architecture, HEADS[self.head], self.loss, max_tokens, **options)
 
     def step(self, engine, windows, batcher=None, seed=0, scale=LOSS_SCALE):
         """The loss and all gradients, end to end."""

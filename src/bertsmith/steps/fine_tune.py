@@ -1,10 +1,10 @@
 """Fine-tune: from the base model and the encoded splits to a checkpoint."""
 
 import logging
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 from bertsmith.engines.config import Runtime
 from bertsmith.models.config import parse_sizes, read_config
@@ -20,7 +20,6 @@ from bertsmith.store.artifact import fetch_json_files
 from bertsmith.store.checkpoints import Checkpoints
 from bertsmith.training.distributed.cluster import find_cluster
 from bertsmith.training.distributed.launch import launch_training, release_peers
-from bertsmith.training.hyperparameters import resolve_hyperparameters
 from bertsmith.training.initialization import keeps_one_logit
 from bertsmith.training.jobs import History, Hyperparameters, TrainJob
 from bertsmith.training.resolve import device_warnings, resolve_runtime
@@ -30,8 +29,22 @@ _UPDATES_VERSION = 2
 # Hashed, like the other phrases in the step's inputs: rewording one empties every cache.
 _KEPT_CHECKPOINT = "the checkpoint that is kept"
 _LIBRARIES = ("transformers", "tokenizers", "numpy")
+# By the encoder's millions of weights, without embeddings. Larger models need smaller steps.
+_LEARNING_RATES = ((5, 5e-4), (25, 2e-4), (60, 1e-4), (200, 5e-5), (math.inf, 2e-5))
+# LAMB's rate is a fraction of each matrix's norm, where Adam's is an absolute step.
+_LAMB_FACTOR = 10
+# A run's time goes by its tokens. This many reach the usual scores, in no fewer than 300 updates.
+_ENOUGH_TOKENS = 600_000
+_MIN_ROWS_SEEN = 300 * 32
 
 log = logging.getLogger(__name__)
+
+
+class FineTuneMetadata(History):
+    """The hyperparameters, `engine` and `precision` are stored beside these."""
+
+    tensorboard: str  # relative to the store
+    libraries: dict[str, str]
 
 
 def fine_tune_step(
@@ -101,7 +114,7 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> A
         # The flow has logged the other warnings, before it knew that this model needs PyTorch.
         for warning in [*damage_warnings, *(set(machine_warnings) - set(device_warnings(recipe)))]:
             log.warning("%s", warning)
-        history = cast(History, launch_training(job, cluster, timeout))
+        history = launch_training(job, cluster, timeout)
         warnings = history.pop("warnings")
         if job.keep_last:
             warnings.append(
@@ -124,14 +137,29 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> A
 
 
 def training_result(store: Store, trained: Artifact) -> TrainingResult:
-    log_dir = store.root / trained.metadata["tensorboard"]
+    log_dir = store.root / trained.metadata_as(FineTuneMetadata)["tensorboard"]
     return TrainingResult(**trained.metadata | {"tensorboard": log_dir.uri})
 
 
 def _hyperparameters(recipe: Recipe, base: Artifact, splits: Splits) -> Hyperparameters:
-    train, sizes = splits.encoded["train"], parse_sizes(read_config(fetch_json_files(base)))
-    rows, tokens = train.examples.counts.rows, train.windows.metadata["tokens"]
-    return resolve_hyperparameters(recipe, sizes, rows, tokens)
+    """With the epochs and the learning rate that the recipe leaves open resolved."""
+    train, split = recipe.train, splits.encoded["train"]
+    sizes = parse_sizes(read_config(fetch_json_files(base)))
+    rows, tokens = split.examples.counts.rows, split.windows.metadata["tokens"]
+    millions = 12 * sizes.layers * sizes.hidden**2 / 1e6
+    rate = next(rate for below, rate in _LEARNING_RATES if millions < below)
+    rate *= _LAMB_FACTOR if train.optimizer == "lamb" else 1
+    resolved = {
+        "epochs": train.epochs or default_epochs(rows, tokens),
+        "learning_rate": train.learning_rate or rate,
+    }
+    return Hyperparameters(**train.model_dump(include=set(Hyperparameters.model_fields)) | resolved)
+
+
+def default_epochs(rows: int, tokens: int) -> int:
+    """10 for a few hundred rows, 4 for ten thousand, 2 from forty thousand; fewer for long rows."""
+    by_rows = min(10, max(2, round(4 * (10_000 / rows) ** 0.35)))
+    return int(min(by_rows, max(2, _ENOUGH_TOKENS // tokens, math.ceil(_MIN_ROWS_SEEN / rows))))
 
 
 def _describe_plan(params: Hyperparameters, runtime: Runtime, machines: int) -> str:

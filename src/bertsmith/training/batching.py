@@ -7,13 +7,20 @@ from typing import TypeVar
 import numpy as np
 
 from bertsmith.engines.base import Engine, OutOfMemoryError, Scalar
-from bertsmith.engines.packing import Indices, Ints, PackedBatch, pack, split_micro_batches
-from bertsmith.engines.shapes import FixedShapes
+from bertsmith.engines.packing import (
+    FixedShapes,
+    Indices,
+    Ints,
+    PackedBatch,
+    pack,
+    split_micro_batches,
+)
 from bertsmith.models.config import Sizes
+from bertsmith.models.heads import Head
+from bertsmith.models.losses import Loss, Targets
 from bertsmith.objectives.base import Logits
 from bertsmith.objectives.masked_lm import MASK_RATE, condense_logits, masked_positions
-from bertsmith.objectives.windows import Window, window_lengths
-from bertsmith.training.targets import TargetBuilder
+from bertsmith.objectives.windows import IGNORED, Window, window_lengths
 
 T = TypeVar("T")
 Rows = Sequence[Window]
@@ -32,7 +39,8 @@ def token_budget(sizes: Sizes, device: str, precision: str) -> int:
 @dataclass
 class MicroBatcher:
     sizes: Sizes
-    targets: TargetBuilder
+    head: Head
+    loss: Loss
     max_tokens: int
     # Each token id's row in the engine's embedding table, when that table is a subset.
     embedding_rows: Ints | None = None
@@ -67,7 +75,7 @@ class MicroBatcher:
             if self.embedding_rows is not None:
                 batch = batch._replace(tokens=self.embedding_rows[batch.tokens])
             batch = shapes.pad(batch) if shapes else batch
-            if self.targets.head.level == "masked_token":
+            if self.head.level == "masked_token":
                 batch = _add_masked_positions(batch, rows, fixed=bool(shapes))
             self._latest = batch
             yield indices, rows, batch
@@ -79,7 +87,7 @@ class MicroBatcher:
 
         def run() -> list[Scalar]:
             return [
-                engine.accumulate(batch, self.targets.build(rows, batch), scale, seed(number))
+                engine.accumulate(batch, self._targets(rows, batch), scale, seed(number))
                 for number, (_, rows, batch) in enumerate(self.split(windows))
             ]
 
@@ -100,10 +108,24 @@ class MicroBatcher:
 
         return self._retry_smaller(engine, run)
 
+    def _targets(self, rows: Rows, batch: PackedBatch) -> Targets:
+        """The windows' targets and their loss weights, lined up with the head's logits."""
+        raw, real = [row.targets for row in rows], batch.lengths > 0
+        if self.head.token_targets:
+            targets = np.full(len(batch.tokens), IGNORED, np.int32)
+            for start, row in zip(batch.starts, raw, strict=False):
+                targets[start : start + len(row)] = row
+            if self.head.level == "masked_token":
+                masked = int((targets >= 0).sum())
+                targets = targets[batch.masked_positions]
+                targets[masked:] = IGNORED
+            raw, real = [targets], targets >= 0
+        return Targets(self.loss.name, *self.loss.encode(raw, real.astype(np.float32)))
+
     def _by_row(self, logits: Logits, rows: Rows, batch: PackedBatch) -> list[Logits]:
-        if self.targets.head.level == "row":
+        if self.head.level == "row":
             return list(logits[: len(rows)])
-        if self.targets.head.level == "masked_token":
+        if self.head.level == "masked_token":
             parts = np.split(logits, np.cumsum([len(masked_positions(row)) for row in rows]))
             return list(map(condense_logits, rows, parts))
         starts = batch.starts.tolist()

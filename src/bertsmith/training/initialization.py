@@ -23,12 +23,13 @@ from bertsmith.objectives.checkpoint_head import (
 if TYPE_CHECKING:
     from bertsmith.engines.torch.transformers_model import TransformersModel
 
+Bias = Floats | float
 _NEW_MASKED_HEAD = "The base model has no masked language model head, so a new one is initialized."
 _REPLACED_HEAD = "The base model's head is for other labels, so a new head of {} replaces it."
 
 
 def init_weights(
-    base: Path, settings: InferenceConfig, seed: int, bias: Floats | float = 0.0
+    base: Path, settings: InferenceConfig, seed: int, bias: Bias = 0.0
 ) -> tuple[Weights, list[str]]:
     """For our own encoder, with any warning about the head. A new output layer gets `bias`."""
     config, objective = read_config(base), get_objective(settings.objective)
@@ -52,11 +53,7 @@ def init_weights(
 
 
 def init_network(
-    base: Path,
-    settings: InferenceConfig,
-    seed: int,
-    dropout: float | None,
-    bias: Floats | float = 0.0,
+    base: Path, settings: InferenceConfig, seed: int, dropout: float | None, bias: Bias = 0.0
 ) -> tuple["TransformersModel", list[str]]:
     """The same, for any other encoder, which transformers builds."""
     from bertsmith.engines.torch.transformers_model import load_base, load_fine_tuned

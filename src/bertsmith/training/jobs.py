@@ -1,5 +1,6 @@
-"""What a worker process is asked to do, and what it returns. Every `auto` has been resolved."""
+"""What a worker process is asked to do, with every `auto` resolved, and what it sends back."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -97,3 +98,43 @@ class OnnxJob(BaseModel):
     checkpoint: Path
     head: HeadName
     target: Path
+
+
+class StageEvent(TypedDict):
+    kind: Literal["joining", "joined", "training"]
+
+
+class StepEvent(TypedDict):
+    kind: Literal["step"]
+    step: int
+    steps: int
+    loss: float
+    # Rows a second: in total, and for each rank.
+    speed: float
+    speeds: list[float]
+
+
+class ValidationEvent(TypedDict):
+    kind: Literal["validation"]
+    step: int
+    metrics: dict[str, float]
+
+
+class ScoringEvent(TypedDict):
+    kind: Literal["scored"]
+    tokens: int
+    total: int
+
+
+class LogEvent(TypedDict):
+    kind: Literal["note"]
+    text: str
+
+
+class DoneEvent(TypedDict):
+    kind: Literal["done"]
+    history: History | Aborted | None
+
+
+WorkerEvent = StageEvent | StepEvent | ValidationEvent | ScoringEvent | LogEvent | DoneEvent
+SendWorkerEvent = Callable[[WorkerEvent], None]

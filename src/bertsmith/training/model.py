@@ -10,11 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from bertsmith.engines.base import Engine, Framework, ModelSpec, OptimizerConfig
-from bertsmith.engines.config import Runtime
-from bertsmith.engines.packing import Ints, has_long_rows
-from bertsmith.engines.shapes import FixedShapes
+from bertsmith.engines.packing import FixedShapes, Ints, has_long_rows
 from bertsmith.metrics.calibration import ShiftAndScale
 from bertsmith.models.config import (
+    ModelConfig,
     parse_architecture,
     parse_sizes,
     read_config,
@@ -22,17 +21,14 @@ from bertsmith.models.config import (
     with_dropout,
 )
 from bertsmith.models.heads import HEADS, OUTPUT_LAYER, Weights
-from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.losses import LOSSES
 from bertsmith.models.weights import read_weights, write_weights
 from bertsmith.objectives import get_objective
 from bertsmith.objectives.checkpoint_head import write_checkpoint_configs
 from bertsmith.objectives.windows import StoredWindows
 from bertsmith.training.batching import MicroBatcher, token_budget
-from bertsmith.training.embedding_subset import EmbeddingSubset
 from bertsmith.training.initialization import fit_one_logit, init_network, init_weights
 from bertsmith.training.jobs import ScoreJob, TrainJob
-from bertsmith.training.targets import TargetBuilder
 
 MAX_GRADIENT_NORM = 1.0
 _SCORING_BATCH_SIZE = 128
@@ -49,8 +45,8 @@ class TrainableModel:
         self.base, self.settings = base, settings = job.base.local_path(), job.settings
         config, self.head = read_config(base), get_objective(settings.objective).head
         rows = math.ceil(params.batch_size / world_size)
-        self.batcher = _build_batcher(base, settings, job.runtime, splits, rows)
-        head, loss = self.batcher.targets
+        self.batcher = _build_batcher(job, config, splits, rows)
+        head, loss = self.batcher.head, self.batcher.loss
         if params.class_weights:
             counts = train.target_counts(loss.outputs)
             loss.weigh_classes(params.class_weights, settings.labels, counts, len(train))
@@ -110,8 +106,9 @@ def load_for_scoring(
     job: ScoreJob, framework: Framework, windows: StoredWindows
 ) -> tuple[Engine, MicroBatcher]:
     folder, head = job.checkpoint, get_objective(job.settings.objective).head
-    batcher = _build_batcher(folder, job.settings, job.runtime, [windows], _SCORING_BATCH_SIZE)
-    if why_not_built_in(config := read_config(folder)):
+    config = read_config(folder)
+    batcher = _build_batcher(job, config, [windows], _SCORING_BATCH_SIZE)
+    if why_not_built_in(config):
         from bertsmith.engines.torch.transformers_model import load_fine_tuned
 
         return framework.build_engine(load_fine_tuned(folder, head), None), batcher
@@ -122,22 +119,41 @@ def load_for_scoring(
 
 
 def _build_batcher(
-    model: Path,
-    settings: InferenceConfig,
-    runtime: Runtime,
-    splits: Sequence[StoredWindows],
-    rows: int,
+    job: TrainJob | ScoreJob, config: ModelConfig, splits: Sequence[StoredWindows], rows: int
 ) -> MicroBatcher:
-    config, objective = read_config(model), get_objective(settings.objective)
+    settings, runtime, objective = job.settings, job.runtime, get_objective(job.settings.objective)
     sizes, packed = parse_sizes(config), not why_not_built_in(config)
     lengths = np.concatenate([split.lengths for split in splits])
     make_shapes = partial(FixedShapes, lengths, settings.max_length, rows, packed=packed)
     return MicroBatcher(
         sizes,
-        TargetBuilder(
-            HEADS[objective.head], LOSSES[objective.loss](objective.num_outputs(settings))
-        ),
+        HEADS[objective.head],
+        LOSSES[objective.loss](objective.num_outputs(settings)),
         runtime.pass_tokens or token_budget(sizes, runtime.device, runtime.precision),
         packed=packed,
         make_shapes=make_shapes if runtime.compiled or runtime.device == "hpu" else None,
     )
+
+
+class EmbeddingSubset:
+    """Train only the word embeddings that the data uses.
+
+    A row that no batch touches has no gradient, no momentum and no decay, so AdamW leaves it as it
+    is. Leaving such rows out changes no result, and spares a third of DistilBERT's weights and two
+    thirds of XLM-R's their update and its memory.
+    """
+
+    def __init__(self, vocab_size: int, token_chunks: Iterable[Ints]) -> None:
+        used = np.zeros(vocab_size, bool)
+        for tokens in token_chunks:
+            used[tokens] = True
+        self.ids = np.flatnonzero(used)
+        self.rows: Ints = np.cumsum(used, dtype=np.int32) - 1
+
+    def select(self, weights: Weights) -> Weights:
+        return weights | {"words.weight": weights["words.weight"][self.ids]}
+
+    def restore(self, trained: Weights, original: Weights) -> Weights:
+        """Writes the trained rows into the `original` table, in place."""
+        original["words.weight"][self.ids] = trained["words.weight"]
+        return trained | {"words.weight": original["words.weight"]}

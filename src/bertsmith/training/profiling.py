@@ -2,8 +2,8 @@
 
 import tempfile
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from bertsmith.engines.base import Framework
@@ -26,22 +26,22 @@ class Profiler(AbstractContextManager["Profiler"]):
         if step == self.steps.stop:
             self._tracing.close()
         elif step == self.steps.start:
-            folder = Path(self._tracing.enter_context(tempfile.TemporaryDirectory()))
-            self._tracing.callback(self._publish, folder)
-            self._seconds_by_op = self._tracing.enter_context(self.framework.profile(folder))
-            self._tracing.callback(self._stop_clock, time.perf_counter())
+            self._tracing.enter_context(self._trace())
 
-    def _stop_clock(self, start_time: float) -> None:
-        self._elapsed = time.perf_counter() - start_time
-
-    def _publish(self, folder: Path) -> None:
-        title = f"Steps {self.steps[0]} to {self.steps[-1]} took {self._elapsed:.2f} s."
-        text = f"{title}\n{_format_table(self._seconds_by_op)}"
-        (folder / TABLE_FILE).write_text(text + "\n")
-        for path in folder.rglob("*"):
-            # TensorFlow adds an empty event file, whose name would make readers skip ours.
-            if path.is_file() and "tfevents" not in path.name:
-                self.writer.folder.put(path, path.relative_to(folder).as_posix())
+    @contextmanager
+    def _trace(self) -> Iterator[None]:
+        with tempfile.TemporaryDirectory() as folder:
+            with self.framework.profile(Path(folder)) as seconds_by_op:
+                started = time.perf_counter()
+                yield
+                elapsed = time.perf_counter() - started
+            title = f"Steps {self.steps[0]} to {self.steps[-1]} took {elapsed:.2f} s."
+            text = f"{title}\n{_format_table(seconds_by_op)}"
+            Path(folder, TABLE_FILE).write_text(text + "\n")
+            for path in Path(folder).rglob("*"):
+                # TensorFlow adds an empty event file, whose name would make readers skip ours.
+                if path.is_file() and "tfevents" not in path.name:
+                    self.writer.folder.put(path, path.relative_to(folder).as_posix())
         self.writer.add_text("profile", self.steps[-1], text)
         self.writer.log(text)
 

@@ -11,13 +11,13 @@ from statistics import fmean
 from typing import Self
 
 from bertsmith.runtime.threads import job_name, raise_if_cancelled
-from bertsmith.training.distributed.events import WorkerEvent
+from bertsmith.training.jobs import WorkerEvent
 
 LOG_INTERVAL_SECONDS = 15
 
 # Called with the status line, and the fraction of the work that is finished.
 progress_callback: ContextVar[Callable[[str, float], None] | None] = ContextVar(
-    "listener", default=None
+    "progress_callback", default=None
 )
 
 log = logging.getLogger(__name__)

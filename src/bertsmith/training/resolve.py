@@ -80,9 +80,7 @@ def scoring_runtime(recipe: Recipe, config: ModelConfig) -> Runtime:
 
 def why_torch_only(requested: str, torch_only: str | None, gaudi: bool) -> str | None:
     """Why only PyTorch will do, if so. `torch_only` is the model's reason. Refuses TensorFlow."""
-    reason = None
-    if gaudi:
-        reason = "A Gaudi card needs PyTorch"
+    reason = "A Gaudi card needs PyTorch" if gaudi else None
     if torch_only:
         reason = f"The model needs PyTorch, because {torch_only}"
     if requested == "tensorflow" and reason:

@@ -16,8 +16,7 @@ class Schedule:
     """Steps count from 1."""
 
     def __init__(self, rows: int, hyperparameters: Hyperparameters) -> None:
-        self.row_count = rows
-        self.hyperparameters = hyperparameters
+        self.row_count, self.hyperparameters = rows, hyperparameters
         self.steps_per_epoch = math.ceil(rows / hyperparameters.batch_size)
         self.steps = math.ceil(self.steps_per_epoch * hyperparameters.epochs)
 

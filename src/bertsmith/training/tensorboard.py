@@ -50,8 +50,8 @@ class TensorBoardWriter(AbstractContextManager["TensorBoardWriter"]):
         self._upload()
         self._scratch.cleanup()
 
-    def add_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
-        values = [summary_pb2.Summary.Value(tag=tag, simple_value=x) for tag, x in scalars.items()]
+    def add_scalars(self, group: str, step: int, scalars: Mapping[str, float]) -> None:
+        values = [{"tag": f"{group}/{name}", "simple_value": x} for name, x in scalars.items()]
         self._write(step=step, summary=summary_pb2.Summary(value=values))
         if time.monotonic() >= self._next_upload:
             self._upload()

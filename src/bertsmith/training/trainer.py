@@ -20,10 +20,10 @@ from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives import get_objective
 from bertsmith.objectives.base import Logits
 from bertsmith.objectives.windows import StoredWindows
-from bertsmith.runtime.child_process import SendEvent, stop_requested
+from bertsmith.runtime.child_process import stop_requested
 from bertsmith.training.checkpointing import CheckpointManager, load_checkpoint
 from bertsmith.training.initialization import keeps_one_logit
-from bertsmith.training.jobs import Aborted, History, TrainJob
+from bertsmith.training.jobs import Aborted, History, SendWorkerEvent, StepEvent, TrainJob
 from bertsmith.training.model import TrainableModel
 from bertsmith.training.profiling import Profiler
 from bertsmith.training.schedule import Schedule
@@ -41,7 +41,9 @@ class _StopRequestedError(_AbortError):
 
 
 class Trainer:
-    def __init__(self, job: TrainJob, framework: Framework, rank: Rank, send: SendEvent) -> None:
+    def __init__(
+        self, job: TrainJob, framework: Framework, rank: Rank, send: SendWorkerEvent
+    ) -> None:
         self.job, self.framework, self.rank, self.send = job, framework, rank, send
         self.is_chief = rank.global_rank == 0
         self.windows = StoredWindows(job.train_windows.local_path())
@@ -75,9 +77,8 @@ class Trainer:
         with ExitStack() as stack:
             writer = profiler = None
             if self.is_chief:
-                writer = stack.enter_context(
-                    TensorBoardWriter(self.job, self.state.step, self._notify)
-                )
+                writer = TensorBoardWriter(self.job, self.state.step, self._notify)
+                stack.push(writer)
                 if self.job.hyperparameters.profile:
                     steps = range(self.state.step + 1, self.schedule.steps + 1)
                     profiler = stack.enter_context(Profiler(self.framework, writer, steps))
@@ -97,9 +98,7 @@ class Trainer:
             if step and self.schedule.validates_after(step) and not state.validated:
                 metrics = self._validate()
                 if writer:
-                    writer.add_scalars(
-                        step, {f"validation/{name}": x for name, x in metrics.items()}
-                    )
+                    writer.add_scalars("validation", step, metrics)
             if step == self.schedule.steps:
                 return
             if patience and state.validations_since_best(self.job.metric) >= patience:
@@ -110,7 +109,7 @@ class Trainer:
                 profiler.before_step(step + 1)
             scalars = self._step(step + 1)
             if writer:
-                writer.add_scalars(step + 1, {f"train/{name}": x for name, x in scalars.items()})
+                writer.add_scalars("train", step + 1, scalars)
 
     def _step(self, step: int) -> dict[str, float]:
         started, state, rank = time.perf_counter(), self.state, self.rank
@@ -121,7 +120,7 @@ class Trainer:
             batch = [self.augment(window, random) for window in batch]
         shard = shard_rows(self.windows.lengths[indices], rank.world_size)[rank.global_rank]
         rows = [batch[index] for index in shard]
-        normalizer = self.batcher.targets.loss.normalizer([window.targets for window in batch])
+        normalizer = self.batcher.loss.normalizer([window.targets for window in batch])
         seed = partial(self.schedule.dropout_seed, step, rank.global_rank)
         while True:  # again after a float16 overflow, with a lower loss scale
             scale, workloads = state.loss_scale or 1.0, np.zeros_like(self._workloads)
@@ -203,11 +202,11 @@ class Trainer:
         )
 
     def _report_step(self, step: int, loss: float) -> None:
-        print(f"step {step}: loss {loss:.4f}", flush=True)  # among its last lines, should it die
+        print(f"step {step}: loss {loss:.4f}", flush=True)  # for the log tail, if it crashes
         rows, seconds = self._workloads
-        event = {"kind": "step", "step": step, "steps": self.schedule.steps, "loss": loss}
-        event["speed"] = self.state.rows_per_second
-        event["speeds"] = (rows / seconds).tolist() if seconds.all() else []
+        speeds = (rows / seconds).tolist() if seconds.all() else []
+        last, speed = self.schedule.steps, self.state.rows_per_second
+        event = StepEvent(kind="step", step=step, steps=last, loss=loss, speed=speed, speeds=speeds)
         if self.is_chief:
             self.send(event)
 

@@ -11,9 +11,9 @@ import numpy as np
 from bertsmith.engines.base import Framework, PeerLostError
 from bertsmith.engines.config import EngineName, Rank, Runtime
 from bertsmith.objectives.windows import StoredWindows
-from bertsmith.runtime.child_process import SendEvent, child_main, request_queue, stop_requested
+from bertsmith.runtime.child_process import child_main, request_queue, stop_requested
 from bertsmith.runtime.startup import TENSORFLOW_OPTIONAL_IMPORTS, block_imports, raise_gc_threshold
-from bertsmith.training.jobs import Aborted, History, OnnxJob, ScoreJob, TrainJob
+from bertsmith.training.jobs import Aborted, History, OnnxJob, ScoreJob, SendWorkerEvent, TrainJob
 from bertsmith.training.model import load_for_scoring
 
 _CLASSES = {"tensorflow": "TensorFlowFramework", "torch": "TorchFramework"}
@@ -28,7 +28,7 @@ def framework_class(engine: EngineName) -> Any:
     return pkgutil.resolve_name(f"bertsmith.engines.{engine}.framework:{_CLASSES[engine]}")
 
 
-def open_framework(runtime: Runtime, rank: Rank, send: SendEvent) -> Framework:
+def open_framework(runtime: Runtime, rank: Rank, send: SendWorkerEvent) -> Framework:
     cls = framework_class(runtime.engine)
     send({"kind": "joining"})
     framework: Framework = cls(runtime, rank)
@@ -37,7 +37,7 @@ def open_framework(runtime: Runtime, rank: Rank, send: SendEvent) -> Framework:
     return framework
 
 
-def train(job: TrainJob, rank: Rank, send: SendEvent) -> History | Aborted:
+def train(job: TrainJob, rank: Rank, send: SendWorkerEvent) -> History | Aborted:
     from bertsmith.training.trainer import Trainer
 
     trainer = Trainer(job, open_framework(job.runtime, rank, send), rank, send)
@@ -47,7 +47,7 @@ def train(job: TrainJob, rank: Rank, send: SendEvent) -> History | Aborted:
     return trainer.run()
 
 
-def score(job: ScoreJob, send: SendEvent) -> None:
+def score(job: ScoreJob, send: SendWorkerEvent) -> None:
     windows = StoredWindows(job.windows)
     engine, batcher = load_for_scoring(job, open_framework(job.runtime, Rank(), send), windows)
     total = int(windows.lengths.sum())
@@ -57,9 +57,9 @@ def score(job: ScoreJob, send: SendEvent) -> None:
     np.save(job.target, np.vstack(logits), allow_pickle=False)
 
 
-def _serve_jobs(request: Any, send: SendEvent) -> None:
-    if "spare" in request:
-        framework_class(request["spare"])
+def _serve_jobs(request: Any, send: SendWorkerEvent) -> None:
+    if "preload" in request:
+        framework_class(request["preload"])
     else:
         _run_job(request, send)
     # Until it is ended: leaving first would look like a death to a worker that is still finishing.
@@ -67,7 +67,7 @@ def _serve_jobs(request: Any, send: SendEvent) -> None:
         _run_job(request_queue.get(), send)
 
 
-def _run_job(request: Any, send: SendEvent) -> None:
+def _run_job(request: Any, send: SendWorkerEvent) -> None:
     job, history = request["job"], None
     try:
         if job["kind"] == "train":
@@ -75,7 +75,7 @@ def _run_job(request: Any, send: SendEvent) -> None:
         elif job["kind"] == "score":
             score(ScoreJob(**job), send)
         else:
-            from bertsmith.engines.torch.onnx import write_onnx
+            from bertsmith.engines.torch.transformers_model import write_onnx
 
             export = OnnxJob(**job)
             write_onnx(export.checkpoint, export.head, export.target)
@@ -83,7 +83,7 @@ def _run_job(request: Any, send: SendEvent) -> None:
         traceback.print_exc()
         time.sleep(_PEER_LOST_DELAY_SECONDS)
         raise
-    send({"kind": "done", "history": history or {}})
+    send({"kind": "done", "history": history})
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import torch
 from bertsmith.components import OBJECTIVES
 from bertsmith.engines.base import ModelSpec
 from bertsmith.engines.config import Rank, Runtime
-from bertsmith.engines.shapes import FixedShapes
+from bertsmith.engines.packing import FixedShapes
 from bertsmith.engines.tensorflow.engine import TensorFlowEngine
 from bertsmith.engines.tensorflow.saved_model import write_saved_model
 from bertsmith.engines.torch.device import Device
@@ -28,7 +28,6 @@ from bertsmith.models.weights import read_weights, stored_names
 from bertsmith.objectives.masked_lm import condense_logits, masked_positions
 from bertsmith.objectives.windows import window_lengths
 from bertsmith.training.batching import MicroBatcher
-from bertsmith.training.targets import TargetBuilder
 from exporting import StrictRunner
 from small_models import LABELS, TAGS, auto_class, tickets
 from unit.engines.test_parity import NO_DROPOUT, gradients_of
@@ -62,9 +61,9 @@ class Case:
             for n, (text, _) in enumerate(tickets()[:7])
         ]
         self.windows = self.objective.encode(examples, load_tokenizer(self.folder), settings)
-        self.targets = TargetBuilder(HEADS[head], LOSSES[self.objective.loss](len(labels)))
+        self.loss = LOSSES[self.objective.loss](len(labels))
         if name in ("classification", "multi_label"):
-            self.targets.loss.class_weights = CLASS_WEIGHTS
+            self.loss.class_weights = CLASS_WEIGHTS
 
     def their_logits(self):
         rows = (torch.tensor(window.tokens)[None].long() for window in self.windows)
@@ -115,10 +114,12 @@ def test_losses_and_gradients_equal_transformers(small_model, name, family, kind
         None,
         lambda most: FixedShapes(window_lengths(case.windows), 99, 8, most, packed),
     ):
-        batcher = MicroBatcher(case.architecture, case.targets, 70, None, packed, shapes)
+        batcher = MicroBatcher(
+            case.architecture, HEADS[case.head], case.loss, 70, None, packed, shapes
+        )
         case.assert_logits(batcher.infer(engine, case.windows), 1e-4)
         engine.zero_grad()
-        scale = 1 / case.targets.loss.normalizer([window.targets for window in case.windows])
+        scale = 1 / case.loss.normalizer([window.targets for window in case.windows])
         losses = batcher.accumulate(engine, case.windows, scale, lambda _: 0)
         assert sum(map(float, losses)) == pytest.approx(loss.item(), abs=1e-4)
         for weight, gradient in gradients_of(engine).items():

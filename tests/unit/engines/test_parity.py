@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from bertsmith.engines.base import ModelSpec, OptimizerConfig, OutOfMemoryError
 from bertsmith.engines.config import Rank, Runtime
-from bertsmith.engines.shapes import FixedShapes
+from bertsmith.engines.packing import FixedShapes
 from bertsmith.engines.tensorflow import optimizers
 from bertsmith.engines.tensorflow.engine import TensorFlowEngine
 from bertsmith.engines.tensorflow.saved_model import write_saved_model
@@ -32,9 +32,8 @@ from bertsmith.models.weights import is_matrix, read_weights, stored_names, writ
 from bertsmith.objectives.checkpoint_head import write_checkpoint_configs
 from bertsmith.objectives.windows import Window, ints, window_lengths
 from bertsmith.training.batching import MicroBatcher
-from bertsmith.training.embedding_subset import EmbeddingSubset
 from bertsmith.training.initialization import init_weights
-from bertsmith.training.targets import TargetBuilder
+from bertsmith.training.model import EmbeddingSubset
 from exporting import StrictRunner
 from small_models import FAMILIES, LABELS, auto_class, tickets
 
@@ -50,15 +49,14 @@ NO_DROPOUT = {
 }
 
 
-def target_builder(head):
-    return TargetBuilder(HEADS[head], LOSSES["span" if head == "span" else "class"]())
+def head_and_loss(head):
+    return HEADS[head], LOSSES["span" if head == "span" else "class"]()
 
 
 class Case:
     def __init__(self, folder, head):
         self.head, self.architecture = head, parse_architecture(read_config(folder))
         self.weights = read_weights(folder, self.architecture, head)
-        self.targets = target_builder(head)
         self.names = stored_names(self.architecture, head)
         self.theirs = auto_class(head).from_pretrained(folder).eval()
         texts = [text for text, _ in tickets()]
@@ -85,7 +83,8 @@ class Case:
             return FixedShapes(window_lengths(self.windows), 512, 9, budget, True)
 
         fix = shapes if fixed else None
-        return MicroBatcher(self.architecture, self.targets, max_tokens, make_shapes=fix, **options)
+        head, loss = head_and_loss(self.head)
+        return MicroBatcher(self.architecture, head, loss, max_tokens, make_shapes=fix, **options)
 
     def their_output(self, window):
         inputs = {"input_ids": torch.tensor(window.tokens)[None].long()}

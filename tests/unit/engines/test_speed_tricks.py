@@ -10,12 +10,12 @@ import torch
 
 from bertsmith.engines import dropout_masks
 from bertsmith.engines.base import OptimizerConfig
-from bertsmith.engines.shapes import MAX_SHAPES, FixedShapes
-from bertsmith.engines.tensorflow import dropout as tensorflow_dropout
-from bertsmith.engines.torch import dropout as torch_dropout
+from bertsmith.engines.packing import MAX_SHAPES, FixedShapes
+from bertsmith.engines.tensorflow import operations as tensorflow_operations
+from bertsmith.engines.torch import encoder as torch_encoder
 from bertsmith.objectives.windows import Window, ints
 from bertsmith.training.batching import MicroBatcher
-from unit.engines.test_parity import NO_DROPOUT, ON_EACH_ENGINE, Case, gradients_of, target_builder
+from unit.engines.test_parity import NO_DROPOUT, ON_EACH_ENGINE, Case, gradients_of, head_and_loss
 
 
 @ON_EACH_ENGINE
@@ -57,11 +57,11 @@ def test_masks_keep_the_mean_and_are_unrelated_from_layer_to_layer(engine, cache
     buffers = {0.1: dropout_masks.draw_mask_buffer(0.1, 2**17)} if cached else {}
     if engine == "torch":
         torch.manual_seed(0)
-        masks = torch_dropout.Dropout(True, {k: torch.from_numpy(v) for k, v in buffers.items()})
+        masks = torch_encoder.Dropout(True, {k: torch.from_numpy(v) for k, v in buffers.items()})
         ones = torch.ones(301, 333)
     else:
         masks, ones = (
-            tensorflow_dropout.Dropout(tf.constant(1, tf.int64), buffers),
+            tensorflow_operations.Dropout(tf.constant(1, tf.int64), buffers),
             tf.ones([301, 333]),
         )
     first, second = (masks.apply(ones, 0.1).numpy().ravel() for _ in range(2))
@@ -149,7 +149,7 @@ def test_fixed_shapes_are_few_and_mostly_real_tokens(small_model):
     sizes = Case(small_model("bert", "sequence"), "sequence").architecture
     batcher = MicroBatcher(
         sizes,
-        target_builder("sequence"),
+        *head_and_loss("sequence"),
         30_000,
         None,
         True,

@@ -3,9 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bertsmith.engines.packing import pack, shard_rows, split_micro_batches
-from bertsmith.engines.shapes import MAX_SHAPES, FixedShapes
-from bertsmith.training.hyperparameters import default_epochs
+from bertsmith.engines.packing import MAX_SHAPES, FixedShapes, pack, shard_rows, split_micro_batches
+from bertsmith.steps.fine_tune import default_epochs
 from bertsmith.training.jobs import Hyperparameters
 from bertsmith.training.schedule import Schedule
 

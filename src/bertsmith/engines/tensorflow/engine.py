@@ -13,9 +13,9 @@ from bertsmith.engines.base import ModelSpec, OptimizerConfig, OutOfMemoryError,
 from bertsmith.engines.config import Runtime
 from bertsmith.engines.dropout_masks import DropoutMaskCache
 from bertsmith.engines.packing import PackedBatch
-from bertsmith.engines.tensorflow.dropout import Dropout
 from bertsmith.engines.tensorflow.encoder import Encoder
 from bertsmith.engines.tensorflow.losses import unreduced_loss
+from bertsmith.engines.tensorflow.operations import Dropout
 from bertsmith.engines.tensorflow.optimizers import Optimizer, Tensors
 from bertsmith.models.heads import Weights
 from bertsmith.models.losses import Floats, LossName, Targets
@@ -46,8 +46,10 @@ class TensorFlowEngine:
         self.gradients: Tensors = {}
         with _memory_errors():
             self.variables = {name: tf.Variable(value) for name, value in model.weights.items()}
+            self._state = {"weights": self.variables}
             if optimizer:
                 self.optimizer = Optimizer(self.variables, optimizer)
+                self._state = self.optimizer.state
         self.mask_cache = None
         if runtime.caches_dropout_masks:
             convert = partial(tf.cast, dtype=self.dtype)
@@ -92,18 +94,12 @@ class TensorFlowEngine:
         return cast(Scalar, self.optimizer.apply(gradients, *scalars))
 
     def get_state(self, name: StateName, only: Sequence[str] = ()) -> Weights:
-        state = self._state(name)
-        # A view, where numpy() would make a copy.
+        state = self._state[name]  # asarray gives a view, where numpy() would make a copy
         return {key: np.asarray(state[key].value()) for key in only or state}
 
     def set_state(self, name: StateName, values: Weights) -> None:
-        for key, variable in self._state(name).items():
+        for key, variable in self._state[name].items():
             variable.assign(values[key])
-
-    def _state(self, name: StateName) -> dict[str, tf.Variable]:
-        if name == "weights":
-            return self.variables
-        return self.optimizer.moment1 if name == "first_moments" else self.optimizer.moment2
 
     def _call(self, key: str, function: Callable[..., Any], *inputs: Any) -> Any:
         """Traced on first use, for inputs of these types and ranks but of any size."""

@@ -2,9 +2,12 @@
 
 import json
 import os
+import socket
+import sys
+import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +22,6 @@ from bertsmith.engines.base import (
 )
 from bertsmith.engines.config import Rank, Runtime
 from bertsmith.engines.tensorflow.engine import TensorFlowEngine
-from bertsmith.engines.tensorflow.loopback import bind_to_loopback
 from bertsmith.errors import InputError
 from bertsmith.models.losses import Floats
 
@@ -97,9 +99,8 @@ def _build_strategy(rank: Rank, device: str) -> Any:
     options = tf.distribute.experimental.CommunicationOptions(
         implementation=backends.NCCL if device == "cuda" else backends.RING
     )
-    with (
-        bind_to_loopback(rank.addresses[rank.global_rank][1]) if rank.on_loopback else nullcontext()
-    ):
+    _, port = rank.addresses[rank.global_rank]
+    with _bind_to_loopback(port) if rank.on_loopback and sys.platform == "linux" else nullcontext():
         return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
 
 
@@ -116,3 +117,38 @@ def _operation_seconds(trace: Path, device: str) -> dict[str, float]:
             if name := metadata.display_name if device == "cpu" else metadata.name:
                 seconds[name] += event.duration_ps
     return {name: picoseconds / 1e12 for name, picoseconds in seconds.items()}
+
+
+@contextmanager
+def _bind_to_loopback(port: int) -> Iterator[None]:
+    """Keep TensorFlow's server off the network when all workers are on this machine.
+
+    It runs whatever it is sent, listens on every interface, and has no setting for that. On Linux
+    its socket can be bound to the loopback device from outside, as soon as it exists.
+    """
+    started = threading.Event()
+
+    def poll() -> None:
+        while not _bind(port) and not started.wait(0.005):
+            pass
+
+    threading.Thread(target=poll, daemon=True).start()
+    try:
+        yield
+    finally:
+        started.set()
+        _bind(port)
+
+
+def _bind(port: int) -> bool:
+    bound = False
+    for descriptor in os.listdir("/proc/self/fd"):
+        with suppress(OSError):
+            if not os.readlink(f"/proc/self/fd/{descriptor}").startswith("socket:"):
+                continue
+            with socket.fromfd(int(descriptor), socket.AF_INET6, socket.SOCK_STREAM) as candidate:
+                listening = candidate.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+                if listening and candidate.getsockname()[1:2] == (port,):
+                    candidate.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+                    bound = True
+    return bound

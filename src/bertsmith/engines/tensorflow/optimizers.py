@@ -15,11 +15,9 @@ _MIN_PARAMETERS_TO_COMPILE = 1_500_000
 
 class Optimizer:
     def __init__(self, variables: dict[str, tf.Variable], config: OptimizerConfig) -> None:
-        self.variables, self.config = variables, config
-        self.moment1, self.moment2 = (
-            {name: tf.Variable(tf.zeros(value.shape)) for name, value in variables.items()}
-            for _ in range(2)
-        )
+        self.config, self.state = config, {"weights": variables}
+        for moment in ("first_moments", "second_moments"):
+            self.state[moment] = {k: tf.Variable(tf.zeros(v.shape)) for k, v in variables.items()}
         # XLA fuses the cast, the clipping and the decay into Adam's own pass over memory: a quarter
         # less time than TensorFlow's Adam kernel with those beside it. Each shape compiles once.
         parameters = sum(value.shape.num_elements() for value in variables.values())
@@ -37,7 +35,7 @@ class Optimizer:
         corrections = [1 / (1 - beta**step) for beta in (self.config.beta1, self.config.beta2)]
         finite = tf.math.is_finite(norm)
         for name, gradient in gradients.items():
-            state = self.variables[name], self.moment1[name], self.moment2[name]
+            state = tuple(variables[name] for variables in self.state.values())
             decay = tf.constant(self.config.weight_decay * is_matrix(name), tf.float32)
             self._update(state, gradient, (finite, factor, rate, decay, *corrections))
         return norm

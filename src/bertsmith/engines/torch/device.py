@@ -8,7 +8,7 @@ import torch
 
 from bertsmith.engines.base import PeerLostError
 from bertsmith.engines.config import Rank, Runtime
-from bertsmith.engines.shapes import MAX_SHAPES
+from bertsmith.engines.packing import MAX_SHAPES
 from bertsmith.errors import InputError
 
 
@@ -30,9 +30,7 @@ class Device:
             # On an H100 masked attention prefers cuDNN, which builds a plan for each new shape.
             torch.backends.cuda.enable_cudnn_sdp(False)
         elif runtime.device == "hpu":
-            core = import_module(
-                "habana_frameworks.torch.core"
-            )  # registers the device with PyTorch
+            core = import_module("habana_frameworks.torch.core")  # registers the device
             if runtime.lazy:
                 self.mark_step = core.mark_step
             if self.is_distributed:  # registers the back end, and selects this worker's card

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from numpy.typing import NDArray
@@ -14,14 +14,16 @@ from bertsmith.engines.base import OptimizerConfig, OutOfMemoryError, Scalar, St
 from bertsmith.engines.dropout_masks import DropoutMaskCache
 from bertsmith.engines.packing import PackedBatch
 from bertsmith.engines.torch.device import Device
-from bertsmith.engines.torch.dropout import Dropout
-from bertsmith.engines.torch.encoder import Encoder
+from bertsmith.engines.torch.encoder import Dropout, Encoder
 from bertsmith.engines.torch.lamb import Lamb
 from bertsmith.engines.torch.losses import unreduced_loss
-from bertsmith.engines.torch.network import Network
 from bertsmith.models.heads import Weights
 from bertsmith.models.losses import Floats, Targets
 
+if TYPE_CHECKING:
+    from bertsmith.engines.torch.transformers_model import TransformersModel
+
+Network: TypeAlias = "Encoder | TransformersModel"
 _STATE_KEYS = {"first_moments": "exp_avg", "second_moments": "exp_avg_sq"}
 # Only CUDA has an error class for it. These are the CPU's message, and Gaudi's.
 _OOM_TEXTS = ("can't allocate memory", "Allocation failed")

@@ -10,17 +10,12 @@ from pathlib import Path
 import torch
 from torch import distributed, profiler
 
-from bertsmith.engines.base import (
-    COLLECTIVE_TIMEOUT_SECONDS,
-    ModelSpec,
-    OptimizerConfig,
-)
+from bertsmith.engines.base import COLLECTIVE_TIMEOUT_SECONDS, ModelSpec, OptimizerConfig
 from bertsmith.engines.config import Rank, Runtime
 from bertsmith.engines.torch.device import Device
 from bertsmith.engines.torch.encoder import Encoder
-from bertsmith.engines.torch.engine import TorchEngine
-from bertsmith.engines.torch.network import Network
-from bertsmith.engines.xplane import Span, write_xplane
+from bertsmith.engines.torch.engine import Network, TorchEngine
+from bertsmith.engines.torch.xplane import write_xplane
 from bertsmith.models.losses import Floats
 
 TRACE_FILE = "plugins/profile/torch/worker.xplane.pb"
@@ -40,7 +35,7 @@ class TorchFramework:
         return tensor.cpu().numpy()
 
     def build_engine(
-        self, model: ModelSpec | Network, optimizer: OptimizerConfig | None
+        self, model: "ModelSpec | Network", optimizer: OptimizerConfig | None
     ) -> TorchEngine:
         if isinstance(model, ModelSpec):
             model = Encoder(model, self.device.runtime.eager_cpu)
@@ -52,16 +47,7 @@ class TorchFramework:
         with profiler.profile() as trace:
             yield seconds
         (folder / TRACE_FILE).parent.mkdir(parents=True)
-        spans = (
-            Span(
-                f"{e.device_type.name} {e.thread}",
-                e.name,
-                e.time_range.start,
-                e.time_range.elapsed_us(),
-            )
-            for e in trace.events() or ()
-        )
-        write_xplane(folder / TRACE_FILE, spans)
+        write_xplane(folder / TRACE_FILE, trace.events() or ())
         on_gpu = self.device.runtime.device == "cuda"
         for row in trace.key_averages():
             if not on_gpu:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bertsmith.engines.torch.network import DeviceBatch
+from bertsmith.engines.torch.encoder import DeviceBatch
 from bertsmith.models.losses import LossName
 
 

@@ -9,13 +9,14 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from bertsmith.engines.torch.dropout import Dropout
-from bertsmith.engines.torch.network import DeviceBatch
-from bertsmith.errors import InputError
+from bertsmith.engines.torch.encoder import DeviceBatch, Dropout
+from bertsmith.errors import BertsmithError, InputError
 from bertsmith.models.config import parse_sizes
 from bertsmith.models.heads import HEADS, HeadName, Weights
 from bertsmith.models.losses import Floats
 from bertsmith.models.weights import check_none_missing, make_readable
+
+_ONNX_OPSET = 20
 
 
 class TransformersModel(nn.Module):
@@ -135,3 +136,30 @@ def _load(folder: Path, head: HeadName, config: Any, **options: Any) -> tuple[An
     encoder = f"{model.base_model_prefix}."
     check_none_missing([key for key in missing if key.startswith(encoder) and "pooler" not in key])
     return model, missing
+
+
+def write_onnx(checkpoint: Path, head: HeadName, target: Path) -> None:
+    """With PyTorch's exporter. Always on the CPU: it does not work on a Gaudi card."""
+    network = load_fine_tuned(checkpoint, head, attn_implementation="eager")
+    # Distinct sizes and some padding, so that no shortcut for a special case is traced.
+    mask = (torch.arange(7) < torch.tensor([[7], [5], [3]])).long()
+    inputs = {"input_ids": 5 * mask, "attention_mask": mask}
+    if network.has_segments:
+        inputs["token_type_ids"] = torch.zeros_like(mask)
+    try:
+        torch.onnx.export(
+            network.eval(),
+            tuple(inputs.values()),
+            target,
+            input_names=list(inputs),
+            output_names=list(network.head.output_names),
+            dynamic_shapes=[{0: "batch", 1: "length"}] * len(inputs),
+            opset_version=_ONNX_OPSET,
+            external_data=False,  # it still is, when one file cannot hold the weights
+        )
+    except (torch.onnx.OnnxExporterError, ImportError) as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise BertsmithError(
+            f"PyTorch cannot export this model to ONNX: {cause}. The trained model is kept: set "
+            "export.formats to [] to get it without an export."
+        ) from error

@@ -2,22 +2,36 @@
 
 import logging
 import math
+import queue
+import threading
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import cast
 
 from bertsmith.engines.config import Rank
 from bertsmith.errors import BertsmithError, InputError, InterruptionError
+from bertsmith.runtime.child_process import ChildProcess
 from bertsmith.store.folder import Folder
 from bertsmith.training.distributed.cluster import Cluster
-from bertsmith.training.distributed.monitor import WorkerMonitor
 from bertsmith.training.distributed.processes import keep_warm, start_worker
 from bertsmith.training.distributed.rendezvous import Address, Peer, accept, connect, free_ports
-from bertsmith.training.jobs import OnnxJob, ScoreJob, TrainJob
+from bertsmith.training.jobs import (
+    Aborted,
+    DoneEvent,
+    History,
+    OnnxJob,
+    ScoreJob,
+    TrainJob,
+    WorkerEvent,
+)
 from bertsmith.training.progress import Progress
 
 # How long a stopped run may take to finish its micro-batch and save.
 STOP_SECONDS = 120
 _SMALL_MODEL_BYTES = 100_000_000
+
+Member = ChildProcess | Peer
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +43,7 @@ def run_in_worker(job: ScoreJob | OnnxJob) -> None:
             progress.show(event)
 
 
-def launch_training(job: TrainJob, cluster: Cluster | None, timeout: float) -> dict[str, Any]:
+def launch_training(job: TrainJob, cluster: Cluster | None, timeout: float) -> History:
     """Train, as the only machine or the chief of a cluster. Returns the run's history."""
     count = job.runtime.processes
     with ExitStack() as stack:
@@ -81,7 +95,7 @@ def _train(
     peers: list[Peer],
     timeout: float,
     stack: ExitStack,
-) -> dict[str, Any]:
+) -> History:
     for ref in job.inputs():
         ref.local_path()  # once, and not in each worker
     workers, join_timeout = [], timeout if addresses else None
@@ -95,7 +109,7 @@ def _train(
         peer.log_tail = workers[0].log_tail
     monitor, progress = WorkerMonitor(workers, peers, join_timeout), stack.enter_context(Progress())
 
-    def finish(seconds: float = math.inf) -> dict[str, Any]:
+    def finish(seconds: float = math.inf) -> History | Aborted | None:
         # The chief waits for all, and only then lets the others go.
         for event in monitor.events_until_done([*workers, *([] if first_rank else peers)], seconds):
             progress.show(event)
@@ -103,7 +117,7 @@ def _train(
             peer.send({"kind": "done"})
         for event in monitor.events_until_done(peers, seconds):
             progress.show(event)
-        return dict(monitor.done[workers[0]]["history"]) if workers[0] in monitor.done else {}
+        return monitor.done[workers[0]]["history"] if workers[0] in monitor.done else None
 
     try:
         history = finish()
@@ -117,10 +131,71 @@ def _train(
             with suppress(BertsmithError):
                 finish(STOP_SECONDS)
         raise
-    if "ending" in history:
-        raise (InterruptionError if history["stopped"] else BertsmithError)(history["ending"])
+    if history and "ending" in history:
+        aborted = cast(Aborted, history)
+        raise (InterruptionError if aborted["stopped"] else BertsmithError)(aborted["ending"])
     # A small model's run is mostly start-up. With a large one, returning the memory matters more.
     small = sum(file.size for file in job.base.files.values()) < _SMALL_MODEL_BYTES
     if small and not addresses and keep_warm(workers[0], job.runtime):
         worker_stack.pop_all()
-    return history
+    return cast(History, history)
+
+
+class WorkerMonitor:
+    """Raises the first failure of any member. `workers` must join within `timeout`, if set."""
+
+    def __init__(
+        self, workers: list[ChildProcess], peers: list[Peer], timeout: float | None
+    ) -> None:
+        self.workers, self.timeout = workers, timeout
+        self.training_started = False
+        # The last event of each member that has succeeded.
+        self.done: dict[Member, DoneEvent] = {}
+        self._start_time = time.monotonic()
+        self._stages: dict[Member, str] = dict.fromkeys(workers, "starting")
+        self._queue: queue.Queue[tuple[Member, WorkerEvent | BaseException]] = queue.Queue()
+        for member in [*workers, *peers]:
+            threading.Thread(target=self._forward_events, args=(member,), daemon=True).start()
+
+    def events_until_done(self, members: Sequence[Member], limit: float) -> Iterator[WorkerEvent]:
+        """All members' events, until these have finished or `limit` seconds have passed."""
+        deadline = time.monotonic() + limit
+        while not all(member in self.done for member in members) and time.monotonic() < deadline:
+            try:
+                member, event = self._queue.get(timeout=0.5)
+            except queue.Empty:
+                self._check_joined()
+                continue
+            if isinstance(event, BaseException):
+                raise event
+            if event["kind"] == "done":
+                self.done[member] = event
+            elif event["kind"] in ("joining", "joined"):
+                self._stages[member] = event["kind"]
+            elif event["kind"] == "training":
+                self.training_started = True
+            else:
+                yield event
+
+    def _forward_events(self, member: Member) -> None:
+        try:
+            for event in member.events():
+                self._queue.put((member, cast(WorkerEvent, event)))
+                if event["kind"] == "done":
+                    return
+            raise BertsmithError("A worker exited before its work was done.")
+        except Exception as error:
+            self._queue.put((member, error))
+
+    def _check_joined(self) -> None:
+        if self.timeout is None:
+            return
+        waited = time.monotonic() - self._start_time
+        # A worker that waits for the others is blamed only if no other machine is, 10 s later.
+        for stage, limit in (("starting", self.timeout), ("joining", self.timeout + 10)):
+            late = [worker for worker in self.workers if self._stages[worker] == stage]
+            if late and waited > limit:
+                raise BertsmithError(
+                    f"{late[0].title} did not join the others within {self.timeout:g} s, which "
+                    f"is compute.timeout_seconds.{late[0].log_tail()}"
+                )

@@ -39,7 +39,7 @@ def start_warm_worker(runtime: Runtime) -> None:
     """Import the next single-process job's framework now, on a core that would be idle."""
     warm = _warm_workers.get(None)
     if warm is not None and runtime.device == "cpu" and runtime.engine not in warm:
-        request = {"spare": runtime.engine}
+        request = {"preload": runtime.engine}
         warm[runtime.engine] = ChildProcess(
             "The worker", _WORKER_MODULE, request, _environment(None)
         )

@@ -8,26 +8,19 @@ are needed, so they are written by their numbers in xplane.proto.
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
-_PS_PER_US = 1e6
-
-
-class Span(NamedTuple):
-    thread: str
-    name: str
-    # Both in microseconds.
-    start: float
-    duration: float
+from torch.autograd.profiler_util import FunctionEvent
 
 
-def write_xplane(path: Path, spans: Iterable[Span]) -> None:
+def write_xplane(path: Path, trace: Iterable[FunctionEvent]) -> None:
     names: dict[str, int] = {}
     threads: dict[str, list[bytes]] = defaultdict(list)
-    for span in spans:
-        name_id = names.setdefault(span.name, len(names) + 1)
-        start, duration = (max(0, round(x * _PS_PER_US)) for x in (span.start, span.duration))
-        threads[span.thread].append(_field(4, _message(name_id, start, duration)))
+    for event in trace:
+        name_id = names.setdefault(event.name, len(names) + 1)
+        span = event.time_range  # in microseconds, where an XSpace has picoseconds
+        start, duration = (max(0, round(x * 1e6)) for x in (span.start, span.end - span.start))
+        thread = f"{event.device_type.name} {event.thread}"
+        threads[thread].append(_field(4, _message(name_id, start, duration)))
     lines = [
         _field(3, _message(number, thread) + b"".join(events))
         for number, (thread, events) in enumerate(threads.items(), 1)
