@@ -65,12 +65,12 @@ def predict(
             _show((scorer.predict([item]) for item in _read_stdin()), as_json, json.dumps)
         elif output:
             with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
-                path = Path(scratch, "predictions")
-                scorer.write(parts, infer_column_types(sources), path, output_format(output))
+                path = Path(scratch, f"predictions.{output_format(output)}")
+                scorer.write(parts, infer_column_types(sources), path)
                 folder, name = _split_path(output)
                 folder.put(path, name)
             record_output(Store(), str(source), folder, name)
-            _summarize(model.ref.format, scorer.counts, output, as_json)
+            _summarize(model.export.format, scorer.counts, output, as_json)
         else:
             _show(scorer.stream(parts), as_json, to_line)
     for warning in scorer.warnings:

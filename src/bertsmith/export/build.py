@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bertsmith.components import FORMATS
-from bertsmith.export import triton
-from bertsmith.export.measure import build_and_measure
-from bertsmith.export.verify import Reference, verify
+from bertsmith.export.verify import Measurement, Reference, build_and_measure, verify
 from bertsmith.formats.base import BuildRequest
 from bertsmith.formats.package import RECORD_FILE, TRITON_FOLDER, ExportRecord
+from bertsmith.formats.runner import MAX_BATCH_SIZE
 from bertsmith.inference import lookup
-from bertsmith.models.config import read_config
+from bertsmith.models.config import parse_sizes, read_config
+from bertsmith.models.heads import HEADS
 from bertsmith.objectives import get_objective
 from bertsmith.objectives.resolve_config import config_for_checkpoint
 from bertsmith.objectives.windows import window_lengths
@@ -20,6 +20,7 @@ from bertsmith.results import ExportResult
 from bertsmith.store import Artifact, Step, StepOutput, Store
 from bertsmith.store.digests import hash_folder
 from bertsmith.store.file_ref import FileRef
+from bertsmith.store.folder import Folder
 
 
 @dataclass
@@ -82,7 +83,7 @@ class Exporter:
             shutil.copyfile(checkpoint / file, folder / file)
         settings.write(folder)
         if format.triton_platform:
-            triton.write_repository(name, request, measurement)
+            _write_triton_repository(name, request, measurement)
         format.finalize(folder)
         record = ExportRecord(
             format=name,
@@ -100,3 +101,28 @@ def export_result(export: Artifact) -> ExportResult:
     if any(name.startswith(f"{TRITON_FOLDER}/") for name in export.files):
         result.triton = f"{export.uri}/{TRITON_FOLDER}"
     return result
+
+
+def _write_triton_repository(name: str, request: BuildRequest, measurement: Measurement) -> None:
+    format, export = FORMATS[name], request.target.parent
+    model = Folder(str(export / TRITON_FOLDER / name))
+    for path in list(export.iterdir()):
+        versioned = path.name.startswith(f"{request.target.stem}.")
+        model.put(path, f"1/{path.name}" if versioned else path.name, path)  # as a hard link
+    width = get_objective(request.settings.objective).num_outputs(request.settings)
+    vocabulary = parse_sizes(read_config(request.checkpoint)).vocabulary
+    inputs, outputs = measurement.inputs, HEADS[request.head].output_shapes(width, vocabulary)
+    lines = [
+        f'name: "{name}"',
+        f'platform: "{format.triton_platform}"',
+        f"max_batch_size: {MAX_BATCH_SIZE}",
+        *(f'input {{ name: "{n}" data_type: TYPE_INT64 dims: [-1] }}' for n in inputs),
+        *(f'output {{ name: "{n}" data_type: TYPE_FP32 dims: {x} }}' for n, x in outputs.items()),
+        "# Only requests of one length are merged, so pad to a few lengths.",
+        "dynamic_batching {}",
+    ]
+    if format.triton_instance_kind:
+        numbers = ", ".join(f'"{number}"' for number in range(measurement.profiles))
+        profiles = numbers and f" profile: [{numbers}]"
+        lines.append(f"instance_group {{ kind: {format.triton_instance_kind}{profiles} }}")
+    Path(model.uri, "config.pbtxt").write_text("\n".join(lines) + "\n")

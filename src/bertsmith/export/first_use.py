@@ -9,11 +9,9 @@ import numpy as np
 
 from bertsmith.errors import BertsmithError
 from bertsmith.examples import TICKETS
-from bertsmith.export.build import Exporter
-from bertsmith.export.sample_rows import sample_examples
-from bertsmith.export.verify import Reference
+from bertsmith.export.build import Exporter, export_result
+from bertsmith.export.verify import Reference, sample_examples
 from bertsmith.formats.base import BASE_FORMAT
-from bertsmith.formats.child import serve_call
 from bertsmith.models.config import read_config
 from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE, InferenceConfig
 from bertsmith.models.tokenizer import load_tokenizer
@@ -28,7 +26,7 @@ from bertsmith.training.distributed.launch import run_in_worker
 from bertsmith.training.jobs import ScoreJob
 from bertsmith.training.resolve import scoring_runtime
 
-log = logging.getLogger("bertsmith.export")  # __name__ is __main__ here
+log = logging.getLogger(__name__)
 
 
 def run(request: Any) -> str:
@@ -45,7 +43,7 @@ def run(request: Any) -> str:
     export = exporter.export(BASE_FORMAT)
     if not export.files:
         raise BertsmithError(export.warnings[0])
-    log.info("Its outputs match the checkpoint's on %d bundled texts.", export.metadata["rows"])
+    log.info("Its outputs match the checkpoint's on %d bundled texts.", export_result(export).rows)
     return export.uri
 
 
@@ -65,7 +63,3 @@ def _reference(folder: Path, settings: InferenceConfig) -> Reference:
         run_in_worker(job)
         logits = split_logits(np.load(job.target), windows, objective.head)
     return Reference(examples, windows, logits, settings, metric=None)
-
-
-if __name__ == "__main__":
-    serve_call(run)

@@ -1,24 +1,36 @@
-"""Compare an export's logits, predictions and score with its checkpoint's."""
+"""Run an export on real rows, and compare its logits and score with its checkpoint's."""
 
+import csv
+import os
+import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from bertsmith.export.measure import Measurement, sample_by_length
-from bertsmith.formats.base import Tolerance
+from bertsmith.components import FORMATS
+from bertsmith.examples import TICKETS
+from bertsmith.formats import child
+from bertsmith.formats.base import BuildRequest, Tolerance
+from bertsmith.formats.runner import Runner, run_batch, run_windows
+from bertsmith.models.heads import HeadName
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives import get_objective, signed_score
 from bertsmith.objectives.base import Logits
 from bertsmith.objectives.decoding import decode_all, sample_windows, score_windows
 from bertsmith.objectives.examples import Example
-from bertsmith.objectives.windows import Window
+from bertsmith.objectives.windows import StoredWindows, Window, window_lengths, write_windows
 from bertsmith.results import ExportResult
 
 # About a minute of DistilBERT on two cores. Larger splits are sampled.
 MAX_TOKENS = 200_000
 # The least standard deviation of the logits that a relative tolerance is taken of.
 _MIN_STD = 0.05
+_SINGLE_ROWS = 9
 
 
 @dataclass
@@ -38,11 +50,82 @@ class Reference:
         return replace(self, windows=windows, logits=logits)
 
 
+def sample_examples(settings: InferenceConfig) -> list[Example]:
+    """Rows to compare an export on, when the user gives none."""
+    with TICKETS.open(encoding="utf-8", newline="") as file:
+        tickets = [row["text"] for row in csv.DictReader(file)]
+    texts = [*tickets[::7], " ".join(tickets[:10]), " ".join(tickets[:60])]
+    return get_objective(settings.objective).sample_inputs(texts, tickets, settings)
+
+
+@dataclass
+class Measurement:
+    batched: list[Logits]
+    # For `_sample_by_length`'s windows again: each alone, then all padded into one batch.
+    reshaped: list[Logits]
+    latency_ms: float
+    seconds: float
+    # The runner's, for Triton.
+    inputs: Sequence[str]
+    profiles: int
+
+
+def _sample_by_length(windows: Sequence[Window]) -> list[int]:
+    """The indices of a few windows, evenly from the shortest to the longest."""
+    order = np.argsort(window_lengths(windows), kind="stable")
+    return list(order[np.linspace(0, len(order) - 1, _SINGLE_ROWS).round().astype(int)].tolist())
+
+
+def measure(runner: Runner, windows: Sequence[Window], head: HeadName) -> Measurement:
+    """Run and time short and long rows, alone and in batches."""
+    rows = [windows[index] for index in _sample_by_length(windows)]
+    padded = run_batch(runner.run, head, rows)  # also warms it up
+    alone, latencies = [], []
+    for row in rows:
+        start = time.perf_counter()
+        alone += run_windows(runner, [row], head)
+        latencies.append(time.perf_counter() - start)
+    runner.warm_up()
+    start = time.perf_counter()
+    batched = run_windows(runner, windows, head)
+    seconds, latency_ms = time.perf_counter() - start, 1000 * float(np.median(latencies))
+    return Measurement(batched, alone + padded, latency_ms, seconds, runner.inputs, runner.profiles)
+
+
+def build_and_measure(name: str, request: BuildRequest, windows: Sequence[Window]) -> Measurement:
+    format = FORMATS[name]
+    if format.child_environment is None:
+        return _build_and_measure(name, request, windows)
+    with tempfile.TemporaryDirectory() as scratch:
+        write_windows(Path(scratch, "windows.arrow"), [windows])
+        job = [name, request.model_dump(mode="json"), scratch]
+        fields = child.call(f"The {format.title}'s export", __name__, job, format.child_environment)
+        with np.load(Path(scratch, "logits.npz")) as file:
+            logits = list(file.values())
+    return Measurement(logits[: len(windows)], logits[len(windows) :], **fields)
+
+
+def _build_and_measure(name: str, request: BuildRequest, windows: Sequence[Window]) -> Measurement:
+    FORMATS[name].build(request)
+    folder = request.target.parent  # loaded from its files: those are what is published
+    return measure(FORMATS[name].load(folder, os.listdir(folder), "auto"), windows, request.head)
+
+
+def run(job: Any) -> dict[str, Any]:
+    """`build_and_measure`'s child process."""
+    name, request, scratch = job
+    windows = StoredWindows(Path(scratch, "windows.arrow"))
+    fields = vars(_build_and_measure(name, BuildRequest(**request), windows))
+    logits = fields.pop("batched") + fields.pop("reshaped")
+    np.savez(Path(scratch, "logits.npz"), *logits, allow_pickle=False)
+    return fields
+
+
 def verify(
     run: Measurement, reference: Reference, max_drop: float, tolerance: Tolerance
 ) -> ExportResult:
     examples, windows, settings = reference.examples, reference.windows, reference.settings
-    expected = [reference.logits[index] for index in sample_by_length(windows)] * 2
+    expected = [reference.logits[index] for index in _sample_by_length(windows)] * 2
     batched = _absolute_errors(run.batched, reference.logits)
     reshaped = _absolute_errors(run.reshaped, expected)
     if not (np.isfinite(batched).all() and np.isfinite(reshaped).all()):
@@ -51,28 +134,26 @@ def verify(
     objective, metric = get_objective(settings.objective), reference.metric
     both = run.batched, reference.logits
     predictions = [decode_all(examples, windows, logits, settings) for logits in both]
+    agreements = list(map(objective.predictions_agree, *predictions, repeat(settings)))
     result = ExportResult(
         status="verified" if metric else "compared",
-        rows=len(predictions[0]),
-        agreement=float(
-            np.mean(
-                [
-                    objective.predictions_agree(a, b, settings)
-                    for a, b in zip(*predictions, strict=True)
-                ]
-            )
-        ),
+        rows=len(agreements),
+        agreement=float(np.mean(agreements)),
         largest_logit_difference=float(max(batched.max(), reshaped.max())),
         latency_ms=round(run.latency_ms, 3),
-        rows_per_second=round(len(predictions[0]) / run.seconds, 1),
+        rows_per_second=round(len(agreements) / run.seconds, 1),
     )
     reason = None
     if metric:
-        result.metrics, result.checkpoint_metrics = (
-            score_windows(examples, windows, logits, settings)[1] for logits in both
-        )
-        scores = result.metrics[metric], result.checkpoint_metrics[metric]
-        reason = _check_score(metric, *scores, max_drop)
+        result.metrics = score_windows(examples, windows, run.batched, settings)[1]
+        result.checkpoint_metrics = score_windows(examples, windows, reference.logits, settings)[1]
+        actual, target = result.metrics[metric], result.checkpoint_metrics[metric]
+        drop = signed_score(metric, target) - signed_score(metric, actual)
+        if not drop <= max_drop * abs(target):  # a NaN fails too
+            reason = (
+                f"its {metric} is {actual:.4f} against the checkpoint's {target:.4f}, a loss of "
+                f"more than export.max_drop ({max_drop:g})"
+            )
     if reason := reason or _check_logits(batched, reshaped, reference, tolerance):
         result.status, result.reason = "rejected", reason
     elif not metric:
@@ -85,15 +166,6 @@ def verify(
 
 def _absolute_errors(actual: Sequence[Logits], expected: Sequence[Logits]) -> Logits:
     return np.concatenate([np.abs(a - b).ravel() for a, b in zip(actual, expected, strict=True)])
-
-
-def _check_score(metric: str, actual: float, expected: float, max_drop: float) -> str | None:
-    if signed_score(metric, expected) - signed_score(metric, actual) <= max_drop * abs(expected):
-        return None
-    return (
-        f"its {metric} is {actual:.4f} against the checkpoint's {expected:.4f}, a loss of more "
-        f"than export.max_drop ({max_drop:g})"
-    )
 
 
 def _check_logits(

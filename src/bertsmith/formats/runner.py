@@ -1,11 +1,12 @@
 """Run an export on windows: batched by length, padded little, and returned in order."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bertsmith.models.heads import HeadName
+from bertsmith.models.heads import HEADS, HeadName
 from bertsmith.objectives.base import Logits
 from bertsmith.objectives.masked_lm import condense_logits, masked_positions
 from bertsmith.objectives.windows import Ints, Window, window_lengths
@@ -29,11 +30,11 @@ class Runner:
     profiles = 0
 
     def run(self, feed: Feed) -> Outputs:
-        """`logits`, or for a span head `start_logits` and `end_logits`. Threads may share it."""
+        """The outputs, under the head's `output_names`. Threads may share it."""
         raise NotImplementedError
 
-    def run_all(self, batches: Sequence[Sequence[Window]], head: HeadName) -> list[list[Logits]]:
-        return [run_batch(self.run, head, rows) for rows in batches]
+    def run_all(self, batches: Sequence[Sequence[Window]], head: HeadName) -> list[Logits]:
+        return [logits for rows in batches for logits in run_batch(self.run, head, rows)]
 
     def warm_up(self) -> None:
         """Load now whatever a long run of batches would load first."""
@@ -41,13 +42,11 @@ class Runner:
 
 def run_windows(runner: Runner, windows: Sequence[Window], head: HeadName) -> list[Logits]:
     max_tokens = runner.max_batch_tokens
-    if head == "masked":
+    if HEADS[head].tied:
         max_tokens = min(max_tokens, _MAX_MASKED_LM_TOKENS)
     batches = list(_batch_by_length(window_lengths(windows), max_tokens))
     outputs = runner.run_all([[windows[index] for index in batch] for batch in batches], head)
-    logits: dict[int, Logits] = {}
-    for batch, values in zip(batches, outputs, strict=True):
-        logits.update(zip(batch, values, strict=True))
+    logits = dict(zip(chain(*batches), outputs, strict=True))
     return [logits[index] for index in range(len(windows))]
 
 
@@ -65,26 +64,19 @@ def run_batch(
     run: Callable[[Feed], Outputs], head: HeadName, rows: Sequence[Window]
 ) -> list[Logits]:
     """The rows' logits, from one padded batch."""
-    outputs = run(pad_batch(rows))
-    if head == "span":
-        batch = np.stack([outputs["start_logits"], outputs["end_logits"]], axis=-1)
-    else:
-        batch = outputs["logits"]
-    pairs = zip(batch, rows, strict=True)
-    if head == "masked":
+    outputs, level = run(pad_batch(rows)), HEADS[head].level
+    columns = [outputs[name] for name in HEADS[head].output_names]
+    pairs = zip(np.stack(columns, axis=-1) if len(columns) > 1 else columns[0], rows, strict=True)
+    if level == "masked_token":
         return [condense_logits(row, logits[masked_positions(row)]) for logits, row in pairs]
-    return [logits if head == "sequence" else logits[: len(row.tokens)] for logits, row in pairs]
+    return [logits if level == "row" else logits[: len(row.tokens)] for logits, row in pairs]
 
 
 def _batch_by_length(lengths: Ints, max_tokens: int) -> Iterator[list[int]]:
-    batch: list[int] = []
-    width = 0
-    for index in np.argsort(-lengths, kind="stable").tolist():
-        full = len(batch) == MAX_BATCH_SIZE or (len(batch) + 1) * width > max_tokens
-        if batch and (full or lengths[index] < _MIN_FILL * width):
-            yield batch
-            batch = []
-        width = width if batch else int(lengths[index])
-        batch.append(index)
-    if batch:
-        yield batch
+    remaining = np.argsort(-lengths, kind="stable")
+    while len(remaining):
+        width = int(lengths[remaining[0]])
+        batch = remaining[: min(MAX_BATCH_SIZE, max_tokens // max(width, 1)) or 1]
+        batch = batch[lengths[batch] >= _MIN_FILL * width]
+        yield batch.tolist()
+        remaining = remaining[len(batch) :]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from bertsmith.data.table import Table
-from bertsmith.data.writers import ColumnTypes, open_writer
+from bertsmith.data.writers import ColumnTypes, open_writer, output_format
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.formats.base import Device
 from bertsmith.inference.model import LoadedModel
@@ -48,19 +48,17 @@ class BatchScorer:
         parts: Iterable[Part],
         columns: ColumnTypes,
         path: Path,
-        file_type: str,
         stored: Iterator[list[Prediction]] | None = None,
     ) -> None:
         """The input's `columns`, then the prediction's, then `error`.
 
         `stored` has each part's predictions, if other processes have made them.
         """
-        added = self.model.objective.prediction_fields(self.model.config, self.options) | {
-            "error": str
-        }
+        added = self.model.objective.prediction_fields(self.model.config, self.options)
+        added = added | {"error": str}
         names = {key: _unused_name(key, columns) for key in added}
         types = {**columns, **{names[key]: kind for key, kind in added.items()}}
-        with open_writer(path, file_type, types) as write:
+        with open_writer(path, output_format(path.name), types) as write:
             for table, inputs in self.check_first_part(parts):
                 predictions = self._count(next(stored, [])) if stored else self.predict(inputs)
                 if len(predictions) != len(inputs):
@@ -68,30 +66,27 @@ class BatchScorer:
                         "The stored shards do not line up with the input. Set compute.workers to 1 "
                         "on the local pool, or run `bertsmith store clean`."
                     )
-                write(
-                    [
-                        {name: values[index] for name, values in table.columns.items()}
-                        | {names[key]: value for key, value in prediction.items()}
-                        for index, prediction in enumerate(predictions)
-                    ]
-                )
+                rows = [
+                    {name: values[index] for name, values in table.columns.items()}
+                    | {names[key]: value for key, value in prediction.items()}
+                    for index, prediction in enumerate(predictions)
+                ]
+                write(rows)
 
     def check_first_part(self, parts: Iterable[Part]) -> Iterator[Part]:
         """If none of its rows can be used, the command is wrong, and not the rows."""
-        for number, part in enumerate(parts):
-            if number == 0:
-                self._check_any_usable(part[1])
-            yield part
+        for number, (table, inputs) in enumerate(parts):
+            if number == 0 and all(map(self._why_unusable, inputs)):
+                first = next(map(self._why_unusable, inputs), None)
+                raise InputError(f"No input can be used: {first}")
+            yield table, inputs
 
-    def _check_any_usable(self, inputs: Sequence[object]) -> None:
-        first = None
-        for item in inputs:
-            try:
-                self.model.to_example(item, self.question)
-                return
-            except InputError as error:
-                first = first or error
-        raise InputError(f"No input can be used: {first}")
+    def _why_unusable(self, item: object) -> InputError | None:
+        try:
+            self.model.to_example(item, self.question)
+        except InputError as error:
+            return error
+        return None
 
     def _count(self, predictions: list[Prediction]) -> list[Prediction]:
         for prediction in predictions:

@@ -2,7 +2,7 @@
 
 from bertsmith.errors import InputError
 from bertsmith.formats.base import Platform
-from bertsmith.formats.package import ExportRecord, model_folder, read_export_record
+from bertsmith.formats.package import ExportRecord, model_folder, read_export
 from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE
 from bertsmith.models.pickled import PICKLED_FILE
 from bertsmith.models.tokenizer import TOKENIZER_FILES
@@ -49,9 +49,9 @@ def resolve_checkpoint(store: Store, model: str) -> str:
     """Where the checkpoint is, if `model` names an export or a version. Otherwise `model`."""
     model = resolve_address(model, store)
     folder = model_folder(model)
-    record = folder and read_export_record(folder)
-    if not folder or not record:
+    if not folder or not (export := read_export(folder)):
         return model
+    record = export.record
     output = Folder(folder.uri.removesuffix(f"/exports/{record.format}"))
     if output.size("config.json") is not None and is_export_of(output, record):
         return output.uri
@@ -66,7 +66,7 @@ def resolve_checkpoint(store: Store, model: str) -> str:
 
 
 def is_export_of(output: Folder, export: ExportRecord) -> bool:
-    """False once the checkpoint output the export has changed. Its files may have been deleted."""
+    """False once the checkpoint beside the export has changed. Its files may have been deleted."""
     names = [name for name in output.sizes() if _is_checkpoint_file(name)]
     record = read_output_manifest(output)
     if record is None:

@@ -3,7 +3,6 @@
 import ctypes
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -11,9 +10,9 @@ from bertsmith.components import FORMATS
 from bertsmith.data.cells import replace_surrogates
 from bertsmith.errors import InputError
 from bertsmith.formats.base import Device
-from bertsmith.formats.package import open_export
+from bertsmith.formats.package import Export, open_export
 from bertsmith.formats.runner import Runner, run_windows
-from bertsmith.inference.selection import Export, choose_export
+from bertsmith.inference.selection import choose_export
 from bertsmith.models.inference_config import read_inference_config
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives import get_objective
@@ -21,31 +20,17 @@ from bertsmith.objectives.base import PredictOptions
 from bertsmith.objectives.decoding import decode_all
 from bertsmith.objectives.examples import Example, Prediction
 from bertsmith.store import Store
-from bertsmith.store.digests import digest_of_values
 from bertsmith.store.output import read_lock
 
 _CHUNK_ROWS = 2000
 _CHUNK_CHARACTERS = 1_000_000
 
 
-@dataclass(frozen=True)
-class ModelRef:
-    """What another process needs to load the same model. The weights stay in their files."""
-
-    model: str
-    uri: str
-    format: str
-    device: Device
-    objective: str
-    checkpoint_digest: str
-    config_digest: str
-
-
 class LoadedModel:
-    def __init__(self, export: Export, name: str, with_runner: bool = True) -> None:
+    def __init__(self, export: Export, with_runner: bool = True) -> None:
         """Without the runner, it can only check inputs and describe its predictions."""
-        self.pid, self.runner = os.getpid(), Runner()
-        with open_export(export.folder, export.record) as folder:
+        self.export, self.pid, self.runner = export, os.getpid(), Runner()
+        with open_export(export) as folder:
             config = read_inference_config(folder)
             assert config is not None
             self.tokenizer = load_tokenizer(folder)
@@ -58,26 +43,19 @@ class LoadedModel:
                 format = FORMATS[export.format]
                 self.runner = format.load(folder, export.record.files, export.device)
         self.config, self.objective = config, get_objective(config.objective)
-        digests = export.record.checkpoint, digest_of_values(config.model_dump())
-        self.ref = ModelRef(
-            name, export.folder.uri, export.format, export.device, config.objective, *digests
-        )
 
     def __del__(self) -> None:
-        if self.pid != os.getpid():  # its threads stayed behind, and freeing it waits for them
+        if self.pid != os.getpid():  # a fork has none of its threads, and freeing it joins them
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.runner))
 
     def options(self, top_k: int | None, min_score: float | None) -> PredictOptions:
         if top_k is not None and not (isinstance(top_k, int) and top_k >= 1):
             raise InputError(f"top_k should be a whole number from 1, not {top_k!r}.")
-        if min_score is not None and not (
-            isinstance(min_score, Real) and 0 <= float(min_score) <= 1
-        ):
+        is_fraction = isinstance(min_score, Real) and 0 <= float(min_score) <= 1
+        if min_score is not None and not is_fraction:
             raise InputError(f"min_score should be a fraction from 0 to 1, not {min_score!r}.")
         options = PredictOptions(top_k, min_score, self.tokenizer.decode)
-        self.objective.prediction_fields(
-            self.config, options
-        )  # refuses those that make no sense for it
+        self.objective.prediction_fields(self.config, options)  # raises if one does not apply
         return options
 
     def predict(
@@ -140,14 +118,12 @@ class LoadedModel:
             raise InputError("this model was trained on single texts, and takes no `text_pair`.")
         example: Any = dict(zip(keys, values, strict=True))
         for key in keys if pairs or values[1] is not None else keys[:1]:
-            if not isinstance(example[key], str) or not example[key].strip():
-                raise InputError(
-                    f"`{key}` should be a text that is not empty, not {example[key]!r:.60}."
-                )
-            example[key] = replace_surrogates(example[key])
+            if not isinstance(text := example[key], str) or not text.strip():
+                raise InputError(f"`{key}` should be a text that is not empty, not {text!r:.60}.")
+            example[key] = replace_surrogates(text)
         return self.objective.check_input(example, self.tokenizer)
 
 
 def load_model(model: str, format: str | None, device: Device) -> LoadedModel:
     with read_lock(model):
-        return LoadedModel(choose_export(model, format, device), model)
+        return LoadedModel(choose_export(model, format, device))

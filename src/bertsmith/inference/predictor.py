@@ -1,14 +1,38 @@
 """Predictions from a model's verified export, with no training framework and no Prefect."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, cast
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, cast
 
-from bertsmith.errors import InputError, format_list
+from bertsmith.components import FORMATS
+from bertsmith.errors import BertsmithError, InputError, format_list
 from bertsmith.formats.base import Device
+from bertsmith.formats.package import CHECKPOINT, Export, read_export
+from bertsmith.inference.lookup import find_export
 from bertsmith.inference.model import LoadedModel, load_model
+from bertsmith.inference.selection import choose_export
+from bertsmith.models.inference_config import InferenceConfig
+from bertsmith.store import Store
+from bertsmith.store.folder import Folder
+from bertsmith.store.output import read_lock
 
 Input = str | Sequence[str] | Mapping[str, Any]
+
+# By process id, since a fork copies a lock that another thread holds.
+_reload_locks: dict[int, threading.Lock] = {}
+
+
+class _ModelRef(NamedTuple):
+    """What another process needs to load the same model. The weights stay in their files."""
+
+    model: str
+    uri: str
+    format: str
+    device: Device
+    checkpoint: str  # its digest
+    config: InferenceConfig
 
 
 class Predictor:
@@ -21,15 +45,17 @@ class Predictor:
     def __init__(
         self, model: str | os.PathLike[str], *, format: str | None = None, device: Device = "auto"
     ) -> None:
-        self._loaded: LoadedModel | None = load_model(os.fspath(model), format, device)
-        self._ref = self._loaded.ref
+        self._loaded: LoadedModel | None = load_model(name := os.fspath(model), format, device)
+        export, config = self._loaded.export, self._loaded.config
+        uri, checkpoint = export.folder.uri, export.record.checkpoint
+        self._ref = _ModelRef(name, uri, export.format, export.device, checkpoint, config)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_loaded": None}
 
     @property
     def objective(self) -> str:
-        return self._ref.objective
+        return self._ref.config.objective
 
     @property
     def format(self) -> str:
@@ -39,10 +65,16 @@ class Predictor:
     @property
     def _model(self) -> LoadedModel:
         """Reloads on first use, and not while unpickling, where an error hangs a process pool."""
-        if self._loaded is None or self._loaded.pid != os.getpid():
-            from bertsmith.inference.reload import reload_model
-
-            self._loaded = reload_model(self._ref, forked=self._loaded is not None)
+        pid, format = os.getpid(), self._ref.format
+        if self._loaded and self._loaded.pid == pid:
+            return self._loaded
+        if self._loaded and not (format in FORMATS and FORMATS[format].fork_safe):
+            raise BertsmithError(
+                f"The {format} runtime does not survive a fork. Start the processes with "
+                'multiprocessing.get_context("spawn"), or use the onnx format.'
+            )
+        with _reload_locks.setdefault(pid, threading.Lock()):
+            self._loaded = _reload(self._ref, pid)
         return self._loaded
 
     def predict(
@@ -67,6 +99,28 @@ class Predictor:
         several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | Mapping)
         predictions = model.predict(inputs if several else [inputs], question, options)
         return cast(list[dict[str, Any]], predictions)
+
+
+@lru_cache(maxsize=1)  # a process pool unpickles for each task
+def _reload(ref: _ModelRef, pid: int) -> LoadedModel:
+    with read_lock(ref.uri):
+        for export in filter(None, _candidates(ref)):
+            if (export.record.checkpoint, export.format) == (ref.checkpoint, ref.format):
+                model = LoadedModel(export)
+                if model.config == ref.config:
+                    return model
+    raise BertsmithError(
+        f"{ref.model} is another model now than when this Predictor loaded it, and this "
+        "process cannot find the old one. Make a new Predictor."
+    )
+
+
+def _candidates(ref: _ModelRef) -> Iterator[Export | None]:
+    """Where it was; else in the store, as after a promotion; else by name, as on another host."""
+    yield read_export(Folder(ref.uri), ref.device)
+    if stored := find_export(Store(), ref.checkpoint, ref.format):
+        yield read_export(Folder(stored.uri), ref.device)
+    yield choose_export(ref.model, None if ref.format == CHECKPOINT else ref.format, ref.device)
 
 
 def _table_rows(table: Any, is_qa: bool) -> list[Any]:

@@ -1,15 +1,15 @@
 """Which of a model's exports predicts: the one named, or the fastest verified one."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from bertsmith.components import FORMATS
 from bertsmith.errors import InputError
 from bertsmith.formats import child
 from bertsmith.formats.base import BASE_FORMAT, FULL_PRECISION, Device, get_format
-from bertsmith.formats.package import ExportRecord, model_folder, read_export_record
+from bertsmith.formats.package import Export, ExportRecord, model_folder, read_export
 from bertsmith.inference import lookup
 from bertsmith.models.config import read_config
 from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE, read_inference_config
@@ -20,49 +20,13 @@ from bertsmith.store.artifact import fetch_json_files
 from bertsmith.store.folder import Folder
 from bertsmith.store.output import check_complete
 
-# What `Predictor.format` says when a training engine predicts.
-CHECKPOINT = "checkpoint"
-
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class Export:
-    folder: Folder
-    record: ExportRecord
-    device: Device = "auto"
-    # Runs in the export's place, with its tokenizer and inference config, on this runtime (JSON).
-    checkpoint: Artifact | None = None
-    runtime: str = ""
-
-    @property
-    def format(self) -> str:
-        return CHECKPOINT if self.checkpoint else self.record.format
-
-    @property
-    def needs_gpu(self) -> bool:
-        return get_format(self.record.format).needs_gpu
-
-    @property
-    def verified(self) -> bool:
-        """On labelled rows, and not only by its logits."""
-        return self.record.check.status == "verified"
-
-    def why_unusable(self, device: Device) -> str | None:
-        if self.needs_gpu and device == "cpu":
-            return "the device is cpu"
-        return FORMATS[self.record.format].why_incompatible(self.record.platform)
-
-
-def read_export(folder: Folder | None, device: Device = "auto") -> Export | None:
-    record = read_export_record(folder) if folder else None
-    return Export(folder, record, device) if folder and record else None
 
 
 def export_record_of(model: str) -> ExportRecord | None:
     """If `model` names an export, and not a checkpoint."""
-    export = read_export(model_folder(lookup.resolve_address(model)))
-    return export.record if export else None
+    folder = model_folder(lookup.resolve_address(model))
+    return export.record if folder and (export := read_export(folder)) else None
 
 
 def choose_export(model: str, format: str | None, device: Device, bulk: bool = False) -> Export:
@@ -76,17 +40,13 @@ def choose_export(model: str, format: str | None, device: Device, bulk: bool = F
     if not hardware.gpus():
         raise InputError("The device cuda cannot be used: this machine has no NVIDIA GPU.")
     export = _choose(model, None, "auto")
-
-    def candidates() -> Iterator[Export]:
-        yield export
-        for name in gpu_only_formats() if device == "cuda" else ():
-            with suppress(InputError):
-                yield _choose(model, name, device)
-
+    if export.needs_gpu and (export.verified or device == "cuda"):
+        return export
+    for name in gpu_only_formats() if device == "cuda" else ():
+        with suppress(InputError):
+            return _choose(model, name, device)
     try:
-        return choose_for_gpu(
-            candidates(), export, lambda: download_checkpoint(model, export), device == "cuda"
-        )
+        return use_checkpoint(export, download_checkpoint(model, export))
     except InputError as error:
         if device == "cuda":
             raise
@@ -94,30 +54,11 @@ def choose_export(model: str, format: str | None, device: Device, bulk: bool = F
         return export
 
 
-def choose_for_gpu(
-    candidates: Iterable[Export],
-    cpu_export: Export,
-    get_checkpoint: Callable[[], Artifact],
-    allow_unscored: bool,
-    required_format: str | None = None,
-) -> Export:
-    """The first candidate that was built for this GPU, or else the checkpoint."""
-    problem = None
-    for export in candidates:
-        eligible = export.needs_gpu and (export.verified or allow_unscored)
-        if eligible and not (problem := export.why_unusable("cuda")):
-            return export
-    if required_format:
-        format = FORMATS[required_format]
-        raise InputError(
-            f"No {format.title} can be used on this machine: "
-            f"{format.why_unavailable() or problem or 'the model has none'}. "
-            "Export the model on this pool, or leave predict.format out."
-        )
-    checkpoint = get_checkpoint()
+def use_checkpoint(export: Export, checkpoint: Artifact) -> Export:
+    """The checkpoint runs in the export's place, on a training engine that can use the GPU."""
     config = read_config(fetch_json_files(checkpoint))
     runtime = child.call("The GPU's probe", "bertsmith.formats.checkpoint.probe", config)
-    return replace(cpu_export, device="cuda", checkpoint=checkpoint, runtime=runtime)
+    return replace(export, device="cuda", checkpoint=checkpoint, runtime=runtime)
 
 
 def gpu_only_formats() -> list[str]:
@@ -164,7 +105,7 @@ def _choose(model: str, format: str | None, device: Device) -> Export:
                     f"{model} is an export to {export.format}, not {format}. Name the checkpoint."
                 )
             return _check_usable(export, device)
-        if export := _best((folder / f"exports/{name}" for name in FORMATS), format, device):
+        if export := _fastest((folder / f"exports/{name}" for name in FORMATS), format, device):
             registered = address != model  # such a version never changes
             if registered or lookup.is_export_of(folder, export.record):
                 return export
@@ -185,8 +126,8 @@ def _choose_from_store(model: str, address: str, format: str | None, device: Dev
         log.warning("%s", warning)
     names = [name for name in FORMATS if device != "cpu" or not FORMATS[name].needs_gpu]
     stored = stored_exports(store, checkpoint.digest, names)
-    current = (Folder(each.uri) for each in stored if _tokenizes_alike(checkpoint, each, model))
-    if export := _best(current, format, device):
+    current = (Folder(each.uri) for each in stored if _has_current_config(checkpoint, each, model))
+    if export := _fastest(current, format, device):
         return export
     if format is None or format == BASE_FORMAT:
         request = [store.root.uri, checkpoint.model_dump(mode="json"), model]
@@ -194,20 +135,18 @@ def _choose_from_store(model: str, address: str, format: str | None, device: Dev
         export = read_export(Folder(uri))
         assert export
         return export
-    if needs_gpu := FORMATS[format].needs_gpu:
-        problem = "the device is cpu" if device == "cpu" else FORMATS[format].why_unavailable()
-        if problem:
-            raise InputError(
-                f"A {FORMATS[format].title} cannot be used: {problem}. Leave the format and device "
-                "out."
-            )
+    title, needs_gpu = FORMATS[format].title, FORMATS[format].needs_gpu
+    if needs_gpu:
+        why = "the device is cpu" if device == "cpu" else FORMATS[format].why_unavailable()
+        if why:
+            raise InputError(f"A {title} cannot be used: {why}. Leave the format and device out.")
     raise InputError(
         f"{model} has no {format} export{' for this GPU' * needs_gpu} that passed verification. "
         f"Make one with `bertsmith export {model} --format {format} --data FILE`."
     )
 
 
-def _tokenizes_alike(checkpoint: Artifact, export: Artifact, model: str) -> bool:
+def _has_current_config(checkpoint: Artifact, export: Artifact, model: str) -> bool:
     """An older export of another tool's model may ignore what that one's tokenizer declares."""
     if INFERENCE_CONFIG_FILE in checkpoint.files:
         return True
@@ -221,7 +160,7 @@ def _tokenizes_alike(checkpoint: Artifact, export: Artifact, model: str) -> bool
     )
 
 
-def _best(folders: Iterable[Folder], name: str | None, device: Device) -> Export | None:
+def _fastest(folders: Iterable[Folder], name: str | None, device: Device) -> Export | None:
     exports = filter(None, map(read_export, folders))
     if name:
         return next((_check_usable(each, device) for each in exports if each.format == name), None)

@@ -8,6 +8,7 @@ from pydantic import Field
 from bertsmith.components import FORMATS
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.export.build import Exporter, export_result
+from bertsmith.export.verify import Reference
 from bertsmith.formats.base import BASE_FORMAT
 from bertsmith.models.config import ModelConfig, read_config
 from bertsmith.recipe import Recipe
@@ -31,11 +32,8 @@ class Exports(Outcome):
 
     @property
     def failures(self) -> list[str]:
-        return [
-            f"The {name} export failed. {result.reason}"
-            for name, result in self.not_built.items()
-            if result.status == "failed"
-        ]
+        failed = {name: x for name, x in self.not_built.items() if x.status == "failed"}
+        return [f"The {name} export failed. {result.reason}" for name, result in failed.items()]
 
     @property
     def cached(self) -> bool:
@@ -55,9 +53,8 @@ def requested_formats(recipe: Recipe) -> list[str]:
     names = recipe.export.formats
     if names is None:
         names = [name for name, format in FORMATS.items() if format.default]
-    return sorted(
-        (name for name in FORMATS if name in names), key=lambda name: FORMATS[name].needs_gpu
-    )
+    requested = (name for name in FORMATS if name in names)
+    return sorted(requested, key=lambda name: FORMATS[name].needs_gpu)
 
 
 def check_formats(recipe: Recipe, config: ModelConfig | None) -> None:
@@ -139,11 +136,8 @@ def _exporter(
         "metric": splits.metric,
         "the settings": splits.settings.model_dump(),
     }
-    return Exporter(
-        store,
-        checkpoint,
-        str(recipe.name),
-        recipe.export.max_drop,
-        inputs,
-        lambda: load_reference(store, splits, store.local_path(scores) / LOGITS_FILE),
-    )
+
+    def reference() -> Reference:
+        return load_reference(store, splits, store.local_path(scores) / LOGITS_FILE)
+
+    return Exporter(store, checkpoint, str(recipe.name), recipe.export.max_drop, inputs, reference)

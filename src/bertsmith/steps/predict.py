@@ -1,19 +1,18 @@
 """Predict: score every row of the recipe's data, and deliver the file."""
 
-import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from bertsmith.data.readers.unlabelled import open_inputs, read_parts
 from bertsmith.data.writers import format_from_suffix, infer_column_types
 from bertsmith.formats.base import Device
-from bertsmith.formats.package import model_folder
+from bertsmith.formats.package import Export, model_folder, read_export
 from bertsmith.inference import selection
 from bertsmith.inference.batch import BatchScorer, resolve_device
 from bertsmith.inference.lookup import resolve_address, resolve_checkpoint
 from bertsmith.inference.model import LoadedModel
-from bertsmith.inference.selection import Export, choose_export
 from bertsmith.recipe import Recipe
 from bertsmith.results import PredictResult, StepResult
 from bertsmith.sources.download import DataFiles, download_data
@@ -21,15 +20,11 @@ from bertsmith.sources.own_outputs import record_output
 from bertsmith.steps import sharding
 from bertsmith.steps.download import scoring_sources
 from bertsmith.steps.outcome import ArtifactOutcome, Outcome
-from bertsmith.steps.sharding import ShardedModel, Shards
+from bertsmith.steps.sharding import RunJobs, ShardedModel, Shards
 from bertsmith.store import Artifact, Step, StepOutput, Store
 from bertsmith.store.digests import digest_of_files
 from bertsmith.store.folder import Folder
 from bertsmith.store.output import read_lock, write_output
-
-RunJobs = Callable[[Store, Recipe, Sequence[Shards]], None]
-
-log = logging.getLogger(__name__)
 
 
 class PredictInputs(Outcome):
@@ -41,9 +36,9 @@ class PredictInputs(Outcome):
 
 def download_inputs(store: Store, recipe: Recipe) -> PredictInputs:
     [(split, source)] = scoring_sources(recipe).items()
-    subject = f"{recipe.name}: download inputs"
+    title = f"{recipe.name}: download inputs"
     stale, output = recipe.data.allow_stale, output_folder(recipe)
-    return PredictInputs(files=download_data(store, source, split, stale, subject, output))
+    return PredictInputs(files=download_data(store, source, split, stale, title, output))
 
 
 def file_name(recipe: Recipe) -> str:
@@ -66,12 +61,12 @@ def predict(store: Store, recipe: Recipe, inputs: PredictInputs) -> ArtifactOutc
     """On this machine."""
     format, device = recipe.predict.format, resolve_device(recipe)
     with read_lock(recipe.model):  # so that the key is of the model that predicts
-        export = choose_export(recipe.model, format, device, bulk=True)
+        export = selection.choose_export(recipe.model, format, device, bulk=True)
         if recipe.compute.workers == 1:
             return _predict(store, recipe, inputs, export)
         stored = sharding.copy_to_store(store, export, str(recipe.name))
     model = ShardedModel(export=stored, device=export.device, checkpoint=export.checkpoint)
-    return _predict(store, recipe, inputs, export, model, sharding.score_in_processes)
+    return _predict(store, recipe, inputs, export, model)
 
 
 def predict_on_pool(
@@ -84,12 +79,12 @@ def predict_on_pool(
         if on_gpu and fixed_format in (None, *selection.gpu_only_formats()):
             # Only the job can tell whether the engine fits its GPU.
             address = resolve_checkpoint(store, recipe.model)
-            export = choose_export(address, None, "cpu")
+            export = selection.choose_export(address, None, "cpu")
             checkpoint = selection.download_checkpoint(address, export)
             if found := _find_gpu_export(recipe.model, checkpoint):
                 engine = sharding.copy_to_store(store, found, name)
         else:
-            export = choose_export(recipe.model, format, "cpu")
+            export = selection.choose_export(recipe.model, format, "cpu")
         stored = sharding.copy_to_store(store, export, name)
     device: Device = "cuda" if on_gpu else "cpu"
     model = ShardedModel(export=stored, device=device, checkpoint=checkpoint, tensorrt=engine)
@@ -100,7 +95,7 @@ def _find_gpu_export(model: str, checkpoint: Artifact) -> Export | None:
     """The export for a GPU that `model` names, or holds if it is an output folder."""
     if folder := model_folder(resolve_address(model)):
         nested = (folder / f"exports/{name}" for name in selection.gpu_only_formats())
-        for export in map(selection.read_export, [folder, *nested]):
+        for export in map(read_export, [folder, *nested]):
             if export and export.needs_gpu and export.record.checkpoint == checkpoint.digest:
                 return export
     return None
@@ -112,7 +107,7 @@ def _predict(
     inputs: PredictInputs,
     export: Export,
     model: ShardedModel | None = None,
-    run_jobs: RunJobs | None = None,
+    run_jobs: RunJobs = sharding.score_in_processes,
 ) -> ArtifactOutcome:
     options, name = recipe.predict, file_name(recipe)
     data_keys = recipe.data.model_dump(exclude={"train", "validation", "test", "allow_stale"})
@@ -122,19 +117,25 @@ def _predict(
         **{f"data.{key}": value for key, value in data_keys.items()},
     }
 
+    def split(scorer: BatchScorer, folder: Path) -> StepOutput:
+        with open_inputs(inputs.files.open(store), recipe.data) as sources:
+            parts = read_parts(sources, recipe.data, scorer.input_spec, quiet=True)
+            return sharding.write_shards(folder, scorer.check_first_part(parts))
+
     def build(folder: Path) -> StepOutput:
         source = Export(Folder(model.export.uri), export.record) if model else export
-        scorer = BatchScorer(LoadedModel(source, recipe.model, with_runner=not model), recipe)
+        scorer = BatchScorer(LoadedModel(source, with_runner=not model), recipe)
         stored, formats = None, {source.format}
-        if model and run_jobs:
-            results = _score_shards(store, recipe, scorer, inputs, input_key, model, run_jobs)
+        if model:
+            title = f"{recipe.name}: split the inputs"
+            step = Step("split_inputs", 1, input_key | scorer.input_spec, title)
+            shards = Shards(model=model, inputs=store.get_or_build(step, partial(split, scorer)))
+            results = sharding.score_in_jobs(store, recipe, shards, run_jobs)
             stored = sharding.read_predictions(results)
             formats = {each.metadata["format"] for each in results} or formats
         with open_inputs(inputs.files.open(store), recipe.data) as sources:
             parts = read_parts(sources, recipe.data, scorer.input_spec)
-            scorer.write(
-                parts, infer_column_types(sources), folder / name, name.split(".")[-1], stored
-            )
+            scorer.write(parts, infer_column_types(sources), folder / name, stored)
         used = {"objective": scorer.model.config.objective, "format": " and ".join(sorted(formats))}
         return StepOutput(used | scorer.counts, scorer.warnings)
 
@@ -147,33 +148,8 @@ def _predict(
     if export.checkpoint or (model and model.checkpoint):  # the export is not what predicts
         engine = model and model.tensorrt and model.tensorrt.digest
         key["the GPU's runtime"] = [options.format, engine]
-    return ArtifactOutcome(
-        artifact=store.get_or_build(Step("predict", 1, key, f"{recipe.name}: predict"), build)
-    )
-
-
-def _score_shards(
-    store: Store,
-    recipe: Recipe,
-    scorer: BatchScorer,
-    inputs: PredictInputs,
-    input_key: Mapping[str, object],
-    model: ShardedModel,
-    run_jobs: RunJobs,
-) -> list[Artifact]:
-    def split(folder: Path) -> StepOutput:
-        with open_inputs(inputs.files.open(store), recipe.data) as sources:
-            parts = read_parts(sources, recipe.data, scorer.input_spec, quiet=True)
-            return sharding.write_shards(folder, scorer.check_first_part(parts))
-
-    key = {**input_key, **scorer.input_spec}
-    step = Step("split_inputs", 1, key, f"{recipe.name}: split the inputs")
-    shards = Shards(model=model, inputs=store.get_or_build(step, split))
-    jobs = shards.assign_unfinished(store, recipe, recipe.compute.workers)
-    counts = f"{shards.inputs.metadata['rows']:,}", len(shards.inputs.files), len(jobs)
-    log.info("Rows: %s. Shards: %d. Workers with shards left: %d.", *counts)
-    run_jobs(store, recipe, jobs)
-    return sharding.find_results(store, recipe, shards)
+    step = Step("predict", 1, key, f"{recipe.name}: predict")
+    return ArtifactOutcome(artifact=store.get_or_build(step, build))
 
 
 def deliver_predictions(

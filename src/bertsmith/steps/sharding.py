@@ -6,8 +6,9 @@ batch, and the merged file is the one that a single machine writes.
 
 import hashlib
 import json
+import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
@@ -15,13 +16,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from bertsmith.components import FORMATS
 from bertsmith.errors import BertsmithError, InputError, InterruptionError
 from bertsmith.formats.base import Device
-from bertsmith.formats.package import RECORD_FILE, open_export
+from bertsmith.formats.package import RECORD_FILE, Export, open_export, read_export
 from bertsmith.inference import selection
 from bertsmith.inference.batch import BatchScorer, Part
 from bertsmith.inference.model import LoadedModel
-from bertsmith.inference.selection import Export
 from bertsmith.objectives.examples import Prediction
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.urls import strip_secrets
@@ -39,6 +40,8 @@ _SHARDS_PER_SIZE = 16
 _MAX_PARTS = 50
 _MAX_BYTES = 64 * 2**20
 
+log = logging.getLogger(__name__)
+
 
 class ShardedModel(BaseModel):
     """What scores the shards, all of it in the store."""
@@ -52,60 +55,47 @@ class ShardedModel(BaseModel):
 
 class Shards(BaseModel):
     model: ShardedModel
-    # A file a shard, and in it a line of JSON a part.
+    # One file for each shard, with one line of JSON for each part.
     inputs: Artifact
 
     def step(self, recipe: Recipe, name: str) -> Step:
-        model, options = self.model, recipe.predict
+        model, options = self.model, ("format", "top_k", "min_score", "question")
         inputs = {
             "the shard": self.inputs.digest_of(name),
             "the export": model.export.digest,
             "the TensorRT engine": model.tensorrt and model.tensorrt.digest,
             "the device": model.device,
-            **{
-                f"predict.{k}": getattr(options, k)
-                for k in ("format", "top_k", "min_score", "question")
-            },
+            **{f"predict.{option}": getattr(recipe.predict, option) for option in options},
         }
-        return Step(
-            "predict_shard", 1, inputs, f"{recipe.name}: shard {Path(name).stem.lstrip('0')}"
-        )
-
-    def assign_unfinished(self, store: Store, recipe: Recipe, workers: int) -> list["Shards"]:
-        """Each worker's shards, if any is left. The assignment is fixed, so a run can re-attach."""
-        names, jobs = sorted(self.inputs.files), []
-        for assigned in (names[first::workers] for first in range(workers)):
-            steps = (self.step(recipe, name) for name in assigned)
-            if not all(store.find(step.name, step.key) for step in steps):
-                files = {name: self.inputs.files[name] for name in assigned}
-                inputs = self.inputs.model_copy(update={"files": files})
-                jobs.append(Shards(model=self.model, inputs=inputs))
-        return jobs
+        number = Path(name).stem.lstrip("0")
+        return Step("predict_shard", 1, inputs, f"{recipe.name}: shard {number}")
 
 
-def copy_to_store(store: Store, export: Export, subject: str) -> Artifact:
-    """A pool's machines reach nothing else."""
+RunJobs = Callable[[Store, Recipe, Sequence[Shards]], None]
+
+
+def copy_to_store(store: Store, export: Export, title: str) -> Artifact:
+    """A pool's machines can read only the store."""
     if artifact := store.artifact_at(export.folder.uri):
         return artifact
 
     def build(folder: Path) -> StepOutput:
-        with open_export(export.folder, export.record) as source:
-            for name in export.record.inference_files:
+        with open_export(export) as source:
+            for name in export.inference_files:
                 Folder(str(folder)).put(source / name, name)
         (folder / RECORD_FILE).write_text(export.record.model_dump_json(), encoding="utf-8")
         return StepOutput()
 
     inputs = {"the export": digest_of_files(export.record.files)}
-    return store.get_or_build(Step("copy_export", 1, inputs, f"{subject}: copy the export"), build)
+    return store.get_or_build(Step("copy_export", 1, inputs, f"{title}: copy the export"), build)
 
 
 def write_shards(folder: Path, parts: Iterator[Part]) -> StepOutput:
     number, part_count, rows = 1, 0, 0
     for _, part in parts:
+        line = json.dumps([str(x) if isinstance(x, InputError) else x for x in part])
         with (folder / f"{number:06}.jsonl").open("a", encoding="ascii") as file:
-            file.write(
-                json.dumps([str(x) if isinstance(x, InputError) else x for x in part]) + "\n"
-            )
+            file.write(line + "\n")
             part_count, rows, size = part_count + 1, rows + len(part), file.tell()
         max_parts = min(_MAX_PARTS, 1 + (number - 1) // _SHARDS_PER_SIZE)
         if part_count >= max_parts or size >= _MAX_BYTES:
@@ -116,27 +106,40 @@ def write_shards(folder: Path, parts: Iterator[Part]) -> StepOutput:
 def score(store: Store, recipe: Recipe, shards: Shards) -> None:
     @cache
     def scorer() -> BatchScorer:
-        export = _choose_export(store, recipe, shards.model)
-        return BatchScorer(LoadedModel(export, recipe.model), recipe)
+        return BatchScorer(LoadedModel(_choose_export(store, recipe, shards.model)), recipe)
 
     def build(name: str, folder: Path) -> StepOutput:
         with (folder / SHARD_FILE).open("w", encoding="ascii") as file:
             for part in _read_json_lines(shards.inputs, name):
                 inputs = [InputError(x) if isinstance(x, str) else x for x in part]
                 file.write(json.dumps(scorer().predict(inputs)) + "\n")
-        return StepOutput({"format": scorer().model.ref.format})
+        return StepOutput({"format": scorer().model.export.format})
 
     names = sorted(shards.inputs.files)
     for done, name in enumerate(names, 1):
         store.get_or_build(shards.step(recipe, name), partial(build, name))
-        if listen := progress_callback.get():
-            listen(f"Scoring: shard {done} of {len(names)}", done / len(names))
+        if report := progress_callback.get():
+            report(f"Scoring: shard {done} of {len(names)}", done / len(names))
 
 
-def find_results(store: Store, recipe: Recipe, shards: Shards) -> list[Artifact]:
-    steps = [shards.step(recipe, name) for name in sorted(shards.inputs.files)]
-    found = [artifact for step in steps if (artifact := store.find(step.name, step.key))]
-    if len(found) < len(steps):
+def score_in_jobs(store: Store, recipe: Recipe, shards: Shards, run: RunJobs) -> list[Artifact]:
+    """Every shard's result, in order. Each worker's shards are fixed, so a run can re-attach."""
+
+    def find(name: str) -> Artifact | None:
+        step = shards.step(recipe, name)
+        return store.find(step.name, step.key)
+
+    names, workers, jobs = sorted(shards.inputs.files), recipe.compute.workers, []
+    for assigned in (names[first::workers] for first in range(workers)):
+        if not all(map(find, assigned)):
+            files = {name: shards.inputs.files[name] for name in assigned}
+            inputs = shards.inputs.model_copy(update={"files": files})
+            jobs.append(Shards(model=shards.model, inputs=inputs))
+    rows = f"{shards.inputs.metadata['rows']:,}"
+    log.info("Rows: %s. Shards: %d. Workers with shards left: %d.", rows, len(names), len(jobs))
+    run(store, recipe, jobs)
+    found = list(filter(None, map(find, names)))
+    if len(found) < len(names):
         raise BertsmithError(
             f"The jobs succeeded, but a shard is missing from {store.root.uri}. Run again."
         )
@@ -155,9 +158,8 @@ def score_in_processes(store: Store, recipe: Recipe, jobs: Sequence[Shards]) -> 
         for number, job in enumerate(jobs):
             request = [store.root.uri, values, job.model_dump(mode="json"), number, len(jobs)]
             env = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)].uuid} if gpus else {}
-            children.append(
-                stack.enter_context(ChildProcess(f"Worker {number}", __name__, request, env))
-            )
+            child = ChildProcess(f"Worker {number}", __name__, request, env)
+            children.append(stack.enter_context(child))
         try:
             run_parallel({child.title: partial(list, child.events()) for child in children})
         except InterruptionError as error:
@@ -168,17 +170,24 @@ def score_in_processes(store: Store, recipe: Recipe, jobs: Sequence[Shards]) -> 
 
 def _choose_export(store: Store, recipe: Recipe, model: ShardedModel) -> Export:
     def read(artifact: Artifact) -> Export:
-        if export := selection.read_export(Folder(artifact.uri), model.device):
+        if export := read_export(Folder(artifact.uri), model.device):
             return export
         raise BertsmithError(f"{artifact.uri} is gone from the store. Run the recipe again.")
 
     if not (checkpoint := model.checkpoint):
         return read(model.export)
     stored = selection.stored_exports(store, checkpoint.digest, selection.gpu_only_formats())
-    engines, format = map(read, filter(None, [model.tensorrt, *stored])), recipe.predict.format
-    return selection.choose_for_gpu(
-        engines, read(model.export), lambda: checkpoint, bool(format), format
-    )
+    format, problem = recipe.predict.format, None
+    for engine in map(read, filter(None, [model.tensorrt, *stored])):
+        if (engine.verified or format) and not (problem := engine.why_unusable("cuda")):
+            return engine
+    if format:
+        raise InputError(
+            f"No {FORMATS[format].title} can be used on this machine: "
+            f"{FORMATS[format].why_unavailable() or problem or 'the model has none'}. "
+            "Export the model on this pool, or leave predict.format out."
+        )
+    return selection.use_checkpoint(read(model.export), checkpoint)
 
 
 def _read_json_lines(artifact: Artifact, name: str) -> Iterator[Any]:

@@ -12,8 +12,7 @@ from google.protobuf import text_format
 
 from bertsmith import InputError, Predictor
 from bertsmith.export.build import export_result
-from bertsmith.export.measure import measure
-from bertsmith.export.verify import verify
+from bertsmith.export.verify import measure, verify
 from bertsmith.formats.base import FULL_PRECISION, REDUCED_PRECISION
 from bertsmith.formats.onnx import graph as onnx_graph
 from bertsmith.formats.onnx import quantize
@@ -69,11 +68,11 @@ def test_an_export_that_is_right_at_only_some_shapes_is_rejected(
     exporter, stored_model, fault, tolerance
 ):
     class Faulty(OnnxRunner):
-        def _run(self, session, feed):
+        def run(self, feed, session=None):
             if fault == "ignores the mask":
                 feed = feed | {"attention_mask": np.ones_like(feed["input_ids"])}
             shift = fault != "ignores the mask" and len(feed["input_ids"]) == 1
-            return {"logits": super()._run(session, feed)["logits"] + shift}
+            return {"logits": super().run(feed, session)["logits"] + shift}
 
     reference = dataclasses.replace(stored_model[1], metric=None)
     measurement = measure(

@@ -41,7 +41,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr(hardware, "gpus", lambda: [hardware.Gpu("L4", 8.9)])
     monkeypatch.setattr("bertsmith.training.resolve.why_no_gpu", lambda _: "No driver.")
     runtime = Runtime(engine="torch", device="cpu", precision="float32")
-    monkeypatch.setattr(probe, "run", lambda _: runtime.model_dump_json())
+    monkeypatch.setattr(probe, "run", lambda _: runtime.model_dump(mode="json"))
 
 
 def run_serially(store, recipe, jobs):
@@ -133,7 +133,7 @@ def test_only_bulk_work_or_the_named_device_loads_an_engine(rows, store, gpu):
     assert Predictor(recipe.model).format == "onnx"
     assert predict.predict(store, recipe, inputs).artifact.metadata["format"] == "checkpoint"
     copy = pickle.loads(pickle.dumps(Predictor(recipe.model, device="cuda")))
-    assert copy._model.ref.format == "checkpoint"
+    assert copy._model.export.format == "checkpoint"
 
 
 def test_a_gpu_that_no_engine_can_use(rows, store, monkeypatch):

@@ -22,16 +22,13 @@ log = logging.getLogger(__name__)
 @contextmanager
 def open_inputs(files: Mapping[str, Path], data: Data) -> Iterator[list[TableReader]]:
     """`files` maps titles to paths."""
-
-    def is_prose(title: str) -> bool:
-        # In a file that is named as a table, a stray comma is a mistake and no sign of prose.
-        return title.lower().removesuffix(".gz").endswith(".txt") and data.text is None
-
     with ExitStack() as stack:
-        yield [
-            stack.enter_context(open_table(path, title, data, is_prose(title)))
-            for title, path in files.items()
-        ]
+        readers = []
+        for title, path in files.items():
+            # In a file that is named as a table, a stray comma is a mistake and no sign of prose.
+            is_prose = title.lower().removesuffix(".gz").endswith(".txt") and data.text is None
+            readers.append(stack.enter_context(open_table(path, title, data, is_prose)))
+        yield readers
 
 
 def read_parts(
@@ -48,28 +45,22 @@ def read_parts(
                     log.info("Read as %s; %s.", ", ".join(source.read_as), ", ".join(roles))
                     for warning in source.warnings:
                         log.warning("%s", warning)
-            yield (
-                table,
-                [_row_input(table, fields, index) for index in range(len(table.row_numbers))],
-            )
+            yield table, [_row_input(table, fields, row) for row in range(len(table.row_numbers))]
 
 
 def _input_columns(table: Table, data: Data, questions: bool, pairs: bool | None) -> Fields:
     if not table.columns:
         raise InputError(f"{table.title}, {next(iter(table.row_errors.values()))}")
-    if table.is_token_tagged or (
-        data.text is None and {"tokens"} == {"tokens", "text"} & table.columns.keys()
-    ):
+    only_tokens = "tokens" in table.columns and "text" not in table.columns
+    if table.is_token_tagged or (data.text is None and only_tokens):
         return {"text": ["tokens"]}
     if questions:
         passage, question = find_question_columns(table, data)
         text = [passage] if passage else choose_columns(table, data, None, False, False).text
         return {"text": text} | ({"question": [question]} if question else {})
     columns = choose_columns(table, data, labelled=False, pairs=pairs)
-    fields = {"text": columns.text}
-    if columns.text_pair:
-        fields["text_pair"] = [columns.text_pair]
-    return fields
+    pair = {"text_pair": [columns.text_pair]} if columns.text_pair else {}
+    return {"text": columns.text} | pair
 
 
 def _row_input(table: Table, fields: Fields, index: int) -> dict[str, str] | InputError:

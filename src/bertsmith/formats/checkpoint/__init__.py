@@ -7,7 +7,6 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +21,7 @@ from bertsmith.runtime.child_process import ChildProcess
 
 
 class CheckpointRunner(Runner):
-    def __init__(self, checkpoint: Path, settings: InferenceConfig, runtime: str) -> None:
+    def __init__(self, checkpoint: Path, settings: InferenceConfig, runtime: object) -> None:
         """`runtime` is the JSON that the probe returned."""
         request = [str(checkpoint), settings.model_dump(mode="json"), runtime]
         quiet = {"TF_CPP_MIN_LOG_LEVEL": "2"}
@@ -30,7 +29,7 @@ class CheckpointRunner(Runner):
         weakref.finalize(self, self._child.__exit__)
         self._lock = threading.Lock()
 
-    def run_all(self, batches: Sequence[Sequence[Window]], head: HeadName) -> list[list[Logits]]:
+    def run_all(self, batches: Sequence[Sequence[Window]], head: HeadName) -> list[Logits]:
         """The engine packs rows in its own way, with no padding."""
         windows = [window for rows in batches for window in rows]
         if not windows:
@@ -40,5 +39,4 @@ class CheckpointRunner(Runner):
             self._child.send_request(scratch)
             # An interrupted call may have left its own reply unread.
             next(event for event in self._child.events() if event["folder"] == scratch)
-            logits = iter(split_logits(np.load(Path(scratch, "logits.npy")), windows, head))
-        return [list(islice(logits, len(rows))) for rows in batches]
+            return split_logits(np.load(Path(scratch, "logits.npy")), windows, head)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bertsmith.engines.config import Rank, Runtime
+from bertsmith.engines.config import Rank
 from bertsmith.objectives.windows import StoredWindows
 from bertsmith.runtime.child_process import SendEvent, child_main, request_queue
 from bertsmith.training.jobs import ScoreJob
@@ -14,7 +14,7 @@ from bertsmith.training.worker import framework_class
 
 
 def _work(request: Any, send: SendEvent) -> None:
-    checkpoint, settings, runtime = request[0], request[1], Runtime.model_validate_json(request[2])
+    checkpoint, settings, runtime = request
     job = ScoreJob(
         runtime=runtime, settings=settings, checkpoint=checkpoint, windows=Path(), target=Path()
     )

@@ -9,6 +9,7 @@ from bertsmith.formats.runner import Runner
 from bertsmith.models.config import parse_architecture, read_config, why_not_built_in
 
 _MAPPED_FILE = "mapped.onnx"
+_MIN_MAPPED_BYTES = 100_000
 
 
 class Onnx(Format):
@@ -36,6 +37,23 @@ class Onnx(Format):
         return OnnxRunner(folder / (_MAPPED_FILE if _MAPPED_FILE in files else self.file_name))
 
     def finalize(self, folder: Path) -> None:
-        from bertsmith.formats.onnx.mapping import write_mapped
+        """Write a small copy of the model, whose large weights are byte ranges of the original.
 
-        write_mapped(folder / self.file_name, folder / _MAPPED_FILE)
+        ONNX Runtime copies inline weights twice as it loads them, but maps external ones into
+        memory. DistilBERT then loads in a quarter of the time, and model.onnx stays one file.
+        """
+        from onnx import external_data_helper, load_model_from_string
+
+        content, end = (folder / self.file_name).read_bytes(), 0
+        model = load_model_from_string(content)
+        for tensor in model.graph.initializer:
+            if len(values := tensor.raw_data) < _MIN_MAPPED_BYTES:
+                continue
+            start = content.index(values[:64], end)
+            if not content.startswith(values, start):
+                start = content.index(values, start)
+            end = start + len(values)
+            external_data_helper.set_external_data(tensor, self.file_name, start, len(values))
+            tensor.ClearField("raw_data")
+        if end:
+            (folder / _MAPPED_FILE).write_bytes(model.SerializeToString())

@@ -13,7 +13,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from bertsmith.models.config import Architecture
-from bertsmith.models.heads import HeadName, Weights
+from bertsmith.models.heads import HEADS, Head, HeadName, Weights
 
 OPSET = 20  # the first with Gelu
 IR_VERSION = 9
@@ -25,59 +25,64 @@ def write_onnx(
     path: Path, architecture: Architecture, head: HeadName, weights: Weights, half: bool = False
 ) -> None:
     """With `half`, the layers compute in float16. Sums, LayerNorm and the head stay in float32."""
-    model = helper.make_model(
-        helper.make_graph([], "encoder", [], []),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="bertsmith",
-    )
-    _GraphBuilder(model.graph, architecture, weights, half).write(head)
-    tied_bytes = weights["words.weight"].nbytes if head == "masked" else 0
+    graph = helper.make_graph([], "encoder", [], [])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+    model.ir_version, model.producer_name = IR_VERSION, "bertsmith"
+    _EncoderWriter(model.graph, architecture, weights, half).write(HEADS[head])
+    tied_bytes = weights["words.weight"].nbytes if HEADS[head].tied else 0
     external = sum(value.nbytes for value in weights.values()) + tied_bytes > LARGEST_SINGLE_FILE
     onnx.save_model(model, path, save_as_external_data=external, location=f"{path.name}.data")
 
 
-class _GraphBuilder:
-    def __init__(
-        self, graph: Any, architecture: Architecture, weights: Weights, half: bool
-    ) -> None:
-        self.graph = graph
-        self.architecture = architecture
-        self.weights = weights
-        self.half = half
-        self.names = (f"v{number}" for number in count())
+class GraphWriter:
+    """Appends nodes and constants to a graph. Each method returns the new value's name."""
 
-    def write(self, head: HeadName) -> None:
+    def __init__(self, graph: Any, prefix: str, half: bool = False) -> None:
+        self.graph, self.half = graph, half
+        self.names = (f"{prefix}{number}" for number in count())
+
+    def _node(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        name = next(self.names)
+        output = output or name
+        self.graph.node.append(helper.make_node(operator, inputs, [output], name, **attributes))
+        return output
+
+    def _constant(self, value: Any, name: str | None = None) -> str:
+        name = name or next(self.names)
+        self.graph.initializer.append(numpy_helper.from_array(value, name))
+        return name
+
+    def _ints(self, value: int | list[int]) -> str:
+        return self._constant(np.array(value, np.int64))
+
+    def _float(self, value: float) -> str:
+        return self._constant(np.array(value, np.float16 if self.half else np.float32))
+
+
+class _EncoderWriter(GraphWriter):
+    def __init__(self, graph: Any, architecture: Architecture, weights: Weights, half: bool):
+        super().__init__(graph, "v", half)
+        self.architecture, self.weights = architecture, weights
+
+    def write(self, head: Head) -> None:
         states = self._embed()
         padding = self._node("Equal", self._input("attention_mask"), self._ints(0))
         # Far enough down for any softmax, and far enough from float16's end to add a score to.
         mask = self._node("Where", padding, self._float(-3e4), self._float(0))
         mask = self._node("Unsqueeze", mask, self._ints([1, 2]))
         for layer in range(self.architecture.layers):
-            first_only = head == "sequence" and layer == self.architecture.layers - 1
+            first_only = head.level == "row" and layer == self.architecture.layers - 1
             states = self._layer(states, mask, layer, first_only)
-
-        if head == "sequence":
-            pooled = self._dense(self._node("Squeeze", states, self._ints([1])), "pooler")
-            pooled = self._node(self.architecture.family.pooler_activation.title(), pooled)
-            classes = len(self.weights["head.bias"])
-            self._output("logits", self._head(pooled), ["batch", classes])
-            return
-        if head == "masked":
-            states = self._node("Gelu", self._dense(states, "transform"))
-            states = self._to_float32(self._norm(self._to_float32(states), "transform_norm"))
-            words = self._constant(self.weights["words.weight"].T)
-            logits = self._node("MatMul", states, words)
-            logits = self._node("Add", logits, self._weight("vocabulary.bias"))
-            self._output("logits", logits, ["batch", "length", len(self.weights["words.weight"])])
-            return
-        logits = self._head(states)
-        if head == "token":
-            self._output("logits", logits, ["batch", "length", len(self.weights["head.bias"])])
-            return
-        for side, name in enumerate(("start_logits", "end_logits")):
-            values = self._node("Gather", logits, self._ints(side), axis=2)
-            self._output(name, values, ["batch", "length"])
+        logits = self._head(states, head)
+        outputs = 0 if head.tied else len(self.weights["head.bias"])
+        shapes = head.output_shapes(outputs, len(self.weights["words.weight"]))
+        for column, (name, shape) in enumerate(shapes.items()):
+            values = logits
+            if len(shapes) > 1:
+                values = self._node("Gather", logits, self._ints(column), axis=2)
+            axes = ["batch", *("length" if size < 0 else size for size in shape)]
+            self.graph.node.append(helper.make_node("Identity", [values], [name]))
+            self.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, axes))
 
     def _embed(self) -> str:
         tokens, pad_id = self._input("input_ids"), self.architecture.position_pad_id
@@ -126,7 +131,15 @@ class _GraphBuilder:
         product = self._node("MatMul", states, self._layer_weight(f"{name}.weight", transpose=True))
         return self._node("Add", product, self._layer_weight(f"{name}.bias"))
 
-    def _head(self, states: str) -> str:
+    def _head(self, states: str, head: Head) -> str:
+        if head.tied:
+            states = self._node("Gelu", self._dense(states, "transform"))
+            states = self._to_float32(self._norm(self._to_float32(states), "transform_norm"))
+            product = self._node("MatMul", states, self._constant(self.weights["words.weight"].T))
+            return self._node("Add", product, self._weight("vocabulary.bias"))
+        if head.level == "row":
+            pooled = self._dense(self._node("Squeeze", states, self._ints([1])), "pooler")
+            states = self._node(self.architecture.family.pooler_activation.title(), pooled)
         kernel = self._constant(self.weights["head.weight"].T, "head.weight")
         product = self._node("MatMul", self._to_float32(states), kernel)
         return self._node("Add", product, self._weight("head.bias"))
@@ -151,30 +164,10 @@ class _GraphBuilder:
     def _gather(self, table: str, indices: str) -> str:
         return self._node("Gather", self._layer_weight(f"{table}.weight"), indices)
 
-    def _node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = next(self.names)
-        self.graph.node.append(helper.make_node(operator, inputs, [name], name, **attributes))
-        return name
-
-    def _constant(self, value: Any, name: str | None = None) -> str:
-        name = name or next(self.names)
-        self.graph.initializer.append(numpy_helper.from_array(value, name))
-        return name
-
     def _weight(self, name: str) -> str:
         return self._constant(self.weights[name], name)
-
-    def _ints(self, value: int | list[int]) -> str:
-        return self._constant(np.array(value, np.int64))
-
-    def _float(self, value: float) -> str:
-        return self._constant(np.array(value, np.float16 if self.half else np.float32))
 
     def _input(self, name: str) -> str:
         info = helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"])
         self.graph.input.append(info)
         return name
-
-    def _output(self, name: str, source: str, shape: list[str | int]) -> None:
-        self.graph.node.append(helper.make_node("Identity", [source], [name]))
-        self.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))

@@ -5,13 +5,14 @@ scale for a whole batch, which is about 10% faster, but there a row's prediction
 neighbours, and the errors are twice as large.
 """
 
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+
+from bertsmith.formats.onnx.graph import GraphWriter
 
 _DOMAIN = "com.microsoft"
 # AVX2 adds two products in 16 bits, which weights beyond 64 overflow: an export that was verified
@@ -29,21 +30,20 @@ def write_int8(source: Path, target: Path) -> None:
     onnx.save_model(model, target)
 
 
-class _Quantizer:
+class _Quantizer(GraphWriter):
     def __init__(self, graph: Any) -> None:
-        self.graph = graph
+        super().__init__(graph, "int8_")
         self.weights = {
             tensor.name: tensor
             for tensor in graph.initializer
             if tensor.data_type == TensorProto.FLOAT and len(tensor.dims) == 2
         }
         self.after_gelu = {node.output[0] for node in graph.node if node.op_type == "Gelu"}
-        self.names = (f"int8_{number}" for number in count())
-        self.nodes: list[Any] = []
         self.quantized: dict[str, tuple[str, str, str]] = {}
 
     def rewrite(self) -> None:
         nodes = list(self.graph.node)
+        del self.graph.node[:]
         dense = [n for n in nodes if n.op_type == "MatMul" and n.input[1] in self.weights]
         # The head is small, and nothing after it evens out its errors.
         chosen = {node.output[0] for node in dense[:-1] if node.input[1] != "pooler.weight"}
@@ -53,10 +53,8 @@ class _Quantizer:
             elif self._is_large_embedding(node):
                 self._embedding(node.input[0], node.input[1], node.output[0])
             else:
-                self.nodes.append(node)
-        del self.graph.node[:]
-        self.graph.node.extend(self.nodes)
-        unused = self.weights.keys() - {name for node in self.nodes for name in node.input}
+                self.graph.node.append(node)
+        unused = self.weights.keys() - {name for node in self.graph.node for name in node.input}
         for entries in (self.graph.initializer, self.graph.value_info):
             for index in reversed(range(len(entries))):
                 if entries[index].name in unused:
@@ -76,7 +74,7 @@ class _Quantizer:
         self._node("Mul", product, scale, output=output)
 
     def _quantize_activations(self, states: str) -> tuple[str, str, str]:
-        last_axis = self._constant(np.array([-1], np.int64))
+        last_axis = self._ints([-1])
         high = self._node("ReduceMax", states, last_axis)
         if states in self.after_gelu:
             zero, extent = _GELU_ZERO_POINT, self._node("Max", high, self._float(_GELU_MIN_RANGE))
@@ -91,26 +89,11 @@ class _Quantizer:
         return self.quantized[states]
 
     def _embedding(self, table: str, indices: str, output: str) -> None:
-        values, scales = (
-            self._node("Gather", self._constant(part), indices)
-            for part in self._quantize_weight(table, 1, 127)
-        )
+        parts = self._quantize_weight(table, 1, 127)
+        values, scales = (self._node("Gather", self._constant(part), indices) for part in parts)
         self._node("Mul", self._node("Cast", values, to=TensorProto.FLOAT), scales, output=output)
 
     def _quantize_weight(self, name: str, axis: int, limit: int) -> tuple[Any, Any]:
         values = numpy_helper.to_array(self.weights[name])
         scales = np.maximum(np.abs(values).max(axis, keepdims=True), 1e-12) / np.float32(limit)
         return np.rint(values / scales).astype(np.int8), scales
-
-    def _node(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
-        name = next(self.names)
-        self.nodes.append(helper.make_node(operator, inputs, [output or name], name, **attributes))
-        return output or name
-
-    def _constant(self, value: Any) -> str:
-        name = next(self.names)
-        self.graph.initializer.append(numpy_helper.from_array(value, name))
-        return name
-
-    def _float(self, value: float) -> str:
-        return self._constant(np.array(value, np.float32))

@@ -33,19 +33,18 @@ class OnnxRunner(Runner):
         self.inputs = [entry.name for entry in self._session.get_inputs()]
         self._outputs = [entry.name for entry in self._session.get_outputs()]
 
-    def run(self, feed: Feed) -> Outputs:
-        return self._run(self._session, feed)
+    def run(self, feed: Feed, session: Any = None) -> Outputs:
+        inputs = {name: feed[name] for name in self.inputs}
+        values = (session or self._session).run(self._outputs, inputs)
+        return dict(zip(self._outputs, values, strict=True))
 
-    def run_all(self, batches: Sequence[Sequence[Window]], head: HeadName) -> list[list[Logits]]:
+    def run_all(self, batches: Sequence[Sequence[Window]], head: HeadName) -> list[Logits]:
         if len(batches) < 4 * self._cores:
             return super().run_all(batches, head)
         self.warm_up()
-        pool = ThreadPoolExecutor(self._cores)
-        try:
-            run = partial(self._run, self._one_core_session)
-            return list(pool.map(partial(run_batch, run, head), batches))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        run = partial(run_batch, partial(self.run, session=self._one_core_session), head)
+        with ThreadPoolExecutor(self._cores) as pool:
+            return [logits for batch in pool.map(run, batches) for logits in batch]
 
     def warm_up(self) -> None:
         with self._loading:
@@ -62,10 +61,6 @@ class OnnxRunner(Runner):
             stats = (path.stat() for path in sorted(self._path.parent.glob("*.onnx")))
             return [(stat.st_ino, stat.st_mtime_ns) for stat in stats]
         return []
-
-    def _run(self, session: Any, feed: Feed) -> Outputs:
-        values = session.run(self._outputs, {name: feed[name] for name in self.inputs})
-        return dict(zip(self._outputs, values, strict=True))
 
     def _open(self, threads: int) -> Any:
         import onnxruntime

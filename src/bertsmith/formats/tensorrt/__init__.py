@@ -61,7 +61,7 @@ class TensorRt(base.Format):
         store.write(cache, timings)
 
     def load(self, folder: Path, files: Collection[str], device: base.Device) -> Runner:
-        from bertsmith.formats.tensorrt.runner import TensorRtRunner
+        from bertsmith.formats.tensorrt.engine import TensorRtRunner
 
         return TensorRtRunner(folder / self.file_name)
 
