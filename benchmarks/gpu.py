@@ -27,8 +27,8 @@ from bertsmith.engines.config import Rank, Runtime
 from bertsmith.engines.torch.framework import TorchFramework
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives.windows import Window, ints, write_windows
+from bertsmith.store.artifact import FileRef
 from bertsmith.store.digests import hash_folder
-from bertsmith.store.file_ref import FileRef
 from bertsmith.training.jobs import Hyperparameters, TrainJob
 from bertsmith.training.trainer import Trainer
 

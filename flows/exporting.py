@@ -1,9 +1,9 @@
 """download -> tokenize -> evaluate -> export -> report"""
 
 from bertsmith import tasks
-from bertsmith.orchestration.flow_secrets import flow, with_secrets
+from bertsmith.orchestration.decorators import flow, run_reporting, with_secrets
 from bertsmith.orchestration.preflight import check_export
-from bertsmith.orchestration.reporting import log_early_warnings, report_result, run_reporting
+from bertsmith.orchestration.reporting import log_early_warnings, report_result
 from bertsmith.orchestration.work_pools import check_pools
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import RecipeWithOptionalData

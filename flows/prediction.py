@@ -1,9 +1,9 @@
 """download -> predict, here or in shards on a pool"""
 
 from bertsmith import tasks
-from bertsmith.orchestration.flow_secrets import flow, with_secrets
+from bertsmith.orchestration.decorators import flow, run_reporting, with_secrets
 from bertsmith.orchestration.preflight import check_prediction
-from bertsmith.orchestration.reporting import log_early_warnings, report_predictions, run_reporting
+from bertsmith.orchestration.reporting import log_early_warnings, report_predictions
 from bertsmith.orchestration.work_pools import check_prediction_pool
 from bertsmith.recipe import Recipe
 from bertsmith.results import PredictResult

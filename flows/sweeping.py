@@ -7,7 +7,7 @@ from bertsmith.orchestration.preflight import check_output
 from bertsmith.orchestration.reporting import log_early_warnings, report_trials
 from bertsmith.orchestration.sweep import run_trials
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.urls import expand_variables
+from bertsmith.recipe.secrets import expand_variables
 from bertsmith.results import SweepResult
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.tokenize import Splits

@@ -5,7 +5,7 @@ from functools import partial
 from bertsmith.components import FORMATS
 from bertsmith.formats.base import BASE_FORMAT
 from bertsmith.orchestration import pool_steps
-from bertsmith.orchestration.caching import cached_task
+from bertsmith.orchestration.decorators import cached_task
 from bertsmith.steps.export import POOL_FORMAT, export_format
 
 export_onnx = cached_task("export", pool_steps.export_onnx)

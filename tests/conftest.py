@@ -65,7 +65,7 @@ hypothesis.settings.load_profile("seeded")
 _SLOWEST = ["kubernetes", "retraining", "docs", "stress", "pipeline", "up", "resuming"]
 _SLOWEST += ["chart_server", "doctor", "deploy", "same_model", "vertex", "without_a_server"]
 _SLOWEST += ["other_encoders", "sweep", "dispatch", "other_pipelines", "gaudi", "tensorboard"]
-_SLOWEST += ["clusters", "gpu_benchmark"]
+_SLOWEST += ["clusters", "gpu_benchmark", "toy_pool", "toy_format", "toy_objective"]
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bertsmith.errors import BertsmithError, InputError
-from bertsmith.runtime.telemetry import disable_telemetry
+from bertsmith.runtime.environment import disable_telemetry
 
 if TYPE_CHECKING:
     from bertsmith.inference.predictor import Predictor

@@ -11,17 +11,16 @@ import pytest
 import yaml
 
 from bertsmith import InputError, Recipe
-from bertsmith.cli.deploy_options import DeployOptions
+from bertsmith.cli.deploy import DeployOptions
 from bertsmith.cli.recipes import build_recipe
 from bertsmith.components import POOLS
 from bertsmith.examples import TICKETS
 from bertsmith.pools.base import read_settings
 from bertsmith.pools.image import replace_tag
-from bertsmith.pools.job_variables import build_job_variables
 from bertsmith.pools.placement import Placement, Server
-from bertsmith.pools.reachability import check_remote_parent
 from bertsmith.pools.ready import ready_recipe_files
-from bertsmith.sources.download import list_data_files
+from bertsmith.pools.validation import build_job_variables, check_remote_parent
+from bertsmith.sources import source_for
 from runs import command
 
 ROOT = Path(__file__).parents[2]
@@ -231,7 +230,8 @@ def test_each_ready_recipe_finds_its_files_as_the_hub_lays_them_out(name, web, m
         files = {f"{folder}/{split}-00000-of-00001.parquet": b"" for split in splits}
         web.publish("dataset", repository, files)
     data = build_recipe(name, {}, []).data
-    [train], [test] = list_data_files(data.train, "train"), list_data_files(data.test, "test")
+    [train] = source_for(data.train).list_files("train")
+    [test] = source_for(data.test).list_files("test")
     assert "/train-" in train.name
     assert ("/test-" if "imdb" in name else "/validation-") in test.name
 

@@ -14,8 +14,8 @@ import pytest
 
 import recipe_reference
 from bertsmith import Recipe
+from bertsmith.cli.recipes import TINY_BERT
 from bertsmith.examples import TICKETS
-from bertsmith.recipe.small import TINY_BERT
 from fine_tuning import start_process
 from runs import COMMAND, command, qa_rows, write_csv
 from servers import free_port

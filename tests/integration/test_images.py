@@ -68,7 +68,7 @@ def test_every_package_has_its_locked_version(inside, image):
 
 @pytest.mark.parametrize(("image", "cuda"), [("tensorflow", "12"), ("torch", "13")])
 def test_a_gpu_image_loads_its_framework_and_has_one_version_of_cuda(inside, image, cuda):
-    script = f"from bertsmith.engines.{image}.gpu import build; print(*build())"
+    script = f"from bertsmith.engines.{image}.gpu import build_info; print(*build_info())"
     version, _, capabilities = inside(image, "python", "-c", script).partition(" ")
     assert version.partition(".")[0] == cuda
     assert {8.0, 9.0} <= set(json.loads(capabilities))

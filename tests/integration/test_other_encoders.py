@@ -9,9 +9,8 @@ import torch
 from bertsmith import InputError, Predictor
 from bertsmith.engines.torch.transformers_model import load_fine_tuned
 from bertsmith.examples import TICKETS
-from bertsmith.models.config import parse_sizes
+from bertsmith.models.config import check_supported, parse_sizes
 from bertsmith.models.inference_config import InferenceConfig
-from bertsmith.models.support import check_supported
 from bertsmith.training.initialization import init_network
 from runs import command, qa_rows, write_json_lines
 from small_models import LABELS, auto_class, tickets

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from bertsmith import Predictor
-from bertsmith.recipe.small import TINY_BERT
+from bertsmith.cli.recipes import TINY_BERT
 from bertsmith.store.folder import Folder
 from runs import command, qa_rows, uncached_steps, write_csv, write_json_lines
 from small_models import LABELS, tickets

@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from bertsmith import InputError, Predictor
-from bertsmith.recipe.small import TINY_BERT
+from bertsmith.cli.recipes import TINY_BERT
 from exporting import STANDIN
 from fine_tuning import prepend_pythonpath
 from runs import command, uncached_steps, write_csv

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from bertsmith import Predictor, Recipe
-from bertsmith.recipe.small import TINY_BERT
+from bertsmith.cli.recipes import TINY_BERT
 from bertsmith.registry import Ledger
 from bertsmith.registry.changes import promote
 from bertsmith.results import ExportResult

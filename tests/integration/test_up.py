@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from bertsmith.cli.recipes import TINY_BERT
 from bertsmith.examples import TICKETS
-from bertsmith.recipe.small import TINY_BERT
 from conftest import require
 from fine_tuning import start_process, wait_for_exit
 from pooling import Server, write_recipe

@@ -129,8 +129,8 @@ def test_flows_in_two_threads_keep_their_secrets_apart(flows):
     from prefect.blocks.system import Secret
 
     from bertsmith import Recipe
-    from bertsmith.orchestration.flow_secrets import with_secrets
-    from bertsmith.recipe.urls import expand_variables
+    from bertsmith.orchestration.decorators import with_secrets
+    from bertsmith.recipe.secrets import expand_variables
 
     both = threading.Barrier(2, timeout=60)
 

@@ -25,11 +25,15 @@ from bertsmith.errors import InputError, did_you_mean
 from bertsmith.orchestration.sweep import list_candidates
 from bertsmith.pools import image
 from bertsmith.pools.base import Manifest, Pool, PoolSettings, Template, get_pool, read_settings
-from bertsmith.pools.job_variables import check_without_a_server, list_setup_errors
 from bertsmith.pools.local import Local
-from bertsmith.pools.placement import UNKNOWN_SERVER, Placement
-from bertsmith.pools.reachability import check_remote_parent, parent_runs_here, with_absolute_paths
-from bertsmith.pools.setup_errors import collect_setup_errors
+from bertsmith.pools.placement import UNKNOWN_SERVER, Placement, collect_setup_errors
+from bertsmith.pools.validation import (
+    check_remote_parent,
+    check_without_a_server,
+    list_setup_errors,
+    parent_runs_here,
+    with_absolute_paths,
+)
 from bertsmith.recipe import Data, Recipe
 from bertsmith.recipe.parsing import parse_override
 from bertsmith.recipe.secrets import has_literal_secret

@@ -112,7 +112,7 @@ def _lookup(name: str, version: str | None) -> "tuple[Ledger, Version | None]":
 
 def _print_change(before: "Ledger", entry: "Entry", as_json: bool) -> None:
     import bertsmith.flows  # noqa: F401  (sets Prefect's defaults before it is loaded)
-    from bertsmith.orchestration.events import emit_manual_change
+    from bertsmith.orchestration.reporting import emit_manual_change
     from bertsmith.orchestration.work_pools import has_server
 
     if entry.action != "unchanged" and has_server():

@@ -12,7 +12,7 @@ from bertsmith.components import POOLS
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.orchestration import preflight
 from bertsmith.orchestration.sweep import list_candidates
-from bertsmith.pools.job_variables import check_without_a_server
+from bertsmith.pools.validation import check_without_a_server
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.secrets import expand_variables, strip_secrets
 from bertsmith.results import PredictResult

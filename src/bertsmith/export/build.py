@@ -18,8 +18,8 @@ from bertsmith.objectives.resolve_config import config_for_checkpoint
 from bertsmith.objectives.windows import window_lengths
 from bertsmith.results import ExportResult
 from bertsmith.store import Artifact, Step, StepOutput, Store
+from bertsmith.store.artifact import FileRef
 from bertsmith.store.digests import hash_folder
-from bertsmith.store.file_ref import FileRef
 from bertsmith.store.folder import Folder
 
 

@@ -13,7 +13,7 @@ from bertsmith.formats.runner import Runner
 from bertsmith.models.config import ModelConfig
 from bertsmith.models.heads import HeadName
 from bertsmith.models.inference_config import InferenceConfig
-from bertsmith.store.file_ref import FileRef
+from bertsmith.store.artifact import FileRef
 
 Device = Literal["auto", "cpu", "cuda"]
 # The hardware and library versions that an export is tied to.

@@ -4,10 +4,10 @@ from bertsmith.errors import InputError
 from bertsmith.formats.base import Platform
 from bertsmith.formats.package import ExportRecord, model_folder, read_export
 from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE
-from bertsmith.models.pickled import PICKLED_FILE
 from bertsmith.models.tokenizer import TOKENIZER_FILES
+from bertsmith.models.weights import PICKLED_FILE
 from bertsmith.store import Artifact, Store
-from bertsmith.store.digests import FileDigest, digest_of_files
+from bertsmith.store.digests import digest_of_files
 from bertsmith.store.folder import Folder
 from bertsmith.store.output import changed_files, read_output_manifest
 
@@ -74,7 +74,7 @@ def is_export_of(output: Folder, export: ExportRecord) -> bool:
             return True
         found = {name: file for name in names if (file := output.hash_file(name))}
         return digest_of_files(found) == export.checkpoint
-    written = {n: FileDigest(**x) for n, x in record["files"].items() if _is_checkpoint_file(n)}
+    written = {n: x for n, x in record.files.items() if _is_checkpoint_file(n)}
     return (
         digest_of_files(written) == export.checkpoint
         and all(name in written for name in names if name.endswith(_WEIGHTS))

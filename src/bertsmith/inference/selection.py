@@ -150,7 +150,7 @@ def _has_current_config(checkpoint: Artifact, export: Artifact, model: str) -> b
     """An older export of another tool's model may ignore what that one's tokenizer declares."""
     if INFERENCE_CONFIG_FILE in checkpoint.files:
         return True
-    from bertsmith.models.tokenizer_defaults import read_tokenizer_defaults
+    from bertsmith.models.tokenizer import read_tokenizer_defaults
     from bertsmith.objectives.resolve_config import config_for_external_model
 
     folder, exported = fetch_json_files(checkpoint), read_inference_config(fetch_json_files(export))

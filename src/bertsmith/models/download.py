@@ -8,16 +8,15 @@ from typing import TypeVar
 from bertsmith.errors import InputError
 from bertsmith.models.config import (
     ModelConfig,
+    check_supported,
     parse_architecture,
     parse_sizes,
     read_config,
     why_not_built_in,
 )
 from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE
-from bertsmith.models.pickled import PICKLED_FILE, convert_pickled
-from bertsmith.models.support import check_supported
 from bertsmith.models.tokenizer import TOKENIZER_FILES, VOCABULARY_FILES, standardize_tokenizer
-from bertsmith.models.weights import find_stored_names, stored_shapes
+from bertsmith.models.weights import PICKLED_FILE, convert_pickled, find_stored_names, stored_shapes
 from bertsmith.redaction import redact_url
 from bertsmith.sources.fsspec import bucket_files
 from bertsmith.sources.hub import SPECIAL_REVISION, list_repository

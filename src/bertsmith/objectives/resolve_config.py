@@ -17,7 +17,7 @@ from bertsmith.models.inference_config import (
     InferenceConfig,
     read_inference_config,
 )
-from bertsmith.models.tokenizer_defaults import TokenizerDefaults, read_tokenizer_defaults
+from bertsmith.models.tokenizer import TokenizerDefaults, read_tokenizer_defaults
 from bertsmith.models.weights import find_stored_names, stored_names, stored_shapes
 from bertsmith.objectives import get_objective
 from bertsmith.objectives.checkpoint_head import checkpoint_head_name, checkpoint_labels

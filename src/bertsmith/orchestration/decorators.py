@@ -22,8 +22,7 @@ from prefect.states import Completed
 from bertsmith.errors import InputError, translate_disk_full
 from bertsmith.orchestration.server import bypass_proxy_for_server, connect
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.secrets import mask_secrets
-from bertsmith.recipe.urls import expand_variables
+from bertsmith.recipe.secrets import expand_variables, mask_secrets
 from bertsmith.redaction import redact_text
 from bertsmith.runtime import environment
 from bertsmith.steps.outcome import Outcome

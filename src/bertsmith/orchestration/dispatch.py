@@ -34,7 +34,7 @@ from bertsmith.pools.job_spec import (
 )
 from bertsmith.pools.placement import Placement
 from bertsmith.pools.validation import build_job_variables
-from bertsmith.recipe.urls import strip_secrets
+from bertsmith.recipe.secrets import strip_secrets
 from bertsmith.runtime.threads import raise_if_cancelled, run_queued
 from bertsmith.store import Store
 from bertsmith.training.progress import progress_callback

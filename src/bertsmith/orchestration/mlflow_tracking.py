@@ -11,7 +11,7 @@ from bertsmith.errors import BertsmithError
 from bertsmith.objectives.scores import drop_undefined
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import dotted_keys
-from bertsmith.recipe.urls import strip_secrets
+from bertsmith.recipe.secrets import strip_secrets
 from bertsmith.redaction import redact_url
 from bertsmith.results import Result
 from bertsmith.runtime import environment, hardware

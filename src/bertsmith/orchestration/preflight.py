@@ -12,27 +12,27 @@ from bertsmith.errors import InputError
 from bertsmith.formats import tensorrt
 from bertsmith.formats.package import model_folder
 from bertsmith.inference.lookup import resolve_checkpoint
+from bertsmith.models.config import check_supported
 from bertsmith.models.download import try_fetch_config
 from bertsmith.models.inference_config import FORMAT_VERSION, INFERENCE_CONFIG_FILE, InferenceConfig
-from bertsmith.models.support import check_supported
 from bertsmith.objectives import get_objective, resolve_metric
 from bertsmith.objectives.dataset import Schema
-from bertsmith.objectives.predictions import PREDICTIONS_FILE
 from bertsmith.objectives.qa import SQUAD_FILE
 from bertsmith.objectives.resolve_config import config_for_external_model, config_for_training
+from bertsmith.objectives.scores import PREDICTIONS_FILE
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
 from bertsmith.redaction import redact_url
+from bertsmith.report import REPORT_FILE
 from bertsmith.sources import source_for
 from bertsmith.sources.base import ACCESS_HINT
 from bertsmith.sources.local import local_paths
 from bertsmith.sources.own_outputs import OwnOutputs, canonical_path
 from bertsmith.sources.retry import UnreachableError, with_retries
+from bertsmith.steps.dataset import scoring_split, training_splits
 from bertsmith.steps.download import scoring_sources, training_sources
 from bertsmith.steps.export import check_formats
 from bertsmith.steps.predict import file_name, output_folder, output_name
-from bertsmith.steps.publish import REPORT_FILE
-from bertsmith.steps.splitting import scoring_split, training_splits
 from bertsmith.steps.tokenize import schema_for_scoring
 from bertsmith.store import Store
 from bertsmith.store.cache import STORE_FOLDERS
@@ -127,7 +127,7 @@ def _source_includes(address: str, file: str) -> bool:
 
 def _check_no_model_in_output(recipe: Recipe) -> None:
     record = read_output_manifest(Folder(recipe.output)) if recipe.output else None
-    if record and "config.json" in record.get("files", {}):
+    if record and "config.json" in record.files:
         raise InputError(
             f"output: {recipe.output} holds a trained model, which this run would replace. "
             "Name another folder."

@@ -12,7 +12,6 @@ from prefect.runtime import flow_run
 
 from bertsmith.components import POOLS
 from bertsmith.objectives.scores import drop_undefined
-from bertsmith.orchestration.decorators import run_reporting as run_reporting  # compat
 from bertsmith.orchestration.mlflow_tracking import log_to_mlflow
 from bertsmith.orchestration.server import connect
 from bertsmith.orchestration.unused_keys import objective_key_warnings, unused_key_warnings

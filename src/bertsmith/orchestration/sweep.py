@@ -20,8 +20,7 @@ from bertsmith.pools.job_spec import RunCancelledError
 from bertsmith.pools.validation import with_absolute_paths
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import dotted_keys
-from bertsmith.recipe.secrets import mask_secrets
-from bertsmith.recipe.urls import expand_variables
+from bertsmith.recipe.secrets import expand_variables, mask_secrets
 from bertsmith.results import SweepResult, Trial
 from bertsmith.runtime import hardware
 from bertsmith.runtime.threads import run_queued

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from bertsmith.data.labels import canonical_label
 from bertsmith.metrics import intervals
+from bertsmith.metrics.intervals import MIN_GROUPS, MIN_ROWS
 from bertsmith.metrics.jackknife import Floats, count_confusions
 from bertsmith.models.inference_config import InferenceConfig, read_inference_config
 from bertsmith.objectives import get_objective, is_unbounded, metric_range
-from bertsmith.objectives.analysis import MIN_GROUPS, MIN_ROWS
 from bertsmith.objectives.examples import Example, ScoredRow, example_classes, rename_classes
 from bertsmith.objectives.scores import score_rows
 from bertsmith.recipe.schema import Gate
@@ -24,9 +24,8 @@ from bertsmith.registry.ledger import UNSEEN_SPLIT, Ledger, Version
 from bertsmith.registry.row_hashes import RowHashes, load_row_hashes
 from bertsmith.registry.rules import Verdict, check_floor, decide, describe_class_changes
 from bertsmith.results import Comparison, Difference
-from bertsmith.store.artifact import fetch_json_files
+from bertsmith.store.artifact import FileRef, fetch_json_files
 from bertsmith.store.digests import FileDigest
-from bertsmith.store.file_ref import FileRef
 
 
 @dataclass

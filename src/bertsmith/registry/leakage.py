@@ -12,7 +12,7 @@ from bertsmith.objectives.examples import Example, duplicate_key, example_classe
 from bertsmith.registry import Ledger, resolve_model
 from bertsmith.registry.row_hashes import Hashes, RowHashes, fingerprints, load_row_hashes
 from bertsmith.store import Artifact, Step, StepOutput, Store
-from bertsmith.store.file_ref import FileRef
+from bertsmith.store.artifact import FileRef
 
 _NOTE = "trained_on"
 _WEIGHTS = "model.safetensors"

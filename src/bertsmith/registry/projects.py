@@ -20,8 +20,8 @@ from bertsmith.registry.ledger import Ledger, Version, all_ledgers, model_names
 from bertsmith.registry.row_hashes import Hashes, load_row_hashes
 from bertsmith.sources.own_outputs import canonical_path
 from bertsmith.store import Store
+from bertsmith.store.artifact import FileRef
 from bertsmith.store.digests import digest_of_values
-from bertsmith.store.file_ref import FileRef
 from bertsmith.store.folder import Folder, is_remote
 from bertsmith.store.output import read_output_manifest
 
@@ -104,7 +104,8 @@ class Project:
 
 def models_synced_to(store: Store, output: str | None) -> list[Ledger]:
     """The models whose champion `retrain` keeps in this folder."""
-    if output and "config.json" in (read_output_manifest(Folder(output)) or {}).get("files", {}):
+    manifest = read_output_manifest(Folder(output)) if output else None
+    if output and manifest and "config.json" in manifest.files:
         path = canonical_path(Folder(output).uri)
         with suppress(BertsmithError):  # a damaged registry must not stop an unrelated run
             synced = (x for x in all_ledgers(store) if x.state.champion and x.state.output)

@@ -10,8 +10,8 @@ import numpy as np
 
 from bertsmith.data.labels import canonical_label
 from bertsmith.errors import format_list
+from bertsmith.metrics.intervals import MIN_ROWS
 from bertsmith.objectives import get_objective
-from bertsmith.objectives.analysis import MIN_ROWS
 from bertsmith.objectives.base import Objective
 from bertsmith.objectives.examples import Example, ScoredRow, duplicate_key
 from bertsmith.registry import Version, row_hashes

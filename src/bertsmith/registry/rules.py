@@ -1,4 +1,4 @@
-"""The promotion gate's rules. docs/retraining.md gives their reasons and their error rates."""
+"""The promotion gate's rules. docs/gate.md gives their reasons and their error rates."""
 
 from typing import NamedTuple
 

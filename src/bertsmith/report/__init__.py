@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 import yaml
 
 from bertsmith.objectives import get_objective, signed_score
-from bertsmith.objectives.predictions import MISTAKES_FILE, read_predictions
+from bertsmith.objectives.scores import MISTAKES_FILE, read_predictions
 from bertsmith.report import charts
 from bertsmith.report.markdown import escape_markdown
 from bertsmith.results import Result

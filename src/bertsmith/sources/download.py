@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from bertsmith.sources import source_for
 from bertsmith.sources.local import local_paths
 from bertsmith.sources.own_outputs import OwnOutputs
-from bertsmith.sources.snapshot import Snapshot, SourceFile
+from bertsmith.sources.snapshot import Snapshot
 from bertsmith.store import Artifact, Store
 from bertsmith.store.folder import is_remote
 
@@ -44,7 +44,3 @@ def resolve_data_files(
     if is_remote(source):
         return download_data(store, source, split, allow_stale).open(store)
     return {str(path): path for path in local_paths(source, OwnOutputs(store, source, None))}
-
-
-def list_data_files(source: str, split: str) -> list[SourceFile]:
-    return source_for(source).list_files(split)

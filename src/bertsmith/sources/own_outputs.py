@@ -56,7 +56,7 @@ class OwnOutputs:
     @cached_property
     def _output_files(self) -> set[str]:
         record = read_output_manifest(Folder(self.output)) if self.output else None
-        names = [OUTPUT_MANIFEST_FILE, *record["files"]] if record else []
+        names = [OUTPUT_MANIFEST_FILE, *record.files] if record else []
         return {canonical_path(f"{str(self.output).rstrip('/')}/{name}") for name in names}
 
     @cached_property

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from bertsmith.components import OBJECTIVES
-from bertsmith.data.cells import replace_surrogates
+from bertsmith.data.cells import parse_timestamps, replace_surrogates
 from bertsmith.data.columns import Columns, find_column
-from bertsmith.data.dates import parse_timestamps
 from bertsmith.data.labels import normalize_label
 from bertsmith.data.limits import MAX_FIELD_CHARS
 from bertsmith.data.readers import read_table

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from bertsmith.engines.config import Runtime
+from bertsmith.metrics.intervals import MIN_ROWS
 from bertsmith.models.config import parse_sizes, read_config
-from bertsmith.objectives.analysis import MIN_ROWS
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.urls import strip_secrets
+from bertsmith.recipe.secrets import strip_secrets
 from bertsmith.results import TrainingResult
 from bertsmith.runtime import hardware
 from bertsmith.steps.outcome import ArtifactOutcome

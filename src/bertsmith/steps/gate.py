@@ -11,11 +11,10 @@ import numpy as np
 from bertsmith.models.config import read_config, why_not_built_in
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives.examples import ScoredRow, group_keys
-from bertsmith.objectives.predictions import read_predictions
-from bertsmith.objectives.scores import drop_undefined
+from bertsmith.objectives.scores import drop_undefined, read_predictions
 from bertsmith.objectives.windows import StoredWindows
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.urls import strip_secrets
+from bertsmith.recipe.secrets import strip_secrets
 from bertsmith.registry import changes, leakage
 from bertsmith.registry.comparison import Challenger, assess, load_config
 from bertsmith.registry.ledger import MODEL_URI_PREFIX, Ledger, Version

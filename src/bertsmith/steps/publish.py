@@ -10,24 +10,23 @@ from bertsmith.formats.package import FORMAT_VERSION as EXPORT_VERSION
 from bertsmith.formats.package import RECORD_FILE
 from bertsmith.inference.lookup import resolve_checkpoint
 from bertsmith.objectives.decoding import VALIDATION_TOKENS
-from bertsmith.objectives.predictions import PREDICTIONS_FILE
 from bertsmith.objectives.qa import SQUAD_FILE
+from bertsmith.objectives.scores import PREDICTIONS_FILE
 from bertsmith.recipe import Recipe
 from bertsmith.registry.leakage import count_leaked_rows, record_training_split
 from bertsmith.registry.ledger import MODEL_URI_PREFIX
 from bertsmith.registry.projects import models_synced_to, overwrite_warning
-from bertsmith.report import REPORT_FILE as REPORT_FILE  # compat
 from bertsmith.results import Result, StepResult
 from bertsmith.sources.own_outputs import canonical_path
-from bertsmith.steps.analysis import add_scores, analyse_evaluation
 from bertsmith.steps.download import Downloads
+from bertsmith.steps.evaluate import add_scores, analyse_evaluation
 from bertsmith.steps.export import Exports
 from bertsmith.steps.fine_tune import training_result
 from bertsmith.steps.outcome import ArtifactOutcome, Outcome
 from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Step, StepOutput, Store
+from bertsmith.store.artifact import FileRef
 from bertsmith.store.digests import digest_of_files, digest_of_values, hash_folder
-from bertsmith.store.file_ref import FileRef
 from bertsmith.store.folder import Folder, is_remote
 from bertsmith.store.output import MODEL_CARD_FILE, read_output_manifest, write_output
 
@@ -165,8 +164,8 @@ def _check_leakage(result: Result, store: Store, recipe: Recipe, run: Run) -> No
 
 def _files_to_keep(output: Folder, model: Artifact, result: Result) -> list[str]:
     """Exporting into a model's own folder adds to it. Unverified never replaces verified."""
-    files = (read_output_manifest(output) or {}).get("files", {})
-    if any(files.get(name) != file.model_dump() for name, file in model.files.items()):
+    files = manifest.files if (manifest := read_output_manifest(output)) else {}
+    if not model.files.items() <= files.items():
         return []
     replaced = []
     for format, export in (result.exports or {}).items():

@@ -25,7 +25,7 @@ from bertsmith.inference.batch import BatchScorer, Part
 from bertsmith.inference.model import LoadedModel
 from bertsmith.objectives.examples import Prediction
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.urls import strip_secrets
+from bertsmith.recipe.secrets import strip_secrets
 from bertsmith.runtime import hardware
 from bertsmith.runtime.child_process import ChildProcess, SendEvent, child_main
 from bertsmith.runtime.threads import run_parallel

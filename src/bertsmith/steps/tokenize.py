@@ -12,12 +12,11 @@ from pydantic import BaseModel
 from bertsmith.data.arrow import example_chunks, load_examples, write_examples
 from bertsmith.data.splits import selection_rows
 from bertsmith.errors import InputError
-from bertsmith.export.sample_rows import sample_examples
+from bertsmith.export.verify import sample_examples
 from bertsmith.metrics.intervals import MIN_ROWS
 from bertsmith.models.config import read_config
 from bertsmith.models.inference_config import InferenceConfig, read_inference_config
-from bertsmith.models.tokenizer import load_tokenizer
-from bertsmith.models.tokenizer_defaults import read_tokenizer_defaults
+from bertsmith.models.tokenizer import load_tokenizer, read_tokenizer_defaults
 from bertsmith.objectives import get_objective, resolve_metric
 from bertsmith.objectives.coverage import measure_tokens, sample_indices
 from bertsmith.objectives.dataset import Schema, Split
@@ -31,9 +30,8 @@ from bertsmith.steps.dataset import scoring_split, training_splits
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.outcome import Outcome
 from bertsmith.store import Artifact, Step, StepOutput, Store
-from bertsmith.store.artifact import fetch_json_files
+from bertsmith.store.artifact import FileRef, fetch_json_files
 from bertsmith.store.digests import digest_of_values
-from bertsmith.store.file_ref import FileRef
 
 WINDOWS_FILE = "windows.arrow"
 # Below this fraction, truncated texts are not worth a warning.

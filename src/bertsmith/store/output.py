@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any  # compat
 
 from pydantic import BaseModel, ValidationError
 
@@ -37,12 +36,6 @@ class OutputManifest(BaseModel):
     complete: bool = False
     since: float = 0  # when an incomplete copy began
     files: dict[str, FileDigest]
-
-    def __getitem__(self, key: str) -> Any:  # compat
-        return self.model_dump()[key]  # compat
-
-    def get(self, key: str, default: Any = None) -> Any:  # compat
-        return self[key]  # compat
 
 
 def read_output_manifest(folder: Folder) -> OutputManifest | None:

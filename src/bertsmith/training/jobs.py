@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from bertsmith.engines.config import Runtime
 from bertsmith.models.heads import HeadName
 from bertsmith.models.inference_config import InferenceConfig
-from bertsmith.store.file_ref import FileRef
+from bertsmith.store.artifact import FileRef
 
 
 class Hyperparameters(BaseModel):

@@ -14,8 +14,7 @@ from bertsmith.data.labels import match_to_model
 from bertsmith.objectives.dataset import Schema
 from bertsmith.objectives.examples import count_classes
 from bertsmith.recipe import Data
-from bertsmith.steps.dataset import read_examples
-from bertsmith.steps.splitting import scoring_split, training_splits
+from bertsmith.steps.dataset import read_examples, scoring_split, training_splits
 
 ROWS = [("Café, s'il vous plaît", "yes"), ('a "quoted" word', "no"), ("null", "yes"), ("NA", "no")]
 

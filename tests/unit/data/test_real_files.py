@@ -19,8 +19,7 @@ from bertsmith.data.limits import MAX_FIELD_CHARS
 from bertsmith.data.readers import archives, dialect, json_records, read_table, text
 from bertsmith.recipe import Data
 from bertsmith.sources.download import download_data
-from bertsmith.steps.dataset import read_examples
-from bertsmith.steps.splitting import training_splits
+from bertsmith.steps.dataset import read_examples, training_splits
 from unit.data.test_reading import delimited
 
 ROWS = [(f"some words about parcel {n}", "ab"[n % 2]) for n in range(12)]

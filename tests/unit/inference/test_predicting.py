@@ -109,7 +109,7 @@ def test_a_key_that_first_appears_late_is_kept(predict, monkeypatch):
 def test_each_bad_line_gets_an_error_in_its_place(predict, model, content):
     texts = ["Where is my parcel?", "I cannot log in"]
     Path("in").write_bytes(content % tuple(text.encode() for text in texts))
-    first, *bad, last = predict("--input", "in")
+    first, *bad, last = predict("--input", "in", "--set", "data.encoding=utf-8")
     assert [first, last] == [pytest.approx(x, abs=1e-5) for x in Predictor(model).predict(texts)]
     assert [list(each) for each in bad] == [["error"]] * 4
 

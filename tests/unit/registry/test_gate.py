@@ -7,7 +7,6 @@ from scipy.stats import binomtest, norm
 from bertsmith.components import OBJECTIVES
 from bertsmith.metrics.intervals import assign_groups
 from bertsmith.metrics.jackknife import means
-from bertsmith.objectives.analysis import analyse
 from bertsmith.objectives.base import softmax
 from bertsmith.objectives.baselines import score_baselines
 from bertsmith.objectives.windows import EMPTY, Window, ints
@@ -16,6 +15,7 @@ from bertsmith.registry.comparison import compare_classes, paired_difference
 from bertsmith.registry.relabelling import check_shared_texts, hash_labels
 from bertsmith.registry.rules import check_floor, decide, describe_class_changes
 from bertsmith.results import Comparison, Difference
+from bertsmith.steps.evaluate import analyse
 from bertsmith.training.validation import calibrate
 from small_models import tickets
 

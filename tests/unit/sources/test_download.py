@@ -7,9 +7,9 @@ import httpx
 import pytest
 
 from bertsmith import BertsmithError, InputError
+from bertsmith.cli.recipes import TINY_BERT
 from bertsmith.models.download import download_model
 from bertsmith.models.tokenizer import load_tokenizer
-from bertsmith.recipe.small import TINY_BERT
 from bertsmith.sources import source_for
 from bertsmith.sources.download import download_data
 from bertsmith.sources.retry import with_retries

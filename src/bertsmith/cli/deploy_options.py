@@ -1,1 +1,0 @@
-from bertsmith.cli.deploy import DeployOptions as DeployOptions  # compat

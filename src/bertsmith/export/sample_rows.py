@@ -1,1 +1,0 @@
-from bertsmith.export.verify import sample_examples as sample_examples  # compat

@@ -1,1 +1,0 @@
-from bertsmith.pools.placement import collect_setup_errors as collect_setup_errors  # compat

@@ -1,1 +1,0 @@
-from bertsmith.runtime.environment import disable_telemetry as disable_telemetry  # compat

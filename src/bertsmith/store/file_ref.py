@@ -1,1 +1,0 @@
-from bertsmith.store.artifact import FileRef as FileRef  # compat
