@@ -1,4 +1,4 @@
-"""What dispatch adds: the same small recipe run in place and as a job on this machine, in turns.
+"""What dispatch adds: the same small recipe run in place and as a job on this machine, alternating.
 
 The pool is a process worker that starts `bertsmith job`, as a pod or a replica does, so it has no
 start-up of its own.

@@ -61,8 +61,8 @@ class BenchmarkCase:
 
     def windows(self) -> list[Window]:
         random, classes = np.random.default_rng(0), CLASSES[self.work]
-        shares = random.random(REPEATS * self.steps * self.batch_size)
-        lengths = np.interp(shares, QUANTILES, LENGTHS[self.work]).round().astype(int)
+        quantiles = random.random(REPEATS * self.steps * self.batch_size)
+        lengths = np.interp(quantiles, QUANTILES, LENGTHS[self.work]).round().astype(int)
         return [
             Window(
                 row,
@@ -141,7 +141,7 @@ def train_bertsmith(trial: BenchmarkCase, clock: StepTimer, scratch: Path) -> No
             optimizer="adamw",
             seed=0,
         ),
-        settings=InferenceConfig(
+        config=InferenceConfig(
             objective="classification" if classes else "qa",
             max_length=512,
             labels=tuple(map(str, range(classes))),

@@ -1,6 +1,6 @@
 """What a run of the tiny BERT spends outside its training steps, and a fully cached run.
 
-A Prefect server is running and the base model is fetched. An empty flow is timed in the same turns.
+A Prefect server is running and the base model is fetched. An empty flow is timed between the runs.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""`bertsmith predict`: the time to its first answer, and its memory as the file grows."""
+"""`bertsmith predict`: the time to its first prediction, and its memory as the file grows."""
 
 import argparse
 import csv
@@ -37,7 +37,7 @@ def time_to_first_prediction(arguments: list[str]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", help="classifiers that have been exported")
-    parser.add_argument("--memory-of", help="a small one, to answer a million rows with")
+    parser.add_argument("--memory-of", help="a small one, to predict a million rows with")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         files = {
@@ -51,7 +51,7 @@ def main() -> None:
                 print(f"{model}, {title}: first in {statistics.median(times):.2f} s ({spread})")
         for count, path in files.items() if options.memory_of else ():
             command = [BERTSMITH, "predict", options.memory_of, "--input", path]
-            run = measure([*command, "--output", Path(scratch, "answers.csv")], {})
+            run = measure([*command, "--output", Path(scratch, "predictions.csv")], {})
             print(f"{count:,} rows: {1000 * run.peak_gigabytes:.0f} MB, {run.seconds:.0f} s")
 
 

@@ -1,4 +1,4 @@
-"""`bertsmith train` beside transformers' Trainer, in turns, on the same rows."""
+"""`bertsmith train` against transformers' Trainer, alternating, on the same rows."""
 
 import sys
 import tempfile

@@ -32,6 +32,7 @@ from bertsmith.steps.fine_tune import fine_tune
 from bertsmith.steps.tokenize import tokenize_for_training
 from bertsmith.store import Store
 from bertsmith.training.distributed.processes import warm_workers
+from bertsmith.training.jobs import History
 from bertsmith.training.resolve import pool_runtime
 
 ENGINES: tuple[EngineName, ...] = ("tensorflow", "torch")
@@ -186,7 +187,10 @@ class _SmokeTest:
         with warm_workers():
             model = fine_tune(store, recipe, downloads.model, splits).artifact
             self._export_inputs = model, splits, evaluate(store, recipe, model, splits).artifact
-        steps, devices = model.metadata["losses"][-1][0], f"{runtime.processes} x {runtime.device}"
+        steps, devices = (
+            model.metadata_as(History)["losses"][-1][0],
+            f"{runtime.processes} x {runtime.device}",
+        )
         return f"{steps} steps in {runtime.precision} on {devices}"
 
     def export(self) -> str:

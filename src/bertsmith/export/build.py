@@ -49,7 +49,7 @@ class Exporter:
     def _build(self, name: str, source: FileRef | None, folder: Path) -> StepOutput:
         format, checkpoint = FORMATS[name], self.store.local_path(self.checkpoint)
         reference = self.load_reference().sample()
-        settings, warnings = reference.settings, []
+        config, warnings = reference.config, []
         precisions = format.precisions(read_config(checkpoint))
         for precision, fallback in zip(precisions, [*precisions[1:], None], strict=True):
             request = BuildRequest(
@@ -57,8 +57,8 @@ class Exporter:
                 precision=precision,
                 checkpoint=checkpoint,
                 source=source,
-                settings=settings,
-                head=get_objective(settings.objective).head,
+                config=config,
+                head=get_objective(config.objective).head,
                 lengths=window_lengths(reference.windows).tolist(),
                 store_uri=self.store.root.uri,
             )
@@ -71,8 +71,8 @@ class Exporter:
             )
         result.precision = precision
         result.size_bytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-        trained_with = config_for_checkpoint(checkpoint, self.model_name, None, settings.objective)
-        metadata = result.model_dump() | {lookup.AS_TRAINED: settings == trained_with}
+        trained_with = config_for_checkpoint(checkpoint, self.model_name, None, config.objective)
+        metadata = result.model_dump() | {lookup.AS_TRAINED: config == trained_with}
         if result.status == "rejected":
             shutil.rmtree(folder)
             folder.mkdir()
@@ -81,7 +81,7 @@ class Exporter:
 
         for file in ("tokenizer.json", "tokenizer_config.json"):
             shutil.copyfile(checkpoint / file, folder / file)
-        settings.write(folder)
+        config.write(folder)
         if format.triton_platform:
             _write_triton_repository(name, request, measurement)
         format.finalize(folder)
@@ -109,7 +109,7 @@ def _write_triton_repository(name: str, request: BuildRequest, measurement: Meas
     for path in list(export.iterdir()):
         versioned = path.name.startswith(f"{request.target.stem}.")
         model.put(path, f"1/{path.name}" if versioned else path.name, path)  # as a hard link
-    width = get_objective(request.settings.objective).num_outputs(request.settings)
+    width = get_objective(request.config.objective).num_outputs(request.config)
     vocabulary = parse_sizes(read_config(request.checkpoint)).vocabulary
     inputs, outputs = measurement.inputs, HEADS[request.head].output_shapes(width, vocabulary)
     lines = [

@@ -10,7 +10,7 @@ import numpy as np
 from bertsmith.errors import BertsmithError
 from bertsmith.examples import TICKETS
 from bertsmith.export.build import Exporter, export_result
-from bertsmith.export.verify import Reference, sample_examples
+from bertsmith.export.verify import Reference, bundled_examples
 from bertsmith.formats.base import BASE_FORMAT
 from bertsmith.models.config import read_config
 from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE, InferenceConfig
@@ -33,13 +33,13 @@ def run(request: Any) -> str:
     """Returns the export's address."""
     store, checkpoint, model = Store(request[0]), Artifact(**request[1]), request[2]
     folder = store.local_path(checkpoint)
-    settings = config_for_checkpoint(folder, model)
+    config = config_for_checkpoint(folder, model)
     inputs: dict[str, object] = {"the rows": "bundled tickets"}
     if INFERENCE_CONFIG_FILE not in checkpoint.files:
         plain = config_for_external_model(read_config(folder), model, Tokenize(), None)
-        if settings.sigmoid or settings != plain:  # only then, so that other models keep their keys
-            inputs["the settings"] = settings.model_dump()
-    exporter = Exporter(store, checkpoint, model, 0, inputs, lambda: _reference(folder, settings))
+        if config.sigmoid or config != plain:  # only then, so that other models keep their keys
+            inputs["the settings"] = config.model_dump()
+    exporter = Exporter(store, checkpoint, model, 0, inputs, lambda: _reference(folder, config))
     export = exporter.export(BASE_FORMAT)
     if not export.files:
         raise BertsmithError(export.warnings[0])
@@ -47,14 +47,14 @@ def run(request: Any) -> str:
     return export.uri
 
 
-def _reference(folder: Path, settings: InferenceConfig) -> Reference:
-    examples = sample_examples(settings)
-    objective = get_objective(settings.objective)
-    windows = objective.encode(examples, load_tokenizer(folder), settings)
+def _reference(folder: Path, config: InferenceConfig) -> Reference:
+    examples = bundled_examples(config)
+    objective = get_objective(config.objective)
+    windows = objective.encode(examples, load_tokenizer(folder), config)
     with tempfile.TemporaryDirectory() as scratch:
         job = ScoreJob(
             runtime=scoring_runtime(Recipe(data=Data(train=str(TICKETS))), read_config(folder)),
-            settings=settings,
+            config=config,
             checkpoint=folder,
             windows=Path(scratch, "windows.arrow"),
             target=Path(scratch, "logits.npy"),
@@ -62,4 +62,4 @@ def _reference(folder: Path, settings: InferenceConfig) -> Reference:
         write_windows(job.windows, [windows])
         run_in_worker(job)
         logits = split_logits(np.load(job.target), windows, objective.head)
-    return Reference(examples, windows, logits, settings, metric=None)
+    return Reference(examples, windows, logits, config, metric=None)

@@ -40,7 +40,7 @@ class Reference:
     examples: Sequence[Example]
     windows: Sequence[Window]
     logits: Sequence[Logits]
-    settings: InferenceConfig
+    config: InferenceConfig
     # None when the rows have no labels.
     metric: str | None
 
@@ -50,12 +50,12 @@ class Reference:
         return replace(self, windows=windows, logits=logits)
 
 
-def sample_examples(settings: InferenceConfig) -> list[Example]:
+def bundled_examples(config: InferenceConfig) -> list[Example]:
     """Rows to compare an export on, when the user gives none."""
     with TICKETS.open(encoding="utf-8", newline="") as file:
         tickets = [row["text"] for row in csv.DictReader(file)]
     texts = [*tickets[::7], " ".join(tickets[:10]), " ".join(tickets[:60])]
-    return get_objective(settings.objective).sample_inputs(texts, tickets, settings)
+    return get_objective(config.objective).sample_inputs(texts, tickets, config)
 
 
 @dataclass
@@ -124,17 +124,17 @@ def run(job: Any) -> dict[str, Any]:
 def verify(
     run: Measurement, reference: Reference, max_drop: float, tolerance: Tolerance
 ) -> ExportResult:
-    examples, windows, settings = reference.examples, reference.windows, reference.settings
+    examples, windows, config = reference.examples, reference.windows, reference.config
     expected = [reference.logits[index] for index in _sample_by_length(windows)] * 2
     batched = _absolute_errors(run.batched, reference.logits)
     reshaped = _absolute_errors(run.reshaped, expected)
     if not (np.isfinite(batched).all() and np.isfinite(reshaped).all()):
         return ExportResult(status="rejected", reason="its logits are NaN or infinite")
 
-    objective, metric = get_objective(settings.objective), reference.metric
+    objective, metric = get_objective(config.objective), reference.metric
     both = run.batched, reference.logits
-    predictions = [decode_all(examples, windows, logits, settings) for logits in both]
-    agreements = list(map(objective.predictions_agree, *predictions, repeat(settings)))
+    predictions = [decode_all(examples, windows, logits, config) for logits in both]
+    agreements = list(map(objective.predictions_agree, *predictions, repeat(config)))
     result = ExportResult(
         status="verified" if metric else "compared",
         rows=len(agreements),
@@ -145,8 +145,8 @@ def verify(
     )
     reason = None
     if metric:
-        result.metrics = score_windows(examples, windows, run.batched, settings)[1]
-        result.checkpoint_metrics = score_windows(examples, windows, reference.logits, settings)[1]
+        result.metrics = score_windows(examples, windows, run.batched, config)[1]
+        result.checkpoint_metrics = score_windows(examples, windows, reference.logits, config)[1]
         actual, target = result.metrics[metric], result.checkpoint_metrics[metric]
         drop = signed_score(metric, target) - signed_score(metric, actual)
         if not drop <= max_drop * abs(target):  # a NaN fails too
@@ -171,7 +171,7 @@ def _absolute_errors(actual: Sequence[Logits], expected: Sequence[Logits]) -> Lo
 def _check_logits(
     batched: Logits, reshaped: Logits, reference: Reference, tolerance: Tolerance
 ) -> str | None:
-    mean, std = reference.settings.scale or (0, 1)
+    mean, std = reference.config.scale or (0, 1)
     if not tolerance.relative:
         worst = max(batched.max(), reshaped.max())
         reason = f"its logits differ from the checkpoint's by up to {worst:.3g}"

@@ -43,7 +43,7 @@ class BuildRequest(BaseModel):
     checkpoint: Path
     # The model file of `Format.built_from`.
     source: FileRef | None
-    settings: InferenceConfig
+    config: InferenceConfig
     head: HeadName
     # Of the rows that it will be verified on, in tokens.
     lengths: list[int]

@@ -137,7 +137,7 @@ class Objective(ABC):
     # Reading
 
     def detect(self, table: Table, data: Data) -> tuple[str, Columns] | None:
-        """The objective's name and columns, if the table is plainly for it."""
+        """The objective's name and columns, if the table is clearly for it."""
         return None
 
     def choose_columns(self, table: Table, data: Data, schema: Schema) -> Columns:

@@ -36,7 +36,7 @@ log = logging.getLogger("bertsmith")
 
 def report_result(recipe: Recipe, run: Run, result: Result, warnings: list[str]) -> Result:
     """Put the scores and the outputs' locations on the run's page, and in MLflow."""
-    extra = [*warnings, *objective_key_warnings(recipe, run.splits.settings)]
+    extra = [*warnings, *objective_key_warnings(recipe, run.splits.config)]
     result.warnings = list(dict.fromkeys(result.warnings + extra))
     log_to_mlflow(recipe, result, run.model.metadata if run.trained else {}, str(recipe.name))
     if result.mlflow and result.mlflow.startswith("http"):

@@ -39,7 +39,7 @@ def write_context(folder: Path, name: str, extra: Sequence[str], build_args: Seq
     return f"{release}-{name}-{digest[:12]}"
 
 
-def dockerfile_of(image: str) -> str | None:
+def dockerfile_name(image: str) -> str | None:
     """The Dockerfile's name, if the tag is one that `write_context` gives."""
     match = re.search(r":[\w.-]+-(cpu|tensorflow|torch|gaudi)-[0-9a-f]{12}(@.*)?$", image)
     return match[1] if match else None

@@ -90,7 +90,7 @@ class ModelJobSpec(JobSpec):
             )
         if self.work == "train":
             model = fine_tune(store, recipe, model, splits).artifact
-            if splits.picking:  # saves the promotion gate a job of its own
+            if splits.selection:  # saves the promotion gate a job of its own
                 evaluate(store, recipe, model, splits.without_test())
         evaluate(store, recipe, model, splits)
 

@@ -6,7 +6,7 @@ import re
 from bertsmith.engines.config import DeviceType
 from bertsmith.errors import InputError, format_list
 from bertsmith.pools.base import TEMPLATES, JobVariables, Manifest, Pool, Template
-from bertsmith.pools.image import NVIDIA_IMAGES, dockerfile_of
+from bertsmith.pools.image import NVIDIA_IMAGES, dockerfile_name
 from bertsmith.pools.placement import GOOGLE_GPUS, Placement
 
 _GKE_LABEL = "cloud.google.com/gke-accelerator"
@@ -44,7 +44,7 @@ class Kubernetes(Pool):
             mounts.append({"name": "shared", "mountPath": folder})
         security: Manifest = {"allowPrivilegeEscalation": False}
         # Any other image may need to run as root, or to write anywhere.
-        if dockerfile_of(placement.image) in ("cpu", "tensorflow", "torch"):
+        if dockerfile_name(placement.image) in ("cpu", "tensorflow", "torch"):
             security |= {"runAsNonRoot": True, "runAsUser": 1000, "readOnlyRootFilesystem": True}
             for name, path in (("tmp", "/tmp"), ("home", "/home/bertsmith")):
                 volumes.append({"name": name, "emptyDir": {}})

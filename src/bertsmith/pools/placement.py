@@ -14,7 +14,7 @@ from bertsmith.formats.tensorrt import MIN_COMPUTE_CAPABILITY
 from bertsmith.inference.selection import export_record_of
 from bertsmith.models.config import ModelConfig, why_not_built_in
 from bertsmith.pools.base import Pool, PoolSettings
-from bertsmith.pools.image import dockerfile_of
+from bertsmith.pools.image import dockerfile_name
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Compute
 from bertsmith.training.resolve import gpu_precisions, resolve_precision, why_torch_only
@@ -83,7 +83,7 @@ class Placement:
         """For a model that both engines can run."""
         if (requested := self.recipe.train.engine) != "auto":
             return requested
-        torch_image = dockerfile_of(self.setting("image") or "") == "torch"
+        torch_image = dockerfile_name(self.setting("image") or "") == "torch"
         return "torch" if torch_image or self.pool.device == "hpu" else "tensorflow"
 
     @property
@@ -93,7 +93,7 @@ class Placement:
         if not override and engine == "torch" and "torch_image" in self.pool.images:
             override = self.settings.get("torch_image")
         image: str = override or self.require("image")
-        image_engine = dockerfile_of(image)
+        image_engine = dockerfile_name(image)
         if image_engine in ("tensorflow", "torch") and image_engine != engine:
             raise InputError(
                 f"The image {image} is for {image_engine}, and this run needs {engine}. Set "

@@ -25,9 +25,13 @@ class Downloads(Outcome):
         yield "", self.model
         yield from ((f"{split}: ", files.artifact) for split, files in self.data.items())
 
+    @property
+    def revision(self) -> str | None:
+        """The commit of a model from the hub."""
+        return self.model.metadata.get("revision")
+
     def provenance(self, recipe: Recipe) -> dict[str, str | None]:
-        """The base model's name, and for one from the hub its commit."""
-        return {"model": recipe.model, "revision": self.model.metadata.get("revision")}
+        return {"model": recipe.model, "revision": self.revision}
 
 
 def training_sources(recipe: Recipe) -> dict[str, str]:

@@ -74,7 +74,7 @@ def evaluate(store: Store, recipe: Recipe, checkpoint: Artifact, splits: Splits)
     def build(folder: Path) -> StepOutput:
         job = ScoreJob(
             runtime=runtime,
-            settings=splits.settings,
+            config=splits.config,
             checkpoint=store.local_path(checkpoint),
             windows=split.path(store),
             target=folder / LOGITS_FILE,
@@ -95,26 +95,26 @@ def scoring_step(recipe: Recipe, checkpoint: Artifact, splits: Splits, engine: s
         "the scored split": [split.windows.digest, split.examples.digest],
         "train.engine": engine,
         # What training tuned is in the checkpoint.
-        **splits.settings.model_dump(exclude=TUNED_FIELDS),
+        **splits.config.model_dump(exclude=TUNED_FIELDS),
     }
     return Step("evaluate", 2, inputs, f"{recipe.name}: evaluate")
 
 
 def load_reference(store: Store, splits: Splits, logits: Path) -> Reference:
-    split, head = splits.encoded[splits.scored], get_objective(splits.settings.objective).head
+    split, head = splits.encoded[splits.scored], get_objective(splits.config.objective).head
     windows = StoredWindows(split.path(store))
     return Reference(
         examples=load_examples(split.examples.path(store)),
         windows=windows,
         logits=split_logits(np.load(logits), windows, head),
-        settings=splits.settings,
+        config=splits.config,
         metric=splits.metric if splits.labelled else None,
     )
 
 
 def write_evaluation(folder: Path, scored: Reference) -> StepOutput:
     """Write every row's prediction and the worst mistakes, and return the scores."""
-    examples, config = scored.examples, scored.settings
+    examples, config = scored.examples, scored.config
     objective = get_objective(config.objective)
     predictions, metrics = score_windows(examples, scored.windows, scored.logits, config)
     keys = ("file", "row") if examples[-1]["file"] > 1 else ("row",)
@@ -143,7 +143,7 @@ def analyse_evaluation(store: Store, recipe: Recipe, splits: Splits, scores: Art
     def build(_: Path) -> StepOutput:
         units = group_keys(scored.load_with_groups(store))
         rows = read_predictions(store.local_path(scores))
-        return StepOutput(analyse(splits.settings.objective, splits.metric, rows, units))
+        return StepOutput(analyse(splits.config.objective, splits.metric, rows, units))
 
     inputs = {
         "the predictions": scores.digest_of(PREDICTIONS_FILE),
@@ -160,7 +160,7 @@ def add_scores(
     result: Result, store: Store, recipe: Recipe, splits: Splits, scores: Artifact
 ) -> None:
     """The metrics, the interval and the baselines, with a warning for any reason to doubt them."""
-    objective = get_objective(splits.settings.objective)
+    objective = get_objective(splits.config.objective)
     metric, raw = splits.metric, scores.metadata_as(EvaluationMetadata)["metrics"]
     min_score = recipe.predict.min_score if "predict.min_score" in objective.recipe_keys else None
     # An undefined metric is stored as 0, so most runs need not read their predictions again.
@@ -206,7 +206,7 @@ def add_scores(
 
 
 def fit_baselines(store: Store, recipe: Recipe, splits: Splits) -> dict[str, dict[str, float]]:
-    objective = splits.settings.objective
+    objective = splits.config.objective
     if not get_objective(objective).constant_baseline or "train" not in splits.encoded:
         return {}
     train, scored = splits.encoded["train"].examples, splits.encoded[splits.scored].examples

@@ -134,7 +134,7 @@ def _exporter(
         "the scored split": [split.windows.digest, split.examples.digest],
         "the checkpoint's outputs": scores.digest_of(LOGITS_FILE),
         "metric": splits.metric,
-        "the settings": splits.settings.model_dump(),
+        "the settings": splits.config.model_dump(),
     }
 
     def reference() -> Reference:

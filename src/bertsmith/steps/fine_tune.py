@@ -62,10 +62,10 @@ def fine_tune_step(
         "the train split": train.windows.digest,
         "the validation split": [validation.windows.digest, validation.examples.digest],
         "metric": splits.metric,
-        **splits.settings.model_dump(),
+        **splits.config.model_dump(),
         **{f"train.{key}": value for key, value in resolved.items()},
     }
-    if keeps_one_logit(read_config(fetch_json_files(base)), splits.settings):
+    if keeps_one_logit(read_config(fetch_json_files(base)), splits.config):
         inputs["the base model's head"] = "kept"
     if splits.selection_too_small:
         inputs[_KEPT_CHECKPOINT] = "the last"
@@ -94,7 +94,7 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> A
         job = TrainJob(
             runtime=runtime,
             hyperparameters=params,
-            settings=splits.settings,
+            config=splits.config,
             metric=splits.metric,
             base=base.file_ref(),
             train_windows=train.windows.file_ref(WINDOWS_FILE),
@@ -145,7 +145,7 @@ def _hyperparameters(recipe: Recipe, base: Artifact, splits: Splits) -> Hyperpar
     """With the epochs and the learning rate that the recipe leaves open resolved."""
     train, split = recipe.train, splits.encoded["train"]
     sizes = parse_sizes(read_config(fetch_json_files(base)))
-    rows, tokens = split.examples.counts.rows, split.windows.metadata["tokens"]
+    rows, tokens = split.examples.counts.rows, split.tokens
     millions = 12 * sizes.layers * sizes.hidden**2 / 1e6
     rate = next(rate for below, rate in _LEARNING_RATES if millions < below)
     rate *= _LAMB_FACTOR if train.optimizer == "lamb" else 1

@@ -25,6 +25,7 @@ from bertsmith.report import BASELINE_TITLES, unbeaten_baseline
 from bertsmith.results import ChampionScore, Promotion, Result
 from bertsmith.runtime import hardware
 from bertsmith.steps.evaluate import evaluate as evaluate_locally
+from bertsmith.steps.fine_tune import FineTuneMetadata
 from bertsmith.steps.outcome import ArtifactOutcome, Outcome
 from bertsmith.steps.publish import Run, build_output_files, build_result
 from bertsmith.steps.tokenize import Splits, encode_split
@@ -51,7 +52,7 @@ def gate(
     store: Store, recipe: Recipe, run: Run, evaluate: Evaluate = evaluate_locally
 ) -> GateOutcome:
     splits = [run.splits.encoded[name].examples.file_ref for name in ("train", "validation")]
-    project, registration = Project(store, recipe, run.splits.settings, splits), None
+    project, registration = Project(store, recipe, run.splits.config, splits), None
     while True:
         ledger = project.find_ledger()
         if not registration or registration.recipe.name != ledger.name:
@@ -181,7 +182,7 @@ class _Registration:
             recipe=strip_secrets(self.recipe).model_dump(mode="json"),
             data=data,
             base_model=base.provenance(self.recipe) | {"digest": base.model.digest},
-            libraries=libraries | run.model.metadata["libraries"],
+            libraries=libraries | run.model.metadata_as(FineTuneMetadata)["libraries"],
             scores={name: drop_undefined(metrics) for name, metrics in scores.items()},
             rows=counts | {result.split: result.data[result.split].rows},
             exports=exports,
@@ -203,7 +204,7 @@ class _Registration:
         inherited = leakage.inherited_rows(store, str(self.recipe.name), base.model, base.name)
         return Challenger(
             tokenizer=self.run.model.files["tokenizer.json"],
-            config=splits.settings,
+            config=splits.config,
             metric=splits.metric,
             examples=examples,
             group_ids=list(group_keys(examples)),
@@ -223,7 +224,7 @@ class _Registration:
         recipe, config = self.recipe._with_overrides(overrides), load_config(ledger, version)
         examples = splits.encoded["validation"].examples
         encoded = encode_split(self.store, recipe, "validation", examples, model, config)
-        validation = Splits(settings=config, metric=splits.metric, encoded={"validation": encoded})
+        validation = Splits(config=config, metric=splits.metric, encoded={"validation": encoded})
         return self._predict(recipe, model, validation)
 
     def _predict(self, recipe: Recipe, model: Artifact, splits: Splits) -> list[ScoredRow]:

@@ -19,7 +19,7 @@ from bertsmith.registry.projects import models_synced_to, overwrite_warning
 from bertsmith.results import Result, StepResult
 from bertsmith.sources.own_outputs import canonical_path
 from bertsmith.steps.download import Downloads
-from bertsmith.steps.evaluate import add_scores, analyse_evaluation
+from bertsmith.steps.evaluate import EvaluationMetadata, add_scores, analyse_evaluation
 from bertsmith.steps.export import Exports
 from bertsmith.steps.fine_tune import training_result
 from bertsmith.steps.outcome import ArtifactOutcome, Outcome
@@ -75,7 +75,7 @@ def build_result(store: Store, recipe: Recipe, run: Run, baselines: bool = True)
     exports = {name: export for part in run.exports for name, export in part.results.items()}
     result = Result(
         steps={name: summarize_step(parts) for name, parts in run.steps.items()},
-        objective=splits.settings.objective,
+        objective=splits.config.objective,
         training=training_result(store, run.model) if run.trained else None,
         model=run.model.uri if run.trained else recipe.model,
         exports=exports if run.exports else None,
@@ -143,7 +143,7 @@ def _identify_model(recipe: Recipe, run: Run) -> str:
     name = str(recipe.name) if run.trained else run.downloads.name
     if not run.trained and name.startswith(MODEL_URI_PREFIX):
         return name
-    if not run.trained and (revision := run.model.metadata.get("revision")) and not is_remote(name):
+    if not run.trained and (revision := run.downloads.revision) and not is_remote(name):
         return f"{name.partition('@')[0]}@{revision}"
     return f"{name} (checkpoint {run.model.digest[:8]})"
 
@@ -178,7 +178,7 @@ def _files_to_keep(output: Folder, model: Artifact, result: Result) -> list[str]
 
 def _training_details(recipe: Recipe, run: Run) -> report.TrainingDetails:
     selection, scored = run.splits.selection_split, run.splits.encoded[run.splits.scored]
-    sampled = selection.windows.metadata["tokens"] > VALIDATION_TOKENS
+    sampled = selection.tokens > VALIDATION_TOKENS
     return report.TrainingDetails(
         base=run.downloads.provenance(recipe),
         history=run.model.metadata,
@@ -192,7 +192,8 @@ def _training_details(recipe: Recipe, run: Run) -> report.TrainingDetails:
 def _build_report(store: Store, recipe: Recipe, run: Run, result: Result) -> Artifact:
     evaluation = run.scores.artifact
     training = _training_details(recipe, run) if run.trained else None
-    pages = report.Report(str(recipe.name), result, training, evaluation.metadata["wrong"])
+    wrong = evaluation.metadata_as(EvaluationMetadata)["wrong"]
+    pages = report.Report(str(recipe.name), result, training, wrong)
 
     def build(folder: Path) -> StepOutput:
         analysis = analyse_evaluation(store, recipe, run.splits, evaluation)

@@ -6,13 +6,14 @@ import random
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any, NotRequired, TypedDict
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from bertsmith.data.arrow import example_chunks, load_examples, write_examples
 from bertsmith.data.splits import selection_rows
 from bertsmith.errors import InputError
-from bertsmith.export.verify import sample_examples
+from bertsmith.export.verify import bundled_examples
 from bertsmith.metrics.intervals import MIN_ROWS
 from bertsmith.models.config import read_config
 from bertsmith.models.inference_config import InferenceConfig, read_inference_config
@@ -46,6 +47,19 @@ SELECTION_SPLIT = "picking"
 log = logging.getLogger(__name__)
 
 
+class ExamplesMetadata(TypedDict):
+    """Dumps of each split's `SplitResult`, the first one's `Findings`, and train's `Schema`."""
+
+    splits: dict[str, Any]
+    findings: Any
+    schema: NotRequired[Any]
+
+
+class WindowsMetadata(TypedDict):
+    tokens: int
+    lengths: Any  # a dump of `TokenLengths`
+
+
 class StoredExamples(BaseModel):
     """One split in an artifact that may hold two."""
 
@@ -58,7 +72,7 @@ class StoredExamples(BaseModel):
 
     @property
     def counts(self) -> SplitResult:
-        return SplitResult(**self.artifact.metadata["splits"][self.part])
+        return SplitResult(**self.artifact.metadata_as(ExamplesMetadata)["splits"][self.part])
 
     @property
     def file_ref(self) -> FileRef:
@@ -84,33 +98,38 @@ class EncodedSplit(BaseModel):
     examples: StoredExamples
     windows: Artifact
 
+    @property
+    def tokens(self) -> int:
+        return self.windows.metadata_as(WindowsMetadata)["tokens"]
+
     def path(self, store: Store) -> Path:
         return store.local_path(self.windows) / WINDOWS_FILE
 
 
-class Splits(Outcome):
-    settings: InferenceConfig
+class Splits(Outcome, validate_by_name=True, serialize_by_alias=True):
+    # The aliases are the names in stored job specs.
+    config: InferenceConfig = Field(alias="settings")
     metric: str
     encoded: dict[str, EncodedSplit]
     # False when there is no data, and the rows are the bundled ones.
     labelled: bool = True
-    # The selection split, under its stored name: the only validation rows that a challenger sees.
-    picking: EncodedSplit | None = None
+    # The only validation rows that a challenger sees.
+    selection: EncodedSplit | None = Field(default=None, alias="picking")
 
     def artifacts(self) -> Iterator[tuple[str, Artifact]]:
         for name, split in self.encoded.items():
             yield "", split.examples.artifact
             yield f"{name}: ", split.windows
-        if self.picking:
-            yield "", self.picking.windows.model_copy(update={"warnings": []})
+        if self.selection:
+            yield "", self.selection.windows.model_copy(update={"warnings": []})
 
     @property
     def selection_split(self) -> EncodedSplit:
-        return self.picking or self.encoded["validation"]
+        return self.selection or self.encoded["validation"]
 
     @property
     def selection_too_small(self) -> bool:
-        return self.picking is not None and self.picking.examples.counts.rows < MIN_ROWS
+        return self.selection is not None and self.selection.examples.counts.rows < MIN_ROWS
 
     def without_test(self) -> "Splits":
         encoded = {name: split for name, split in self.encoded.items() if name != "test"}
@@ -123,15 +142,16 @@ class Splits(Outcome):
 
     def with_tuned_config(self, checkpoint: Artifact) -> "Splits":
         """With the thresholds that training tuned."""
-        tuned = self.settings.with_tuned_fields(read_inference_config(fetch_json_files(checkpoint)))
-        return self.model_copy(update={"settings": tuned})
+        tuned = self.config.with_tuned_fields(read_inference_config(fetch_json_files(checkpoint)))
+        return self.model_copy(update={"config": tuned})
 
     @property
     def findings(self) -> Findings | None:
         """About the training file, or else the scored one."""
         split = next(iter(self.encoded.values()))
-        findings = split.examples.artifact.metadata["findings"]
-        return findings and Findings(**findings | {"tokens": split.windows.metadata["lengths"]})
+        findings = split.examples.artifact.metadata_as(ExamplesMetadata)["findings"]
+        lengths = split.windows.metadata_as(WindowsMetadata)["lengths"]
+        return Findings(**findings | {"tokens": lengths}) if findings else None
 
 
 def tokenize_for_training(store: Store, recipe: Recipe, downloads: Downloads) -> Splits:
@@ -149,16 +169,17 @@ def tokenize_for_training(store: Store, recipe: Recipe, downloads: Downloads) ->
         **_data_keys(recipe, _SOURCE_KEYS),
     }
     artifact = store.get_or_build(Step("examples", 2, inputs, f"{recipe.name}: read train"), build)
-    log.info("Read as %s.", artifact.metadata["findings"]["read_as"])
-    stored = {x: StoredExamples(artifact=artifact, part=x) for x in artifact.metadata["splits"]}
-    schema, base = Schema(**artifact.metadata["schema"]), fetch_json_files(downloads.model)
+    metadata = artifact.metadata_as(ExamplesMetadata)
+    log.info("Read as %s.", metadata["findings"]["read_as"])
+    stored = {x: StoredExamples(artifact=artifact, part=x) for x in metadata["splits"]}
+    schema, base = Schema(**metadata["schema"]), fetch_json_files(downloads.model)
     config = config_for_training(recipe, read_config(base), schema, read_tokenizer_defaults(base))
     return _tokenize(store, recipe, downloads, schema, config, stored)
 
 
 def tokenize_for_retraining(store: Store, recipe: Recipe, downloads: Downloads) -> Splits:
     splits = tokenize_for_training(store, recipe, downloads)
-    config, validation = splits.settings, splits.encoded["validation"].examples
+    config, validation = splits.config, splits.encoded["validation"].examples
 
     def build(folder: Path) -> StepOutput:
         examples = load_examples(validation.path(store))
@@ -168,7 +189,7 @@ def tokenize_for_retraining(store: Store, recipe: Recipe, downloads: Downloads) 
     inputs = {"the validation split": validation.digest}
     step = Step("examples", 2, inputs, f"{recipe.name}: set rows aside for the gate")
     rows = StoredExamples(artifact=store.get_or_build(step, build), part=SELECTION_SPLIT)
-    splits.picking = encode_split(store, recipe, SELECTION_SPLIT, rows, downloads.model, config)
+    splits.selection = encode_split(store, recipe, SELECTION_SPLIT, rows, downloads.model, config)
     return splits
 
 
@@ -177,7 +198,7 @@ def tokenize_for_scoring(store: Store, recipe: Recipe, downloads: Downloads) -> 
     config = config_for_checkpoint(checkpoint, recipe.model, recipe.tokenize, recipe.objective)
     if downloads.data:
         return _tokenize(store, recipe, downloads, schema_for_scoring(recipe, config), config, {})
-    examples = sample_examples(config)
+    examples = bundled_examples(config)
     step = Step("examples", 2, {"the rows": digest_of_values(examples)}, "The bundled rows")
     build = partial(_write_splits, objective=config.objective, splits={"test": Split(examples)})
     stored = {"test": StoredExamples(artifact=store.get_or_build(step, build), part="test")}
@@ -229,7 +250,7 @@ def _tokenize(
         step = Step("examples", 2, inputs, f"{recipe.name}: read {name}")
         artifact = store.get_or_build(step, partial(build, name))
         if not train:
-            log.info("Read as %s.", artifact.metadata["findings"]["read_as"])
+            log.info("Read as %s.", artifact.metadata_as(ExamplesMetadata)["findings"]["read_as"])
         return StoredExamples(artifact=artifact, part=name)
 
     def load_split(name: str) -> EncodedSplit:
@@ -238,7 +259,7 @@ def _tokenize(
 
     metric = resolve_metric(config.objective, recipe.metric)
     encoded = run_parallel({name: partial(load_split, name) for name in [*stored, *downloads.data]})
-    return Splits(settings=config, metric=metric, encoded=encoded)
+    return Splits(config=config, metric=metric, encoded=encoded)
 
 
 def encode_split(
@@ -280,7 +301,7 @@ def encode_split(
                 f"{'question' if objective.takes_question else 'text'}, at a tokenize.max_length "
                 f"of {config.max_length}.{lost if lengths.tokens_cut else ''}"
             )
-        return StepOutput({"tokens": tokens, "lengths": lengths.model_dump()}, warnings)
+        return StepOutput(WindowsMetadata(tokens=tokens, lengths=lengths.model_dump()), warnings)
 
     inputs = {
         f"the {name} split": examples.digest,

@@ -34,7 +34,7 @@ class TrainJob(BaseModel):
     kind: Literal["train"] = "train"
     runtime: Runtime
     hyperparameters: Hyperparameters
-    settings: InferenceConfig
+    config: InferenceConfig
     metric: str
     base: FileRef
     train_windows: FileRef
@@ -84,7 +84,7 @@ class Aborted(TypedDict):
 class ScoreJob(BaseModel):
     kind: Literal["score"] = "score"
     runtime: Runtime
-    settings: InferenceConfig
+    config: InferenceConfig
     checkpoint: Path
     windows: Path
     # Gets every window's logits, end to end, as a .npy file.

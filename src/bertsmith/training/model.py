@@ -42,30 +42,30 @@ class TrainableModel:
         self, job: TrainJob, framework: Framework, splits: Sequence[StoredWindows], world_size: int
     ) -> None:
         params, train = job.hyperparameters, splits[0]
-        self.base, self.settings = base, settings = job.base.local_path(), job.settings
-        config, self.head = read_config(base), get_objective(settings.objective).head
+        self.base, self.config = base, config = job.base.local_path(), job.config
+        model_config, self.head = read_config(base), get_objective(config.objective).head
         rows = math.ceil(params.batch_size / world_size)
-        self.batcher = _build_batcher(job, config, splits, rows)
+        self.batcher = _build_batcher(job, model_config, splits, rows)
         head, loss = self.batcher.head, self.batcher.loss
         if params.class_weights:
             counts = train.target_counts(loss.outputs)
-            loss.weigh_classes(params.class_weights, settings.labels, counts, len(train))
+            loss.weigh_classes(params.class_weights, config.labels, counts, len(train))
         bias = loss.initial_bias(train.target_counts, len(train))
         lamb = params.optimizer == "lamb"
         optimizer = OptimizerConfig(
             params.weight_decay, MAX_GRADIENT_NORM, params.optimizer, epsilon=1e-6 if lamb else 1e-8
         )
         self.network, self.output_layer = None, OUTPUT_LAYER
-        if why_not_built_in(config):
+        if why_not_built_in(model_config):
             seed, dropout = params.seed, params.dropout
-            self.network, self.warnings = init_network(base, settings, seed, dropout, bias)
+            self.network, self.warnings = init_network(base, config, seed, dropout, bias)
             if not head.tied:
                 self.output_layer = self.network.output_layer_names(loss.outputs)
             self.engine = framework.build_engine(self.network, optimizer)
             return
 
-        self.architecture = parse_architecture(with_dropout(config, params.dropout))
-        weights, self.warnings = init_weights(base, settings, params.seed, bias)
+        self.architecture = parse_architecture(with_dropout(model_config, params.dropout))
+        weights, self.warnings = init_weights(base, config, params.seed, bias)
         vocab_size = len(weights["words.weight"])
         used: Iterable[Ints] = chain(*(split.token_chunks() for split in splits))
         # LAMB scales a step by the whole table's norm, and a tied head scores every word.
@@ -86,7 +86,7 @@ class TrainableModel:
             weights = self.embeddings.restore(self.engine.get_state("weights"), original)
             write_weights(folder, self.architecture, self.head, weights | overrides)
             class_name = HEADS[self.head].class_name(self.architecture)
-        write_checkpoint_configs(self.base, folder, self.settings, class_name)
+        write_checkpoint_configs(self.base, folder, self.config, class_name)
 
     def fit_kept_head(self, windows: StoredWindows) -> None:
         """Start a base model's one logit in the data's own units and direction."""
@@ -105,30 +105,30 @@ class TrainableModel:
 def load_for_scoring(
     job: ScoreJob, framework: Framework, windows: StoredWindows
 ) -> tuple[Engine, MicroBatcher]:
-    folder, head = job.checkpoint, get_objective(job.settings.objective).head
-    config = read_config(folder)
-    batcher = _build_batcher(job, config, [windows], _SCORING_BATCH_SIZE)
-    if why_not_built_in(config):
+    folder, head = job.checkpoint, get_objective(job.config.objective).head
+    model_config = read_config(folder)
+    batcher = _build_batcher(job, model_config, [windows], _SCORING_BATCH_SIZE)
+    if why_not_built_in(model_config):
         from bertsmith.engines.torch.transformers_model import load_fine_tuned
 
         return framework.build_engine(load_fine_tuned(folder, head), None), batcher
-    architecture = parse_architecture(config)
+    architecture = parse_architecture(model_config)
     weights = read_weights(folder, architecture, head)
     model = ModelSpec(architecture, head, weights, has_long_rows(windows.lengths))
     return framework.build_engine(model, None), batcher
 
 
 def _build_batcher(
-    job: TrainJob | ScoreJob, config: ModelConfig, splits: Sequence[StoredWindows], rows: int
+    job: TrainJob | ScoreJob, model_config: ModelConfig, splits: Sequence[StoredWindows], rows: int
 ) -> MicroBatcher:
-    settings, runtime, objective = job.settings, job.runtime, get_objective(job.settings.objective)
-    sizes, packed = parse_sizes(config), not why_not_built_in(config)
+    config, runtime, objective = job.config, job.runtime, get_objective(job.config.objective)
+    sizes, packed = parse_sizes(model_config), not why_not_built_in(model_config)
     lengths = np.concatenate([split.lengths for split in splits])
-    make_shapes = partial(FixedShapes, lengths, settings.max_length, rows, packed=packed)
+    make_shapes = partial(FixedShapes, lengths, config.max_length, rows, packed=packed)
     return MicroBatcher(
         sizes,
         HEADS[objective.head],
-        LOSSES[objective.loss](objective.num_outputs(settings)),
+        LOSSES[objective.loss](objective.num_outputs(config)),
         runtime.pass_tokens or token_budget(sizes, runtime.device, runtime.precision),
         packed=packed,
         make_shapes=make_shapes if runtime.compiled or runtime.device == "hpu" else None,

@@ -52,7 +52,7 @@ class Trainer:
         self.schedule = Schedule(len(self.windows), job.hyperparameters)
 
         tokenizer = load_tokenizer(job.base.local_path())
-        self.augment = get_objective(job.settings.objective).augmenter(tokenizer)
+        self.augment = get_objective(job.config.objective).augmenter(tokenizer)
         self.model = TrainableModel(job, framework, [self.windows, validation], rank.world_size)
         self.engine, self.batcher = self.model.engine, self.model.batcher
         self.batcher.notify, self.batcher.should_stop = self._notify, stop_requested.is_set
@@ -62,7 +62,7 @@ class Trainer:
         else:
             float16 = job.runtime.precision == "float16"
             self.state = TrainState(loss_scale=INITIAL_LOSS_SCALE if float16 else None)
-            if keeps_one_logit(read_config(job.base.local_path()), job.settings):
+            if keeps_one_logit(read_config(job.base.local_path()), job.config):
                 self.model.fit_kept_head(self.windows)
         self.resumed_from = self.state.step
         if self.resumed_from and self.is_chief:
@@ -165,27 +165,27 @@ class Trainer:
             raise self._divergence_error(step)
         if totals[-1]:
             raise self._save_and_stop()
-        logits, settings, metrics = self.validator.score(totals[:-1].reshape(local.shape))
+        logits, config, metrics = self.validator.score(totals[:-1].reshape(local.shape))
         self.state.validations.append({"step": step, **metrics})
         if self.is_chief:
             if self._best_step() == step:
-                self._save_best(logits, settings)
+                self._save_best(logits, config)
             self.send({"kind": "validation", "step": step, "metrics": metrics})
         return metrics
 
     def _best_step(self) -> int:
         return self.state.step if self.job.keep_last else self.state.best(self.job.metric)["step"]
 
-    def _save_best(self, logits: list[Logits], settings: InferenceConfig) -> None:
+    def _save_best(self, logits: list[Logits], config: InferenceConfig) -> None:
         job, validator, calibration = self.job, self.validator, None
         if job.hyperparameters.calibrate and not job.keep_last:
             calibration = calibrate(validator.objective, validator.windows, logits)
         if calibration:  # thresholds are in the logits' units
             shift, scale = calibration
-            settings = validator.tune_thresholds([shift + scale * values for values in logits])
+            config = validator.tune_thresholds([shift + scale * values for values in logits])
         self.state.calibration = calibration
-        self.model.save(job.target, calibration or settings.scale)
-        settings.write(job.target)
+        self.model.save(job.target, calibration or config.scale)
+        config.write(job.target)
 
     def _save_and_stop(self) -> _AbortError:
         if self.is_chief:

@@ -20,7 +20,7 @@ from bertsmith.training.model import TrainableModel
 
 class Validator:
     def __init__(self, job: TrainJob, split: StoredWindows) -> None:
-        self.job, self.objective = job, get_objective(job.settings.objective)
+        self.job, self.objective = job, get_objective(job.config.objective)
         sample = decoding.sample_windows(split, decoding.VALIDATION_TOKENS)
         self.windows = [split[index] for index in sample]
         self.examples = load_examples(job.validation_examples.local_path())
@@ -31,7 +31,7 @@ class Validator:
         shard = shard_rows(lengths, rank.world_size)[rank.global_rank]
         logits = model.batcher.infer(model.engine, [self.windows[index] for index in shard])
         size = len(lengths) if HEADS[head].level == "row" else int(lengths.sum())
-        joined = np.zeros((size, self.objective.num_outputs(self.job.settings)), np.float32)
+        joined = np.zeros((size, self.objective.num_outputs(self.job.config)), np.float32)
         views = decoding.split_logits(joined, self.windows, head)
         for index, values in zip(shard, logits, strict=False):  # fewer when stopping
             views[index][...] = values
@@ -39,15 +39,15 @@ class Validator:
 
     def score(self, joined: Logits) -> tuple[list[Logits], InferenceConfig, dict[str, float]]:
         """Each window's logits in the data's units, the config with its thresholds, and metrics."""
-        mean, std = self.job.settings.scale or (0, 1)
+        mean, std = self.job.config.scale or (0, 1)
         logits = decoding.split_logits(joined * std + mean, self.windows, self.objective.head)
-        settings = self.tune_thresholds(logits)
-        _, metrics = decoding.score_windows(self.examples, self.windows, logits, settings)
-        return logits, settings, metrics
+        config = self.tune_thresholds(logits)
+        _, metrics = decoding.score_windows(self.examples, self.windows, logits, config)
+        return logits, config, metrics
 
     def tune_thresholds(self, logits: list[Logits]) -> InferenceConfig:
         return decoding.tune_thresholds(
-            self.examples, self.windows, logits, self.job.settings, self.job.metric
+            self.examples, self.windows, logits, self.job.config, self.job.metric
         )
 
 

@@ -21,9 +21,9 @@ from bertsmith.runtime.child_process import ChildProcess
 
 
 class CheckpointRunner(Runner):
-    def __init__(self, checkpoint: Path, settings: InferenceConfig, runtime: object) -> None:
+    def __init__(self, checkpoint: Path, config: InferenceConfig, runtime: object) -> None:
         """`runtime` is the JSON that the probe returned."""
-        request = [str(checkpoint), settings.model_dump(mode="json"), runtime]
+        request = [str(checkpoint), config.model_dump(mode="json"), runtime]
         quiet = {"TF_CPP_MIN_LOG_LEVEL": "2"}
         self._child = ChildProcess("The GPU's worker", f"{__name__}.worker", request, quiet)
         weakref.finalize(self, self._child.__exit__)

@@ -14,9 +14,9 @@ from bertsmith.training.worker import framework_class
 
 
 def _work(request: Any, send: SendEvent) -> None:
-    checkpoint, settings, runtime = request
+    checkpoint, config, runtime = request
     job = ScoreJob(
-        runtime=runtime, settings=settings, checkpoint=checkpoint, windows=Path(), target=Path()
+        runtime=runtime, config=config, checkpoint=checkpoint, windows=Path(), target=Path()
     )
     framework, scorer = framework_class(job.runtime.engine)(job.runtime, Rank()), None
     while True:

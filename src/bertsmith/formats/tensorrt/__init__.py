@@ -48,7 +48,7 @@ class TensorRt(base.Format):
         from bertsmith.formats.tensorrt.engine import build_engine, choose_profiles
 
         assert request.source
-        profiles = choose_profiles(request.lengths, request.settings.max_length)
+        profiles = choose_profiles(request.lengths, request.config.max_length)
         store = Folder(request.store_uri)
         cache = f"timings/{digest_of_values(self.platform())}.cache"
         with tempfile.TemporaryDirectory() as scratch:
