@@ -24,7 +24,7 @@ def _format_run(result: Result) -> str:
     scores = format_scores(result.metrics)
     baselines = format_scores({name: x[result.metric] for name, x in result.baselines.items()})
     if unbeaten := unbeaten_baseline(result):
-        baselines += f". The model is NO better than {BASELINE_TITLES[unbeaten]}"
+        baselines += f". The model is no better than {BASELINE_TITLES[unbeaten]}"
     lines = {
         "Decision": result.promotion and _format_decision(result.promotion),
         "Steps": ", ".join(steps),

@@ -57,8 +57,8 @@ class Format(ABC):
     file_name: str
     # BASE_FORMAT, or None for the checkpoint alone.
     built_from: str | None = None
-    # Built, where it can be, when export.formats is not set.
-    default = False
+    # When export.formats is not set, and where it can be built.
+    built_by_default = False
     devices: tuple[str, ...] = ("cpu",)
     tolerance = FULL_PRECISION
     # The training engine that a pool's image needs in order to run it.

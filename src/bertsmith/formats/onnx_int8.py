@@ -8,7 +8,7 @@ from bertsmith.models.config import ModelConfig
 class OnnxInt8(Onnx):
     title = "INT8 ONNX export"
     built_from = BASE_FORMAT
-    default = False
+    built_by_default = False
     tolerance = REDUCED_PRECISION
     triton_instance_kind = "KIND_CPU"
 

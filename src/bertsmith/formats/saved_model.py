@@ -6,7 +6,12 @@ from pathlib import Path
 from bertsmith.errors import InputError
 from bertsmith.formats.base import BuildRequest, Device, Format
 from bertsmith.formats.runner import Feed, Outputs, Runner
-from bertsmith.models.config import ModelConfig, parse_architecture, read_config, why_not_built_in
+from bertsmith.models.config import (
+    ModelConfig,
+    parse_architecture,
+    read_config,
+    why_unsupported_architecture,
+)
 from bertsmith.runtime import hardware
 
 
@@ -19,7 +24,7 @@ class SavedModel(Format):
     auto_select = False  # TensorFlow takes seconds to load
 
     def why_unavailable(self, config: ModelConfig | None = None) -> str | None:
-        if config and (reason := why_not_built_in(config)):
+        if config and (reason := why_unsupported_architecture(config)):
             return f"TensorFlow cannot run this model: {reason}"
         return None if hardware.is_installed("tensorflow") else "TensorFlow is not installed"
 

@@ -93,7 +93,7 @@ def model_type(config: Mapping[str, Any]) -> str:
     return str(config.get("model_type", "unknown"))
 
 
-def why_not_built_in(config: Mapping[str, Any]) -> str | None:
+def why_unsupported_architecture(config: Mapping[str, Any]) -> str | None:
     """What keeps our own encoder from running this model; None when nothing does."""
     if model_type(config) not in FAMILIES:
         return f"its type is {model_type(config)!r}"
@@ -104,7 +104,7 @@ def why_not_built_in(config: Mapping[str, Any]) -> str | None:
 
 
 def parse_sizes(config: Mapping[str, Any]) -> Sizes:
-    if not why_not_built_in(config):
+    if not why_unsupported_architecture(config):
         return parse_architecture(config)
 
     def first_of(*keys: str, default: int) -> int:
@@ -129,7 +129,7 @@ def with_dropout(config: ModelConfig, rate: float | None) -> ModelConfig:
 
 def parse_architecture(config: Mapping[str, Any]) -> Architecture:
     """Read a config. A key that it leaves out has transformers' default."""
-    assert not why_not_built_in(config)
+    assert not why_unsupported_architecture(config)
     family = FAMILIES[model_type(config)]
     get = config.get
     distil, roberta = family.prefix == "distilbert", family.prefix == "roberta"

@@ -12,7 +12,7 @@ from bertsmith.models.config import (
     parse_architecture,
     parse_sizes,
     read_config,
-    why_not_built_in,
+    why_unsupported_architecture,
 )
 from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE
 from bertsmith.models.tokenizer import TOKENIZER_FILES, VOCABULARY_FILES, standardize_tokenizer
@@ -175,7 +175,7 @@ def _validate_and_convert(folder: Path) -> None:
     check_supported(config)
     if (folder / PICKLED_FILE).exists():
         convert_pickled(folder)
-    if why_not_built_in(config):
+    if why_unsupported_architecture(config):
         stored_shapes(folder)  # refuses a damaged file
     else:
         find_stored_names(folder, parse_architecture(config), "sequence")

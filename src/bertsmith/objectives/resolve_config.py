@@ -10,7 +10,7 @@ from bertsmith.models.config import (
     parse_architecture,
     parse_sizes,
     read_config,
-    why_not_built_in,
+    why_unsupported_architecture,
 )
 from bertsmith.models.inference_config import (
     INFERENCE_CONFIG_FILE,
@@ -100,7 +100,9 @@ def config_for_checkpoint(
     else:
         defaults = read_tokenizer_defaults(folder)
         inference = config_for_external_model(config, model, tokenize, objective, defaults)
-    if not why_not_built_in(config):  # transformers checks the others' weights as it loads them
+    if not why_unsupported_architecture(
+        config
+    ):  # transformers checks the others' weights as it loads them
         _check_head(folder, config, inference, model)
     return inference
 

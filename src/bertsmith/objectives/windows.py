@@ -98,6 +98,8 @@ class StoredWindows(Sequence[Window]):
 
     def target_counts(self, classes: int) -> NDArray[np.int64]:
         targets = np.concatenate([chunk[2][1] for chunk in self._chunks])
+        if targets.max(initial=0) >= classes:  # counting up to it could fill the memory
+            raise ValueError(f"A target is {targets.max()}, but there are only {classes} classes.")
         return np.bincount(targets[targets >= 0], minlength=classes)
 
     def token_chunks(self) -> Iterator[Ints]:

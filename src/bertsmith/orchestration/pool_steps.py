@@ -9,7 +9,7 @@ from prefect.runtime import deployment
 from bertsmith.components import FORMATS, POOLS
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.formats import tensorrt
-from bertsmith.models.config import read_config, why_not_built_in
+from bertsmith.models.config import read_config, why_unsupported_architecture
 from bertsmith.orchestration.dispatch import dispatch, run_with_joint_progress
 from bertsmith.orchestration.work_pools import export_placement, load_placement
 from bertsmith.pools.job_spec import ModelJobSpec, PredictJobSpec, RunCancelledError
@@ -40,7 +40,7 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> A
         return fine_tune_step.fine_tune(store, recipe, base, splits)
     config = read_config(fetch_json_files(base))
     placement = load_placement(recipe.compute.pool, recipe)
-    needs_torch = why_not_built_in(config) and recipe.export.formats != []
+    needs_torch = why_unsupported_architecture(config) and recipe.export.formats != []
     if needs_torch and not hardware.is_installed("torch"):
         raise InputError(
             "This model's ONNX export needs PyTorch where the parent flow runs. Install "
@@ -125,7 +125,7 @@ def predict(store: Store, recipe: Recipe, inputs: predict_step.PredictInputs) ->
 
     def send(shards: Shards) -> None:
         placement, checkpoint = default, shards.model.checkpoint
-        if checkpoint and why_not_built_in(read_config(fetch_json_files(checkpoint))):
+        if checkpoint and why_unsupported_architecture(read_config(fetch_json_files(checkpoint))):
             placement = default.with_changes({"train.engine": "torch"})
         key = digest_of_values([shards.step(recipe, name).key for name in shards.inputs.files])
         dispatch(store, placement, PredictJobSpec, key=key, shards=shards)

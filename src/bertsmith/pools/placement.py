@@ -12,7 +12,7 @@ from bertsmith.errors import InputError
 from bertsmith.formats.base import get_format
 from bertsmith.formats.tensorrt import MIN_COMPUTE_CAPABILITY
 from bertsmith.inference.selection import export_record_of
-from bertsmith.models.config import ModelConfig, why_not_built_in
+from bertsmith.models.config import ModelConfig, why_unsupported_architecture
 from bertsmith.pools.base import Pool, PoolSettings
 from bertsmith.pools.image import dockerfile_name
 from bertsmith.recipe import Recipe
@@ -108,7 +108,7 @@ class Placement:
 
     def resolve(self, config: ModelConfig | None = None) -> "Placement":
         """With no `auto` left in anything that a cache key depends on."""
-        not_built_in = why_not_built_in(config) if config else None
+        not_built_in = why_unsupported_architecture(config) if config else None
         gaudi, gpu = self.pool.device == "hpu", self.setting("accelerator")
         why_torch = why_torch_only(self.recipe.train.engine, not_built_in, gaudi)
         precisions: list[Precision]

@@ -108,7 +108,7 @@ class ModelComparison:
         return (
             f"There are too few unseen rows to compare on: of {len(self.unseen):,} validation "
             f"rows, {count:,} are new to both models, and {shortfall}. Add rows, or name a larger "
-            "file with --validation"
+            "file in data.validation"
         )
 
     def compare(self, gate: Gate) -> Comparison:
@@ -137,11 +137,14 @@ class ModelComparison:
                 comparison.benchmark_version = benchmark.number
         return comparison
 
-    def check_relabelling(self) -> str | None:
-        challenger, rows = self.challenger, list(compress(self._predictions, self.unseen))
+    def check_shared_texts(self) -> str | None:
+        challenger = self.challenger
         old = relabelling.labels_of_version(self.ledger.store, self.version)
-        reason = relabelling.check_shared_texts(old, challenger.label_hashes, challenger.row_number)
-        return reason or relabelling.check_new_texts(challenger.objective, rows)
+        return relabelling.check_shared_texts(old, challenger.label_hashes, challenger.row_number)
+
+    def check_relabelling(self) -> str | None:
+        objective, rows = self.challenger.objective, list(compress(self._predictions, self.unseen))
+        return self.check_shared_texts() or relabelling.check_new_texts(objective, rows)
 
     @cached_property
     def _predictions(self) -> list[ScoredRow]:
@@ -178,12 +181,19 @@ def assess(ledger: Ledger, gate: Gate, challenger: Challenger) -> tuple[Verdict,
         reason = "There was no champion yet"
         if (count := len(challenger.predictions)) < MIN_ROWS:
             reason += f". Its {count} validation rows are too few to show that it is good"
+        elif (unseen := challenger.unseen.sum()) < gate.min_rows:
+            reason += (
+                f". Only {unseen} validation rows are unseen, and gate.min_rows is "
+                f"{gate.min_rows}, so no challenger can replace it until there are more"
+            )
         return Verdict(True, reason, new_benchmark=True), None
     if obstacle := challenger.check_comparable(ledger, champion := ledger.champion()):
         return Verdict(False, obstacle), None
     models = ModelComparison(ledger, champion, challenger)
     if obstacle := models.check_enough_rows(gate):
-        return Verdict(False, obstacle), None
+        return Verdict(
+            False, ". ".join(filter(None, [models.check_shared_texts(), obstacle]))
+        ), None
     verdict = decide(gate, comparison := models.compare(gate))
     changed = models.check_relabelling()
     veto = below_floor or changed or (challenger.check_has_learned() if verdict.promote else None)

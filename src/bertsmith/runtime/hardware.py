@@ -86,7 +86,7 @@ def visible_cores() -> int:
 
 
 def _cpu_quota() -> int | None:
-    """joblib knows it too, but loads NumPy, whose thread pool is sized as it loads."""
+    """The cgroup's CPU limit. Asking joblib would load NumPy before its threads are limited."""
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup 2, 1
         with suppress(OSError, ValueError):  # no limit is `max`, or -1
             quota, period = " ".join((_CGROUP / name).read_text() for name in names).split()

@@ -52,7 +52,7 @@ def requested_formats(recipe: Recipe) -> list[str]:
     """In the order of building: last those that may have to wait for a pool's GPU."""
     names = recipe.export.formats
     if names is None:
-        names = [name for name, format in FORMATS.items() if format.default]
+        names = [name for name, format in FORMATS.items() if format.built_by_default]
     requested = (name for name in FORMATS if name in names)
     return sorted(requested, key=lambda name: FORMATS[name].needs_gpu)
 
@@ -83,7 +83,7 @@ def export_onnx(
             reason = "the ONNX export was rejected"
         elif name == POOL_FORMAT and why_pool_cannot:
             reason = why_pool_cannot()
-        elif format.default:
+        elif format.built_by_default:
             reason = format.why_unavailable(read_config(fetch_json_files(checkpoint)))
         if reason:
             exports.not_built[name] = ExportResult(status="skipped", reason=reason)
@@ -106,7 +106,7 @@ def export_format(
     try:
         return Exports(built={name: exporter.export(name, source)})
     except (BertsmithError, ImportError) as error:
-        if not format.default:
+        if not format.built_by_default:
             raise
         return handle_failure(name, recipe, error)
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bertsmith.models.config import read_config, why_not_built_in
+from bertsmith.models.config import read_config, why_unsupported_architecture
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives.examples import ScoredRow, group_keys
 from bertsmith.objectives.scores import drop_undefined, read_predictions
@@ -219,7 +219,7 @@ class _Registration:
         """On this run's validation rows, with the version's own tokenizer."""
         splits, model = self.run.splits, ledger.checkpoint(version)
         overrides = {"name": f"{self.recipe.name}/{version.number}"}
-        if why_not_built_in(read_config(fetch_json_files(model))):
+        if why_unsupported_architecture(read_config(fetch_json_files(model))):
             overrides["train.engine"] = "auto"
         recipe, config = self.recipe._with_overrides(overrides), load_config(ledger, version)
         examples = splits.encoded["validation"].examples

@@ -39,7 +39,7 @@ WINDOWS_FILE = "windows.arrow"
 _NOTABLE_TRUNCATION = 0.01
 _SOURCE_KEYS = {"train", "validation", "test", "allow_stale"}
 _TRAINING_KEYS = {"group", "time", "day_first", "max_train_rows"}
-# Of a scored file. Beside its rows, because they change its interval and no model or prediction.
+# An evaluation file's group ids, stored apart because they affect only the confidence interval.
 _GROUPS_FILE = "groups.json"
 # The name under which the selection split is stored and hashed.
 SELECTION_SPLIT = "picking"
@@ -111,9 +111,9 @@ class Splits(Outcome, validate_by_name=True, serialize_by_alias=True):
     config: InferenceConfig = Field(alias="settings")
     metric: str
     encoded: dict[str, EncodedSplit]
-    # False when there is no data, and the rows are the bundled ones.
+    # False when there is no data, and the rows are the built-in sample inputs.
     labelled: bool = True
-    # The only validation rows that a challenger sees.
+    # For retrain: the validation rows that select the checkpoint. The gate scores the rest.
     selection: EncodedSplit | None = Field(default=None, alias="picking")
 
     def artifacts(self) -> Iterator[tuple[str, Artifact]]:
@@ -147,7 +147,7 @@ class Splits(Outcome, validate_by_name=True, serialize_by_alias=True):
 
     @property
     def findings(self) -> Findings | None:
-        """About the training file, or else the scored one."""
+        """Statistics of the training file, or else of the evaluation file."""
         split = next(iter(self.encoded.values()))
         findings = split.examples.artifact.metadata_as(ExamplesMetadata)["findings"]
         lengths = split.windows.metadata_as(WindowsMetadata)["lengths"]
@@ -187,7 +187,7 @@ def tokenize_for_retraining(store: Store, recipe: Recipe, downloads: Downloads) 
         return _write_splits(folder, config.objective, {SELECTION_SPLIT: split})
 
     inputs = {"the validation split": validation.digest}
-    step = Step("examples", 2, inputs, f"{recipe.name}: set rows aside for the gate")
+    step = Step("examples", 2, inputs, f"{recipe.name}: build the selection split")
     rows = StoredExamples(artifact=store.get_or_build(step, build), part=SELECTION_SPLIT)
     splits.selection = encode_split(store, recipe, SELECTION_SPLIT, rows, downloads.model, config)
     return splits
@@ -199,7 +199,7 @@ def tokenize_for_scoring(store: Store, recipe: Recipe, downloads: Downloads) -> 
     if downloads.data:
         return _tokenize(store, recipe, downloads, schema_for_scoring(recipe, config), config, {})
     examples = bundled_examples(config)
-    step = Step("examples", 2, {"the rows": digest_of_values(examples)}, "The bundled rows")
+    step = Step("examples", 2, {"the rows": digest_of_values(examples)}, "The sample inputs")
     build = partial(_write_splits, objective=config.objective, splits={"test": Split(examples)})
     stored = {"test": StoredExamples(artifact=store.get_or_build(step, build), part="test")}
     splits = _tokenize(store, recipe, downloads, Schema(objective=config.objective), config, stored)

@@ -110,6 +110,13 @@ def write_output(
         after = {name: trusted[name] for name in kept if name in trusted} | after
         if stale or trusted != after:
             outgoing = {name for name in trusted if name in stale or name not in after}
+            gone = {x.split("/")[1] for x in trusted if x.startswith("exports/")}
+            if gone := gone - {x.split("/")[1] for x in after if x.startswith("exports/")}:
+                log.warning(
+                    "Removing the earlier model's %s export from %s. List it in export.formats to "
+                    "have it built again.",
+                    *(" and ".join(sorted(gone)), folder.uri),
+                )
             _back_up_edits(folder, {name: trusted[name] for name in outgoing})
             _replace_files(folder, stale, before, after, hardlink)
 

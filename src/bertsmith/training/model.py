@@ -17,7 +17,7 @@ from bertsmith.models.config import (
     parse_architecture,
     parse_sizes,
     read_config,
-    why_not_built_in,
+    why_unsupported_architecture,
     with_dropout,
 )
 from bertsmith.models.heads import HEADS, OUTPUT_LAYER, Weights
@@ -56,7 +56,7 @@ class TrainableModel:
             params.weight_decay, MAX_GRADIENT_NORM, params.optimizer, epsilon=1e-6 if lamb else 1e-8
         )
         self.network, self.output_layer = None, OUTPUT_LAYER
-        if why_not_built_in(model_config):
+        if why_unsupported_architecture(model_config):
             seed, dropout = params.seed, params.dropout
             self.network, self.warnings = init_network(base, config, seed, dropout, bias)
             if not head.tied:
@@ -108,7 +108,7 @@ def load_for_scoring(
     folder, head = job.checkpoint, get_objective(job.config.objective).head
     model_config = read_config(folder)
     batcher = _build_batcher(job, model_config, [windows], _SCORING_BATCH_SIZE)
-    if why_not_built_in(model_config):
+    if why_unsupported_architecture(model_config):
         from bertsmith.engines.torch.transformers_model import load_fine_tuned
 
         return framework.build_engine(load_fine_tuned(folder, head), None), batcher
@@ -122,7 +122,7 @@ def _build_batcher(
     job: TrainJob | ScoreJob, model_config: ModelConfig, splits: Sequence[StoredWindows], rows: int
 ) -> MicroBatcher:
     config, runtime, objective = job.config, job.runtime, get_objective(job.config.objective)
-    sizes, packed = parse_sizes(model_config), not why_not_built_in(model_config)
+    sizes, packed = parse_sizes(model_config), not why_unsupported_architecture(model_config)
     lengths = np.concatenate([split.lengths for split in splits])
     make_shapes = partial(FixedShapes, lengths, config.max_length, rows, packed=packed)
     return MicroBatcher(

@@ -3,7 +3,7 @@
 from bertsmith.engines.config import DeviceType, EngineName, Precision, Runtime
 from bertsmith.engines.probe import why_no_gpu
 from bertsmith.errors import InputError
-from bertsmith.models.config import ModelConfig, why_not_built_in
+from bertsmith.models.config import ModelConfig, why_unsupported_architecture
 from bertsmith.recipe import Recipe
 from bertsmith.runtime import hardware
 from bertsmith.training.distributed.cluster import find_cluster
@@ -17,7 +17,7 @@ def resolve_runtime(
 ) -> tuple[Runtime, list[str]]:
     """How this machine will train, and any warning about that. `config` is the model's."""
     compute = recipe.compute
-    torch_only = why_not_built_in(config) if config else None
+    torch_only = why_unsupported_architecture(config) if config else None
     engine, cards, gpus, warnings = _resolve_devices(recipe, torch_only)
     device: DeviceType = "hpu" if cards else "cuda" if gpus else "cpu"
     precisions: list[Precision]  # the one for `auto` first
@@ -91,7 +91,9 @@ def why_torch_only(requested: str, torch_only: str | None, gaudi: bool) -> str |
 def device_warnings(recipe: Recipe, config: ModelConfig | None = None) -> list[str]:
     """Why this machine's accelerator will stay idle, if it will."""
     try:
-        return _resolve_devices(recipe, why_not_built_in(config) if config else None)[-1]
+        return _resolve_devices(recipe, why_unsupported_architecture(config) if config else None)[
+            -1
+        ]
     except InputError:  # the step that needs an engine says so
         return []
 

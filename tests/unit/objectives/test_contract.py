@@ -93,10 +93,19 @@ def test_what_it_declares(name):
     assert all(get_metric(metric.name) == metric for metric in objective.metrics)
 
 
-@pytest.mark.parametrize("name", [name for name in ROWS if OBJECTIVES[name].is_supervised])
-def test_its_rows_are_recognized(name, tmp_path):
+@pytest.mark.parametrize("name", ["classification", "multi_label", "regression", "ner", "qa"])
+def test_those_that_are_inferred_recognize_their_rows(name, tmp_path):
     files = {"rows": write_json_lines(tmp_path / "rows.jsonl", ROWS[name])}
     assert training_splits(files, Recipe(data={"train": "rows"}).data, None)[0].objective == name
+
+
+def test_its_targets_are_what_its_loss_takes(case):
+    objective, (windows, _) = case.objective, case.logits(case.examples)
+    targets, outputs = [x.targets for x in windows], objective.num_outputs(case.config)
+    if objective.loss == "squared":
+        assert {len(row) for row in targets} == {outputs}
+    elif objective.head in ("sequence", "token"):  # class ids, or the positive outputs' indices
+        assert 0 <= np.concatenate(targets).max() < outputs
 
 
 def test_examples_windows_and_config_survive_storage(case, tmp_path):

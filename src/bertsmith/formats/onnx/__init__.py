@@ -6,7 +6,7 @@ from pathlib import Path
 from bertsmith.formats.base import BuildRequest, Device, Format
 from bertsmith.formats.onnx.runner import OnnxRunner
 from bertsmith.formats.runner import Runner
-from bertsmith.models.config import parse_architecture, read_config, why_not_built_in
+from bertsmith.models.config import parse_architecture, read_config, why_unsupported_architecture
 
 _MAPPED_FILE = "mapped.onnx"
 _MIN_MAPPED_BYTES = 100_000
@@ -15,7 +15,7 @@ _MIN_MAPPED_BYTES = 100_000
 class Onnx(Format):
     title = "ONNX export"
     file_name = "model.onnx"
-    default = True
+    built_by_default = True
     fork_safe = True
     safe_loader = True
     triton_platform = "onnxruntime_onnx"
@@ -27,7 +27,7 @@ class Onnx(Format):
         from bertsmith.training.jobs import OnnxJob
 
         folder, head, path = request.checkpoint, request.head, request.target
-        if why_not_built_in(config := read_config(folder)):
+        if why_unsupported_architecture(config := read_config(folder)):
             run_in_worker(OnnxJob(checkpoint=folder, head=head, target=path))
         else:
             architecture, half = parse_architecture(config), request.precision == "float16"

@@ -11,7 +11,7 @@ from pathlib import Path
 from bertsmith.components import FORMATS
 from bertsmith.formats import base
 from bertsmith.formats.runner import Runner
-from bertsmith.models.config import ModelConfig, read_config, why_not_built_in
+from bertsmith.models.config import ModelConfig, read_config, why_unsupported_architecture
 from bertsmith.runtime import hardware
 from bertsmith.store.digests import digest_of_values
 from bertsmith.store.folder import Folder
@@ -23,7 +23,7 @@ class TensorRt(base.Format):
     title = "TensorRT engine"
     file_name = "model.plan"
     built_from = base.BASE_FORMAT
-    default = True
+    built_by_default = True
     devices = ("cuda",)
     tolerance = base.REDUCED_PRECISION  # even a float32 engine may multiply in TF32
     triton_platform = "tensorrt_plan"
@@ -42,7 +42,7 @@ class TensorRt(base.Format):
         return problem and f"it was built for {_describe(built_on)}, and {problem}"
 
     def precisions(self, config: ModelConfig) -> tuple[str, ...]:
-        return ("float32",) if why_not_built_in(config) else ("float16", "float32")
+        return ("float32",) if why_unsupported_architecture(config) else ("float16", "float32")
 
     def build(self, request: base.BuildRequest) -> None:
         from bertsmith.formats.tensorrt.engine import build_engine, choose_profiles
@@ -52,7 +52,7 @@ class TensorRt(base.Format):
         store = Folder(request.store_uri)
         cache = f"timings/{digest_of_values(self.platform())}.cache"
         with tempfile.TemporaryDirectory() as scratch:
-            if why_not_built_in(read_config(request.checkpoint)):
+            if why_unsupported_architecture(read_config(request.checkpoint)):
                 graph = request.source.local_path()
             else:  # the stored ONNX file may be older, with an operator that TensorRT lacks
                 graph = Path(scratch, "model.onnx")
