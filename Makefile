@@ -19,17 +19,17 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv "$(TORCH)"
 	$(BIN)/uv export --quiet --frozen --no-hashes --extra dev --extra mlflow --extra torch $(CUDA12) \
-		--prune torch --output-file .venv/requirements.txt > /dev/null
+		--extra s3 --extra azure --extra postgres --prune torch --output-file .venv/requirements.txt > /dev/null
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps \
 		--requirement .venv/requirements.txt
 	$(BIN)/python -m compileall -q src flows tasks
 	touch $@
 
-# For the tests of pools and infra/, which skip without these.
+# For the tests of pools, infra/, S3 and databases, which skip without these.
 tools:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge \
 		kubernetes-server etcd kubernetes-helm opentofu terraform-provider-google \
-		tflint actionlint shellcheck postgresql
+		tflint actionlint shellcheck postgresql minio-server
 
 # NVIDIA's own bindings, Triton's schema and MLflow's server, which tests hold our calls against.
 # Each has a folder to itself, because their requirements clash with ours.

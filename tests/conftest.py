@@ -16,6 +16,9 @@ atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
 _EXTERNAL_VARIABLE_PREFIXES = (
     "PREFECT_",
     "GOOGLE_",
+    "AWS_",
+    "AZURE_",
+    "FSSPEC_",
     "CLUSTER_SPEC",
     "TF_CONFIG",
     "JOB_COMPLETION_INDEX",
@@ -32,6 +35,10 @@ os.environ.update(
     ORT_DISABLE_TELEMETRY="1",
     XDG_CACHE_HOME=str(_HOME / "cache"),
     BERTSMITH_STORE=str(_HOME / "store"),
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_ENDPOINT_URL="http://127.0.0.1:1",
     NO_GCE_CHECK="true",
     GCE_METADATA_HOST="127.0.0.1:1",
     GCE_METADATA_IP="127.0.0.1:1",
@@ -41,6 +48,7 @@ os.environ.update(
 )
 
 # It keeps the hub address that it first sees, which must not be one test's own server.
+import httpx  # noqa: E402
 import huggingface_hub.constants  # noqa: E402, F401
 import hypothesis  # noqa: E402
 
@@ -48,7 +56,7 @@ import servers  # noqa: E402
 import small_models  # noqa: E402
 from bertsmith.sources import retry  # noqa: E402
 from bertsmith.store import Store  # noqa: E402
-from bertsmith.store.bucket import bucket_filesystem  # noqa: E402
+from bertsmith.store.bucket import bucket_filesystem, open_filesystem  # noqa: E402
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -65,7 +73,7 @@ hypothesis.settings.load_profile("seeded")
 _SLOWEST = ["kubernetes", "retraining", "docs", "stress", "pipeline", "up", "resuming"]
 _SLOWEST += ["chart_server", "doctor", "deploy", "same_model", "vertex", "without_a_server"]
 _SLOWEST += ["other_encoders", "sweep", "dispatch", "other_pipelines", "gaudi", "tensorboard"]
-_SLOWEST += ["clusters", "gpu_benchmark", "toy_pool", "toy_format", "toy_objective"]
+_SLOWEST += ["sources", "clusters", "gpu_benchmark", "toy_pool", "toy_format", "toy_objective"]
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
@@ -142,8 +150,6 @@ def storage_emulator(tmp_path_factory):
 
 @pytest.fixture
 def bucket(storage_emulator, monkeypatch):
-    import httpx
-
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", storage_emulator)
     name = f"bucket-{uuid.uuid4().hex[:8]}"
     httpx.post(f"{storage_emulator}/storage/v1/b", json={"name": name}).raise_for_status()
@@ -151,11 +157,51 @@ def bucket(storage_emulator, monkeypatch):
     return f"gs://{name}"
 
 
-@pytest.fixture(params=["folder", "bucket"])
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    """The variables that reach a real MinIO server."""
+    from cluster import find_executable
+
+    folder, address = tmp_path_factory.mktemp("minio"), f"127.0.0.1:{servers.free_port()}"
+    command = [find_executable("minio"), "server", "data", "--address", address]
+    command += ["--console-address", f"127.0.0.1:{servers.free_port()}", "--certs-dir", "certs"]
+    user, password, url = "tester", "not-a-secret", f"http://{address}"
+    settings = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password}
+    settings |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+    with servers.run_server(command, f"{url}/minio/health/ready", folder, **settings):
+        servers.wait_for(lambda: httpx.get(f"{url}/minio/health/cluster").is_success)
+        yield {
+            "AWS_ENDPOINT_URL": url,
+            "AWS_ACCESS_KEY_ID": user,
+            "AWS_SECRET_ACCESS_KEY": password,
+        }
+
+
+@pytest.fixture
+def s3_bucket(minio, monkeypatch):
+    for variable, value in minio.items():
+        monkeypatch.setenv(variable, value)
+    filesystem, name = open_filesystem(f"s3://bucket-{uuid.uuid4().hex[:8]}")
+    filesystem.mkdir(name)
+    return f"s3://{name}"
+
+
+@pytest.fixture(scope="session")
+def database():
+    """A real PostgreSQL server, whose password has characters that mean something in a URL."""
+    from postgres import Database, postgres
+
+    port, password = servers.free_port(), "swordfish@marlin/tuna#cod"
+    login = {"POSTGRES_USER": "reader", "POSTGRES_PASSWORD": password, "POSTGRES_DB": "support"}
+    with postgres(login, "127.0.0.1", port):
+        yield Database(f"postgresql://reader:{password}@127.0.0.1:{port}/support", password, port)
+
+
+@pytest.fixture(params=["folder", "bucket", "s3_bucket"])
 def any_store(request, store, monkeypatch):
     """A store on each kind of place."""
-    if request.param == "bucket":
-        monkeypatch.setenv("BERTSMITH_STORE", f"{request.getfixturevalue('bucket')}/store")
+    if request.param != "folder":
+        monkeypatch.setenv("BERTSMITH_STORE", f"{request.getfixturevalue(request.param)}/store")
     return Store()
 
 

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "infra/docker/requirements"
 _OPTIONS = {
-    "cpu": ["--extra=mlflow"],
+    "cpu": ["--extra=mlflow", "--extra=azure", "--extra=postgres"],
     "tensorflow": ["--extra=tensorflow-cuda", "--extra=tensorrt-cu12"],
     "torch": ["--extra=torch", "--extra=tensorrt-cu13", "--prune=tensorflow"],
     # Intel's image has a PyTorch of its own, and Gaudi runs no TensorFlow.
@@ -20,7 +20,7 @@ _LINUX = {"sys_platform": "linux", "platform_machine": "x86_64", "os_name": "pos
 
 def pins(image):
     command = [sys.executable, "-m", "uv", "export", "--quiet", "--frozen", "--no-hashes"]
-    command += ["--no-header", "--no-annotate", "--no-emit-project", *_OPTIONS[image]]
+    command += ["--no-header", "--no-annotate", "--no-emit-project", "--extra=s3", *_OPTIONS[image]]
     lines = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
     kept = [line for line in lines if _on_linux(Requirement(line))]
     return "\n".join(["# Written from uv.lock by `make pins`.", *kept, ""])

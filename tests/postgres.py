@@ -6,9 +6,29 @@ import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
+
+import psycopg
 
 from cluster import find_executable
 from servers import wait_for
+
+
+class Database(NamedTuple):
+    address: str
+    password: str
+    port: int
+
+    def connect(self):
+        login = {"user": "reader", "password": self.password, "dbname": "support"}
+        return psycopg.connect(host="127.0.0.1", port=self.port, autocommit=True, **login)
+
+    def load(self, table, columns, rows):
+        with self.connect() as connection:
+            connection.execute(f"DROP TABLE IF EXISTS {table}; CREATE TABLE {table} ({columns})")
+            with connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ secret: bertsmith
 
 # Set one of the two.
 store:
-  # A bucket's name. The store is gs://BUCKET/store.
+  # A Cloud Storage bucket's name, or s3://BUCKET. The store is its folder `store`.
   bucket: ""
   # A volume that is mounted at /shared. The store is /shared/store.
   volume:

@@ -70,3 +70,8 @@ POOLS: "Registry[Pool]" = Registry(
         "gaudi-kubernetes": "bertsmith.pools.gaudi:GaudiKubernetes",
     }
 )
+
+
+def snapshot_table(rows: object) -> str:
+    """The address of an in-memory table's copy in the store, which lies above the recipe."""
+    return str(pkgutil.resolve_name("bertsmith.sources.in_memory:snapshot_table")(rows))

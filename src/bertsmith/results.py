@@ -87,6 +87,15 @@ class ExportResult(_OmitEmpty):
     triton: str | None = None
 
 
+class Slice(BaseModel):
+    """The scores of the rows that have one value in a column of data.slices."""
+
+    rows: int
+    metrics: dict[str, float]
+    # Of the main metric. None if the rows are too few.
+    interval: tuple[float, float] | None = None
+
+
 class Difference(BaseModel):
     """Two models' scores on the same rows."""
 
@@ -107,6 +116,8 @@ class Comparison(BaseModel):
     benchmark_version: int | None = None
     # Each class whose F1 fell, the largest drop first.
     worse: dict[str, Difference] = {}
+    # By column, each value whose main metric got worse, the largest loss first.
+    worse_slices: dict[str, dict[str, Difference]] = {}
     # New classes with their F1, and the difference on the rows that have none of them.
     added: dict[str, float | None] = {}
     old_classes: Difference | None = None
@@ -186,6 +197,8 @@ class Result(_OmitEmpty):
     metric: str = ""
     interval: tuple[float, float] | None = None
     baselines: dict[str, dict[str, float]] = {}
+    # By column and value, the worst first.
+    slices: dict[str, dict[str, Slice]] = {}
     findings: Findings | None = None
     training: TrainingResult | None = None
     model: str

@@ -10,6 +10,8 @@ app.kubernetes.io/component: {{ . }}
 {{- define "bertsmith.store" -}}
 {{- if eq (empty .Values.store.bucket) (not .Values.store.volume.enabled) -}}
 {{- fail "Set either store.bucket or store.volume.enabled." -}}
+{{- else if hasPrefix "s3://" .Values.store.bucket -}}
+{{ trimSuffix "/" .Values.store.bucket }}/store
 {{- else if .Values.store.bucket -}}
 gs://{{ trimPrefix "gs://" .Values.store.bucket }}/store
 {{- else -}}

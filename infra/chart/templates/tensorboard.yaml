@@ -1,4 +1,7 @@
 {{- if .Values.tensorboard.enabled }}
+{{- if hasPrefix "s3://" .Values.store.bucket }}
+{{- fail "TensorBoard cannot read S3. Turn tensorboard.enabled off, and copy STORE/tensorboard to view it." }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -46,8 +46,8 @@ spec:
             limits: {memory: 1Gi}
             {{- else }}
             - {name: BERTSMITH_STORE, value: {{ include "bertsmith.store" $ | quote }}}
-            {{- with $.Values.store.bucket }}
-            - {name: BERTSMITH_BUCKET, value: {{ trimPrefix "gs://" . | quote }}}
+            {{- if and $.Values.store.bucket (not (hasPrefix "s3://" $.Values.store.bucket)) }}
+            - {name: BERTSMITH_BUCKET, value: {{ trimPrefix "gs://" $.Values.store.bucket | quote }}}
             {{- end }}
             {{- if $.Values.mlflow.enabled }}
             - {name: MLFLOW_TRACKING_URI, value: "http://bertsmith-mlflow:5000"}

@@ -17,9 +17,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 TextColumn = Annotated[str | None, Parameter(help="The text column, by name or 0-based index.")]
+PairColumn = Annotated[str | None, Parameter(help="The second text column, for sentence pairs.")]
 LabelColumn = Annotated[str | None, Parameter(help="The label column, by name or 0-based index.")]
 Source = Annotated[
-    str, Parameter(help="A YAML recipe, a ready recipe's name, or a file of labelled text.")
+    str | None,
+    Parameter(help="A YAML recipe, a ready recipe's name, or a file or address of labelled text."),
 ]
 
 
@@ -28,13 +30,16 @@ def help_choices(summary: str, names: Iterable[str]) -> Parameter:
     return Parameter(help=f"{summary}: {', '.join(names)}.")
 
 
-def _recipe(source: str, flags: object, use_output: bool = True, **arguments: Any) -> "Recipe":
+def _recipe(
+    source: str | None, flags: object, use_output: bool = True, **arguments: Any
+) -> "Recipe":
     """A flag or argument sets the recipe key of its name: --epochs sets train.epochs."""
     from bertsmith.cli.recipes import build_recipe
     from bertsmith.recipe.schema import KEYS_BY_NAME
 
     values = vars(flags) | arguments
     keys = {KEYS_BY_NAME[name]: value for name, value in values.items() if name in KEYS_BY_NAME}
+    keys["data.train"] = values.get("train")
     return build_recipe(source, keys, values["overrides"], values.get("small", False), use_output)
 
 
@@ -44,20 +49,23 @@ class TrainingFlags:
     """A command's docstring can give one of these its own help, as `flags.output: ...`.
 
     Args:
-        model: The base model: a hub id, a folder, a gs:// folder or models:/NAME.
+        model: The base model: a hub id, a folder, a bucket prefix or models:/NAME.
+        train: More training data, joined by column name. It replaces a recipe's. May be repeated.
         validation: Data for selecting the best checkpoint. By default 10% of the training data.
-        test: Data for the final scores.
+        test: Data for the final scores. Both may be repeated.
         epochs: The number of epochs. By default chosen from the data's size.
-        output: A folder or gs:// prefix that gets a copy of the model, exports and report.
+        output: A folder or bucket prefix that gets a copy of the model, exports and report.
         small: A quick local test run: a tiny BERT on a few hundred rows.
         overrides: Any recipe key, such as --set train.learning_rate=5e-5. May be repeated.
     """
 
     model: str | None = None
     objective: Annotated[str | None, help_choices("The task, usually inferred", OBJECTIVES)] = None
-    validation: str | None = None
-    test: str | None = None
+    train: Repeated = None
+    validation: Repeated = None
+    test: Repeated = None
     text: TextColumn = None
+    text_pair: PairColumn = None
     label: LabelColumn = None
     epochs: float | None = None
     pool: Annotated[str | None, help_choices("Where training runs", POOLS)] = None
@@ -75,21 +83,21 @@ class InspectFlags(TrainingFlags):
     output: Annotated[str | None, Parameter(show=False)] = None
 
 
-def train(source: Source, /, *, flags: TrainingFlags = TrainingFlags()) -> None:
+def train(source: Source = None, /, *, flags: TrainingFlags = TrainingFlags()) -> None:
     """Download, tokenize, fine-tune, evaluate and export. Finished steps are cached."""
     from bertsmith.cli import run_flow
 
     run_flow.train(_recipe(source, flags), flags.json)
 
 
-def retrain(source: Source, /, *, flags: TrainingFlags = TrainingFlags()) -> None:
+def retrain(source: Source = None, /, *, flags: TrainingFlags = TrainingFlags()) -> None:
     """Train a challenger, and promote it only if it passes the gate against the champion.
 
     Args:
         flags.validation: Data for selecting the checkpoint and for the gate. By default 10% of the
             training data.
         flags.test: Data for the reported scores. The gate never uses it.
-        flags.output: A folder or gs:// prefix that always holds the champion.
+        flags.output: A folder or bucket prefix that always holds the champion.
         flags.small: A quick local test run, registered as NAME-small.
     """
     from bertsmith.cli import run_flow
@@ -100,7 +108,7 @@ def retrain(source: Source, /, *, flags: TrainingFlags = TrainingFlags()) -> Non
 
 
 def sweep(
-    source: Source,
+    source: Source = None,
     /,
     *,
     vary: Repeated = None,
@@ -116,7 +124,7 @@ def sweep(
         parallel: The most trials to run at once.
         flags.validation: Data for ranking the trials. By default 10% of the training data.
         flags.test: Data for the scores of the model in --output. The ranking never uses it.
-        flags.output: A folder or gs:// prefix that gets the best trial's model, exports and report.
+        flags.output: A folder or bucket prefix for the best trial's model, exports and report.
     """
     from bertsmith.cli import run_flow
     from bertsmith.recipe.parsing import parse_search_space
@@ -126,7 +134,7 @@ def sweep(
     run_flow.sweep(recipe._with_overrides({"sweep.vary": search_space}), flags.json)
 
 
-def inspect(source: Source, /, *, flags: InspectFlags = InspectFlags()) -> None:
+def inspect(source: Source = None, /, *, flags: InspectFlags = InspectFlags()) -> None:
     """Show how the data is read and what is wrong with it. It takes every flag of train.
 
     Args:
@@ -145,6 +153,7 @@ def inspect(source: Source, /, *, flags: InspectFlags = InspectFlags()) -> None:
 @dataclass(frozen=True, kw_only=True)
 class ScoringFlags:
     text: TextColumn = None
+    text_pair: PairColumn = None
     label: LabelColumn = None
     output: str | None = None
     overrides: Overrides = None
@@ -160,7 +169,7 @@ def evaluate(
         model: A hub id, a checkpoint or output folder, or models:/NAME.
         data: A file of labelled text.
         objective: masked_lm, to score a base model. Otherwise it is read from the checkpoint.
-        flags.output: A folder or gs:// prefix that gets a copy of the predictions and report.
+        flags.output: A folder or bucket prefix that gets a copy of the predictions and report.
         flags.overrides: Any recipe key, such as --set data.max_eval_rows=1000. May be repeated.
     """
     from bertsmith.cli import run_flow
@@ -182,7 +191,7 @@ def export(
     Args:
         model: A hub id, a checkpoint or output folder, or models:/NAME.
         data: Held-out labelled data to score each export on. Without it, outputs are compared.
-        flags.output: A folder or gs:// prefix that gets a copy of the model and its exports.
+        flags.output: A folder or bucket prefix that gets a copy of the model and its exports.
         flags.overrides: Any recipe key, such as --set export.max_drop=0.02. May be repeated.
     """
     from bertsmith.cli import run_flow
@@ -213,6 +222,7 @@ class PredictFlags:
     output: str | None = None
     question: str | None = None
     text: TextColumn = None
+    text_pair: PairColumn = None
     top_k: int | None = None
     min_score: float | None = None
     format: Annotated[str | None, help_choices("The export to use", FORMATS)] = None

@@ -149,7 +149,7 @@ def _check_deployable(recipe: Recipe) -> None:
         raise InputError(
             f"name: a deployment cannot be called {name!r}. Give another with --set name=NAME."
         )
-    for key, address in recipe._locations().items():
+    for key, address in recipe._locations():
         if has_literal_secret(address):
             raise InputError(
                 f"{key} has a password or signature in it, and a deployment's recipe is stored as "
@@ -250,7 +250,8 @@ def _check_files(recipe: Recipe, flow: str, dry_run: bool) -> None:
     from bertsmith.steps.download import scoring_sources, training_sources
 
     flow = "train" if flow in ("retrain", "sweep") else flow
-    sources = (training_sources if flow == "train" else scoring_sources)(recipe).values()
+    splits = (training_sources if flow == "train" else scoring_sources)(recipe)
+    sources = [address for addresses in splits.values() for address in addresses]
     for path in sources:
         if not is_remote(path):
             local_paths(path)

@@ -23,6 +23,7 @@ from bertsmith.objectives.examples import Prediction
 from bertsmith.orchestration.unused_keys import unused_key_warnings
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
+from bertsmith.recipe.secrets import expand_variables
 from bertsmith.results import describe_format
 from bertsmith.sources.download import resolve_data_files
 from bertsmith.sources.own_outputs import record_output
@@ -50,7 +51,10 @@ def predict(
         )
     for warning in unused_key_warnings(recipe, "predict"):
         log.warning("%s", warning)
-    files = resolve_data_files(Store(), source, "test") if source and source != "-" else {}
+    files = {}
+    if source and source != "-":
+        address = expand_variables(recipe._with_overrides({"data.train": source})).data.train
+        files = resolve_data_files(Store(), address, "test", recipe.data, ordered=True)
     if output:
         _check_output(output, files)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # for a SavedModel
@@ -69,7 +73,7 @@ def predict(
                 scorer.write(parts, infer_column_types(sources), path)
                 folder, name = _split_path(output)
                 folder.put(path, name)
-            record_output(Store(), str(source), folder, name)
+            record_output(Store(), str(address), folder, name)
             _summarize(model.export.format, scorer.counts, output, as_json)
         else:
             _show(scorer.stream(parts), as_json, to_line)

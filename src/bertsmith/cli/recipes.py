@@ -1,16 +1,24 @@
 """Build a recipe from a command's source, flags, `--set` overrides and `--small`."""
 
 import logging
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 
 from bertsmith.components import POOLS
+from bertsmith.data.table import unknown_shape_error
 from bertsmith.errors import InputError, did_you_mean
 from bertsmith.pools.ready import ready_recipe_files
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.parsing import DefaultName, parse_override, read_recipe_file, set_dotted_keys
-from bertsmith.recipe.schema import NO_DATA
+from bertsmith.recipe.parsing import (
+    DefaultName,
+    RecipeDict,
+    parse_override,
+    read_recipe_file,
+    set_dotted_keys,
+)
+from bertsmith.recipe.schema import NO_DATA, as_list
+from bertsmith.recipe.tables import SPLITS
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 
@@ -18,19 +26,27 @@ log = logging.getLogger(__name__)
 
 
 def build_recipe(
-    source: str,
+    source: str | None,
     flags: Mapping[str, object],
     overrides: Sequence[str] | None,
     small: bool = False,
     use_output: bool = True,
 ) -> Recipe:
-    if source not in ("-", NO_DATA) and not Path(source).exists():
+    explicit = {key: value for key, value in flags.items() if value is not None}
+    if source and source not in ("-", NO_DATA) and not os.path.exists(source):
         source = _resolve_ready_recipe(source)
-    is_recipe = source.lower().endswith((".yaml", ".yml"))
-    values = read_recipe_file(source) if is_recipe else {"data": {"train": source}}
+    values: RecipeDict = {}
+    if source and source.lower().endswith((".yaml", ".yml")):
+        values = read_recipe_file(source)
+        if values.keys().isdisjoint(Recipe.model_fields.keys() - {"name"}) and len(values) > 1:
+            raise unknown_shape_error(source, "it has none of a recipe's keys")
+    elif source:
+        explicit["data.train"] = [source, *as_list(explicit.get("data.train"))]
+    for key in (f"data.{split}" for split in SPLITS):
+        if len(sources := as_list(explicit.get(key))) == 1:
+            explicit[key] = sources[0]
     if not use_output:
         values.pop("output", None)  # that folder is for the recipe's own model
-    explicit = {key: value for key, value in flags.items() if value is not None}
     explicit |= dict(map(parse_override, overrides or ()))
     recipe = Recipe._from_dict(set_dotted_keys(values, explicit))
     if small:

@@ -14,6 +14,7 @@ from bertsmith.orchestration import preflight
 from bertsmith.orchestration.sweep import list_candidates
 from bertsmith.pools.validation import check_without_a_server
 from bertsmith.recipe import Recipe
+from bertsmith.recipe.schema import as_list
 from bertsmith.recipe.secrets import expand_variables, strip_secrets
 from bertsmith.results import PredictResult
 from bertsmith.store import Store
@@ -98,7 +99,7 @@ def _preload_framework(recipe: Recipe) -> Iterator[None]:
         return
     store, mtime = Store(), None
     with suppress(OSError, ValueError):
-        mtime = os.stat(recipe.data.train).st_mtime_ns
+        mtime = max(os.stat(path).st_mtime_ns for path in as_list(recipe.data.train))
     fingerprint = digest_of_values([strip_secrets(recipe).model_dump(mode="json"), mtime])
     with warm_workers():
         if store.get_record("finished", recipe.name).get(_FINGERPRINT_KEY) != fingerprint:

@@ -4,7 +4,14 @@ import textwrap
 
 from bertsmith.cli import terminal
 from bertsmith.report import BASELINE_TITLES, unbeaten_baseline
-from bertsmith.results import ExportResult, Promotion, Result, SweepResult, format_scores
+from bertsmith.results import (
+    ExportResult,
+    Promotion,
+    Result,
+    SweepResult,
+    format_score,
+    format_scores,
+)
 
 
 def show(result: Result | SweepResult, as_json: bool) -> None:
@@ -34,6 +41,7 @@ def _format_run(result: Result) -> str:
         "Interval": result.interval and f"{result.metric} {_range(result.interval)}, at 95%",
         "Answered": result.answered,
         "Baselines": baselines and f"{result.metric}: {baselines}",
+        "Slices": f"\n{'':<13}".join(_format_slices(result, column) for column in result.slices),
         "Challenger" if result.promotion else "Model": result.model,
         **{name: _format_export(export) for name, export in (result.exports or {}).items()},
         "Predictions": result.predictions,
@@ -43,6 +51,15 @@ def _format_run(result: Result) -> str:
         "Output": result.output,
     }
     return "\n".join(f"{title:<12} {text}" for title, text in lines.items() if text)
+
+
+def _format_slices(result: Result, column: str) -> str:
+    worst = [
+        f"{value!r} {format_score(x.metrics[result.metric])} on {x.rows:,} rows"
+        for value, x in result.slices[column].items()
+    ]
+    more = f", and {len(worst) - 3:,} more" if len(worst) > 3 else ""
+    return f"{column}, the worst first: {', '.join(worst[:3])}{more}"
 
 
 def _format_sweep(result: SweepResult) -> str:

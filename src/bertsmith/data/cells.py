@@ -36,6 +36,8 @@ _DATE = re.compile(
     r"|\d{1,2}:\d\d)([\d\s:.,TZ+-]|[AP]M|UTC|GMT|[A-Z]{2}T)*",
     re.IGNORECASE,
 )
+# A date that has no year gives another result with each.
+_LEAP_YEARS = datetime(2000, 1, 1), datetime(2004, 1, 1)
 _MAX_LITERAL_CHARACTERS = 1_000_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -120,7 +122,7 @@ def parse_timestamps(
         day_first = _infer_day_first(texts, where)
     if not any(map(is_date, texts)):
         return [x.toordinal() if isinstance(x, date) else parse_number(x) for x in cells]
-    timestamps = {text: _parse_timestamp(text, day_first) for text in set(texts)}
+    timestamps = {text: _parse_timestamp(text, day_first, where) for text in set(texts)}
     return [timestamps[text] for text in texts]
 
 
@@ -137,7 +139,7 @@ def _infer_day_first(texts: Sequence[str], where: str) -> bool:
     )
 
 
-def _parse_timestamp(text: str, day_first: bool) -> float | None:
+def _parse_timestamp(text: str, day_first: bool, where: str) -> float | None:
     if not is_date(text):
         return None
     try:
@@ -146,8 +148,14 @@ def _parse_timestamp(text: str, day_first: bool) -> float | None:
         from dateutil import parser
 
         text = re.sub("[年月]", "-", text).replace("日", " ")
+        day_first = day_first and not re.match(r"\d{4}", text)
         try:
-            parsed = parser.parse(text, dayfirst=day_first and not re.match(r"\d{4}", text))
+            parsed, other = (parser.parse(text, dayfirst=day_first, default=x) for x in _LEAP_YEARS)
         except (ValueError, OverflowError):
             return None
+        if parsed != other:
+            raise InputError(
+                f"The year is missing from the dates in {where}, such as {text!r}, so the newest "
+                "rows are not known. Write them in full, as 2026-12-30."
+            ) from None
     return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()

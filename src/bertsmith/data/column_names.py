@@ -1,6 +1,7 @@
 """What columns are usually called. A name only breaks ties: the values decide in any language."""
 
 import re
+from collections.abc import Collection, Sequence
 
 # Earlier groups win over later ones. Two names from one group are ambiguous.
 TEXT_GROUPS = (
@@ -18,6 +19,7 @@ LABEL_GROUPS = (
     ),
 )
 SCORE_NAMES = {"score", "similarity", "similarity_score", "relatedness_score", "rating", "price"}
+TOKEN_NAMES = {"word", "token", "tag", "ner", "lemma"}
 TEXT_NAMES = set().union(*TEXT_GROUPS)
 LABEL_NAMES = set().union(*LABEL_GROUPS)
 QUESTION_NAMES = ("question", "question_text", "query", "frage", "pregunta", "вопрос", "问题")
@@ -48,8 +50,20 @@ def is_id(name: str) -> bool:
     return bool(_ID_NAME.fullmatch(name.strip())) and stem not in LABEL_NAMES
 
 
-def is_pair(first: str, second: str) -> bool:
+def find_pairs(names: Collection[str]) -> list[tuple[str, str]]:
     """Such as `sentence1` and `sentence2`, or `#1 String` and `#2 String`, in any language."""
-    first, second = normalize(first), normalize(second)
-    partners = {re.sub(r"1", "2", first), re.sub(r"(?<![a-z])a$", "b", first)} - {first}
-    return (second in partners and not first.isdecimal()) or (first, second) in _PAIR_NAMES
+    present, pairs = {normalize(name): name for name in names}, []
+    for first, name in present.items():
+        numbered = {first.replace("1", "2"), re.sub(r"(?<![a-z])a$", "b", first)} - {first}
+        partners = {b for a, b in _PAIR_NAMES if a == first}
+        partners |= set() if first.isdecimal() else numbered
+        pairs += [(name, present[second]) for second in sorted(partners & present.keys())]
+    return pairs
+
+
+def strip_group(names: Sequence[str]) -> list[str]:
+    """`cats.billing` and `cats.fault` are the keys `billing` and `fault` of one object."""
+    groups = {name.partition(".")[0] for name in names}
+    keys = [name.partition(".")[2] for name in names]
+    is_group = len(groups) == 1 and min(groups).isidentifier() and not all(map(str.isdecimal, keys))
+    return keys if is_group and all(keys) else list(names)

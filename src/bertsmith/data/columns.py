@@ -1,25 +1,28 @@
 """Infer which columns hold the text and the label, and refuse if that is ambiguous."""
 
-import re
-from collections.abc import Collection
-from itertools import permutations
-from statistics import fmean
+from collections.abc import Collection, Iterable
 
 from pydantic import BaseModel
 
 from bertsmith.data import column_names
-from bertsmith.data.cells import is_date, parse_bool, parse_number
-from bertsmith.data.table import Table, cell_text
+from bertsmith.data.cells import parse_bool, parse_number
+from bertsmith.data.column_values import (
+    SAMPLE_ROWS,
+    Samples,
+    has_words,
+    is_boolean,
+    is_metadata,
+    is_nested,
+    is_prose,
+    is_second_text,
+    is_varied,
+    mean_words,
+    sample_columns,
+    takes_both_values,
+)
+from bertsmith.data.table import Table, cell_text, unknown_shape_error
 from bertsmith.errors import InputError, did_you_mean, format_list
 from bertsmith.recipe import Data
-
-# Some of each column's non-empty cells.
-Samples = dict[str, list[str]]
-
-_NOT_WORDS = re.compile(r"[\d\s.,:/TZ+%$€-]*|https?://\S+|\S+@\S+|[0-9a-fA-F-]{16,}")
-_ALPHANUMERIC_ID = re.compile(r"(?a)(?=.*[A-Za-z])\w{5,}")
-_PREFIXED_OR_HEX_ID = re.compile(r"[A-Za-z]{0,8}[_#-]?\d+|[0-9a-fA-F-]{16,}")
-_SAMPLE_ROWS = 5000
 
 
 class Columns(BaseModel):
@@ -36,18 +39,29 @@ class Columns(BaseModel):
 
 
 def find_column(table: Table, column: str | int, key: str) -> str:
+    if isinstance(column, str) and column in table.columns:
+        return _refuse_shared_name(table, column, key)
     names = list(table.columns)
-    if isinstance(column, str) and column in names:
-        return column
     inexact = _match_names(names, ({column_names.normalize(str(column))},))
     if isinstance(column, str) and len(inexact) == 1:
-        return inexact[0]
+        return _refuse_shared_name(table, inexact[0], key)
     if str(column).isdecimal() and int(column) < len(names):
         return names[int(column)]
     raise InputError(
         f"{key}: {table.title} has no column {column!r}.{did_you_mean(str(column), names)} "
         f"Its columns are {format_list(names, 20)}."
     )
+
+
+def _refuse_shared_name(table: Table, name: str, key: str, inferred: bool = False) -> str:
+    original = table.renamed.get(name)
+    if original and (inferred or original == name):
+        indices = [n for n, x in enumerate(table.columns) if table.renamed.get(x) == original]
+        raise InputError(
+            f"{table.title} has {'two' if len(indices) == 2 else len(indices)} columns named "
+            f"{original!r}. Rename one, or set {key} to its index: {format_list(indices)}."
+        )
+    return name
 
 
 def configured_columns(table: Table, data: Data, key: str) -> list[str]:
@@ -68,7 +82,11 @@ def choose_columns(
 
     `pairs` is whether the model reads two texts, if that is known.
     """
-    if like and set(like.names) <= set(table.columns):
+    if (
+        like
+        and set(like.names) <= table.columns.keys()
+        and not any(map(table.renamed.get, like.names))
+    ):
         return like
     text = configured_columns(table, data, "text")
     pair = configured_columns(table, data, "text_pair")
@@ -82,28 +100,41 @@ def choose_columns(
     taken = {*text, *pair, *label} | {
         name for index, name in enumerate(table.columns) if name in reserved or index in reserved
     }
+    configured, texts_inferred = {*text, *pair, *label}, not (text or pair)
     if not text:
-        text, second = _infer_text(table, _sample(table, taken), False if pair else pairs)
+        text, second = _infer_text(table, sample_columns(table, taken), False if pair else pairs)
         pair = pair or second
     if pairs and not pair:
-        pair = _infer_text(table, _sample(table, {*taken, *text}), False, "second text")[0]
+        pair = _infer_text(table, sample_columns(table, {*taken, *text}), False, "second text")[0]
     if labelled and not label:
-        label = _infer_label(table, _sample(table, {*taken, *text, *pair}), bool(pair))
+        label = _infer_label(table, sample_columns(table, {*taken, *text, *pair}), bool(pair))
+    for key, names in {"data.text": text, "data.text_pair": pair, "data.label": label}.items():
+        for name in set(names) - configured:
+            _refuse_shared_name(table, name, key, inferred=True)
+    if labelled and texts_inferred and pairs is None:
+        _warn_of_unread_text(table, {*taken, *text, *pair, *label})
     columns = Columns(text=text, text_pair=next(iter(pair), None))
     columns.label = label[0] if len(label) == 1 else label or None
     columns.label_separator = data.label_separator or (like and like.label_separator) or None
     return columns
 
 
-def _sample(table: Table, taken: Collection[str]) -> Samples:
-    # Evenly spread, because files are often sorted by label. An odd step misses no alternation.
-    step = max(1, len(table.row_numbers) // _SAMPLE_ROWS) | 1
-    samples = {
-        name: [text for value in values[::step] if (text := cell_text(value).strip())]
-        for name, values in table.columns.items()
-        if name not in taken
-    }
-    return {name: values for name, values in samples.items() if values}
+def _warn_of_unread_text(table: Table, used: Collection[str]) -> None:
+    """A second text may decide the label, as a passage does for a query."""
+    samples, rows = sample_columns(table, used), min(len(table.row_numbers), SAMPLE_ROWS)
+    others = [
+        name
+        for name, values in samples.items()
+        if 2 * len(values) > rows
+        and len(set(values)) > 2
+        and is_prose(list(set(values)))
+        and mean_words(values) > 5
+    ]
+    if others:
+        table.warnings.append(
+            f"the model will not read the text in {format_list(others, 3)}. If it should, pass "
+            "--text-pair NAME, or join columns with --set data.text=[A,B]."
+        )
 
 
 def _infer_text(
@@ -113,47 +144,53 @@ def _infer_text(
         name: values
         for name, values in samples.items()
         if column_names.normalize(name) not in column_names.LABEL_NAMES
-        and not _is_metadata(name, values)
+        and not is_metadata(name, values)
     }
-    prose = [name for name, values in candidates.items() if _is_prose(values)]
+    # Where a few long texts spill over, the next columns are nearly empty.
+    most_filled = max(map(len, candidates.values()), default=0)
+    candidates = {name: x for name, x in candidates.items() if 5 * len(x) > most_filled}
+    prose = [name for name, values in candidates.items() if is_prose(values)]
     # Names, places and short titles do not compete with real text.
-    words = {name: fmean(len(value.split()) for value in candidates[name]) for name in prose}
-    prose = [name for name in prose if words[name] > 3 or 3 * words[name] > max(words.values())]
-    name_pairs = [each for each in permutations(candidates, 2) if column_names.is_pair(*each)]
-    for first, second in name_pairs if pairs is not False else ():
-        both = all(name in prose or _has_words(candidates[name]) for name in (first, second))
-        if both and prose and set(prose) <= {first, second}:
-            return [first], [second]
-    # One query against many candidates repeats its texts.
-    texts = {name for name, values in candidates.items() if pairs and _is_prose(list(set(values)))}
-    for first, second in name_pairs:
-        if texts == {first, second}:
+    words = {name: mean_words(candidates[name]) for name in prose}
+    most_words = max(words.values(), default=0)
+    prose = [name for name in prose if words[name] > 3 or 3 * words[name] > most_words]
+    for first, second in column_names.find_pairs(candidates) if pairs is not False else ():
+        # One query against many candidates repeats its texts.
+        both = [x in prose or is_second_text(candidates[x]) for x in (first, second)]
+        # Columns such as sentence1_parse are derived from the pair, and no rivals of it.
+        rivals = [name for name in prose if not name.startswith((first, second))]
+        if all(both) and not rivals and any(is_prose([*{*candidates[x]}]) for x in (first, second)):
             return [first], [second]
     if pairs and len(prose) == 2:
         return prose[:1], prose[1:]
     if named := _match_names(samples, column_names.TEXT_GROUPS[:1]):
         return [_require_one(named, table, role)], []
-    varied = [name for name, x in candidates.items() if _is_varied(x) and _has_words(x)]
+    candidates = {name: x for name, x in candidates.items() if not is_nested(x) or name == "tokens"}
+    varied = [name for name, x in candidates.items() if is_varied(x) and has_words(x)]
     sole_column = list(samples) if len(table.columns) == 1 else []
     found = prose or _match_names(candidates, column_names.TEXT_GROUPS) or varied or sole_column
+    if all(is_nested(samples[x]) for x in found) and (nested := _nested_columns(samples)):
+        raise unknown_shape_error(
+            table.title, f"{format_list(nested)} holds objects, and no column is text"
+        )
     return [_require_one(found, table, role)], []
 
 
 def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
+    if "a folder of text files" in table.read_as and "label" not in table.columns:
+        samples = {}  # the files' names are no labels
     if not samples:
-        raise InputError(
-            f"{table.title} has no column for the label, only {format_list(table.columns)}. "
-            "Add one, name the character before it with --set data.separator=C, "
-            "or pass --objective masked_lm to pre-train on plain text."
-        )
+        hint = "Add one, or pass --objective masked_lm to pre-train on plain text."
+        if len(table.columns) == 1 and (mark := _possible_separator(table)):
+            hint = f"If {mark!r} separates its fields, set data.separator. {hint}"
+        seen = f"it has no column for the label, only {format_list(table.columns)}"
+        raise unknown_shape_error(table.title, seen, hint)
     if named := _match_names(samples, column_names.LABEL_GROUPS):
         return [_require_one(named, table, "label")]
-    candidates = {name: x for name, x in samples.items() if not _is_metadata(name, x)}
-    binary = [name for name, x in candidates.items() if None not in map(parse_bool, x)]
-    rows = zip(*(table.columns[name] for name in binary), strict=True)
-    one_hot = len(binary) == 2 and all(parse_bool(a) != parse_bool(b) for a, b in rows)
-    if one_hot or len(binary) > 2:
-        return binary
+    candidates = {name: x for name, x in samples.items() if not is_metadata(name, x)}
+    if flags := _infer_flags(table, samples, candidates):
+        return flags
+    binary = [name for name, x in candidates.items() if is_boolean(x)]
     most_filled = max(map(len, candidates.values()), default=0)
     candidates = {
         name: x for name, x in candidates.items() if len(set(x)) > 1 and 4 * len(x) > most_filled
@@ -167,44 +204,56 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
     numbers = [name for name, x in candidates.items() if parse_number(x[0].replace(",", "."))]
     hint = "; or all as labels of their own, with --set data.label=[A,B]" * (len(binary) == 2)
     rest = list(candidates) if len(candidates) == 1 else scores or numbers
+    # Numbers that never repeat, beside annotations that are not understood, are rather ids.
+    if not (repeating or scores) and (nested := _nested_columns(samples)):
+        seen = f"{format_list(nested)} holds objects that are neither labels nor spans"
+        raise unknown_shape_error(
+            table.title, seen, "If another column is the label, pass --label."
+        )
     return [_require_one(repeating or rest, table, "label", hint)]
 
 
-def _is_metadata(name: str, values: list[str]) -> bool:
-    """Ids, dates and row numbers."""
-    head = values[:200]
-    if column_names.is_id(name) or sum(map(is_date, head)) >= 0.9 * len(head):
-        return True
-    if len(values) < 3 or len(set(values)) < len(values):
-        return False
-    same_length = len(set(map(len, values))) == 1
-    if len(values) > 9 and same_length and all(map(_ALPHANUMERIC_ID.fullmatch, head)):
-        return True
-    if all(value.isdecimal() and len(value) < 30 for value in values):
-        numbers = list(map(int, values))
-        return numbers == sorted(numbers) or (same_length and len(values[0]) > 5)
-    return all(map(_PREFIXED_OR_HEX_ID.fullmatch, head))
+def _infer_flags(table: Table, samples: Samples, candidates: Samples) -> list[str]:
+    """The boolean columns, if they are a label each."""
+    flags = [name for name, x in samples.items() if is_boolean(x)]
+    others = [x for name, x in candidates.items() if not is_boolean(x) and not is_varied(x)]
+    # `aid` or `wait_time` is no id or date if it holds both booleans, beside other such columns.
+    named = [name for name in flags if name in candidates]
+    if len(named) > 2 or not others:
+        named = [x for x in flags if x in candidates or takes_both_values(table.columns[x])]
+    rows = zip(*(table.columns[name] for name in named), strict=True)
+    one_hot = len(named) == 2 and all(parse_bool(a) != parse_bool(b) for a, b in rows)
+    is_group = len(named) == 2 and column_names.strip_group(named) != named
+    if not (one_hot or is_group or len(named) > 2):
+        return []
+    rivals = [
+        name
+        for name, x in candidates.items()
+        if not is_boolean(x) and 1 < len(set(x)) <= len(x) / 5
+    ]
+    if rivals:
+        table.warnings.append(
+            f"the labels are the boolean columns, and not {format_list(rivals, 5)}. To change "
+            "that, pass --label NAME or --set data.label=[A,B]."
+        )
+    return named
 
 
-def _is_varied(values: list[str]) -> bool:
-    return len(set(values)) * 5 > len(values) and (len(set(values)) > 1 or len(values) < 3)
+def find_flag_columns(table: Table, names: Iterable[str]) -> list[str]:
+    """Those of these columns that could be labels of their own."""
+    samples = sample_columns(table, table.columns.keys() - set(names))
+    return [name for name, values in samples.items() if is_boolean(values)]
 
 
-def _has_words(values: list[str]) -> bool:
-    unique = 2 * len(set(values)) > len(values)
-    return unique and 2 * sum(not _NOT_WORDS.fullmatch(value) for value in values) >= len(values)
+def _nested_columns(samples: Samples) -> list[str]:
+    return [name for name, values in samples.items() if is_nested(values)]
 
 
-def _is_prose(values: list[str]) -> bool:
-    # Chinese and Japanese have no spaces.
-    wordy = sum(
-        (" " in value or (len(value) > 3 and max(value) > "\u0dff"))
-        and not value.startswith(("[{", "[[", "['", '["', "{", "( (", "(ROOT"))
-        and not _NOT_WORDS.fullmatch(value)
-        for value in values
-    )
-    long = len(set(values)) > 50 and fmean(map(len, values)) > 80  # a passage with many questions
-    return (_is_varied(values) or long) and wordy * 2 >= len(values)
+def _possible_separator(table: Table) -> str | None:
+    """A mark that every row of a one-column table has."""
+    [cells] = table.columns.values()
+    lines = list(map(cell_text, cells[:200]))
+    return next((x for x in "^~:#=@\x01\x1f" if all(x in line for line in lines)), None)
 
 
 def _match_names(candidates: Collection[str], groups: tuple[set[str], ...]) -> list[str]:
@@ -219,7 +268,7 @@ def _require_one(candidates: list[str], table: Table, role: str, hint: str = "")
     problem = f"none of the columns {format_list(table.columns, 20)} is clearly the {role}"
     if candidates:
         problem = f"the {role} could be any of {format_list(candidates)}"
-    flag = "--set data.text_pair=NAME" if role == "second text" else f"--{role} NAME"
+    flag = "--text-pair NAME" if role == "second text" else f"--{role} NAME"
     if role == "text" and candidates:
-        hint = "; add a second with --set data.text_pair=NAME, or join with --set data.text=[A,B]"
+        hint = "; add a second with --text-pair NAME, or join with --set data.text=[A,B]"
     raise InputError(f"In {table.title}, {problem}. Name it with {flag}{hint}.")

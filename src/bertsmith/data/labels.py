@@ -6,9 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from bertsmith.data.cells import parse_bool
+from bertsmith.data.column_names import strip_group
 from bertsmith.errors import InputError, format_list
 
-_WHOLE = re.compile(r"([+-]?\d+)[.,]0+")
+# Three zeros may be a thousand.
+_WHOLE = re.compile(r"(?![+-]?[1-9]\d{0,2}[.,]000$)([+-]?\d+)[.,]0+")
 _INTEGER = re.compile(r"[+-]?\d{1,100}")
 _INVISIBLE = dict.fromkeys([0x200B, 0x200E, 0x200F, 0xFEFF])
 
@@ -53,7 +55,9 @@ def match_to_model(
 ) -> tuple[dict[str, str], list[str]]:
     """Each label's class in the model. One that the model lacks keeps its name, and is wrong."""
     counts = Counter(labels)
-    known = {canonical_label(name): name for name in classes} | {name: name for name in classes}
+    # A model may have been trained on `cats.billing`, the column, where the label is `billing`.
+    known = dict(zip(map(canonical_label, strip_group(classes)), classes, strict=True))
+    known |= {canonical_label(name): name for name in classes} | {name: name for name in classes}
     matched = {label: known.get(label) or known.get(canonical_label(label)) for label in counts}
     warnings = []
     are_ids = all(_INTEGER.fullmatch(normalize_label(label)) for label in counts)

@@ -15,6 +15,7 @@ from bertsmith.formats.base import Device, Platform, get_format
 from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE
 from bertsmith.results import ExportResult
 from bertsmith.store import Artifact
+from bertsmith.store.bucket import is_bucket
 from bertsmith.store.digests import FileDigest, hash_file
 from bertsmith.store.folder import Folder
 
@@ -71,7 +72,7 @@ class Export:
 
 def model_folder(model: str) -> Folder | None:
     """The folder that `model` names, by itself or by its model file; None for a hub id."""
-    if not (model.startswith("gs://") or os.path.exists(os.path.expanduser(model))):
+    if not (is_bucket(model) or os.path.exists(os.path.expanduser(model))):
         return None
     parent, _, name = model.rpartition("/")
     return Folder((parent or ".") if name in _model_file_names() else model)

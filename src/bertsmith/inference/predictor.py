@@ -89,13 +89,15 @@ class Predictor:
 
         An input is a text, a pair of texts, or a mapping with `text` and `text_pair`. For question
         answering it is a mapping with `question` and `context`, or a passage for `question`.
-        A DataFrame or an Arrow table has such a mapping in each row, or a single column.
+        A DataFrame, an Arrow table or a Dataset has such a mapping in each row, or a single column.
         `top_k` adds the best few predictions as `top`. Below `min_score`, the model abstains.
         """
         model = self._model
         options = model.options(top_k, min_score)
-        if hasattr(inputs, "columns"):  # iterating over a table gives its columns, or their names
+        # Iterating over a table gives its columns, or their names.
+        if hasattr(inputs, "columns") or isinstance(getattr(inputs, "column_names", None), list):
             inputs = _table_rows(inputs, model.objective.takes_question)
+        inputs = inputs.to_pylist() if hasattr(inputs, "to_pylist") else inputs  # an Arrow column
         several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | Mapping)
         predictions = model.predict(inputs if several else [inputs], question, options)
         return cast(list[dict[str, Any]], predictions)
@@ -124,7 +126,7 @@ def _candidates(ref: _ModelRef) -> Iterator[Export | None]:
 
 
 def _table_rows(table: Any, is_qa: bool) -> list[Any]:
-    names = list(getattr(table, "column_names", table.columns))
+    names = list(table.column_names if hasattr(table, "column_names") else table.columns)
     keys = ("context", "text", "question") if is_qa else ("text", "text_pair")
     used = [name for name in names if name in keys]
     has_text = len(names) <= 1 or not {"text", "context"}.isdisjoint(used)

@@ -18,11 +18,12 @@ from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE
 from bertsmith.models.tokenizer import TOKENIZER_FILES, VOCABULARY_FILES, standardize_tokenizer
 from bertsmith.models.weights import PICKLED_FILE, convert_pickled, find_stored_names, stored_shapes
 from bertsmith.redaction import redact_url
-from bertsmith.sources.fsspec import bucket_files
+from bertsmith.sources.fsspec import remote_files
 from bertsmith.sources.hub import SPECIAL_REVISION, list_repository
 from bertsmith.sources.retry import UnreachableError, with_retries
 from bertsmith.sources.snapshot import Snapshot, SourceFile
 from bertsmith.store import Artifact, Store
+from bertsmith.store.bucket import is_bucket
 from bertsmith.store.digests import hash_folder
 from bertsmith.store.folder import Folder, is_remote
 from bertsmith.store.output import MODEL_CARD_FILE, check_complete, read_lock
@@ -41,14 +42,14 @@ def download_model(
     snapshot = Snapshot(store, "model", subject, _validate_and_convert)
 
     def checked_files() -> dict[str, SourceFile]:
-        files = _remote_files(model, pickled)
+        files = _list_model_files(model, pickled)
         if not store.get_record("sources", ["model", model]):
             check_supported(_fetch_config(files))  # before hundreds of megabytes are fetched
         return files
 
     with read_lock(model):
         folder = _local_folder(model)
-        if folder or model.startswith("gs://"):
+        if folder or is_bucket(model):
             check_complete(Folder(model))
         stored = store.artifact_at(model) if folder or is_remote(model) else None
         if stored and stored.step in _CHECKPOINT_STEPS:
@@ -84,7 +85,7 @@ def download_tokenizer(store: Store, model: str, pickled: bool = False) -> Path:
             return Folder(stored.uri).local_path(_without_weights(stored.files))
 
     def files() -> dict[str, SourceFile]:
-        return _without_weights(_remote_files(model, pickled))
+        return _without_weights(_list_model_files(model, pickled))
 
     return store.local_path(snapshot.from_remote(model, files, f"the model {model}", _ADVICE, True))
 
@@ -106,7 +107,10 @@ def try_fetch_config(model: str, pickled: bool = False) -> ModelConfig | None:
         return read_config(folder)
     try:
         return with_retries(
-            lambda: _fetch_config(_remote_files(model, pickled)), f"the model {model}", _ADVICE, 1
+            lambda: _fetch_config(_list_model_files(model, pickled)),
+            f"the model {model}",
+            _ADVICE,
+            1,
         )
     except UnreachableError:
         return None
@@ -130,13 +134,13 @@ def _local_files(folder: Path, model: str, pickled: bool = False) -> dict[str, P
     return _required_files({path.name: path for path in folder.iterdir()}, model, pickled)
 
 
-def _remote_files(model: str, pickled: bool) -> dict[str, SourceFile]:
-    if model.startswith("gs://"):
-        listing = bucket_files(f"{model.rstrip('/')}/*")
+def _list_model_files(model: str, pickled: bool) -> dict[str, SourceFile]:
+    if is_bucket(model):
+        listing = remote_files(f"{model.rstrip('/')}/*")
         files = {file.name.rpartition("/")[2]: file for file in listing}
     elif is_remote(model):
         raise InputError(
-            f"Cannot get a model from {redact_url(model)}. Name a hub id, a folder or gs://."
+            f"Cannot get a model from {redact_url(model)}. Name a hub id, a folder, gs:// or s3://."
         )
     else:
         files = {file.name: file for file in list_repository(model, "model")[0]}

@@ -154,6 +154,10 @@ class Objective(ABC):
         self, table: Table, columns: Columns, data: Data, for_training: bool
     ) -> Iterable[Parsed]: ...
 
+    def used_columns(self, table: Table, columns: Columns) -> list[str]:
+        """Those that `parse_rows` reads. The others are copied into predictions.jsonl."""
+        return columns.names
+
     def finish_reading(self, dataset: Dataset) -> None:  # noqa: B027
         """Check or change the examples, once all files of a split are read."""
 

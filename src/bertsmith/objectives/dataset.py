@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from bertsmith.data import labels
 from bertsmith.data.columns import Columns
 from bertsmith.data.limits import MAX_LABELS
+from bertsmith.data.source_columns import SourceColumns
 from bertsmith.data.table import Table, UnusableRowError, cell_text
 from bertsmith.errors import InputError, format_list
 from bertsmith.objectives import get_objective
@@ -18,6 +19,7 @@ from bertsmith.objectives.examples import (
     example_classes,
     input_key,
     rename_classes,
+    row_name,
 )
 from bertsmith.results import Findings, SplitResult
 
@@ -47,14 +49,33 @@ class Split:
     # Of the whole file, before it is split or sampled.
     findings: Findings | None = None
     also_in_train: int | None = None
+    # One for each file.
+    sources: list[SourceColumns] = field(default_factory=list)
 
     @property
     def counts(self) -> SplitResult:
         rows = len(self.examples)
         return SplitResult(rows=rows, dropped=self.dropped, also_in_train=self.also_in_train)
 
+    @property
+    def slice_error(self) -> str | None:
+        return next(filter(None, (source.slice_error for source in self.sources)), None)
+
+    def row_name(self, example: Example) -> str:
+        """What follows "row" in a message."""
+        return row_name(example, [source.title for source in self.sources])
+
     def check_leakage(self, train: Iterable[Example]) -> None:
-        seen = {hash(duplicate_key(example)) for example in train}
+        seen, groups = set(), set()
+        for example in train:
+            seen.add(hash(duplicate_key(example)))
+            groups.add(example.get("group"))
+        if shared := [x["group"] for x in self.examples if x.get("group") and x["group"] in groups]:
+            total = len({example["group"] for example in self.examples} - {""})
+            self.warnings.append(
+                f"{len(set(shared)):,} of {total:,} groups in data.group, with {len(shared):,} "
+                "rows, also occur in train, which inflates the scores."
+            )
         self.also_in_train = sum(hash(duplicate_key(example)) in seen for example in self.examples)
         if self.also_in_train:
             self.warnings.append(
@@ -114,7 +135,7 @@ class Dataset(Split):
             duplicates += 1
             # Only classes conflict: two scores or two answers may differ, and both be right.
             if sorted(example_classes(earlier)) != sorted(example_classes(example)):
-                conflicts.append(f"{earlier['row']} and {example['row']}")
+                conflicts.append(f"{self.row_name(earlier)} and {self.row_name(example)}")
         if duplicates:
             rows = f"{duplicates:,} duplicate row{'s' * (duplicates > 1)}"
             self.warnings.append(f"{rows} (ignoring case and whitespace).")

@@ -80,6 +80,11 @@ Examples = Sequence[Example]
 ScoredRows = Sequence[ScoredRow]
 
 
+def row_name(example: Example, titles: Sequence[str]) -> str:
+    """Its number, and its source if the split has several."""
+    return f"{example['row']}" + (f" of {titles[example['file'] - 1]}" if len(titles) > 1 else "")
+
+
 def duplicate_key(example: Example) -> str:
     """What makes two rows duplicates: their texts, or passage, ignoring case and whitespace."""
     parts = [example.get("context") or example["text"], example.get("text_pair") or ""]

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from typing import Any
 
 from bertsmith.data import column_names
@@ -18,7 +19,9 @@ from bertsmith.data.table import Table, UnusableRowError, cell_text
 from bertsmith.errors import InputError, format_list
 from bertsmith.recipe import Data
 
-SEPARATORS = ("|", ";", ",", "#")
+# In order: a name may hold a comma, but hardly a bar or a semicolon. The comma of 1,000 and the
+# sign of C# belong to their names.
+_SEPARATORS = {"|": r"\|", ";": ";", ",": r"(?<!\d),|,(?!0\d\d\b)", "#": r"(?<=\S)#(?=[^\s#)])"}
 EMPTY_LABEL = UnusableRowError("an empty label")
 # With this many values or fewer, numbers are taken for classes.
 _MAX_NUMERIC_CLASSES = 10
@@ -56,6 +59,18 @@ def infer_objective(table: Table, columns: Columns, data: Data) -> str:
             "scores, pass --objective regression."
         )
     return "classification"
+
+
+def split_labels(text: str, separator: str | None, literal: bool = False) -> list[str]:
+    if not separator:
+        return [text]
+    pattern = None if literal else _SEPARATORS.get(separator)
+    return [part.strip() for part in re.split(pattern or re.escape(separator), text)]
+
+
+def find_separator(texts: Collection[str]) -> str | None:
+    """For labels that are known to be lists."""
+    return next((x for x in _SEPARATORS if any(split_labels(t, x)[1:] for t in texts)), None)
 
 
 def declared_classes(table: Table, column: object, data: Data) -> list[str]:
@@ -116,20 +131,23 @@ def _as_list(cell: Any) -> Any:
     return value
 
 
-def _indicator_labels(table: Table, labels: Sequence[str]) -> list[Any]:
+def _indicator_labels(table: Table, names: Sequence[str]) -> list[Any]:
     rows: list[Any] = []
+    labels = column_names.strip_group(names)
+    columns = {label: table.columns[name] for label, name in zip(labels, names, strict=True)}
+    parse = cache(parse_bool)
     for index, row in enumerate(table.row_numbers):
-        cells = {name: cell_text(table.columns[name][index]).strip() for name in labels}
+        cells = {label: cell_text(column[index]).strip() for label, column in columns.items()}
         if "-1" in cells.values():  # a row that was left unlabelled
             rows.append(None)
             continue
         for name, cell in cells.items():
-            if cell and parse_bool(cell) is None:
+            if cell and parse(cell) is None:
                 raise InputError(
                     f"{table.title}, row {row}: {name!r} holds {cell!r:.40}, where a label's "
                     "own column needs 1 or 0, true or false. Correct it, or name one label column."
                 )
-        rows.append(sorted(name for name, cell in cells.items() if parse_bool(cell)))
+        rows.append(sorted(name for name, cell in cells.items() if parse(cell)))
     if unused := sorted(set(labels).difference(*filter(None, rows))):
         table.warnings.append(f"no row has the label {format_list(unused)}, so it is left out.")
     return rows
@@ -137,10 +155,12 @@ def _indicator_labels(table: Table, labels: Sequence[str]) -> list[Any]:
 
 def _list_separator(texts: list[str], where: str) -> str | None:
     """A list's parts turn up in other cells too. Those of a name that has a comma in it do not."""
+    if all(re.fullmatch(r"\D*\d{1,3}(,\d{3})*\D*", x) for x in texts) and ",0" in "".join(texts):
+        return None  # amounts with thousands separators
     if all(re.fullmatch(r"-?\d+(,\d+)?", text) for text in texts):
         return "," if _comma_separates_labels(texts, where) else None
-    for separator in SEPARATORS:
-        cells = [{part.strip() for part in text.split(separator)} - {""} for text in texts]
+    for separator in _SEPARATORS:
+        cells = [set(split_labels(text, separator)) - {""} for text in texts]
         uses = Counter(part for cell in cells for part in cell)
         joined = {part for cell in cells if len(cell) > 1 for part in cell}
         numbers = (parse_number(text, infer_decimal_marks(texts)[0]) for text in texts)

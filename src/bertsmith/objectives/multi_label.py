@@ -48,15 +48,14 @@ class MultiLabel(SequenceObjective):
         cells = label_columns.label_cells(table, columns)
         class_name = label_columns.class_namer(table, columns, data)
         texts = {cell.strip() for cell in cells if isinstance(cell, str)}
-        # In order: a name may hold a comma, but hardly a bar or a semicolon.
-        present = (x for x in label_columns.SEPARATORS if any(x in text for text in texts))
-        separator = columns.label_separator = columns.label_separator or next(present, None)
+        separator = columns.label_separator or label_columns.find_separator(texts)
+        columns.label_separator = separator
 
         def parse(cell: Any) -> Parsed:
             if not isinstance(cell, list):
                 if not (text := cell_text(cell).strip()):
                     return label_columns.EMPTY_LABEL
-                cell = [part.strip() for part in text.split(separator)] if separator else [text]
+                cell = label_columns.split_labels(text, separator, bool(data.label_separator))
             return {"labels": list(dict.fromkeys(x for x in map(class_name, cell) if x.strip()))}
 
         return list(map(parse, cells))

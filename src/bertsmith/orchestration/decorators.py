@@ -23,6 +23,7 @@ from bertsmith.errors import InputError, translate_disk_full
 from bertsmith.orchestration.server import bypass_proxy_for_server, connect
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.secrets import expand_variables, mask_secrets
+from bertsmith.recipe.tables import snapshot_tables
 from bertsmith.redaction import redact_text
 from bertsmith.runtime import environment
 from bertsmith.steps.outcome import Outcome
@@ -43,13 +44,21 @@ bypass_proxy_for_server()  # for Prefect's own commands, which load a flow and t
 
 
 class _SecretMaskingFlow(Flow[P, R]):
-    """Keeps secrets out of the parameters that the server stores."""
+    """Keeps secrets and rows out of the parameters that the server stores."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Before Prefect sees them, or it would store the rows as a parameter.
+        args = tuple(map(snapshot_tables, args))
+        kwargs = {name: snapshot_tables(value) for name, value in kwargs.items()}
         bypass_proxy_for_server()
         if not get_current_settings().api.url and not FlowRunContext.get():
             connect()
         return super().__call__(*args, **kwargs)
+
+    def with_options(self, **options: Any) -> Flow[P, R]:
+        changed = super().with_options(**options)
+        changed.__class__ = type(self)  # Prefect returns a plain Flow
+        return changed
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         return dict(mask_secrets(super().serialize_parameters(parameters)))

@@ -22,7 +22,7 @@ from bertsmith.pools import ready
 from bertsmith.pools.base import SCAFFOLD
 from bertsmith.pools.local import Local
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.schema import DEFAULT_STRIDE
+from bertsmith.recipe.schema import DEFAULT_STRIDE, as_list
 
 _READY_TAG = "ready-recipe"
 # A recipe as the server stores it: JSON, which may be incomplete.
@@ -147,7 +147,7 @@ def _read(client: SyncPrefectClient, full_name: str) -> Deployment | None:
 def _warn_if_data_moved(spec: DeploymentSpec, existing: Deployment) -> None:
     """Two projects' files may have the same name, and so their deployments."""
     recipes = existing.parameters.get("recipe"), spec.recipe
-    old, new = (_flatten(recipe).get("data.train") for recipe in recipes)
+    old, new = (next(iter(as_list(_flatten(x).get("data.train"))), None) for x in recipes)
     if old and new and os.path.dirname(old) != os.path.dirname(new):
         log.warning(
             "%s read %s, and now reads %s. If those are two projects, deploy each with a name of "

@@ -1,8 +1,10 @@
 """Preflight checks: reject a recipe that cannot run, before any work is done."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -22,13 +24,12 @@ from bertsmith.objectives.resolve_config import config_for_external_model, confi
 from bertsmith.objectives.scores import PREDICTIONS_FILE
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
-from bertsmith.redaction import redact_url
 from bertsmith.report import REPORT_FILE
 from bertsmith.sources import source_for
 from bertsmith.sources.base import ACCESS_HINT
-from bertsmith.sources.local import local_paths
+from bertsmith.sources.download import resolve_data_files
 from bertsmith.sources.own_outputs import OwnOutputs, canonical_path
-from bertsmith.sources.retry import UnreachableError, with_retries
+from bertsmith.sources.retry import with_retries
 from bertsmith.steps.dataset import scoring_split, training_splits
 from bertsmith.steps.download import scoring_sources, training_sources
 from bertsmith.steps.export import check_formats
@@ -109,7 +110,7 @@ def check_prediction(store: Store, recipe: Recipe) -> None:
     if not folder or Folder(folder).size(output_name(recipe)) is None:
         return
     target = canonical_path(f"{Folder(folder).uri}/{output_name(recipe)}")
-    for source in training_sources(recipe).values():
+    for source in chain(*training_sources(recipe).values()):
         if _source_includes(source, target) and not OwnOutputs(store, source, folder)(target):
             raise InputError(
                 f"output: {target} is also the input. Name another file, or delete that one if an "
@@ -203,17 +204,16 @@ def _check_recipe(
 
 
 def _small_local_files(
-    store: Store, recipe: Recipe, sources: Mapping[str, str]
+    store: Store, recipe: Recipe, sources: Mapping[str, list[str]]
 ) -> dict[str, dict[str, Path]]:
     """Check that every source exists, and return the local files that are quick to read."""
     files = {}
-    for split, source in sources.items():
-        if is_remote(source):
-            list_files = partial(source_for(source).list_files, split)
-            with suppress(UnreachableError):  # the download step retries
-                with_retries(list_files, redact_url(source), ACCESS_HINT, attempts=1)
-            continue
-        paths = local_paths(source, OwnOutputs(store, source, recipe.output))
-        if not paths[0].is_dir() and sum(x.stat().st_size for x in paths) <= _SMALL_FILE_BYTES:
-            files[split] = {str(path): path for path in paths}
+    for split, addresses in sources.items():
+        for address in filter(is_remote, addresses):
+            source_for(address, recipe.data._query_for(split)).check(split)
+        local = [address for address in addresses if not is_remote(address)]
+        paths = resolve_data_files(store, local, split, recipe.data, recipe.output)
+        sizes = (math.inf if x.is_dir() else x.stat().st_size for x in paths.values())
+        if local == addresses and sum(sizes) <= _SMALL_FILE_BYTES:
+            files[split] = paths
     return files

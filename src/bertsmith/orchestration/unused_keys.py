@@ -9,6 +9,7 @@ from bertsmith.objectives import get_objective
 from bertsmith.objectives.base import OPTIONAL_KEYS
 from bertsmith.recipe import Data, Recipe
 from bertsmith.recipe.schema import dotted_keys
+from bertsmith.sources.sql import SqlSource
 
 
 def _keys(section: str, names: str) -> tuple[str, ...]:
@@ -18,8 +19,8 @@ def _keys(section: str, names: str) -> tuple[str, ...]:
 # The keys that each flow uses; `train.` is a whole section. A new key is warned of until listed.
 _PREDICT = (
     *("name", "model", "output", "secrets"),
-    *_keys("data", "train validation test text text_pair allow_stale"),
-    *_keys("data", "format encoding separator quoted header skip_rows sheet"),
+    *_keys("data", "train validation test query text text_pair allow_stale"),
+    *_keys("data", "format encoding separator quoted quote header skip_rows sheet"),
 )
 _POOL = _keys("compute", "image accelerator max_hours max_restarts start_minutes service_account")
 _VERTEX = _keys("compute", "machine_type spot tensorboard")
@@ -27,7 +28,8 @@ _KUBERNETES = _keys("compute", "cpus memory shared_memory node_selector tolerati
 _SCORE = (
     *_PREDICT,
     *("objective", "metric", "allow_pickled_weights", "tokenize.", "train.engine"),
-    *_keys("data", "label group max_eval_rows label_separator label_names unanswerable decimal"),
+    *_keys("data", "label group slices max_eval_rows"),
+    *_keys("data", "label_separator label_names unanswerable decimal"),
     *_keys("compute", "pool devices pass_tokens timeout_seconds gaudi_mode"),
     *(*_POOL, *_VERTEX, *_KUBERNETES),
 )
@@ -73,12 +75,14 @@ def _disabled_keys(recipe: Recipe, flow: str) -> dict[str, tuple[str, ...]]:
     pool_keys = {f"compute.{key}" for pool in pools for key in pool.compute_keys}
     one_file = flow in ("evaluate", "export", "predict")
     output_is_file = format_from_suffix(recipe.output or "")
+    has_database = any(SqlSource.recognises(x) or "${" in x for _, x in recipe._locations())
     rules = [
         ("that is for a pool's machines", all(pool.is_local for pool in pools), _POOL),
         ("that is for the vertex pool", True, tuple(set(_VERTEX) - pool_keys)),
         ("that is for Kubernetes", True, tuple(set(_KUBERNETES) - pool_keys)),
         ("only data.test is read", one_file and data.test, ("data.validation",)),
         ("data.validation names the validation rows", data.validation, ("data.time",)),
+        ("no source is a database", not has_database, ("data.query",)),
         ("data.time is not set", data.time is None, ("data.day_first",)),
         ("checkpoint_steps is set", recipe.train.checkpoint_steps, ("train.checkpoint_minutes",)),
         ("export.formats is empty", recipe.export.formats == [], ("export.max_drop",)),

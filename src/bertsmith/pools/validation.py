@@ -78,7 +78,7 @@ def check_reachable(placement: Placement, label: str, location: str) -> None:
             )
         raise_or_collect(
             f"{label} is {location}, on this machine, which the pool {pool.work_pool} cannot "
-            f"reach. Use a gs:// address{alternative}."
+            f"reach. Use a gs:// or s3:// address{alternative}."
         )
 
 
@@ -90,20 +90,24 @@ def parent_runs_here(parent: Placement) -> bool:
 
 def check_remote_parent(parent: Placement, store: str | None) -> None:
     """A parent flow on another machine must reach the store and all that the recipe names."""
-    remote = {key: x for key, x in parent.recipe._locations().items() if is_remote(x)}
-    locations = remote | _local_paths(parent.recipe) | ({STORE_LABEL: store} if store else {})
-    for label, location in locations.items():
+    recipe = parent.recipe
+    locations = [(key, x) for key, x in recipe._locations() if not _is_hub_id(key, x)]
+    for label, location in locations + ([(STORE_LABEL, store)] if store else []):
         check_reachable(parent, label, location)
 
 
 def with_absolute_paths(recipe: Recipe) -> Recipe:
     """A deployed run starts in another folder, where relative paths would break."""
-    paths = {key: os.path.abspath(os.path.expanduser(x)) for key, x in _local_paths(recipe).items()}
-    return recipe._with_overrides(paths) if paths else recipe
+
+    def absolute(key: str, location: str) -> str:
+        if location.startswith("sqlite:///") and not location.startswith("sqlite:////"):
+            return f"sqlite:///{os.path.abspath(location.removeprefix('sqlite:///'))}"
+        is_path = not (is_remote(location) or _is_hub_id(key, location))
+        return os.path.abspath(os.path.expanduser(location)) if is_path else location
+
+    return recipe._map_locations(absolute)
 
 
-def _local_paths(recipe: Recipe) -> dict[str, str]:
-    paths = {key: x for key, x in recipe._locations().items() if not is_remote(x)}
-    if not (recipe.model.startswith((".", "~", "/")) or os.path.isdir(recipe.model)):
-        paths.pop("model", None)  # a hub id
-    return paths
+def _is_hub_id(key: str, location: str) -> bool:
+    is_path = location.startswith((".", "~", "/")) or os.path.isdir(location)
+    return key == "model" and not (is_path or is_remote(location))

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from bertsmith.errors import InputError
+from bertsmith.recipe.tables import SPLITS
 
 # Nested as in the YAML file, and not yet validated.
 RecipeDict = dict[str, Any]
@@ -17,7 +18,11 @@ RecipeDict = dict[str, Any]
 FORMAT_VERSION = 1
 
 _BOOL_TAG, _DATE_TAG = "tag:yaml.org,2002:bool", "tag:yaml.org,2002:timestamp"
-_SPLITS = ("train", "validation", "test")
+_STR_TAG, _NULL_TAG = "tag:yaml.org,2002:str", "tag:yaml.org,2002:null"
+# Their values are names, which YAML would turn into numbers: 007 into 7, and 1.10 into 1.1.
+_NAME_KEYS = {"name", "label_names", "label_separator", "class_weights", "sheet", "slices"}
+_NAME_KEYS |= {"text", "text_pair", "label", "group", "time"}
+_MAX_BYTES, _MAX_DEPTH, _MAX_VALUES = 2**21, 20, 200_000
 
 
 class DefaultName(str):
@@ -28,12 +33,14 @@ class _Loader(yaml.SafeLoader):
     """Rejects duplicate keys, and keeps `no`, `on` and dates as strings."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
+        keys = set()
+        for key, value in node.value:
+            if str(key.value) in keys:
                 raise yaml.MarkedYAMLError(
                     problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark
                 )
+            keys.add(str(key.value))
+            _keep_names_as_typed(str(key.value), value)
         return super().construct_mapping(node, deep)
 
 
@@ -44,11 +51,51 @@ _Loader.yaml_implicit_resolvers = {
 _Loader.add_implicit_resolver(_BOOL_TAG, re.compile(r"(?i)^(true|false)$"), "tTfF")
 
 
+def _keep_names_as_typed(key: str, value: yaml.Node) -> None:
+    if key.rpartition(".")[2] not in _NAME_KEYS:
+        return
+    if isinstance(value, yaml.SequenceNode):
+        for item in value.value:
+            _keep_names_as_typed(key, item)
+    elif isinstance(value, yaml.MappingNode):
+        for name, _ in value.value:
+            _keep_names_as_typed(key, name)
+    elif value.tag != _NULL_TAG and not re.fullmatch(r"0|-?[1-9]\d*", value.value):
+        value.tag = _STR_TAG
+
+
+def _load(text: str | bytes, key: str = "") -> Any:
+    """Sizes are checked first, since each alias can multiply them. `key` is whose value it is."""
+    sizes: dict[str | None, int] = {}
+    total, open_nodes = 0, list[tuple[str | None, int]]()
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, total))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_nodes.pop()
+            sizes[anchor] = total - start
+        elif isinstance(event, yaml.AliasEvent):
+            is_cycle = any(anchor == event.anchor for anchor, _ in open_nodes)
+            total += _MAX_VALUES if is_cycle else sizes.get(event.anchor, 0)
+        total += 1
+        if total > _MAX_VALUES or len(open_nodes) > _MAX_DEPTH:
+            raise yaml.YAMLError(
+                f"it is past the limit of {_MAX_VALUES:,} values, nested {_MAX_DEPTH} deep"
+            )
+    loader = _Loader(text)
+    if not (node := loader.get_single_node()):
+        return None
+    _keep_names_as_typed(key, node)
+    return loader.construct_document(node)
+
+
 def read_recipe_file(file: str | os.PathLike[str]) -> RecipeDict:
     """The name defaults to the file's stem, and relative paths resolve against its folder."""
     path = Path(file).expanduser()
     try:
-        values = yaml.load(path.read_bytes(), _Loader)
+        if path.stat().st_size > _MAX_BYTES:
+            raise InputError(f"{path} is too large for a recipe, and YAML data is not read.")
+        values = _load(path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read the recipe {path}: {error.strerror}.") from error
     except yaml.YAMLError as error:
@@ -72,8 +119,12 @@ def parse_override(flag: str) -> tuple[str, Any]:
         raise InputError(f"--set takes KEY=VALUE, such as train.epochs=3, but got {flag!r}.")
     if key.endswith(("separator", "decimal")) and not re.fullmatch(r"null|'.+'|\".+\"", text):
         return key, text.replace("\\t", "\t")  # YAML would take `|` or a space for syntax
+    if key.startswith("data.query") and text != "null":
+        return key, text
+    if key == "data.quote" and text in ("'", '"'):
+        return key, text
     try:
-        return key, yaml.load(text, _Loader) if "#" not in text else text
+        return key, _load(text, key) if "#" not in text else text
     except yaml.YAMLError:
         return key, text
 
@@ -117,7 +168,9 @@ def _summarize(error: yaml.YAMLError) -> str:
 
 def _resolve_paths(values: RecipeDict, folder: Path) -> None:
     def resolve(key: str, location: Any) -> Any:
-        if not isinstance(location, str) or location in ("", "none") or "://" in location:
+        if isinstance(location, list):
+            return [resolve(key, item) for item in location]
+        if not isinstance(location, str) or re.search(r"^(none|\$\{.*)?$|://", location):
             return location
         if key == "model" and not (location.startswith((".", "~")) or (folder / location).is_dir()):
             return location  # a hub id
@@ -125,7 +178,7 @@ def _resolve_paths(values: RecipeDict, folder: Path) -> None:
 
     values |= {key: resolve(key, values[key]) for key in ("model", "output") if key in values}
     if isinstance(data := values.get("data"), dict):
-        data |= {key: resolve(key, data[key]) for key in _SPLITS if key in data}
+        data |= {key: resolve(key, data[key]) for key in SPLITS if key in data}
     sweep = values.get("sweep")
     if isinstance(sweep, dict) and isinstance(vary := sweep.get("vary"), dict):
         for key in ("model", "data.train", "data.validation"):

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from operator import attrgetter
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -21,12 +21,20 @@ from pydantic import (
 from bertsmith.components import FORMATS, OBJECTIVES, POOLS
 from bertsmith.errors import InputError, did_you_mean
 from bertsmith.recipe.parsing import DefaultName, RecipeDict, read_recipe_file, set_dotted_keys
-from bertsmith.redaction import redact_url
+from bertsmith.recipe.tables import SPLITS, snapshot_tables, to_addresses
+from bertsmith.redaction import redact_text, redact_url
 
 DEFAULT_STRIDE = 128
 # The value of data.train in an export flow that has no data.
 NO_DATA = "none"
 _FULL_DUMP_KEYS = {"fresh_dropout", "checkpoint_minutes", "profile", "calibrate", "optimizer"}
+
+T = TypeVar("T")
+
+
+def as_list(value: T | list[T] | None) -> list[T]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
 
 Column = StrictInt | str
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
@@ -34,6 +42,9 @@ Location = Annotated[
     str,
     Field(min_length=1),
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
+]
+Sources = Annotated[
+    Location | Annotated[list[Location], Field(min_length=1)], BeforeValidator(to_addresses)
 ]
 if TYPE_CHECKING:
     ObjectiveName = str
@@ -74,12 +85,14 @@ class _Section(BaseModel):
 class Data(_Section):
     """The labelled text."""
 
-    train: Location
-    """The training data: a path, glob, https://, gs:// or hf://datasets/OWNER/NAME."""
-    validation: Location | None = None
+    train: Sources
+    """A path, glob, URL, bucket, hub or database address, a DataFrame, or a list of those."""
+    validation: Sources | None = None
     """Data for selecting the best checkpoint. By default 10% of train is held out."""
-    test: Location | None = None
+    test: Sources | None = None
     """Data for the final scores. By default the validation data."""
+    query: str | dict[Literal["train", "validation", "test"], str] | None = None
+    """The SELECT statement for a database address, or one for each split."""
     text: Column | list[Column] | None = None
     """The text column, by name or 0-based index, or several to join. Inferred if unambiguous."""
     text_pair: Column | None = None
@@ -90,6 +103,8 @@ class Data(_Section):
     """A column for a grouped split, such as a thread id: no group spans train and validation."""
     time: Column | None = None
     """A date column for a time-based split: the newest rows are the validation data."""
+    slices: Annotated[list[Column], BeforeValidator(lambda x: as_list(x) if x != "" else [])] = []
+    """Columns, such as a language or a channel, whose every value gets scores of its own."""
     max_train_rows: int | None = Field(None, ge=2)
     """Train on a seeded sample of this many rows."""
     max_eval_rows: int | None = Field(None, ge=1)
@@ -101,7 +116,9 @@ class Data(_Section):
     separator: Annotated[str, Field(min_length=1, max_length=1)] | Literal["tab"] | None = None
     """The field delimiter: one character, or `tab`."""
     quoted: bool | None = None
-    """Whether double quotes wrap fields. Otherwise they are part of the text."""
+    """Whether quotes wrap fields. Otherwise they are part of the text."""
+    quote: Literal['"', "'"] | None = None
+    """The character that wraps fields."""
     header: bool | None = None
     """Whether the first row names the columns."""
     skip_rows: int | None = Field(None, ge=0)
@@ -120,6 +137,18 @@ class Data(_Section):
     """Whether 01/02/2026 in data.time is the first of February."""
     allow_stale: bool = False
     """Use the last downloaded copy when a remote source is unreachable."""
+
+    def _query_for(self, split: str) -> str | None:
+        if not isinstance(self.query, dict):
+            return self.query
+        # A flow that only scores takes data.train as its test split.
+        key: Any = split if getattr(self, split) else "train"
+        return self.query.get(key)
+
+    def _parsing_keys(self, exclude: Collection[str] = ()) -> dict[str, object]:
+        """For a cache key. Keys newer than the first release count only when they are set."""
+        values = self.model_dump(exclude={*SPLITS, "query", "allow_stale", *exclude})
+        return {f"data.{k}": x for k, x in values.items() if x or k not in ("slices", "quote")}
 
 
 class Tokenize(_Section):
@@ -287,7 +316,7 @@ class Recipe(_Section):
     objective: ObjectiveName | None = None
     """The task that the model learns. Inferred from the data if unambiguous."""
     model: Location = "distilbert/distilbert-base-uncased"
-    """The base model: a hub id with an optional @REVISION, a folder, gs:// or models:/NAME."""
+    """The base model: a hub id with an optional @REVISION, a folder, a bucket or models:/NAME."""
     allow_pickled_weights: bool = False
     """Read a model that has only pytorch_model.bin. Set it only for a source that you trust."""
     metric: str | None = None
@@ -301,7 +330,7 @@ class Recipe(_Section):
     predict: Predict = Field(default_factory=Predict)
     compute: Compute = Field(default_factory=Compute)
     output: Location | None = None
-    """A folder or gs:// prefix that gets a copy of the model, exports and report."""
+    """A folder or bucket prefix that gets a copy of the model, exports and report."""
     secrets: dict[str, str] = {}
     """Environment variables from Prefect Secret blocks: {"HF_TOKEN": "hub-token"}."""
 
@@ -343,10 +372,18 @@ class Recipe(_Section):
             values.setdefault("tokenize", {})["stride"] = DEFAULT_STRIDE
         return values
 
-    def _locations(self) -> dict[str, str]:
-        """Every key that names a file or folder, with its value."""
+    def _locations(self) -> list[tuple[str, str]]:
+        """Every path or address, with its key."""
         keys = "data.train", "data.validation", "data.test", "model", "output"
-        return {key: value for key in keys if (value := self._get(key)) and value != NO_DATA}
+        return [(key, x) for key in keys for x in as_list(self._get(key)) if x != NO_DATA]
+
+    def _map_locations(self, change: Callable[[str, str], str]) -> Self:
+        """A copy in which each path or address is `change(key, location)`."""
+        changes: dict[str, Any] = {}
+        for key, location in self._locations():
+            changes.setdefault(key, []).append(change(key, location))
+        singles = {key: x[0] for key, x in changes.items() if isinstance(self._get(key), str)}
+        return self._with_overrides(changes | singles)
 
     def _get(self, dotted_key: str) -> Any:
         return attrgetter(dotted_key)(self)
@@ -357,6 +394,11 @@ class Recipe(_Section):
         if self._has_default_name:
             values["name"] = DefaultName(self.name)
         return self._from_dict(set_dotted_keys(values, changes))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _snapshot_tables(cls, values: Any) -> Any:
+        return snapshot_tables(values)
 
     @model_validator(mode="before")
     @classmethod
@@ -376,9 +418,9 @@ class Recipe(_Section):
         return self
 
     def _default_name(self) -> str:
-        source = self.model if self.data.train == NO_DATA else self.data.train
+        source = self.model if self.data.train == NO_DATA else as_list(self.data.train)[0]
         stem = PurePosixPath(redact_url(source).split("?")[0]).name.split(".")[0]
-        return stem.strip("*_- ") or "model"
+        return stem.strip("*_- ${}") or "model"
 
 
 def is_block_name(text: Any) -> bool:
@@ -426,8 +468,13 @@ def _format_errors(error: ValidationError) -> str:
         elif problem["type"] == "value_error":
             text = problem["msg"].removeprefix("Value error, ")
         elif problem["type"] == "model_type":
-            text = f"should be a section of keys, not {problem['input']!r}."
+            text = f"should be a section of keys, not {_show(problem['input'])}."
         else:
-            text = f"{problem['msg'].removeprefix('Input ')}, not {problem['input']!r}."
+            text = f"{problem['msg'].removeprefix('Input ')}, not {_show(problem['input'])}."
         problems.setdefault(key, f"{key}: {text}" if key else text)
     return "The recipe cannot be used: " + "\n  ".join(problems.values())
+
+
+def _show(value: Any) -> str:
+    text = redact_text(repr(value))
+    return text if len(text) <= 200 else f"{text[:200]}…"

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 from bertsmith.errors import InputError
 from bertsmith.recipe.schema import Recipe, is_block_name
-from bertsmith.redaction import has_secret, redact_url
+from bertsmith.redaction import has_secret, redact_url, url_password
 from bertsmith.runtime import environment
 
 _VARIABLE_REFERENCE = re.compile(r"\$\{(\w+)\}")
@@ -29,25 +30,35 @@ def mask_secrets(values: Any, key: str = "") -> Any:
 
 
 def expand_variables(recipe: Recipe) -> Recipe:
-    changes = {}
-    for key, url in recipe._locations().items():
-        if "://" not in url:
-            continue
-        for name in _VARIABLE_REFERENCE.findall(url):
-            if not environment.get(name):
-                raise InputError(
-                    f"{key} uses ${{{name}}}, which is not set. Set it in the environment where "
-                    "the flow runs, or name a Secret block for it under `secrets`."
-                )
-        changes[key] = _VARIABLE_REFERENCE.sub(lambda match: environment.get(match[1]), url)
-        if not url.startswith(("http://", "https://")) and has_secret(changes[key]):
+    return recipe._map_locations(_expand)
+
+
+def _expand(key: str, url: str) -> str:
+    if "://" not in url and not url.startswith("${"):
+        return url
+    for name in _VARIABLE_REFERENCE.findall(url):
+        if not environment.get(name):
             raise InputError(
-                f"{key} is {redact_url(changes[key])} with a password or signature, which only an "
-                "https:// address can have. Use a path, https://, gs:// or hf://datasets/."
+                f"{key} uses ${{{name}}}, which is not set. Set it in the environment where "
+                "the flow runs, or name a Secret block for it under `secrets`."
             )
-    return recipe._with_overrides(changes)
+
+    def value(match: re.Match[str]) -> str:
+        is_password = match[0] in url_password(url) and not url.startswith("http")
+        return (
+            quote(environment.get(match[1]), safe="") if is_password else environment.get(match[1])
+        )
+
+    expanded = _VARIABLE_REFERENCE.sub(value, url)
+    takes_login = key.startswith("data.") and not expanded.startswith(("gs://", "s3://", "hf://"))
+    if has_secret(expanded) and not (takes_login or expanded.startswith(("http://", "https://"))):
+        raise InputError(
+            f"{key} is {redact_url(expanded)} with a password or signature, which that kind of "
+            "address cannot have. Give credentials as environment variables, or under `secrets`."
+        )
+    return expanded
 
 
 def strip_secrets(recipe: Recipe) -> Recipe:
-    redacted = {key: redact_url(url) for key, url in recipe._locations().items()}
-    return recipe._with_overrides(redacted)
+    stripped = recipe._map_locations(lambda _, url: redact_url(url))
+    return stripped._with_overrides({"sweep.vary": mask_secrets(recipe.sweep.vary)})

@@ -1,7 +1,7 @@
 """Compare a challenger with the champion on the validation rows that neither has seen."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, compress, islice
 from typing import Any
@@ -14,15 +14,27 @@ from bertsmith.metrics import intervals
 from bertsmith.metrics.intervals import MIN_GROUPS, MIN_ROWS
 from bertsmith.metrics.jackknife import Floats, count_confusions
 from bertsmith.models.inference_config import InferenceConfig, read_inference_config
-from bertsmith.objectives import get_objective, is_unbounded, metric_range
-from bertsmith.objectives.examples import Example, ScoredRow, example_classes, rename_classes
+from bertsmith.objectives import get_objective, is_unbounded, metric_range, signed_score
+from bertsmith.objectives.examples import (
+    Example,
+    ScoredRow,
+    example_classes,
+    rename_classes,
+    row_name,
+)
 from bertsmith.objectives.scores import score_rows
 from bertsmith.recipe.schema import Gate
 from bertsmith.registry import relabelling
 from bertsmith.registry.leakage import read_chunks
 from bertsmith.registry.ledger import UNSEEN_SPLIT, Ledger, Version
 from bertsmith.registry.row_hashes import RowHashes, load_row_hashes
-from bertsmith.registry.rules import Verdict, check_floor, decide, describe_class_changes
+from bertsmith.registry.rules import (
+    Verdict,
+    check_floor,
+    decide,
+    describe_class_changes,
+    describe_slices,
+)
 from bertsmith.results import Comparison, Difference
 from bertsmith.store.artifact import FileRef, fetch_json_files
 from bertsmith.store.digests import FileDigest
@@ -44,6 +56,10 @@ class Challenger:
     unigram_loss: Callable[[], float]
     # A registered version's predictions for the same examples.
     predict_version: Callable[[Ledger, Version], list[ScoredRow]]
+    # The titles of each of the splits' files.
+    sources: Sequence[Sequence[str]] = ((), ())
+    # By column and value, the examples' indices.
+    slices: Mapping[str, Mapping[str, list[int]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.objective = get_objective(self.config.objective)
@@ -54,10 +70,14 @@ class Challenger:
             self.scored_rows[UNSEEN_SPLIT] = list(compress(self.predictions, self.unseen))
         self.scores = {k: score_rows(self.objective.name, x) for k, x in self.scored_rows.items()}
 
-    def row_number(self, index: int) -> int:
-        """The row number, in the user's file, of an index into `label_hashes`."""
-        rows = chain.from_iterable(read_chunks(self.splits))
-        return int(next(islice(rows, index, None))["row"])
+    def row_name(self, index: int) -> str:
+        """The row, in the user's files, of an index into `label_hashes`."""
+        rows = (
+            row_name(example, titles)
+            for split, titles in zip(self.splits, self.sources, strict=True)
+            for example in chain.from_iterable(read_chunks([split]))
+        )
+        return next(islice(rows, index, None))
 
     def check_has_learned(self) -> str | None:
         """It must beat a constant prediction and pass a permutation test."""
@@ -121,6 +141,7 @@ class ModelComparison:
             overall=self._difference(self.unseen),
             left_out=int((~self.unseen).sum()),
             worse={name: change for name, change in classes.items() if change.difference < 0},
+            worse_slices=self._worse_slices(),
             added={name: classes[name].challenger if name in classes else None for name in added},
             removed=[name for key, name in old.items() if key not in new],
         )
@@ -140,7 +161,7 @@ class ModelComparison:
     def check_shared_texts(self) -> str | None:
         challenger = self.challenger
         old = relabelling.labels_of_version(self.ledger.store, self.version)
-        return relabelling.check_shared_texts(old, challenger.label_hashes, challenger.row_number)
+        return relabelling.check_shared_texts(old, challenger.label_hashes, challenger.row_name)
 
     def check_relabelling(self) -> str | None:
         objective, rows = self.challenger.objective, list(compress(self._predictions, self.unseen))
@@ -156,6 +177,18 @@ class ModelComparison:
         for row in rows:
             rename_classes(row, spellings)
         return rows
+
+    def _worse_slices(self) -> dict[str, dict[str, Difference]]:
+        worse, metric = {}, self.challenger.metric
+        for column, values in self.challenger.slices.items():
+            losses = []
+            for value, indices in values.items():
+                mask = self.unseen & np.isin(np.arange(len(self.unseen)), indices)
+                if self._count_groups(mask) >= MIN_GROUPS:
+                    change = self._difference(mask)
+                    losses.append((signed_score(metric, change.difference), value, change))
+            worse[column] = {value: change for gain, value, change in sorted(losses) if gain < 0}
+        return {column: values for column, values in worse.items() if values}
 
     def _count_groups(self, mask: NDArray[np.bool_]) -> int:
         return len(set(compress(self.challenger.group_ids, mask)))
@@ -199,7 +232,9 @@ def assess(ledger: Ledger, gate: Gate, challenger: Challenger) -> tuple[Verdict,
     veto = below_floor or changed or (challenger.check_has_learned() if verdict.promote else None)
     if veto:
         verdict = Verdict(False, f"{veto}. By its scores alone: {verdict.reason}")
-    reason = ". ".join([verdict.reason, *describe_class_changes(comparison)])
+    reason = ". ".join(
+        [verdict.reason, *describe_class_changes(comparison), *describe_slices(gate, comparison)]
+    )
     return verdict._replace(reason=reason), comparison
 
 

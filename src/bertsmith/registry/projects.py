@@ -13,6 +13,7 @@ import numpy as np
 from bertsmith.errors import BertsmithError
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.recipe import Recipe
+from bertsmith.recipe.schema import as_list
 from bertsmith.redaction import redact_url
 from bertsmith.registry.comparison import class_names, load_config
 from bertsmith.registry.leakage import hash_texts
@@ -38,7 +39,9 @@ class Project:
     ) -> None:
         self.store, self.recipe, self.config, self.splits = store, recipe, config, splits
         self.default_name = recipe.name if recipe._has_default_name else None
-        self.source = canonical_path(redact_url(recipe.data.train))
+        self.source = ", ".join(canonical_path(redact_url(x)) for x in as_list(recipe.data.train))
+        if query := recipe.data._query_for("train"):  # one database serves many projects
+            self.source += f" {digest_of_values(query)[:8]}"
         self.output = recipe.output and canonical_path(recipe.output.rstrip("/"))
 
     def find_ledger(self) -> Ledger:
@@ -53,7 +56,7 @@ class Project:
         for matches in (self._has_same_source, self._has_moved_from):
             if ledger := next(filter(matches, candidates), None):
                 return ledger
-        folder = os.path.basename(os.path.dirname(self.source)).strip("*") or "other"
+        folder = os.path.basename(os.path.dirname(self.source)).strip("*:") or "other"
         if f"{folder}-{name}" in taken:
             folder += f"-{digest_of_values([self.source, self.output, len(taken)])[:6]}"
         return Ledger(self.store, f"{folder}-{name}")

@@ -64,9 +64,9 @@ def _hash_chunk(objective: str, rows: Sequence[Example]) -> LabelHashes:
 
 
 def check_shared_texts(
-    old: LabelHashes, new: LabelHashes, row_number: Callable[[int], int]
+    old: LabelHashes, new: LabelHashes, row_name: Callable[[int], str]
 ) -> str | None:
-    """Compare the labels of the texts that both have. `row_number` takes an index of `new`."""
+    """Compare the labels of the texts that both have. `row_name` takes an index of `new`."""
     shared = np.flatnonzero(np.isin(new.inputs, old.inputs))
     if not len(shared):
         return None
@@ -81,10 +81,10 @@ def check_shared_texts(
     if changed.sum() >= _MIN_CHANGED_ROWS and changed.mean() > _MAX_CHANGED_OVERALL:
         return (
             f"{changed.sum():,} of the {len(shared):,} texts that the champion had too, such as "
-            f"row {row_number(shared[changed][0])}, now have other labels. {_ADVICE}"
+            f"row {row_name(shared[changed][0])}, now have other labels. {_ADVICE}"
         )
     if swap := _find_swap(old.inputs, old.labels, new.inputs, new.labels):
-        items, groups = f"texts of one class, such as row {row_number(swap[0][0])},", "classes"
+        items, groups = f"texts of one class, such as row {row_name(swap[0][0])},", "classes"
     elif swap := _find_swap(old.spans, old.types, new.spans, new.types):
         items, groups = "entities of one type", "types"
     else:

@@ -69,6 +69,24 @@ def describe_class_changes(comparison: Comparison) -> list[str]:
     return notes
 
 
+def describe_slices(gate: Gate, comparison: Comparison) -> list[str]:
+    """A sentence on the slices that lost significantly, or by more than the margin."""
+    metric, notes = comparison.metric, []
+    for column, values in comparison.worse_slices.items():
+        for value, change in values.items():
+            loss = -signed_score(metric, change.difference)
+            margin = gate.margin * (abs(change.champion) if is_unbounded(metric) else 1)
+            significant = _gain_interval(metric, change)[1] < 0
+            if significant or (loss > margin and change.rows >= _MIN_CLASS_ROWS):
+                scores = f"{change.champion:.4f} to {change.challenger:.4f} on {change.rows:,} rows"
+                doubt = "" if significant else ", which may be chance"
+                name = f"{column}={format_list([value])}"
+                notes.append((not significant, -loss, f"{name} ({scores}{doubt})"))
+    shown = [text for *_, text in sorted(notes)[:3]]
+    more = f" and {len(notes) - 3} more" if len(notes) > 3 else ""
+    return [f"Slices that got worse: {', '.join(shown)}{more}"] if notes else []
+
+
 def _check_classes(gate: Gate, comparison: Comparison) -> str | None:
     limit, metric, old = gate.max_class_drop, comparison.metric, comparison.old_classes
     # The champion gets every row of a new class wrong, which could hide a loss on the others.

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -47,15 +47,27 @@ def unbeaten_baseline(result: Result) -> str | None:
 
 class Report:
     def __init__(
-        self, name: str, result: Result, training: TrainingDetails | None, mistake_count: int
+        self,
+        name: str,
+        result: Result,
+        training: TrainingDetails | None,
+        mistake_count: int,
+        sources: Sequence[str] = (),
     ) -> None:
         shown = "objective", "split", "metrics", "metric", "interval", "baselines", "warnings"
         exports = result.exports or {}
-        # The templates' variables. They are the report's cache key too, so they hold no path.
+        # The templates' variables. They are the report's cache key too, so they hold no path,
+        # except where a row's number needs its source.
         self.context: dict[str, Any] = {key: getattr(result, key) for key in shown} | {
             "name": name,
             "training": training,
             "mistake_count": mistake_count,
+            "sources": list(sources) if len(sources) > 1 else [],
+            # As lists, since the cache key ignores a dict's order.
+            "slices": {
+                column: [{"value": value, **x.model_dump()} for value, x in values.items()]
+                for column, values in result.slices.items()
+            },
             "scored_model": result._scored_model_label,
             "unbeaten_baseline": unbeaten_baseline(result),
             "abstention": str(result.answered or ""),

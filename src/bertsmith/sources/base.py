@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, TypeVar
 
 from bertsmith.redaction import redact_url
+from bertsmith.sources.retry import UnreachableError, with_retries
 from bertsmith.sources.snapshot import Snapshot, SourceFile
 from bertsmith.store import Artifact
 
@@ -24,6 +27,8 @@ def exclude_nothing(_: str) -> bool:
 @dataclass(frozen=True, repr=False)  # the address may hold a secret
 class Source(ABC):
     address: str
+    # For a database.
+    query: str | None = None
 
     prefixes: ClassVar[tuple[str, ...]] = ()
     # How to write its addresses, for error messages.
@@ -51,20 +56,29 @@ class Source(ABC):
     def list_files(self, split: str, exclude: Exclude = exclude_nothing) -> list[SourceFile]:
         """The split's files with their fingerprints, in a stable order. Downloads none of them."""
 
+    def check(self, split: str) -> None:
+        """Raise now what fetching would, if that is quick to find out."""
+        with suppress(UnreachableError):  # the download step retries
+            with_retries(partial(self.list_files, split), self.title, ACCESS_HINT, attempts=1)
+
     def fetch(
         self, snapshot: Snapshot, split: str, exclude: Exclude, allow_stale: bool
     ) -> tuple[Artifact, list[str]]:
         """Store the split's files. Returns them, and a title for each."""
-        artifact = snapshot.from_remote(
-            self.identity(split),
-            lambda: number_files(self.list_files(split, exclude)),
-            self.title,
-            ACCESS_HINT,
-            allow_stale,
-        )
+        names: list[str] = []
+
+        def list_files() -> dict[str, SourceFile]:
+            files = self.list_files(split, exclude)
+            names[:] = [file.name for file in files]
+            return number_files(files)
+
+        identity = self.identity(split)
+        artifact = snapshot.from_remote(identity, list_files, self.title, ACCESS_HINT, allow_stale)
         if (count := len(artifact.files)) == 1:
             return artifact, [self.title]
-        return artifact, [f"file {n + 1} of {self.title}" for n in range(count)]
+        if len(names) != count:  # a stale copy
+            names = [f"file {n + 1}" for n in range(count)]
+        return artifact, [x if "://" in x else f"{x} of {self.title}" for x in names]
 
 
 def number_files(files: list[File]) -> dict[str, File]:

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 import shutil
 import tempfile
 import zipfile
@@ -10,17 +9,15 @@ from functools import partial
 from pathlib import Path
 
 from bertsmith.errors import InputError, did_you_mean
+from bertsmith.runtime.files import walk_files
 from bertsmith.sources.base import Exclude, Source, exclude_nothing, number_files
 from bertsmith.sources.snapshot import Snapshot, SourceFile
 from bertsmith.store import Artifact
 from bertsmith.store.folder import is_remote
 
-# The readers skip these too, so they must not change a folder's cache key.
-_SYSTEM_FILE = re.compile(r"(^|/)(\.[^/.]|__MACOSX/|Thumbs\.db$|desktop\.ini$)")
-
 
 class LocalSource(Source):
-    syntax = "a path, a glob"
+    syntax = "a path or a glob"
 
     @classmethod
     def recognises(cls, address: str) -> bool:
@@ -76,8 +73,7 @@ def _escape_folders(path: Path) -> str:
 
 def _zip_folder(exclude: Exclude, folder: Path, target: Path) -> None:
     """The archive's bytes depend only on the files' names and contents."""
-    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     with zipfile.ZipFile(target, "w") as archive:
-        for name in sorted(path.relative_to(folder).as_posix() for path in paths if path.is_file()):
-            if not (_SYSTEM_FILE.search(name) or exclude(str(folder / name))):
-                archive.writestr(zipfile.ZipInfo(f"folder/{name}"), (folder / name).read_bytes())
+        for name, path in walk_files(folder).items():
+            if not exclude(str(path)):
+                archive.writestr(zipfile.ZipInfo(f"folder/{name}"), path.read_bytes())

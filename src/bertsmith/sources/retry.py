@@ -17,13 +17,15 @@ MAX_WAIT_SECONDS = 300  # the hub counts requests in windows of five minutes
 
 log = logging.getLogger(__name__)
 
-# By name, because httpx, the hub's client and gcsfs's each have their own hierarchy.
+# By name, because httpx, the hub's client and each cloud's have their own hierarchy.
 _TRANSIENT_ERRORS = {
     "ClientError",
     "ConnectionError",
+    "HTTPClientError",
     "IncompleteDownloadError",
     "LocalEntryNotFoundError",
     "RequestError",
+    "ServiceRequestError",
     "TimeoutError",
     "TransportError",
 }
@@ -47,7 +49,7 @@ def with_retries(
         log.info("%s: %s. Trying again in %.1f s.", title, cause, state.upcoming_sleep)
 
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_is_transient),
+        retry=tenacity.retry_if_exception(is_transient),
         stop=tenacity.stop_after_attempt(attempts),
         wait=_wait_seconds,
         before_sleep=log_retry,
@@ -56,7 +58,7 @@ def with_retries(
     try:
         return retrying(call)
     except Exception as error:
-        if _is_transient(error):
+        if is_transient(error):
             raise UnreachableError(f"Cannot reach {title}: {_describe(error)}.") from None
         if _http_status(error) or isinstance(error, FileNotFoundError | PermissionError):
             raise InputError(f"Cannot get {title}: {_describe(error)}. {fix}") from None
@@ -64,11 +66,14 @@ def with_retries(
 
 
 def _http_status(error: BaseException | None) -> int | None:
-    status = getattr(getattr(error, "response", None), "status_code", getattr(error, "code", None))
+    response = getattr(error, "response", None)
+    status = getattr(response, "status_code", getattr(error, "code", None))
+    if isinstance(response, dict):  # botocore
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     return status if isinstance(status, int) else None
 
 
-def _is_transient(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     if status := _http_status(error):
         return status in (408, 425, 429) or status >= 500
     # The hub's client reports a short file, and a failed transfer from Xet, only in its message.
@@ -79,7 +84,7 @@ def _is_transient(error: BaseException) -> bool:
 def _describe(error: BaseException | None) -> str:
     if status := _http_status(error):
         return f"the server answered {status}"
-    if isinstance(error, FileNotFoundError) and not _is_transient(error):
+    if isinstance(error, FileNotFoundError) and not is_transient(error):
         return "it does not exist"
     return (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
 

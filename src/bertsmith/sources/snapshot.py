@@ -36,9 +36,12 @@ class Snapshot:
     subject: str
     # Checks or converts the copied files, in place.
     postprocess: Callable[[Path], None] = lambda _: None
+    # Whether a database's rows in another order are other content, as they are for predictions.
+    ordered: bool = False
 
     def from_local(self, paths: Mapping[str, Path]) -> Artifact:
         files = {name: hash_file(path) for name, path in paths.items()}
+        content = digest_of_files(files)
 
         def build(folder: Path) -> StepOutput:
             for name, path in paths.items():
@@ -50,7 +53,16 @@ class Snapshot:
             self.postprocess(folder)
             return StepOutput()
 
-        return self.store.get_or_build(self._step(digest_of_files(files)), build)
+        return self.store.get_or_build(self._step(content), build)
+
+    def from_rows(self, content: str, write: Callable[[Path], object]) -> Artifact:
+        """One file, whose digest the caller has computed. It is written only if it is new."""
+
+        def build(folder: Path) -> StepOutput:
+            write(folder / "000000")
+            return StepOutput()
+
+        return self.store.get_or_build(self._step(content), build)
 
     def find(self, content: str) -> Artifact | None:
         """By the digest of the files as they were copied."""
@@ -70,9 +82,10 @@ class Snapshot:
         note = self.store.get_record("sources", [self.step, source])
         previous = self.store.find(self.step, note["key"]) if "key" in note else None
         previous = previous and _with_revision(previous, note.get("revision"))
-        fallback = previous if allow_stale else None
         try:
-            files = with_retries(list_files, title, fix, attempts=2 if fallback else ATTEMPTS)
+            files = with_retries(
+                list_files, title, fix, 2 if previous and allow_stale else ATTEMPTS
+            )
             digest = digest_of_values({key: [x.name, x.fingerprint] for key, x in files.items()})
             fingerprinted = all(file.fingerprint for file in files.values())
             if previous and fingerprinted and note.get("versions") == digest:
@@ -83,12 +96,7 @@ class Snapshot:
                     with_retries(partial(file.download, paths[name]), title, fix)
                 artifact = self.from_local(paths)
         except UnreachableError as error:
-            if fallback:
-                return fallback.with_warning(
-                    f"{error} Using the copy that was fetched before, which may be out of date."
-                )
-            hint = _STALE_HINT if previous else "Check the network and the address, then run again."
-            raise UnreachableError(f"{error} {hint}") from None
+            return use_stale_copy(error, previous, allow_stale)
         commits = {file.fingerprint for file in files.values()}
         revision = commits.pop() if self.step == "model" and len(commits) == 1 else None
         if note.get("key") == artifact.key:
@@ -97,6 +105,15 @@ class Snapshot:
         note = {"key": artifact.key, "versions": digest, "revision": revision}
         self.store.put_record("sources", [self.step, source], note)
         return _with_revision(artifact, revision)
+
+
+def use_stale_copy(error: UnreachableError, previous: Artifact | None, allowed: bool) -> Artifact:
+    if previous and allowed:
+        return previous.with_warning(
+            f"{error} Using the copy that was fetched before, which may be out of date."
+        )
+    hint = _STALE_HINT if previous else "Check the network and the address, then run again."
+    raise UnreachableError(f"{error} {hint}") from None
 
 
 def _with_revision(artifact: Artifact, revision: str | None) -> Artifact:

@@ -1,17 +1,20 @@
 """From files to checked splits, counting every row that cannot be used. Nothing is stored."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from bertsmith.components import OBJECTIVES
 from bertsmith.data.cells import parse_timestamps, replace_surrogates
+from bertsmith.data.column_names import strip_group
 from bertsmith.data.columns import Columns, find_column
+from bertsmith.data.joining import align_columns
 from bertsmith.data.labels import normalize_label
 from bertsmith.data.limits import MAX_FIELD_CHARS
 from bertsmith.data.readers import read_table
 from bertsmith.data.readers.annotations import flatten_records
+from bertsmith.data.source_columns import SourceColumns
 from bertsmith.data.table import Table, UnusableRowError, cell_text
 from bertsmith.errors import InputError, format_list
 from bertsmith.objectives import get_objective
@@ -53,7 +56,8 @@ def training_splits(
     if data.validation is None:
         train.examples, held_out = hold_out_validation(train.examples)
         held_out = sample_examples(held_out, data.max_eval_rows)
-        splits["validation"] = Split(held_out, _absent_class_warnings(held_out, schema.classes))
+        warnings = _absent_class_warnings(held_out, schema.classes)
+        splits["validation"] = Split(held_out, warnings, sources=train.sources)
         if unseen := sorted(set(schema.classes) - count_classes(train.examples).keys()):
             names = format_list(unseen)
             train.warnings.append(f"only validation has rows of {names}, so none is learned.")
@@ -90,10 +94,14 @@ def read_examples(
     objective = get_objective(objective_name) if objective_name else None
     dataset, known = None, known or Schema(objective="")
     dropped: dict[str, list[str]] = defaultdict(list)
-    others = f" and {len(files) - 1} more files" if len(files) > 1 else ""
+    several, excluded, first_names = len(files) > 1, 0, dict[str, None]()
+    others = f" and {len(files) - 1} more" if several else ""
     for file, (title, path) in enumerate(files.items(), start=1):
         prose = objective is not None and not objective.is_supervised
-        table = flatten_records(read_table(path, title, data, prose=prose))
+        table = flatten_records(read_table(path, title, data, prose=prose), data)
+        if dataset:
+            align_columns(table, dataset.sources[0].title, first_names, dataset.columns, data)
+        first_names = first_names or dict.fromkeys(table.columns)
         if objective:
             columns = objective.choose_columns(table, data, known)
         else:
@@ -107,23 +115,29 @@ def read_examples(
             objective=objective.name, title=title + others, columns=columns, read_as=read_as
         )
         dataset.declared_classes = _class_order(table, columns, data) or dataset.declared_classes
+        used = set(objective.used_columns(table, columns))
+        _warn_of_spilled_rows(table, used)
+        dataset.sources.append(SourceColumns.of(table, used, data))
         extras = _split_columns(table, data, for_training)
-        is_json = "JSON" in table.read_as[0]
+        is_json, excluded = "JSON" in table.read_as[0], excluded + len(table.excluded)
         for index, (number, row) in enumerate(zip(table.row_numbers, rows, strict=True)):
-            if "time" in extras and extras["time"][index] is None:
+            if index in table.excluded:
+                row = UnusableRowError(table.excluded[index])
+            elif "time" in extras and extras["time"][index] is None:
                 row = UnusableRowError("no date")
             if isinstance(row, UnusableRowError):
-                dropped[str(row)].append(f"{number} of file {file}" if others else str(number))
+                dropped[str(row)].append(f"{number} of {title}" if several else str(number))
                 continue
             fields = replace_surrogates(row) if is_json else row
             example: Any = {"file": file, "row": number, **fields}
             for key, values in extras.items():
                 example[key] = values[index]
             dataset.examples.append(example)
-        dataset.warnings = list(dict.fromkeys(dataset.warnings + table.warnings))
+        warnings = [f"{title}: {text}" if several else text for text in table.warnings]
+        dataset.warnings = list(dict.fromkeys(dataset.warnings + warnings))
     assert dataset
     assert objective
-    _report_dropped(dataset, dropped)
+    _report_dropped(dataset, dropped, excluded)
     objective.finish_reading(dataset)
     return dataset
 
@@ -149,8 +163,21 @@ def _check_texts(table: Table, name: str, allow_lists: bool) -> None:
             )
 
 
+def _warn_of_spilled_rows(table: Table, used: Collection[str]) -> None:
+    """A spreadsheet puts the rest of a text with an unquoted separator into the next columns."""
+    # The first column is often an index.
+    unnamed = [x for x in list(table.columns)[1:] if table.renamed.get(x) == "" and x not in used]
+    rows = zip(table.row_numbers, *(table.columns[x] for x in unnamed), strict=True)
+    spilled = [n for n, *cells in rows if "".join(map(cell_text, cells)).strip()] if unnamed else []
+    if 0 < len(spilled) < len(table.row_numbers) / 2:
+        table.warnings.append(
+            f"{len(spilled):,} rows (row {format_list(spilled, 5)}) have cells in columns with no "
+            "name, which are not read. Their texts may be cut short there."
+        )
+
+
 def _class_order(table: Table, columns: Columns, data: Data) -> list[str]:
-    one_per_column = columns.label if isinstance(columns.label, list) else []
+    one_per_column = strip_group(columns.label) if isinstance(columns.label, list) else []
     names = one_per_column or declared_classes(table, columns.label, data)
     return list(map(normalize_label, names))
 
@@ -189,7 +216,8 @@ def _describe(table: Table, columns: Columns, objective: Objective) -> str:
     return f"{objective.name} from {', '.join(table.read_as)}; {', '.join(roles)}"
 
 
-def _report_dropped(dataset: Dataset, dropped: Mapping[str, list[str]]) -> None:
+def _report_dropped(dataset: Dataset, dropped: Mapping[str, list[str]], excluded: int) -> None:
+    """`excluded` rows were ruled out on purpose, so any number of them is fine."""
     dataset.dropped = sum(map(len, dropped.values()))
     if not dataset.dropped:
         return
@@ -199,7 +227,7 @@ def _report_dropped(dataset: Dataset, dropped: Mapping[str, list[str]]) -> None:
     )
     total = dataset.dropped + len(dataset.examples)
     # A few gaps in a short file are no sign of a wrong column.
-    if not dataset.examples or dataset.dropped > max(5, _MAX_DROPPED_FRACTION * total):
+    if not dataset.examples or dataset.dropped - excluded > max(5, _MAX_DROPPED_FRACTION * total):
         raise InputError(
             f"{dataset.dropped:,} of the {total:,} rows in {dataset.title} cannot be used: "
             f"{reasons}. Check that --text and --label name the right columns, or remove them."

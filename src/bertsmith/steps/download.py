@@ -7,7 +7,8 @@ from typing import Any
 from bertsmith.inference.lookup import resolve_checkpoint
 from bertsmith.models.download import download_model
 from bertsmith.recipe import Recipe
-from bertsmith.recipe.schema import NO_DATA
+from bertsmith.recipe.schema import NO_DATA, as_list
+from bertsmith.recipe.tables import SPLITS
 from bertsmith.registry import resolve_model
 from bertsmith.runtime.threads import run_parallel
 from bertsmith.sources.download import DataFiles, download_data
@@ -23,7 +24,13 @@ class Downloads(Outcome):
 
     def artifacts(self) -> Iterator[tuple[str, Artifact]]:
         yield "", self.model
-        yield from ((f"{split}: ", files.artifact) for split, files in self.data.items())
+        yield from (
+            (f"{split}: ", x) for split, files in self.data.items() for x in files.artifacts
+        )
+
+    def titles(self, split: str) -> list[str]:
+        """Of the split's files. Validation rows may come from the training files."""
+        return (self.data.get(split) or self.data["train"]).titles
 
     @property
     def revision(self) -> str | None:
@@ -34,25 +41,23 @@ class Downloads(Outcome):
         return {"model": recipe.model, "revision": self.revision}
 
 
-def training_sources(recipe: Recipe) -> dict[str, str]:
-    data = recipe.data
-    sources = {"train": data.train, "validation": data.validation, "test": data.test}
-    return {split: source for split, source in sources.items() if source}
+def training_sources(recipe: Recipe) -> dict[str, list[str]]:
+    return {x: as_list(sources) for x in SPLITS if (sources := getattr(recipe.data, x))}
 
 
-def scoring_sources(recipe: Recipe) -> dict[str, str]:
-    """What the evaluate flow scores: the test file, else validation, else the only one."""
-    split, source = list(training_sources(recipe).items())[-1]
-    return {} if source == NO_DATA else {"test" if split == "train" else split: source}
+def scoring_sources(recipe: Recipe) -> dict[str, list[str]]:
+    """What the evaluate flow scores: the test data, else validation, else the only one."""
+    split, sources = list(training_sources(recipe).items())[-1]
+    return {} if sources == [NO_DATA] else {"test" if split == "train" else split: sources}
 
 
-def download(store: Store, recipe: Recipe, sources: dict[str, str]) -> Downloads:
+def download(store: Store, recipe: Recipe, sources: dict[str, list[str]]) -> Downloads:
     resolved = resolve_model(recipe.model, store)
     location = resolve_checkpoint(store, resolved.location)
 
     def fetch_split(split: str) -> DataFiles:
-        subject, allow_stale = f"{recipe.name}: download {split}", recipe.data.allow_stale
-        return download_data(store, sources[split], split, allow_stale, subject, recipe.output)
+        subject = f"{recipe.name}: download {split}"
+        return download_data(store, sources[split], split, recipe.data, subject, recipe.output)
 
     jobs: dict[str, Callable[[], Any]] = {split: partial(fetch_split, split) for split in sources}
     subject = f"{recipe.name}: download model"

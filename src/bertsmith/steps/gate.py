@@ -24,6 +24,7 @@ from bertsmith.registry.rules import Verdict
 from bertsmith.report import BASELINE_TITLES, unbeaten_baseline
 from bertsmith.results import ChampionScore, Promotion, Result
 from bertsmith.runtime import hardware
+from bertsmith.steps.breakdown import slice_indices
 from bertsmith.steps.evaluate import evaluate as evaluate_locally
 from bertsmith.steps.fine_tune import FineTuneMetadata
 from bertsmith.steps.outcome import ArtifactOutcome, Outcome
@@ -168,7 +169,7 @@ class _Registration:
         exports = {k: x.model_dump(exclude={"triton"}) for k, x in (result.exports or {}).items()}
         for name in (name for name in exports if "uri" in exports[name]):
             exports[name]["uri"] = f"exports/{name}"
-        data = {f"{name}_file": x.artifact.digest for name, x in run.downloads.data.items()}
+        data = {f"{name}_file": x.digest for name, x in run.downloads.data.items()}
         data |= {f"{name}_rows": x.examples.digest for name, x in run.splits.encoded.items()}
         libraries = hardware.package_versions("prefect", "onnx", "onnxruntime")
         scores = self._challenger.scores | {result.split: result.metrics}
@@ -199,7 +200,8 @@ class _Registration:
     @cached_property
     def _challenger(self) -> Challenger:
         store, splits, base = self.store, self.run.splits, self.run.downloads
-        examples = splits.encoded["validation"].examples.load_with_groups(store)
+        validation = splits.encoded["validation"].examples
+        examples = validation.load_with_groups(store)
         seen = [x.examples.file_ref for x in (splits.encoded["train"], splits.selection_split)]
         inherited = leakage.inherited_rows(store, str(self.recipe.name), base.model, base.name)
         return Challenger(
@@ -213,6 +215,8 @@ class _Registration:
             splits=self.project.splits,
             unigram_loss=self._unigram_loss,
             predict_version=self._predict_version,
+            sources=[base.titles("train"), base.titles("validation")],
+            slices=slice_indices(validation.load_sidecar("slices")),
         )
 
     def _predict_version(self, ledger: Ledger, version: Version) -> list[ScoredRow]:

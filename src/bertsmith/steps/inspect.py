@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from bertsmith.errors import InputError
 from bertsmith.models.config import read_config
 from bertsmith.models.download import download_tokenizer
 from bertsmith.models.tokenizer import load_tokenizer
@@ -21,18 +22,21 @@ def inspect(store: Store, recipe: Recipe) -> Inspection:
     data = recipe.data
 
     def files(split: str) -> dict[str, Path]:
-        return resolve_data_files(store, getattr(data, split), split, data.allow_stale)
+        return resolve_data_files(store, getattr(data, split), split, data)
 
     schema, train = read_training_file(files("train"), data, recipe.objective)
     tokens = _token_lengths(store, recipe, schema, train)
     assert schema.columns
     assert train.findings
     columns, others, warnings = schema.columns, {}, list(train.warnings)
+    split = train
     for name in (name for name in ("validation", "test") if getattr(data, name)):
         split = scoring_split(files(name), data, schema)
         split.check_leakage(train.examples)
         others[name] = split.counts
         warnings += [f"{name}: {warning}" for warning in split.warnings]
+    if split.slice_error:  # the last one is scored
+        raise InputError(split.slice_error)
     text = columns.text[0] if len(columns.text) == 1 else columns.text
     return Inspection(
         objective=schema.objective,

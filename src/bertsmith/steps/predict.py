@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from bertsmith.data.readers.unlabelled import open_inputs, read_parts
@@ -31,14 +32,14 @@ class PredictInputs(Outcome):
     files: DataFiles
 
     def artifacts(self) -> Iterator[tuple[str, Artifact]]:
-        yield "", self.files.artifact
+        yield from (("", artifact) for artifact in self.files.artifacts)
 
 
 def download_inputs(store: Store, recipe: Recipe) -> PredictInputs:
-    [(split, source)] = scoring_sources(recipe).items()
-    title = f"{recipe.name}: download inputs"
-    stale, output = recipe.data.allow_stale, output_folder(recipe)
-    return PredictInputs(files=download_data(store, source, split, stale, title, output))
+    [(split, sources)] = scoring_sources(recipe).items()
+    title, output = f"{recipe.name}: download inputs", output_folder(recipe)
+    files = download_data(store, sources, split, recipe.data, title, output, ordered=True)
+    return PredictInputs(files=files)
 
 
 def file_name(recipe: Recipe) -> str:
@@ -110,11 +111,10 @@ def _predict(
     run_jobs: RunJobs = sharding.score_in_processes,
 ) -> ArtifactOutcome:
     options, name = recipe.predict, file_name(recipe)
-    data_keys = recipe.data.model_dump(exclude={"train", "validation", "test", "allow_stale"})
     input_key = {
-        "the inputs": inputs.files.artifact.digest,
+        "the inputs": inputs.files.digest,
         "the inputs' suffixes": [Path(title).suffixes[-2:] for title in inputs.files.titles],
-        **{f"data.{key}": value for key, value in data_keys.items()},
+        **recipe.data._parsing_keys({"slices"}),
     }
 
     def split(scorer: BatchScorer, folder: Path) -> StepOutput:
@@ -163,7 +163,7 @@ def deliver_predictions(
         else:
             folder.put(artifact.file_ref(name).verified_path(), target_name)
         output = f"{folder.uri}/{target_name}"
-        for source in scoring_sources(recipe).values():
+        for source in chain(*scoring_sources(recipe).values()):
             record_output(store, source, folder, target_name)
     steps = {"download": inputs, "predict": predictions}
     return PredictResult(

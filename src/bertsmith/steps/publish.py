@@ -18,6 +18,7 @@ from bertsmith.registry.ledger import MODEL_URI_PREFIX
 from bertsmith.registry.projects import models_synced_to, overwrite_warning
 from bertsmith.results import Result, StepResult
 from bertsmith.sources.own_outputs import canonical_path
+from bertsmith.steps.breakdown import join_predictions, score_slices
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.evaluate import EvaluationMetadata, add_scores, analyse_evaluation
 from bertsmith.steps.export import Exports
@@ -89,7 +90,8 @@ def build_result(store: Store, recipe: Recipe, run: Run, baselines: bool = True)
             splits = splits.model_copy(update={"encoded": scored_only})
         add_scores(result, store, recipe, splits, evaluation)
         _check_leakage(result, store, recipe, run)
-        result.predictions = f"{evaluation.uri}/{PREDICTIONS_FILE}"
+        result.slices = score_slices(store, splits, evaluation)
+        result.predictions = f"{_predictions(store, recipe, run).uri}/{PREDICTIONS_FILE}"
         if SQUAD_FILE in evaluation.files:
             result.squad_predictions = f"{evaluation.uri}/{SQUAD_FILE}"
     return result
@@ -104,8 +106,9 @@ def build_output_files(
         pages = _build_report(store, recipe, run, result)
         result.report = f"{pages.uri}/{report.REPORT_FILE}"
         files |= {name: pages.file_ref(name) for name in pages.files}
-        for name in evaluation.files.keys() & {PREDICTIONS_FILE, SQUAD_FILE}:
-            files[name] = evaluation.file_ref(name)
+        files[PREDICTIONS_FILE] = _predictions(store, recipe, run).file_ref(PREDICTIONS_FILE)
+        if SQUAD_FILE in evaluation.files:
+            files[SQUAD_FILE] = evaluation.file_ref(SQUAD_FILE)
     if run.exports:
         files |= {name: run.model.file_ref(name) for name in run.model.files}
     for format, export in (item for part in run.exports for item in part.built.items()):
@@ -116,6 +119,11 @@ def build_output_files(
         if folder.read(MODEL_CARD_FILE) != card:
             folder.write(MODEL_CARD_FILE, card)
     return files
+
+
+def _predictions(store: Store, recipe: Recipe, run: Run) -> Artifact:
+    titles = run.downloads.titles(run.splits.scored)
+    return join_predictions(store, recipe, run.splits, run.scores.artifact, titles)
 
 
 def summarize_step(parts: Sequence[Outcome]) -> StepResult:
@@ -193,7 +201,8 @@ def _build_report(store: Store, recipe: Recipe, run: Run, result: Result) -> Art
     evaluation = run.scores.artifact
     training = _training_details(recipe, run) if run.trained else None
     wrong = evaluation.metadata_as(EvaluationMetadata)["wrong"]
-    pages = report.Report(str(recipe.name), result, training, wrong)
+    titles = run.downloads.titles(run.splits.scored)
+    pages = report.Report(str(recipe.name), result, training, wrong, titles)
 
     def build(folder: Path) -> StepOutput:
         analysis = analyse_evaluation(store, recipe, run.splits, evaluation)

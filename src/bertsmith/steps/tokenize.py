@@ -3,15 +3,16 @@
 import json
 import logging
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from pydantic import BaseModel, Field
 
 from bertsmith.data.arrow import example_chunks, load_examples, write_examples
 from bertsmith.data.splits import selection_rows
+from bertsmith.data.writers import open_writer
 from bertsmith.errors import InputError
 from bertsmith.export.verify import bundled_examples
 from bertsmith.metrics.intervals import MIN_ROWS
@@ -27,6 +28,7 @@ from bertsmith.objectives.windows import Window, write_windows
 from bertsmith.recipe import Recipe
 from bertsmith.results import Findings, SplitResult
 from bertsmith.runtime.threads import run_parallel
+from bertsmith.sources.download import DataFiles
 from bertsmith.steps.dataset import scoring_split, training_splits
 from bertsmith.steps.download import Downloads
 from bertsmith.steps.outcome import Outcome
@@ -37,10 +39,11 @@ from bertsmith.store.digests import digest_of_values
 WINDOWS_FILE = "windows.arrow"
 # Below this fraction, truncated texts are not worth a warning.
 _NOTABLE_TRUNCATION = 0.01
-_SOURCE_KEYS = {"train", "validation", "test", "allow_stale"}
 _TRAINING_KEYS = {"group", "time", "day_first", "max_train_rows"}
 # An evaluation file's group ids, stored apart because they affect only the confidence interval.
 _GROUPS_FILE = "groups.json"
+# Raise it when a reader's fix changes what some file gives.
+_READER_VERSION = 2
 # The name under which the selection split is stored and hashed.
 SELECTION_SPLIT = "picking"
 
@@ -53,6 +56,9 @@ class ExamplesMetadata(TypedDict):
     splits: dict[str, Any]
     findings: Any
     schema: NotRequired[Any]
+    reader: NotRequired[int]
+    # By split, why data.slices cannot be read there.
+    slice_errors: NotRequired[dict[str, str]]
 
 
 class WindowsMetadata(TypedDict):
@@ -85,6 +91,15 @@ class StoredExamples(BaseModel):
     def groups_digest(self) -> str | None:
         file = self.artifact.files.get(_GROUPS_FILE)
         return file.sha256 if file else None
+
+    def sidecar(self, kind: Literal["columns", "slices"]) -> FileRef | None:
+        """A JSON line for each row, with its other columns or its slices' values."""
+        name = f"{self.part}.{kind}.jsonl"
+        return self.artifact.file_ref(name) if name in self.artifact.files else None
+
+    def load_sidecar(self, kind: Literal["columns", "slices"]) -> list[dict[str, Any]]:
+        file = self.sidecar(kind)
+        return list(map(json.loads, file.local_path().read_bytes().splitlines())) if file else []
 
     def load_with_groups(self, store: Store) -> list[Example]:
         examples: list[Example] = load_examples(self.path(store))
@@ -163,12 +178,12 @@ def tokenize_for_training(store: Store, recipe: Recipe, downloads: Downloads) ->
         return StepOutput({"schema": schema.model_dump(), **built.metadata}, built.warnings)
 
     inputs = {
-        "the training file": files.artifact.digest,
+        "the training file": files.digest,
         "objective": recipe.objective,
         "cutting validation from train": recipe.data.validation is None,
-        **_data_keys(recipe, _SOURCE_KEYS),
+        **recipe.data._parsing_keys(),
     }
-    artifact = store.get_or_build(Step("examples", 2, inputs, f"{recipe.name}: read train"), build)
+    artifact = _read_files(store, files, inputs, f"{recipe.name}: read train", build)
     metadata = artifact.metadata_as(ExamplesMetadata)
     log.info("Read as %s.", metadata["findings"]["read_as"])
     stored = {x: StoredExamples(artifact=artifact, part=x) for x in metadata["splits"]}
@@ -232,23 +247,23 @@ def _tokenize(
 
     def build(name: str, folder: Path) -> StepOutput:
         split = scoring_split(downloads.data[name].open(store), recipe.data, schema)
-        if any(groups := [row.pop("group", "") for row in split.examples]):
-            (folder / _GROUPS_FILE).write_text(json.dumps(groups))
         if train:
             split.check_leakage(row for rows in example_chunks(train.path(store)) for row in rows)
+        if any(groups := [row.pop("group", "") for row in split.examples]):
+            (folder / _GROUPS_FILE).write_text(json.dumps(groups))
         return _write_splits(folder, schema.objective, {name: split})
 
     def read_split(name: str) -> StoredExamples:
         inputs = {
-            f"the {name} file": downloads.data[name].artifact.digest,
+            f"the {name} file": downloads.data[name].digest,
             "the training rows": train and train.digest,
             "the columns or classes": schema.model_dump(),
-            **_data_keys(recipe, _SOURCE_KEYS | _TRAINING_KEYS),
+            **recipe.data._parsing_keys(_TRAINING_KEYS),
         }
         if recipe.data.group is not None:
             inputs["data.group"] = recipe.data.group
-        step = Step("examples", 2, inputs, f"{recipe.name}: read {name}")
-        artifact = store.get_or_build(step, partial(build, name))
+        title = f"{recipe.name}: read {name}"
+        artifact = _read_files(store, downloads.data[name], inputs, title, partial(build, name))
         if not train:
             log.info("Read as %s.", artifact.metadata_as(ExamplesMetadata)["findings"]["read_as"])
         return StoredExamples(artifact=artifact, part=name)
@@ -259,7 +274,30 @@ def _tokenize(
 
     metric = resolve_metric(config.objective, recipe.metric)
     encoded = run_parallel({name: partial(load_split, name) for name in [*stored, *downloads.data]})
-    return Splits(config=config, metric=metric, encoded=encoded)
+    splits = Splits(config=config, metric=metric, encoded=encoded)
+    metadata = encoded[splits.scored].examples.artifact.metadata_as(ExamplesMetadata)
+    if error := metadata.get("slice_errors", {}).get(splits.scored):
+        raise InputError(error)
+    return splits
+
+
+def _read_files(
+    store: Store,
+    files: DataFiles,
+    inputs: dict[str, Any],
+    title: str,
+    build: Callable[[Path], StepOutput],
+) -> Artifact:
+    """What an older reader stored is read again. The steps after it rerun only if that differs."""
+    if len(files.titles) > 1:  # its warnings name them
+        inputs = inputs | {"the sources' names": digest_of_values(files.titles)}
+    stored = store.get_or_build(Step("examples", 2, inputs, title), build)
+    if stored.metadata_as(ExamplesMetadata).get("reader") == _READER_VERSION:
+        return stored
+    step = Step("examples", 2, inputs | {"the reader": _READER_VERSION}, title)
+    fresh = store.get_or_build(step, build)
+    unchanged = stored.files.items() <= fresh.files.items()
+    return fresh.model_copy(update={"cached": fresh.cached or unchanged})
 
 
 def encode_split(
@@ -316,11 +354,26 @@ def _write_splits(folder: Path, objective: str, splits: dict[str, Split]) -> Ste
     list_fields = get_objective(objective).list_fields
     for name, split in splits.items():
         write_examples(folder / f"{name}.arrow", split.examples, list_fields)
+        if name != "train":
+            _write_sidecars(folder, name, split)
     findings = next(iter(splits.values())).findings
     counts = {name: split.counts.model_dump() for name, split in splits.items()}
     warnings = [f"{name}: {text}" for name, split in splits.items() for text in split.warnings]
-    return StepOutput({"splits": counts, "findings": findings and findings.model_dump()}, warnings)
+    metadata = ExamplesMetadata(
+        splits=counts,
+        findings=findings and findings.model_dump(),
+        reader=_READER_VERSION,
+        slice_errors={name: error for name, x in splits.items() if (error := x.slice_error)},
+    )
+    return StepOutput(metadata, warnings)
 
 
-def _data_keys(recipe: Recipe, exclude: set[str]) -> dict[str, object]:
-    return {f"data.{key}": x for key, x in recipe.data.model_dump(exclude=exclude).items()}
+def _write_sidecars(folder: Path, name: str, split: Split) -> None:
+    """Not among the examples, whose digest is in the key of every later step."""
+    rows = [(split.sources[x["file"] - 1], x["row"]) for x in split.examples if split.sources]
+    if any(source.others for source in split.sources):
+        with open_writer(folder / f"{name}.columns.jsonl", "jsonl", {}) as write:
+            write([source.other_cells(row) for source, row in rows])
+    if any(source.slices for source in split.sources):
+        with open_writer(folder / f"{name}.slices.jsonl", "jsonl", {}) as write:
+            write([source.slice_values(row) for source, row in rows])

@@ -58,7 +58,7 @@ class Store:
             raise (error if location else InputError(f"BERTSMITH_STORE: {error}")) from None
 
     def check_writable(self) -> None:
-        fix = "Set BERTSMITH_STORE to a folder or gs:// prefix that you can write to."
+        fix = "Set BERTSMITH_STORE to a folder, or a gs:// or s3:// prefix, that you can write to."
         self.root.check_writable("the store", fix)
 
     def get_or_build(self, step: Step, build: Callable[[Path], StepOutput]) -> Artifact:

@@ -21,8 +21,8 @@ from bertsmith.errors import (
     disk_full_error,
     is_out_of_space,
 )
-from bertsmith.redaction import redact_url
-from bertsmith.store.bucket import Bucket
+from bertsmith.redaction import has_secret, redact_url
+from bertsmith.store.bucket import Bucket, is_bucket
 from bertsmith.store.digests import FileDigest, digest_of_files, hash_file, hash_folder
 
 # A stored JSON object, not validated beyond its `format_version`.
@@ -34,7 +34,8 @@ _mirror_digests: dict[Path, tuple[tuple[int, int], FileDigest]] = {}
 
 
 def is_remote(location: str) -> bool:
-    return "://" in location
+    """A whole address may come from a variable, as in ${DATABASE_URL}."""
+    return "://" in location or location.startswith("${")
 
 
 class FileStat(NamedTuple):
@@ -48,13 +49,16 @@ class Folder:
         if not self.remote:
             self.uri = self._root = os.path.abspath(os.path.expanduser(location))
             self._fs = fsspec.filesystem("file", auto_mkdir=True)
-        elif location.startswith("gs://"):
+        elif is_bucket(location) and not has_secret(location):
             self.uri = location.rstrip("/")
-            self._root = self.uri.removeprefix("gs://")
+            self._root = self.uri.partition("://")[2]
             self._fs = Bucket(location)
         else:
             shown = redact_url(location)
-            raise InputError(f"{shown} is neither a folder nor a gs:// prefix. Name one.")
+            raise InputError(
+                f"{shown} is neither a folder nor a gs:// or s3:// prefix with no password in it. "
+                "Name one."
+            )
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(f"{self.uri}/{_check_relative(name)}")
@@ -250,6 +254,7 @@ class Folder:
         probe = f".{uuid.uuid4().hex}.probe"
         try:
             self._fs.pipe_file(self._path(probe), b"probe")
+            overwrites = self.uri.startswith("s3://") and self.create(probe, b"again")
             self.remove(probe)
         except InterruptionError:
             raise
@@ -263,6 +268,11 @@ class Folder:
             if self.remote and isinstance(error, FileNotFoundError):
                 cause = "there is no such bucket"
             raise InputError(f"Cannot write to {title} {self.uri}: {cause}. {fix}") from error
+        if overwrites:  # two promotions at once would then lose one
+            raise InputError(
+                f"The server of {title} {self.uri} ignores If-None-Match, so one run could "
+                f"overwrite another's files. Upgrade it. Or else: {fix}"
+            )
 
 
 def _ran_out_of_space(error: BaseException, folder: Path) -> bool:
@@ -313,7 +323,7 @@ def _link_or_create(partial: str, path: str, content: bytes) -> None:
 
 
 def _parse_stat(info: Mapping[str, Any]) -> FileStat:
-    modified = info.get("mtime") or 0.0
+    modified = info.get("mtime") or info.get("LastModified") or 0.0
     seconds = modified.timestamp() if isinstance(modified, datetime) else modified
     return FileStat(int(info["size"]), seconds)
 

@@ -126,7 +126,7 @@ def test_columns_are_chosen_by_name_or_number_and_joined(read):
         ("", "is empty"),
         ("text,label\n", "has no rows"),
         ("text,label\none, two,a\nthree,b\n", "row 2: 3 fields"),
-        ('text,label\nfine,a\n"open, never closed,b\nmore,a\n', "row 3: a double quote"),
+        ('text,label\nfine,a\n"open, never closed,b\nmore,a\n', "row 3: a quote is not closed"),
         ("q,r,label\nx y,z w,1\ny x,w z,0\n", "could be any of 'q', 'r'"),
         ("text\nonly texts\n", "no column for the label"),
         ('{"text": "a", "label": 1}\n{"text": "b", "lab\n', "line 2: not valid JSON"),

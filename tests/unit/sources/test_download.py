@@ -10,6 +10,7 @@ from bertsmith import BertsmithError, InputError
 from bertsmith.cli.recipes import TINY_BERT
 from bertsmith.models.download import download_model
 from bertsmith.models.tokenizer import load_tokenizer
+from bertsmith.recipe import Data
 from bertsmith.sources import source_for
 from bertsmith.sources.download import download_data
 from bertsmith.sources.retry import with_retries
@@ -26,8 +27,8 @@ def hub(web, monkeypatch, tmp_path):
 
 
 def fetch(store, source, split="train", **options):
-    files = download_data(store, str(source), split, **options)
-    return files.artifact, [path.read_bytes() for path in files.open(store).values()]
+    files = download_data(store, str(source), split, Data(train="-", **options))
+    return files.artifacts[0], [path.read_bytes() for path in files.open(store).values()]
 
 
 def test_an_edit_of_the_same_size_and_time_misses_and_a_move_hits(store, tmp_path):

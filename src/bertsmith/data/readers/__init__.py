@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from bertsmith.data.readers import archives, delimited
-from bertsmith.data.readers.conll import looks_like_conll, open_conll
+from bertsmith.data.readers.conll import has_token_lines, looks_like_conll, open_conll
 from bertsmith.data.readers.folders import open_folder
 from bertsmith.data.readers.json_records import looks_like_json, open_json
 from bertsmith.data.readers.parquet import open_parquet
 from bertsmith.data.readers.text import ENCODING_HINT, TextFile, choose_encoding
 from bertsmith.data.readers.workbook import check_sheet_size, is_workbook, open_workbook
-from bertsmith.data.table import Table, TableReader
+from bertsmith.data.table import KNOWN_SHAPES, Table, TableReader, unknown_shape_error
 from bertsmith.errors import InputError
 from bertsmith.recipe import Data
 
@@ -23,13 +23,23 @@ _UNSUPPORTED_FORMATS = {
     b"<?xml": "XML",
     b"\x28\xb5\x2f\xfd": "a zstd archive",
     b"7z\xbc\xaf": "a 7z archive",
-    b"SQLite format": "a database",
+    b"SQLite format": "a database, which is read as sqlite:///PATH with data.query",
+    b"ARROW1": "an Arrow file",
+    b"\xff\xff\xff\xff": "an Arrow stream, which datasets.Dataset.from_file opens",
+    b"Obj\x01": "an Avro file",
+    b"\x89HDF": "an HDF5 file",
+    b"\x93NUMPY": "a NumPy array",
     b"\x80\x04\x95": "a pickle, which could run code",
     b"\x80\x05\x95": "a pickle, which could run code",
     b"version https://git-lfs": "a Git LFS pointer, not the data itself",
 }
 _ZIP = b"PK\x03\x04"
-_FORMATS_HINT = "Use CSV, TSV, Excel, JSON, Parquet, CoNLL or a folder of text files."
+# Text formats that would otherwise pass for a table, by how they begin.
+_UNSUPPORTED_TEXT = {
+    r"(?is)(\s*%[^\n]*\n)*\s*@relation\s.*@attribute\s": "Weka's ARFF",
+    r"(?s)\s*<([\w:-]+)[^<>\n]*>\s*<[\w:-]+[ >].*</[\w:-]+>": "XML",
+    r"(?i)(\s*--[^\n]*\n)*\s*(create table \S+ ?\(|insert into \S+ (\(|values))": "a SQL dump",
+}
 
 
 def read_table(path: Path, title: str, data: Data, prose: bool = False) -> Table:
@@ -55,7 +65,7 @@ def open_table(path: Path, title: str, data: Data, prose: bool = False) -> Itera
         if head.startswith(_ZIP) or head[257:262] == b"ustar":
             members = stack.enter_context(archives.open_archive(content, title))
             if "word/document.xml" in members:
-                raise InputError(f"{title} is a Word document. {_FORMATS_HINT}")
+                raise InputError(f"{title} is a Word document. {KNOWN_SHAPES}")
             if not is_workbook(members):
                 if len(members) != 1:
                     yield open_folder(members, title, data.encoding)
@@ -69,7 +79,7 @@ def _open_file(path: Path, title: str, data: Data, prose: bool) -> TableReader:
     head = archives.read_magic(path)
     for magic, kind in _UNSUPPORTED_FORMATS.items():
         if head.startswith(magic):
-            raise InputError(f"{title} is {kind}. {_FORMATS_HINT}")
+            raise InputError(f"{title} is {kind}. {KNOWN_SHAPES}")
     if head.startswith(b"PAR1"):
         return open_parquet(path, title)
     if head.startswith(_ZIP):
@@ -89,6 +99,10 @@ def _open_text(text: TextFile, data: Data, prose: bool) -> TableReader:
     head = text.head(100_000)
     if 100 * head.count("\0") > len(head):
         raise InputError(f"Cannot read {text.title} as text: it holds zero bytes. {ENCODING_HINT}")
+    if "\x1b$" in head:  # valid ASCII, but they switch to another character set
+        raise InputError(
+            f"{text.title} has ISO 2022's escapes. Try --set data.encoding=iso2022_jp."
+        )
     if not head.strip():
         raise InputError(f"{text.title} is empty. It needs rows of text.")
     match data.format or _detect_format(text, head, data, prose):
@@ -112,8 +126,14 @@ def _detect_format(text: TextFile, head: str, data: Data, prose: bool) -> str:
         raise InputError(f"{text.title} is a web page. Use the address of the raw file.")
     if re.match(r'\s*(```|#|//).*\n\s*(\[\s*)?\{\s*"', head):
         raise InputError(f"{text.title} has a line before its JSON that is not JSON. Remove it.")
+    for pattern, kind in _UNSUPPORTED_TEXT.items():
+        if not prose and re.match(pattern, head[:10_000]):
+            raise unknown_shape_error(text.title, f"it is {kind}")
     if head.lstrip().startswith(delimited.FASTTEXT_PREFIX):
         return "fasttext"
     if looks_like_conll(head):
         return "conll"
+    if not prose and has_token_lines(head):
+        hint = "Part-of-speech tags are no entities. For a table, set data.format=delimited."
+        raise unknown_shape_error(text.title, "it has a token a line, but no IOB tags", hint)
     return "lines" if prose and delimited.is_prose(text) else "delimited"

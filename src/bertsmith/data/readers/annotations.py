@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bertsmith.data.table import Table
+from bertsmith.data.table import RecordColumns, Table, cell_text
+from bertsmith.recipe import Data
 
 # Objects that are one value, and not a group of columns.
 _ATOMIC_KEYS = {"answers", "answer", "choices"}
+_PRODIGY_KEYS = {"_input_hash", "_task_hash", "_view_id", "accept", "spans"}
 
 
-def flatten_records(table: Table) -> Table:
+def flatten_records(table: Table, data: Data) -> Table:
     """Label Studio's tasks become rows, and `{"meta": {"team": ...}}` the column `meta.team`."""
     columns = table.columns
     annotations = columns.get("annotations", columns.get("completions"))
@@ -19,8 +21,8 @@ def flatten_records(table: Table) -> Table:
         # An annotation with no result found nothing, which is not the same as no annotation.
         empty: dict[str, Any] = {name: [] for name in fields}
         pairs = zip(columns["data"], results, strict=True)
-        records = [data if result is None else data | empty | result for data, result in pairs]
-        table.columns = _to_columns(records)
+        records = [task if result is None else task | empty | result for task, result in pairs]
+        table.columns = _to_columns(records, table)
         if len(fields) == 1 and "label" not in table.columns:
             table.columns["label"] = table.columns.pop(fields.pop())
         table.read_as.append("from Label Studio")
@@ -29,33 +31,53 @@ def flatten_records(table: Table) -> Table:
         for name in ("annotator", "annotation_id", "lead_time", "created_at", "updated_at"):
             columns.pop(name, None)
         table.read_as.append("from Label Studio")
-    if set(map(str, columns.get("answer", [""]))) <= {"accept", "reject", "ignore"}:
-        _keep_accepted(table)
+    if set(map(cell_text, columns.get("answer", [""]))) <= {"accept", "reject", "ignore"}:
+        _read_prodigy(table, data)
     for name, cells in list(columns.items()):
         objects = [cell for cell in cells[:100] if isinstance(cell, dict)]
         if objects and _ATOMIC_KEYS.isdisjoint({name}.union(*objects)):
-            inner = _to_columns([cell if isinstance(cell, dict) else {} for cell in cells])
+            inner = _to_columns([cell if isinstance(cell, dict) else {} for cell in cells], table)
             del columns[name]
             columns |= {f"{name}.{key}": values for key, values in inner.items()}
     return table
 
 
-def _keep_accepted(table: Table) -> None:
+def _read_prodigy(table: Table, data: Data) -> None:
     """Prodigy keeps the rejected suggestions too."""
-    columns = table.columns
-    if len(set(map(str, columns.get("label", ())))) == 1:  # one question, answered yes or no
-        columns["label"] = [None if each == "ignore" else each for each in columns.pop("answer")]
+    columns, answers = table.columns, table.columns["answer"]
+    if data.label == "answer":
         return
-    if "accept" in columns:
+    one_question = len(set(map(str, columns.get("label", ())))) == 1  # answered yes or no
+    # Without its own keys, only in the format that it writes, and only as a guess.
+    plausible = "JSON Lines" in table.read_as and data.label is None
+    if not (one_question or plausible) and _PRODIGY_KEYS.isdisjoint(columns):
+        if "label" in columns and (count := len(answers) - answers.count("accept")):
+            table.warnings.append(
+                f"{count:,} rows have reject or ignore in 'answer', and are used like the others. "
+                "If their labels are wrong, remove them."
+            )
+        return
+    table.read_as.append("from Prodigy")
+    kept = ("accept", "reject") if one_question else ("accept",)
+    table.excluded = {n: f"the answer {x!r}" for n, x in enumerate(answers) if x not in kept}
+    if one_question:
+        columns["label"] = columns.pop("answer")
+    elif "accept" in columns:
         columns["label"] = columns.pop("accept")
-    for name in {"label", "spans"} & columns.keys():
-        pairs = zip(columns[name], columns["answer"], strict=True)
-        columns[name] = [cell if answer == "accept" else None for cell, answer in pairs]
+    elif "spans" in columns:  # it leaves the key out where a text has no entities
+        columns["spans"] = [cell if cell_text(cell) else [] for cell in columns["spans"]]
+        return
+    if "spans" in columns and "label" in columns and data.label != "spans":
+        del columns["spans"]
+        table.warnings.append(
+            "the labels are the annotator's choices. To learn the spans, pass --label spans."
+        )
+    for index in table.excluded if "label" in columns else ():
+        columns["label"][index] = None
 
 
-def _to_columns(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
-    names = dict.fromkeys(name for record in records for name in record)
-    return {name: [record.get(name) for record in records] for name in names}
+def _to_columns(records: list[dict[str, Any]], table: Table) -> dict[str, list[Any]]:
+    return RecordColumns(records).to_columns(len(records), table.warnings)
 
 
 def _annotation_values(annotations: Any) -> dict[str, Any] | None:

@@ -4,8 +4,6 @@ import bz2
 import errno
 import gzip
 import lzma
-import os
-import re
 import tarfile
 import tempfile
 import zipfile
@@ -18,6 +16,7 @@ from typing import IO, Any
 
 from bertsmith.data.limits import MAX_EXPANDED_BYTES, MAX_EXPANSION
 from bertsmith.errors import InputError
+from bertsmith.runtime.files import SYSTEM_FILE, walk_files
 
 # Each file's name, with its folders, and a way to open it. Names are never used as paths.
 Members = dict[str, Callable[[], Any]]
@@ -28,7 +27,6 @@ DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
     rb"\xfd7zXZ": lzma.open,
 }
 _CORRUPTION_ERRORS = (EOFError, UnicodeDecodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-_SYSTEM_FILE = re.compile(r"(^|/)(\.[^/.]|__MACOSX/|Thumbs\.db$|desktop\.ini$)")
 
 
 def read_magic(path: Path) -> bytes:
@@ -48,11 +46,15 @@ def extract(opener: Callable[[], IO[bytes]], compressed_size: int, title: str) -
         yield Path(target.name)
 
 
+def exceeds_expansion(size: int, compressed_size: int) -> bool:
+    return size > max(MAX_EXPANDED_BYTES, MAX_EXPANSION * compressed_size)
+
+
 def check_expansion(size: int, compressed_size: int, title: str) -> None:
-    if size > max(MAX_EXPANDED_BYTES, MAX_EXPANSION * compressed_size):
+    if exceeds_expansion(size, compressed_size):
         raise InputError(
             f"{title} expands to more than {MAX_EXPANSION} times its size, which is the limit. "
-            "If that is real data, unpack it first."
+            "If that is real data, unpack it first, or pass it as a DataFrame."
         )
 
 
@@ -74,13 +76,11 @@ def open_archive(path: Path, title: str) -> Iterator[Members]:
 
 
 def list_folder(folder: Path) -> Members:
-    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    named = {path.relative_to(folder).as_posix(): path for path in paths if path.is_file()}
-    return _drop_system_files({name: partial(path.open, "rb") for name, path in named.items()})
+    return {name: partial(path.open, "rb") for name, path in walk_files(folder).items()}
 
 
 def _drop_system_files(members: Members) -> Members:
-    return {name: members[name] for name in sorted(members) if not _SYSTEM_FILE.search(name)}
+    return {name: members[name] for name in sorted(members) if not SYSTEM_FILE.search(name)}
 
 
 @contextmanager

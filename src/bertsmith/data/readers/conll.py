@@ -24,6 +24,23 @@ def looks_like_conll(head: str) -> bool:
     return single_words and bool(_tag_columns(table)) and (not all(rows) or len(table[0]) == 2)
 
 
+def has_token_lines(head: str) -> bool:
+    """Sentences of single words with blank lines between, whatever the other fields hold."""
+    blocks = [x.splitlines() for x in re.split(r"\n\s*\n", head.strip())[:200]]
+    sentences = [[_split_fields(x) for x in block if not x.startswith("#")] for block in blocks]
+    rows = _token_rows([row for sentence in sentences for row in sentence])
+    if len(blocks) < 5 or not 3 * len(blocks) <= len(rows) <= 100 * len(blocks) or len(rows[0]) < 2:
+        return False
+    if sum(" " in "".join(row) or "," in row[-1][1:] for row in rows) > 0.05 * len(rows):
+        return False
+    # A table of words may be grouped by class, or number its sentences.
+    for field in range(len(rows[0])):
+        values = [{row[field] for row in rows if field < len(row)} for rows in sentences]
+        if max(map(len, values)) == 1 and len(set().union(*values)) > 1:
+            return False
+    return True
+
+
 def open_conll(text: TextFile, data: Data) -> TableReader:
     table = _token_rows([_split_fields(line) for line in re.split(r"\r\n?|\n", text.head(300_000))])
     width = len(table[0]) if table else 0
@@ -38,6 +55,8 @@ def open_conll(text: TextFile, data: Data) -> TableReader:
     languages = {row[token_field][:3] for row in table}
     prefix = min(languages) if len(languages) == 1 and min(languages).endswith(":") else ""
 
+    tabbed = text.head(300_000).count("\t") >= len(table)
+
     def rows() -> Iterator[RawRow]:
         sentence: list[list[str]] = []
         first_line, error = 0, None
@@ -49,7 +68,8 @@ def open_conll(text: TextFile, data: Data) -> TableReader:
                 yield RawRow(first_line, {"tokens": tokens, "tags": tags}, error)
                 sentence, error = [], None
             is_token = len(fields) >= width and _is_tag(fields[tag_field - width])
-            is_comment = line.startswith("#") and not sentence and not is_token
+            is_metadata = line.startswith("# ") and (" = " in line or tabbed > ("\t" in line))
+            is_comment = line.startswith("#") and not sentence and (is_metadata or not is_token)
             is_header = number == 1 and not is_token and len(fields) == width
             if not fields or fields[0] == "-DOCSTART-" or is_comment or is_header:
                 continue

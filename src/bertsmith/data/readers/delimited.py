@@ -21,14 +21,17 @@ _FASTTEXT_LABEL = re.compile(rf"{FASTTEXT_PREFIX}(\S+)\s*(?:,\s+)?")
 def open_delimited(text: TextFile, data: Data) -> TableReader:
     sep_line = re.match(r'"?sep=(.)"?(?=[\r\n])', text.head(9))  # Excel's first line
     configured = "\t" if data.separator == "tab" else data.separator
-    dialect = detect_dialect(text, configured or (sep_line[1] if sep_line else None))
+    dialect = detect_dialect(text, configured or (sep_line[1] if sep_line else None), data.quote)
     if data.quoted is not None:
-        dialect = Dialect(dialect.separator, data.quoted, dialect.spaced)
+        dialect = Dialect(dialect.separator, data.quoted, dialect.spaced, quote=dialect.quote)
     separator = dialect.separator
     read_as = [{"\t": "TSV", ",": "CSV"}.get(separator) or f"CSV separated by {separator!r}"]
     if not dialect.quoted and '"' in text.head(1_000_000):
         read_as.append("quotes as text")
-    hint = f"Put double quotes around a text that holds {separator!r}, or set data.separator."
+    read_as += ["quoted with '"] * (dialect.quoted and dialect.quote == "'")
+    hint = (
+        f"Put quotes around a text that holds {separator!r}, or set data.separator or data.quote."
+    )
     rows = partial(_split_rows, text, dialect, bool(sep_line))
     return open_grid(text.title, read_as, rows, hint, data)
 
@@ -62,6 +65,7 @@ def _split_quoted(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str] 
         reader = long_csv.reader(
             feed(),
             delimiter=dialect.separator,
+            quotechar=dialect.quote,
             strict=True,
             skipinitialspace=dialect.spaced,
             escapechar="\\" if dialect.escaped else None,
@@ -79,8 +83,8 @@ def _split_quoted(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str] 
                 yield dialect.split(row_lines[0])
             else:
                 yield (
-                    f"a double quote is not closed where it should be ({error}). Inside a quoted "
-                    'text, write each quote twice: "".'
+                    f"a quote is not closed where it should be ({error}). Inside a quoted text, "
+                    f"write each quote twice: {2 * dialect.quote}. Or set data.quote."
                 )
             pending.extendleft(reversed(row_lines[1:]))
             row_lines.clear()

@@ -8,6 +8,7 @@ csv.Sniffer is not enough: it takes `'` for the quote in SST-2, and finds no sep
 
 import csv
 import io
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
@@ -43,17 +44,22 @@ class Dialect:
     uniform_width: int | None = None
     # Whether a quote inside quotes is written \", as Spark and MySQL do, and not "".
     escaped: bool = False
+    quote: str = '"'
 
     def split(self, line: str) -> list[str]:
         """At every separator, ignoring quotes."""
         return line.rstrip("\r\n").split(self.separator)
 
 
-def detect_dialect(text: TextFile, separator: str | None = None) -> Dialect:
+def detect_dialect(
+    text: TextFile, separator: str | None = None, quote: str | None = None
+) -> Dialect:
     sample, is_whole_file = _sample(text)
     longest = max(sample[:MAX_FIELD_CHARS].split("\n", 20)[:20], key=len).partition("\r")[0]
     if len(longest) >= MAX_FIELD_CHARS - _SAMPLE_CHARACTERS:
         next(islice(text.lines(), 20, None), None)  # refuses a line past the limit
+    if quote != '"' and (single := _single_quoted(sample, separator, required=bool(quote))):
+        return single
     separator = separator or _detect_separator(sample)
     unquoted = list(map(Dialect(separator, quoted=False).split, _lines(sample)))
     later_cells = [cell for row in unquoted[:_SAMPLE_ROWS] for cell in row[1:] if cell]
@@ -86,20 +92,39 @@ def _sample(text: TextFile) -> tuple[str, bool]:
         return sample, not file.read(1)
 
 
-def _parses(sample: str, separator: str, escape: str | None = None) -> bool:
+def _single_quoted(sample: str, separator: str | None, required: bool) -> Dialect | None:
+    """Texts begin with an apostrophe too, so the whole sample must be a table only this way."""
+    head = sample[: sample.rfind("\n", 0, _SAMPLE_CHARACTERS) + 1] or sample
+    for mark in separator or _SEPARATORS:
+        edge = re.escape(mark)
+        wrapped = re.findall(rf"(?m)(?:^|{edge})'([^\n]*?)'(?={edge}|\r?$)", head[:50_000])
+        if not (wrapped or (required and separator)):
+            continue
+        common = 2 * len(wrapped) > head.count("\n", 0, 50_000)
+        needed = any("''" in field for field in wrapped) or not _parses(head, mark)
+        for escape in (None, "\\") if required or common or needed else ():
+            if _parses(head, mark, escape, "'") and mark in head.partition("\n")[0]:
+                return Dialect(mark, quoted=True, escaped=bool(escape), quote="'")
+    return Dialect(separator or _detect_separator(head, "'"), True, quote="'") if required else None
+
+
+def _parses(sample: str, separator: str, escape: str | None = None, quote: str = '"') -> bool:
+    options = {"delimiter": separator, "escapechar": escape, "quotechar": quote}
     try:
-        rows = long_csv.reader(_lines(sample), delimiter=separator, strict=True, escapechar=escape)
+        rows = long_csv.reader(_lines(sample), strict=True, **options)
         return len({len(row) for row in rows if row}) == 1
     except long_csv.Error:
         return False
 
 
-def _detect_separator(sample: str) -> str:
+def _detect_separator(sample: str, quote: str = '"') -> str:
     """The separator that gives the most rows the same number of fields, two or more."""
     head = sample[:_SAMPLE_CHARACTERS]
     best, best_share = ",", 0.0
     for separator, quoting in product(_SEPARATORS, (csv.QUOTE_MINIMAL, csv.QUOTE_NONE)):
-        reader = long_csv.reader(_lines(head), delimiter=separator, quoting=quoting)
+        reader = long_csv.reader(
+            _lines(head), delimiter=separator, quoting=quoting, quotechar=quote
+        )
         widths = Counter(map(len, islice(filter(None, reader), _SAMPLE_ROWS)))
         width, count = widths.most_common(1)[0] if widths else (0, 0)
         # On a tie the comma, which comes last, loses: it is also in sentences and numbers.

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from bertsmith.data.cells import is_date
-from bertsmith.data.column_names import LABEL_NAMES, TEXT_NAMES, normalize
-from bertsmith.data.table import RawRow, TableReader, check_column_count
-from bertsmith.errors import InputError
+from bertsmith.data.column_names import LABEL_NAMES, TEXT_NAMES, TOKEN_NAMES, normalize
+from bertsmith.data.table import KNOWN_SHAPES, RawRow, TableReader, check_column_count, unique_names
 from bertsmith.recipe import Data
 
 _SAMPLE_ROWS = 5000
@@ -37,10 +36,10 @@ def open_grid(
     if headerless_tsv and len(wider) == 1 and 20 * wider.total() > len(body):
         first = first + [""] * (min(wider) - len(first))  # fields that only some rows have
     header = [" ".join(cell.split()) if has_header else "" for cell in first]
-    names = [name or str(index) for index, name in enumerate(header)]
-    if duplicates := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{title} has two columns named {duplicates[0]!r}. Rename one.")
+    names, renamed = unique_names(header)
     notes = [f"from row {top_number}"] * bool(skipped) + ["no header"] * (not has_header)
+    if len(names) == 1 and not has_header:  # lines of text, in which a comma is no mistake
+        hint = f"So it is no table, and its shape is not known. {KNOWN_SHAPES}"
     start = top_number if skipped or data.skip_rows else 0
 
     def rows() -> Iterator[RawRow]:
@@ -58,7 +57,7 @@ def open_grid(
             else:
                 yield row._replace(repeats_header=True) if has_header and cells == first else row
 
-    return TableReader(title, read_as + notes, names, rows)
+    return TableReader(title, read_as + notes, names, rows, renamed=renamed if has_header else {})
 
 
 def _count_title_rows(numbered: list[tuple[int, list[str]]]) -> int:
@@ -106,7 +105,9 @@ def _is_header(first: list[str], body: list[list[str]]) -> bool:
         for has_type in (_NUMERIC.fullmatch, is_date):
             if sum(bool(has_type(text)) for text in head) > 0.9 * len(head):
                 votes += -1 if has_type(cell) else 1
-        if cell in below and len(set(below)) * 2 <= len(below):
+        if cell not in below and normalize(cell) in TOKEN_NAMES | LABEL_NAMES:
+            votes += 1
+        elif cell in below and len(set(below)) * 2 <= len(below):
             votes -= 1
         elif min(len(text.split()) for text in head) > 1 and len(cell.split()) == 1:
             votes += 1

@@ -10,8 +10,8 @@ from typing import Any, TextIO
 from bertsmith.data.column_names import TEXT_NAMES, normalize
 from bertsmith.data.limits import MAX_FIELD_CHARS, MAX_NESTING
 from bertsmith.data.readers.text import TextFile
-from bertsmith.data.table import RawRow, TableReader
-from bertsmith.errors import InputError
+from bertsmith.data.table import RawRow, TableReader, unknown_shape_error
+from bertsmith.errors import InputError, format_list
 
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _BLOCK_CHARACTERS = 1_000_000
@@ -130,6 +130,8 @@ def _unwrap(rows: Iterator[RawRow], title: str) -> Iterator[RawRow]:
     """Take the rows out of a single wrapping object, and the questions out of SQuAD's articles."""
     first = list(islice(rows, 2))
     wrapper = first[0].cells if first and not any(row.cells for row in first[1:]) else None
+    if isinstance(wrapper, dict):
+        _refuse_several_tables(wrapper, title)
     if isinstance(wrapper, dict) and (inner := _inner_records(wrapper)) is not None:
         first = [_to_row(number, value, "row") for number, value in enumerate(inner, start=1)]
     rows = chain(first, rows)
@@ -137,6 +139,21 @@ def _unwrap(rows: Iterator[RawRow], title: str) -> Iterator[RawRow]:
         return rows
     articles = (_squad_questions(row, title) for row in rows if row.cells or row.error)
     return map(RawRow, count(1), chain.from_iterable(articles))
+
+
+def _refuse_several_tables(wrapper: dict[str, Any], title: str) -> None:
+    """Such as one for each split, or for each class, which would pass for columns."""
+    lists = {key: x for key, x in wrapper.items() if isinstance(x, list) and x}
+    tables = [key for key, x in lists.items() if isinstance(x[0], dict | list)]
+    is_columnar = len(tables) < len(lists) == len(wrapper) and len({*map(len, lists.values())}) == 1
+    if len(tables) > 1 and not (is_columnar or _is_row(wrapper) or {"data", "tokens"} & {*wrapper}):
+        seen = f"it is one object with several lists of rows, {format_list(tables)}"
+        raise unknown_shape_error(title, seen, "Save each list as a file of its own.")
+
+
+def _is_row(value: dict[str, Any]) -> bool:
+    text_keys = {normalize(key) for key, cell in value.items() if isinstance(cell, str)}
+    return not text_keys.isdisjoint({*TEXT_NAMES, "context"})
 
 
 def _inner_records(wrapper: dict[str, Any]) -> list[Any] | None:
@@ -150,8 +167,7 @@ def _inner_records(wrapper: dict[str, Any]) -> list[Any] | None:
         if all(key.isdecimal() for key in values[0]):  # by column, then by row
             return [{name: wrapper[name].get(row) for name in wrapper} for row in values[0]]
         return [{"id": key, **value} for key, value in wrapper.items()]
-    text_keys = {normalize(key) for key, value in wrapper.items() if isinstance(value, str)}
-    if text_keys & {*TEXT_NAMES, "context"}:
+    if _is_row(wrapper):
         return None
     lists = [value for value in values if isinstance(value, list) and value]
     if len(tables := [each for each in lists if isinstance(each[0], dict | list)]) == 1:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+from xml.parsers import expat
 
 from bertsmith.data.limits import MAX_WORKBOOK_CELLS
-from bertsmith.data.readers.archives import Members
+from bertsmith.data.readers.archives import Members, explain_corruption
 from bertsmith.data.readers.grid import open_grid
 from bertsmith.data.table import RawRow, TableReader, cell_text
 from bertsmith.errors import InputError, format_list
@@ -22,19 +23,48 @@ def is_workbook(members: Members) -> bool:
 
 def check_sheet_size(members: Members, title: str) -> None:
     """calamine allocates a sheet's whole rectangle, however few cells are filled."""
-    for name in (name for name in members if name.startswith("xl/worksheets/")):
-        rows, columns = 0, set()
+    for name in (x for x in members if x.startswith("xl/worksheets/") or x == "content.xml"):
         with members[name]() as file:
-            while block := file.read(2**22):
-                if cells := _FILLED_CELL.findall(block):
-                    columns |= {column for column, _ in cells}
-                    rows = max(rows, *(int(row) for _, row in cells))
-        widest = max((reduce(lambda n, x: 26 * n + x - 64, each, 0) for each in columns), default=0)
-        if rows * widest > MAX_WORKBOOK_CELLS:
+            cells = _ods_cells(file, title) if name == "content.xml" else _xlsx_cells(file)
+        if cells > MAX_WORKBOOK_CELLS:
             raise InputError(
                 f"A sheet of {title} spans more than {MAX_WORKBOOK_CELLS:,} cells, which is the "
                 "limit. Delete the stray cells far from the table, or save it as CSV."
             )
+
+
+def _xlsx_cells(file: IO[bytes]) -> int:
+    rows, columns = 0, set()
+    while block := file.read(2**22):
+        if cells := _FILLED_CELL.findall(block):
+            columns |= {column for column, _ in cells}
+            rows = max(rows, *(int(row) for _, row in cells))
+    return rows * max((reduce(lambda n, x: 26 * n + x - 64, x, 0) for x in columns), default=0)
+
+
+def _ods_cells(file: IO[bytes], title: str) -> int:
+    """Over all sheets. One element may stand for any number of equal rows or cells."""
+    total = area = row = column = width = 0
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal total, area, row, column, width
+        own = {name.rpartition(":")[2]: value for name, value in attributes.items()}
+        match tag.rpartition(":")[2]:
+            case "table":
+                total, area, row, width = total + area, 0, 0, 0
+            case "table-row":
+                row, column = row + int(own.get("number-rows-repeated", 1)), 0
+            case "table-cell" | "covered-table-cell":
+                column += int(own.get("number-columns-repeated", 1))
+                if "value-type" in own or "formula" in own:
+                    width = max(width, column)
+                    area = row * width
+
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = start
+    with explain_corruption(title, expat.ExpatError, ValueError):
+        parser.ParseFile(file)
+    return total + area
 
 
 def open_workbook(path: Path, title: str, data: Data) -> TableReader:

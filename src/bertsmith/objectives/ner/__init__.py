@@ -1,7 +1,6 @@
 """Named entities. A word takes the tag of its first token, and long texts are read in windows."""
 
 import random
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import ClassVar
@@ -31,13 +30,10 @@ from bertsmith.objectives.base import (
 )
 from bertsmith.objectives.dataset import Parsed, Schema
 from bertsmith.objectives.examples import Example, Examples, Prediction, ScoredRow, ScoredRows, Span
-from bertsmith.objectives.ner.reading import find_entity_columns, parse_entities
+from bertsmith.objectives.ner.reading import UNSPACED, find_entity_columns, parse_entities
 from bertsmith.objectives.truncation import character_spans, sequence_ids, sliding_windows
 from bertsmith.objectives.windows import IGNORED, Ints, Window, ints
 from bertsmith.recipe.schema import Data
-
-# Thai, Lao, Burmese, Khmer, kana, Chinese and Korean: a name may end within a run of these.
-_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af]")
 
 
 class NamedEntities(Objective):
@@ -222,7 +218,7 @@ def _find_words(text: str, token_starts: Ints, token_ends: Ints) -> tuple[Ints, 
     """At each word's first token, the word's characters. The rule is the same for any tokenizer."""
 
     def is_word_character(character: str) -> bool:
-        return category(character)[0] in "LMN" and not _UNSPACED.match(character)
+        return category(character)[0] in "LMN" and not UNSPACED.match(character)
 
     starts, ends = np.full((2, len(token_starts)), -1, np.int32)
     first, reached = -1, -1

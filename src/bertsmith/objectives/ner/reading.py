@@ -16,10 +16,14 @@ from bertsmith.objectives.examples import Example, Span
 from bertsmith.objectives.label_columns import declared_classes
 from bertsmith.recipe import Data
 
+# Thai, Lao, Burmese, Khmer, kana, Chinese and Korean: a name may end within a run of these.
+UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af]")
 _SAMPLE_ROWS = 300
 _STARTS, _ENDS = ("start", "start_offset", "begin"), ("end", "end_offset")
 _TYPES = ("label", "labels", "type", "entity", "entity_group", "tag")
 _SPAN_KEYS = _STARTS, _ENDS, _TYPES
+_OFFSET_PAIRS = ("span", "offset", "offsets", "position")
+_SECOND_TAG = re.compile(r"[,;|+/ ]([BIESLU]-\w|O$)")
 _SENTENCE = re.compile(r"(?i)sent|doc|satz|phrase")
 
 # As a file gives it: start, end, type, and the quoted text if there is any.
@@ -100,12 +104,39 @@ def parse_entities(table: Table, columns: Columns, data: Data) -> list[Parsed]:
         except UnusableRowError as reason:
             rows.append(reason.with_traceback(None))
     usable = [(n, x) for n, x in zip(table.row_numbers, rows, strict=True) if isinstance(x, dict)]
+    table.warnings += _misaligned_spans(usable) if has_spans else []
     if overlapping := [row for row, example in usable if _drop_overlaps(example)]:
         table.warnings.append(
             f"entities overlap in {len(overlapping):,} rows (row {format_list(overlapping, 5)}). "
             "A word has one tag, so only the longer of two is kept."
         )
     return rows
+
+
+def _misaligned_spans(rows: Sequence[tuple[int, Example]]) -> list[str]:
+    """The model tags whole words, so it can never get such an entity right."""
+
+    def splits_a_word(text: str, *offsets: int) -> bool:
+        pairs = (text[at - 1 : at + 1] for at in offsets if 0 < at < len(text))
+        return any(pair.isalnum() and not UNSPACED.search(pair) for pair in pairs)
+
+    spans = [(n, x["text"], y["start"], y["end"]) for n, x in rows for y in x["entities"]]
+    if not (wrong := [span for span in spans if splits_a_word(*span[1:])]):
+        return []
+    causes = {
+        (0, 1): "Each `end` seems to be the last character: add 1 to it.",
+        (-1, -1): "The offsets seem to count from 1, and must count from 0.",
+        (-1, 0): "The offsets seem to count from 1, and must count from 0.",
+    }
+    fix = "Check that offsets count characters from 0, with `end` just past the last one."
+    for (left, right), cause in reversed(causes.items()):
+        mended = sum(not splits_a_word(text, a + left, b + right) for _, text, a, b in wrong)
+        fix = cause if mended > 0.8 * len(wrong) > 0.4 * len(spans) else fix
+    row, text, start, end = wrong[0]
+    return [
+        f"{len(wrong):,} of {len(spans):,} entities start or end inside a word, such as "
+        f"{text[start:end]!r:.60} in row {row}, and will be scored as wrong. {fix}"
+    ]
 
 
 def parse_spans(text: str, cell: Any) -> list[Span]:
@@ -155,7 +186,13 @@ def _match_tags(texts: Sequence[Any], labels: Sequence[Any]) -> bool:
 
 def _tag(item: Any, declared: Sequence[str], table: Table, row: int) -> str:
     if type(item) is not int:
-        return cell_text(item).strip()
+        tag = cell_text(item).strip()
+        if _SECOND_TAG.search(tag):
+            raise InputError(
+                f"{table.title}, row {row}: a token has several tags, {tag!r:.60}, and the model "
+                "gives one. Keep one of them, or train a model for each layer of entities."
+            )
+        return tag
     if not 0 <= item < len(declared):
         raise InputError(
             f"{table.title}, row {row}: the tag {item} is a number with no name. List the tags in "
@@ -189,7 +226,11 @@ def _span(item: Any) -> RawSpan | None:
     text = None
     if isinstance(item, dict):
         text = item.get("text")
-        item = [next((item[k] for k in keys if k in item), None) for keys in _SPAN_KEYS]
+        pairs = (item[key] for key in _OFFSET_PAIRS if isinstance(item.get(key), list))
+        for offsets in (pair for pair in pairs if len(pair) == 2):
+            item = {"start": offsets[0], "end": offsets[1], **item}
+        # Arrow gives every object of a column the same keys, with None for those that it lacks.
+        item = [next((item[k] for k in x if item.get(k) is not None), None) for x in _SPAN_KEYS]
     if not isinstance(item, list | tuple) or len(item) < 3:
         return None
     start, end = parse_number(item[0]), parse_number(item[1])

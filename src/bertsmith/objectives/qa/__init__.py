@@ -33,7 +33,7 @@ from bertsmith.objectives.base import (
 )
 from bertsmith.objectives.dataset import Dataset, Parsed, Schema
 from bertsmith.objectives.examples import Example, Examples, Prediction, ScoredRow, ScoredRows, Span
-from bertsmith.objectives.qa.reading import find_qa_columns, parse_questions
+from bertsmith.objectives.qa.reading import annotation_columns, find_qa_columns, parse_questions
 from bertsmith.objectives.windows import Ints, Window, ints
 from bertsmith.recipe.schema import Data, Tokenize
 
@@ -76,12 +76,15 @@ class QuestionAnswering(Objective):
     ) -> list[Parsed]:
         return parse_questions(table, columns, data, for_training)
 
+    def used_columns(self, table: Table, columns: Columns) -> list[str]:
+        return columns.names + annotation_columns(table)
+
     def finish_reading(self, dataset: Dataset) -> None:
         examples = dataset.examples
-        if moved := [example["row"] for example in examples if example.pop("moved")]:
+        if moved := [dataset.row_name(x) for x in examples if x.pop("moved")]:
             dataset.warnings.append(
                 f"{len(moved):,} answers were not at their answer_start, and were found in the "
-                f"passage instead (row {', '.join(map(str, moved[:5]))})."
+                f"passage instead (row {', '.join(moved[:5])})."
             )
         ids = {example["id"] for example in examples}
         if len(ids) < len(examples) or "" in ids:

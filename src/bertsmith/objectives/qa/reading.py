@@ -19,7 +19,14 @@ Answers = list[tuple[str, int | None]]
 
 _SQUAD = {"question", "context", "answers"}
 _QUESTION_MARKS = ("?", "\uff1f", "؟")
+_IMPOSSIBLE_NAMES = ("is_impossible", "impossible", "unanswerable")
 _SAMPLE_ROWS = 200
+
+
+def annotation_columns(table: Table) -> list[str]:
+    """The other columns that `parse_questions` reads."""
+    groups = ("id",), _IMPOSSIBLE_NAMES, column_names.START_NAMES
+    return [name for names in groups if (name := first_named(table, names))]
 
 
 def find_qa_columns(table: Table, data: Data, stated: bool) -> Columns | None:
@@ -39,7 +46,7 @@ def find_qa_columns(table: Table, data: Data, stated: bool) -> Columns | None:
         raise InputError(
             f"Question answering needs the columns 'context', 'question' and 'answer', but "
             f"{table.title} has {format_list(table.columns)}. Name them with --text, "
-            "--set data.text_pair=NAME and --label."
+            "--text-pair and --label."
         )
     return None
 
@@ -49,7 +56,7 @@ def parse_questions(table: Table, columns: Columns, data: Data, for_training: bo
         return table.columns[name] if name else [None] * len(table.row_numbers)
 
     contexts = list(map(cell_text, column(columns.text[0])))
-    impossible = column(first_named(table, ("is_impossible", "impossible", "unanswerable")))
+    impossible = column(first_named(table, _IMPOSSIBLE_NAMES))
     starts = column(first_named(table, column_names.START_NAMES))
     cells = zip(table.row_numbers, contexts, column(str(columns.label)), starts, strict=True)
     answers = [
@@ -80,7 +87,9 @@ def _columns_by_content(table: Table) -> tuple[str | None, str | None, str | Non
     cells = {name: list(map(cell_text, x[:_SAMPLE_ROWS])) for name, x in table.columns.items()}
     asking = {name: sum(x.strip().endswith(_QUESTION_MARKS) for x in cells[name]) for name in cells}
     questions = [name for name in cells if 2 * asking[name] > len(cells[name])]
-    passage = max(cells, key=lambda name: sum(map(len, cells[name])), default="")
+    # The `top` of a predictions file has the label in it, but is no passage.
+    plain = [name for name, x in cells.items() if not any(y.startswith(("[{", "{")) for y in x)]
+    passage = max(plain, key=lambda name: sum(map(len, cells[name])), default="")
     others = (name for name in cells if name not in (passage, *questions))
     if len(questions) != 1 or passage in questions:
         return None, None, None
