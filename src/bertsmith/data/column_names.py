@@ -19,7 +19,7 @@ LABEL_GROUPS = (
     ),
 )
 SCORE_NAMES = {"score", "similarity", "similarity_score", "relatedness_score", "rating", "price"}
-TOKEN_NAMES = {"word", "token", "tag", "ner", "lemma"}
+TOKEN_NAMES = {"word", "token", "tag", "lemma"}
 TEXT_NAMES = set().union(*TEXT_GROUPS)
 LABEL_NAMES = set().union(*LABEL_GROUPS)
 QUESTION_NAMES = ("question", "question_text", "query", "frage", "pregunta", "вопрос", "问题")

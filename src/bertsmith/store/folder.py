@@ -323,7 +323,10 @@ def _link_or_create(partial: str, path: str, content: bytes) -> None:
 
 
 def _parse_stat(info: Mapping[str, Any]) -> FileStat:
-    modified = info.get("mtime") or info.get("LastModified") or 0.0
+    modified = info.get("mtime") or 0.0
+    if s3_time := info.get("LastModified"):
+        # HEAD gives whole seconds, where a listing may give more. One file must have one stat.
+        modified = s3_time.replace(microsecond=0)
     seconds = modified.timestamp() if isinstance(modified, datetime) else modified
     return FileStat(int(info["size"]), seconds)
 

@@ -27,7 +27,7 @@ def strings(node):
 
 
 def switches(code):
-    """An objective's name as a string any_store, and a metric's in a comparison."""
+    """An objective's name as a string anywhere, and a metric's in a comparison."""
     for node in ast.walk(ast.parse(code)):
         if (isinstance(node, ast.Constant) and node.value in OBJECTIVES) or (
             isinstance(node, ast.Compare | ast.MatchValue) and strings(node) & METRICS

@@ -82,11 +82,11 @@ def test_metadata_keeps_its_stored_name(store):
 
 
 def test_a_bad_store_address_names_the_variable_that_it_came_from(monkeypatch):
-    monkeypatch.setenv("BERTSMITH_STORE", "s3://bucket/store")
-    with pytest.raises(InputError, match=r"^BERTSMITH_STORE: s3://bucket/store is neither"):
+    monkeypatch.setenv("BERTSMITH_STORE", "az://bucket/store")
+    with pytest.raises(InputError, match=r"^BERTSMITH_STORE: az://bucket/store is neither"):
         Store()
-    with pytest.raises(InputError, match=r"^s3://other is neither"):
-        Store("s3://other")
+    with pytest.raises(InputError, match=r"^az://other is neither"):
+        Store("az://other")
 
 
 def test_a_new_version_of_a_step_misses(store):
