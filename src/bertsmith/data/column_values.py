@@ -48,6 +48,10 @@ def is_boolean(values: list[str]) -> bool:
     return None not in map(parse_bool, set(values))
 
 
+def is_mostly_boolean(values: list[str]) -> bool:
+    return 10 * sum(parse_bool(value) is None for value in values) < len(values)
+
+
 def takes_both_values(cells: list[Any]) -> bool:
     return len({bool(parse_bool(text)) for text in set(map(cell_text, cells))}) == 2
 

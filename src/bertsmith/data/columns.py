@@ -12,6 +12,7 @@ from bertsmith.data.column_values import (
     has_words,
     is_boolean,
     is_metadata,
+    is_mostly_boolean,
     is_nested,
     is_prose,
     is_second_text,
@@ -190,7 +191,7 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
     candidates = {name: x for name, x in samples.items() if not is_metadata(name, x)}
     if flags := _infer_flags(table, samples, candidates):
         return flags
-    binary = [name for name, x in candidates.items() if is_boolean(x)]
+    binary = [name for name, x in candidates.items() if is_mostly_boolean(x)]
     most_filled = max(map(len, candidates.values()), default=0)
     candidates = {
         name: x for name, x in candidates.items() if len(set(x)) > 1 and 4 * len(x) > most_filled
@@ -202,7 +203,7 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
         others = [name for name in repeating if name not in scores]
         return [_require_one(scores + others if len(others) == 1 else scores, table, "label")]
     numbers = [name for name, x in candidates.items() if parse_number(x[0].replace(",", "."))]
-    hint = "; or all as labels of their own, with --set data.label=[A,B]" * (len(binary) == 2)
+    hint = "; or all as labels of their own, with --set data.label=[A,B]" * (len(binary) > 1)
     rest = list(candidates) if len(candidates) == 1 else scores or numbers
     # Numbers that never repeat, beside annotations that are not understood, are rather ids.
     if not (repeating or scores) and (nested := _nested_columns(samples)):

@@ -58,6 +58,11 @@ def infer_objective(table: Table, columns: Columns, data: Data) -> str:
             f"the {len(distinct)} numbers in {columns.label!r} are taken as classes. If they are "
             "scores, pass --objective regression."
         )
+    if words := [text for text in counts if text not in values and text not in SPREADSHEET_ERRORS]:
+        table.warnings.append(
+            f"the labels in {columns.label!r} are numbers, except {format_list(words)}, each a "
+            "class of its own. If that means no label, leave those cells empty."
+        )
     return "classification"
 
 

@@ -371,3 +371,39 @@ def test_keys_of_each_rows_own_are_left_out(read):
     assert len(found.examples) == 20_000
     assert len(found.sources[0].others) < 300
     assert "keys that hardly any row has" in found.warnings[0]
+
+
+def token_table(key, city="Lyon"):
+    words = [("Ana", "B-PER"), ("went", "O"), ("by", "O"), ("van", "O"), ("to", "O")]
+    rows = [(n, *word) for n in range(30) for word in [*words, (city, "B-CITY")]]
+    return delimited(rows, (key, "word", "tag")).splitlines(keepends=True)
+
+
+def sentences(tmp_path, table_lines):
+    (tmp_path / "file").write_text("".join(table_lines))
+    _, split = read_training_file({"file": tmp_path / "file"}, Data(train="file"), None)
+    return [example["text"] for example in split.examples]
+
+
+@pytest.mark.parametrize(
+    ("key", "first"), [("sentence_id", "Ana went by van to Lyon"), ("doc_id", "Ana went")]
+)
+def test_an_empty_row_does_not_split_a_numbered_sentence(tmp_path, key, first):
+    table = token_table(key)
+    assert sentences(tmp_path, [*table[:3], ",,\n", *table[3:]])[0] == first
+
+
+@pytest.mark.parametrize("city", ["New York", " Lyon "])
+def test_a_token_in_a_table_may_hold_spaces(tmp_path, city):
+    found = sentences(tmp_path, token_table("sentence_id", city))
+    assert found == [f"Ana went by van to {city.strip()}"] * 30
+
+
+def test_a_word_among_numeric_labels_is_named(read):
+    rows = [(x, n % 2 if n else "NaN") for n, x in enumerate(TEXTS)]
+    assert "numbers, except 'NaN'" in read(delimited(rows, ("text", "label"))).warnings[0]
+
+
+def test_boolean_columns_with_a_row_of_totals_are_offered_as_labels(labels):
+    with pytest.raises(InputError, match="or all as labels of their own"):
+        labels(flags("spam", "urgent", "legal") + "Total,15,10,8\n")

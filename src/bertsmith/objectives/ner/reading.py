@@ -25,6 +25,7 @@ _SPAN_KEYS = _STARTS, _ENDS, _TYPES
 _OFFSET_PAIRS = ("span", "offset", "offsets", "position")
 _SECOND_TAG = re.compile(r"[,;|+/ ]([BIESLU]-\w|O$)")
 _SENTENCE = re.compile(r"(?i)sent|doc|satz|phrase")
+_DOCUMENT = re.compile(r"(?i)doc")
 
 # As a file gives it: start, end, type, and the quoted text if there is any.
 RawSpan = tuple[int, int, str, str | None]
@@ -39,7 +40,11 @@ def _group_into_sentences(table: Table, data: Data) -> None:
         for name, values in texts.items()
         if name not in tags and not _SENTENCE.search(name) and not all(map(str.isdecimal, values))
     ]
-    if not (tags and words) or any(" " in cell.strip() for cell in texts[words[0]][:50]):
+    if not (tags and words):
+        return
+    head = texts[words[0]][:50]
+    # A few tokens may hold a space, as "New York" does.
+    if 5 * sum(" " in cell.strip() for cell in head) > len(head):
         return
     tag = next(iter(configured_columns(table, data, "label")), tags[-1])
     word = next(iter(configured_columns(table, data, "text")), words[0])
@@ -48,9 +53,12 @@ def _group_into_sentences(table: Table, data: Data) -> None:
     # Some files number only a sentence's first token.
     filled = accumulate(sentence_ids, lambda previous, own: own or previous)
     gaps = accumulate((b - a > 1 for a, b in pairwise(table.row_numbers)), initial=0)
-    sentences = list(zip(filled, gaps, strict=False))
+    # An empty row ends a sentence, unless the sentences are numbered.
+    is_numbered = key and _SENTENCE.search(key) and not _DOCUMENT.search(key)
+    sentences = list(zip(filled, repeat(0) if is_numbered else gaps, strict=False))
     runs = [list(run) for _, run in groupby(range(len(sentences)), sentences.__getitem__)]
-    tokens, tagged = ([[table.columns[x][at] for at in run] for run in runs] for x in (word, tag))
+    tokens = [[cell_text(table.columns[word][at]).strip() for at in run] for run in runs]
+    tagged = [[table.columns[tag][at] for at in run] for run in runs]
     table.columns, table.is_token_tagged = {word: tokens, tag: tagged}, True
     table.row_numbers = [table.row_numbers[run[0]] for run in runs]
     table.read_as.append("a token a row")
