@@ -13,7 +13,8 @@ from typing import Any
 from bertsmith.data.table import cell_text
 from bertsmith.errors import InputError
 
-SPREADSHEET_ERRORS = {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#NV"}
+# A spreadsheet's errors, and the NULL of a MySQL or PostgreSQL dump.
+MISSING_VALUES = {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#NV", "\\N"}
 
 _TRUE = {"1", "true", "yes", "y", "x", "✓", "✔", "wahr", "vrai", "verdadero", "vero", "waar"}
 _TRUE |= {"verdadeiro", "prawda", "истина", "ja", "oui", "sí", "si", "sim", "да", "是"}

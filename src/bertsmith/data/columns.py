@@ -48,8 +48,10 @@ def find_column(table: Table, column: str | int, key: str) -> str:
         return _refuse_shared_name(table, inexact[0], key)
     if str(column).isdecimal() and int(column) < len(names):
         return names[int(column)]
+    is_list = {part.strip() for part in str(column).split(",")} <= set(names)
+    hint = f" For several, write [{column}]." if is_list else did_you_mean(str(column), names)
     raise InputError(
-        f"{key}: {table.title} has no column {column!r}.{did_you_mean(str(column), names)} "
+        f"{key}: {table.title} has no column {column!r}.{hint} "
         f"Its columns are {format_list(names, 20)}."
     )
 
@@ -95,6 +97,10 @@ def choose_columns(
     if both := set(label) & {*text, *pair}:
         raise InputError(
             f"The column {format_list(both)} cannot be both text and label. Name another."
+        )
+    if both := set(text) & set(pair):
+        raise InputError(
+            f"The column {format_list(both)} cannot be both texts of a pair. Name another."
         )
     # These may be in the training file alone.
     reserved = [data.group, data.time, *([] if labelled else [data.label])]

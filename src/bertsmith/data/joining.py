@@ -34,4 +34,4 @@ def align_columns(
     # The files of a glob may each be inferred on their own.
     if lacks_used and any(isinstance(getattr(data, split), list) for split in SPLITS):
         raise InputError(f"{table.title} {seen}. Sources are joined by column name: rename them.")
-    table.warnings.append(f"it {seen}.")
+    table.warnings.append(f"it {seen}{', so its columns are inferred anew' * lacks_used}.")

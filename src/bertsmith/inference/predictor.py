@@ -94,6 +94,8 @@ class Predictor:
         """
         model = self._model
         options = model.options(top_k, min_score)
+        if callable(getattr(type(inputs), "collect", None)):
+            raise InputError("A lazy frame has no rows yet. Call its collect() first.")
         # Iterating over a table gives its columns, or their names.
         if hasattr(inputs, "columns") or isinstance(getattr(inputs, "column_names", None), list):
             inputs = _table_rows(inputs, model.objective.takes_question)
@@ -128,7 +130,9 @@ def _candidates(ref: _ModelRef) -> Iterator[Export | None]:
 def _table_rows(table: Any, is_qa: bool) -> list[Any]:
     names = list(table.column_names if hasattr(table, "column_names") else table.columns)
     keys = ("context", "text", "question") if is_qa else ("text", "text_pair")
-    used = [name for name in names if name in keys]
+    columns = [name for name in names if str(name).casefold() in keys]
+    columns = [x for x in columns if x in keys or x.casefold() not in names]  # exact names win
+    used = [name.casefold() for name in columns]
     has_text = len(names) <= 1 or not {"text", "context"}.isdisjoint(used)
     if not has_text or len(set(used)) < len(used):
         raise InputError(
@@ -142,4 +146,4 @@ def _table_rows(table: Any, is_qa: bool) -> list[Any]:
 
     if len(names) <= 1:
         return [cell for name in names for cell in cells(name)]
-    return [dict(zip(used, row, strict=True)) for row in zip(*map(cells, used), strict=True)]
+    return [dict(zip(used, row, strict=True)) for row in zip(*map(cells, columns), strict=True)]

@@ -1,5 +1,6 @@
 """The examples of one split's files, and the schema that is fitted on the training split."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -150,6 +151,12 @@ class Dataset(Split):
                 f"labels that look alike are kept apart: {lookalikes}. If they mean the same, "
                 "spell them the same."
             )
+        if nulls := [name for name in counts if name.casefold() in ("null", "nan")]:
+            self.warnings.append(
+                f"{format_list(nulls)} is read as a class. If it means no label, leave those "
+                "cells empty."
+            )
+        self._warn_of_unshared_labels()
         largest = max(counts.values(), default=0)
         if rare := [name for name, count in counts.items() if _IMBALANCE_RATIO * count < largest]:
             self.warnings.append(
@@ -164,6 +171,23 @@ class Dataset(Split):
             repeats=duplicates,
             conflicts=len(conflicts),
         )
+
+    def _warn_of_unshared_labels(self) -> None:
+        """As when one source has names and another ids. A file for each class is no such case."""
+        if len(self.sources) < 2:
+            return
+        classes: list[set[str]] = [set() for _ in self.sources]
+        for example in self.examples:
+            classes[example["file"] - 1].update(example_classes(example))
+        sources_of = Counter(name for names in classes for name in names)
+        for source, names in reversed(list(zip(self.sources, classes, strict=True))):
+            if 1 < len(names) < len(sources_of) and all(sources_of[x] == 1 for x in names):
+                self.warnings.append(
+                    f"{source.title} shares no label with the other sources, so its "
+                    f"{format_list(sorted(names), 3)} are classes of their own. If they stand for "
+                    "the same classes, spell them the same, or name ids in data.label_names."
+                )
+                return
 
     def _rename(self, names: Mapping[str, str], warnings: Sequence[str]) -> None:
         for example in self.examples:

@@ -8,7 +8,7 @@ from typing import Any
 
 from bertsmith.data import column_names
 from bertsmith.data.cells import (
-    SPREADSHEET_ERRORS,
+    MISSING_VALUES,
     infer_decimal_marks,
     parse_bool,
     parse_literal,
@@ -55,10 +55,10 @@ def infer_objective(table: Table, columns: Columns, data: Data) -> str:
         return "regression"
     if fractions or scattered or (named_as_score and len(distinct) > 2):
         table.warnings.append(
-            f"the {len(distinct)} numbers in {columns.label!r} are taken as classes. If they are "
+            f"the numbers in {columns.label!r} are taken as classes. If they are "
             "scores, pass --objective regression."
         )
-    if words := [text for text in counts if text not in values and text not in SPREADSHEET_ERRORS]:
+    if words := [text for text in counts if text not in values and text not in MISSING_VALUES]:
         table.warnings.append(
             f"the labels in {columns.label!r} are numbers, except {format_list(words)}, each a "
             "class of its own. If that means no label, leave those cells empty."
@@ -88,7 +88,7 @@ def class_namer(table: Table, columns: Columns, data: Data) -> Callable[[Any], s
 
     def class_name(cell: Any) -> str:
         text = cell_text(cell)
-        if text in SPREADSHEET_ERRORS:
+        if text in MISSING_VALUES:
             return ""
         if not declared or (index := parse_number(text)) is None or text in declared:
             return text

@@ -55,7 +55,10 @@ def remote_files(pattern: str, exclude: Exclude = exclude_nothing) -> list[Sourc
             download = partial(_download, filesystem, pattern, path, info)
             files.append(SourceFile(name, version and f"{info['size']} {version}", download))
     if not files:
-        raise InputError(f"There is no file at {pattern}. Name an object, or a glob of objects.")
+        raise InputError(
+            f"There is no file at {redact_url(pattern)}. Name an object, or a glob of objects "
+            "such as FOLDER/*."
+        )
     return files
 
 

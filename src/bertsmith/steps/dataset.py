@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bertsmith.components import OBJECTIVES
-from bertsmith.data.cells import parse_timestamps, replace_surrogates
+from bertsmith.data.cells import MISSING_VALUES, parse_timestamps, replace_surrogates
 from bertsmith.data.column_names import strip_group
 from bertsmith.data.columns import Columns, find_column
 from bertsmith.data.joining import align_columns
@@ -149,7 +149,7 @@ def _detect_objective(table: Table, data: Data) -> tuple[Objective, Columns]:
 
 
 def _check_texts(table: Table, name: str, allow_lists: bool) -> None:
-    refused = (dict, bytes) if allow_lists else (dict, bytes, list)
+    refused, lost = (dict, bytes) if allow_lists else (dict, bytes, list), []
     for number, cell in zip(table.row_numbers, table.columns[name], strict=True):
         if isinstance(cell, refused):
             raise InputError(
@@ -161,6 +161,13 @@ def _check_texts(table: Table, name: str, allow_lists: bool) -> None:
                 f"{table.title}, row {number}: {name!r} has more than {MAX_FIELD_CHARS:,} "
                 "characters, which is the limit. Split that text."
             )
+        if isinstance(cell, str) and len(cell) < 10 and cell in MISSING_VALUES:
+            lost.append(number)
+    if lost:
+        table.warnings.append(
+            f"{len(lost):,} texts in {name!r} (row {format_list(lost, 5)}) are only a marker such "
+            "as #NAME? or \\N, so the export lost them. Restore or remove those rows."
+        )
 
 
 def _warn_of_spilled_rows(table: Table, used: Collection[str]) -> None:

@@ -407,3 +407,41 @@ def test_a_word_among_numeric_labels_is_named(read):
 def test_boolean_columns_with_a_row_of_totals_are_offered_as_labels(labels):
     with pytest.raises(InputError, match="or all as labels of their own"):
         labels(flags("spam", "urgent", "legal") + "Total,15,10,8\n")
+
+
+def test_a_header_repeated_in_another_order_is_refused(labels):
+    rows = list(zip(TEXTS, CLASSES, ["web", "chat"] * 15, strict=True))
+    first = delimited(rows, ("text", "label", "channel"))
+    with pytest.raises(InputError, match="row 32: the header again, rearranged"):
+        labels(first + delimited([(x, z, y) for x, y, z in rows], ("text", "channel", "label")))
+    assert labels(first + delimited(rows, ("Text", "Label", "Channel"))) == dict.fromkeys(
+        CLASSES, 20
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "warns"),
+    [(CLASSES, [0, 1, 2] * 10, True), (CLASSES, CLASSES, False), (["a"] * 30, ["b"] * 30, False)],
+)
+def test_sources_that_share_no_label_are_named(tmp_path, first, second, warns):
+    files = {name: tmp_path / name for name in ("a.csv", "b.csv")}
+    for (name, path), classes in zip(files.items(), (first, second), strict=True):
+        rows = [(f"{text} {name}", label) for text, label in zip(TEXTS, classes, strict=True)]
+        path.write_text(delimited(rows, ("text", "label")))
+    _, split = read_training_file(files, Data(train=list(files)), None)
+    assert ("b.csv shares no label" in "".join(split.warnings)) == warns
+
+
+def test_the_markers_of_lost_values_are_named(read, labels):
+    rows = [("#NAME?", "fault"), ("one text", "\\N"), ("another text", "NULL")]
+    content = delimited([*rows, *zip(TEXTS, CLASSES, strict=True)], ("text", "label"))
+    assert labels(content) == {"billing": 10, "fault": 11, "delivery": 10, "NULL": 1}
+    assert "1 texts in 'text' (row 2) are only a marker" in read(content).warnings[0]
+
+
+def test_one_column_is_no_pair_and_a_list_needs_brackets(labels):
+    content = delimited(list(zip(TEXTS, TEXTS, CLASSES, strict=True)), ("a", "b", "label"))
+    with pytest.raises(InputError, match="cannot be both texts"):
+        labels(content, text="a", text_pair="a")
+    with pytest.raises(InputError, match=r"For several, write \[a,b\]"):
+        labels(content, text="a,b")

@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import datasets
 import pandas
+import polars
 import pyarrow
 import pytest
 
@@ -42,6 +43,9 @@ def test_a_table_is_read_by_its_rows(train):
         predictor.predict(pandas.DataFrame({"title": TEXTS, "body": TEXTS}))
     with pytest.raises(InputError, match="Input 2"):
         predictor.predict(pandas.DataFrame({"text": ["a", None]}))
+    assert labels_of(predictor.predict(pandas.DataFrame({"id": 7, "Text": TEXTS}))) == LABELS
+    with pytest.raises(InputError, match="collect"):
+        predictor.predict(polars.LazyFrame({"text": TEXTS}))
 
 
 def test_a_pickle_predicts_with_the_model_that_was_loaded(train, store):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from bertsmith.data.cells import is_date
@@ -41,6 +41,8 @@ def open_grid(
     if len(names) == 1 and not has_header:  # lines of text, in which a comma is no mistake
         hint = f"So it is no table, and its shape is not known. {KNOWN_SHAPES}"
     start = top_number if skipped or data.skip_rows else 0
+    folded_header = _folded(first) if has_header else []
+    header_cells = set(filter(None, folded_header))
 
     def rows() -> Iterator[RawRow]:
         for row in grid():
@@ -54,10 +56,23 @@ def open_grid(
             elif len(cells) > len(names) and "".join(list(cells)[len(names) :]).strip():
                 counts = f"{len(cells)} fields where row {top_number} has {len(names)}"
                 yield RawRow(number, cells, f"row {number}: {counts}. {hint}")
+            elif has_header and cells == first:
+                yield row._replace(repeats_header=True)
+            elif len(cells) < 2 or list(cells)[1].strip().casefold() not in header_cells:
+                yield row
+            elif (folded := _folded(cells)) == folded_header:
+                yield row._replace(repeats_header=True)
+            elif len(set(folded) - {""}) > 1 and set(folded) - {""} <= header_cells:
+                fix = "Pass the parts as files of their own, which are joined by column name."
+                yield RawRow(number, cells, f"row {number}: the header again, rearranged. {fix}")
             else:
-                yield row._replace(repeats_header=True) if has_header and cells == first else row
+                yield row
 
     return TableReader(title, read_as + notes, names, rows, renamed=renamed if has_header else {})
+
+
+def _folded(cells: Iterable[str]) -> list[str]:
+    return [cell.strip().casefold() for cell in cells]
 
 
 def _count_title_rows(numbered: list[tuple[int, list[str]]]) -> int:
