@@ -30,4 +30,7 @@ def test_nothing_released_is_gone_or_changed(pins, surface):
     [OBJECTIVES[0], *(pytest.param(x, marks=pytest.mark.integration) for x in OBJECTIVES[1:])],
 )
 def test_a_released_store_is_still_hit(pins, objective, store, in_process, tmp_path):
-    assert cache_keys(objective, tmp_path) == pins["cache_keys"][objective]
+    found, pinned = cache_keys(objective, tmp_path), pins["cache_keys"][objective]
+    assert {step: found.get(step) for step in pinned} == pinned
+    # The one newer step joins the input's other columns to cached predictions, and runs no model.
+    assert found.keys() - pinned.keys() <= {"predictions"}
