@@ -23,7 +23,7 @@ from bertsmith.data.column_values import (
 )
 from bertsmith.data.table import Table, cell_text, unknown_shape_error
 from bertsmith.errors import InputError, did_you_mean, format_list
-from bertsmith.recipe import Data
+from bertsmith.recipe.schema import Data, as_list
 
 
 class Columns(BaseModel):
@@ -69,9 +69,7 @@ def _refuse_shared_name(table: Table, name: str, key: str, inferred: bool = Fals
 
 def configured_columns(table: Table, data: Data, key: str) -> list[str]:
     """The columns that the recipe names under `data.KEY`."""
-    value = getattr(data, key)
-    columns = value if isinstance(value, list) else [] if value is None else [value]
-    return [find_column(table, column, f"data.{key}") for column in columns]
+    return [find_column(table, column, f"data.{key}") for column in as_list(getattr(data, key))]
 
 
 def choose_columns(
@@ -223,22 +221,17 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
 def _infer_flags(table: Table, samples: Samples, candidates: Samples) -> list[str]:
     """The boolean columns, if they are a label each."""
     flags = [name for name, x in samples.items() if is_boolean(x)]
-    others = [x for name, x in candidates.items() if not is_boolean(x) and not is_varied(x)]
+    others = {name: x for name, x in candidates.items() if name not in flags}
     # `aid` or `wait_time` is no id or date if it holds both booleans, beside other such columns.
     named = [name for name in flags if name in candidates]
-    if len(named) > 2 or not others:
+    if len(named) > 2 or all(map(is_varied, others.values())):
         named = [x for x in flags if x in candidates or takes_both_values(table.columns[x])]
     rows = zip(*(table.columns[name] for name in named), strict=True)
     one_hot = len(named) == 2 and all(parse_bool(a) != parse_bool(b) for a, b in rows)
     is_group = len(named) == 2 and column_names.strip_group(named) != named
     if not (one_hot or is_group or len(named) > 2):
         return []
-    rivals = [
-        name
-        for name, x in candidates.items()
-        if not is_boolean(x) and 1 < len(set(x)) <= len(x) / 5
-    ]
-    if rivals:
+    if rivals := [name for name, x in others.items() if 1 < len(set(x)) <= len(x) / 5]:
         table.warnings.append(
             f"the labels are the boolean columns, and not {format_list(rivals, 5)}. To change "
             "that, pass --label NAME or --set data.label=[A,B]."

@@ -45,6 +45,10 @@ def _to_address(source: Any) -> Any:
     return os.fspath(source) if isinstance(source, os.PathLike) else source
 
 
+def libraries_of(value: Any) -> set[str]:
+    """The packages that define its class and its bases, found without importing any."""
+    return {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+
+
 def _is_table(value: Any) -> bool:
-    libraries = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
-    return bool(libraries & _TABLE_LIBRARIES) or hasattr(value, "__arrow_c_stream__")
+    return bool(libraries_of(value) & _TABLE_LIBRARIES) or hasattr(value, "__arrow_c_stream__")

@@ -183,7 +183,8 @@ class ModelComparison:
         for column, values in self.challenger.slices.items():
             losses = []
             for value, indices in values.items():
-                mask = self.unseen & np.isin(np.arange(len(self.unseen)), indices)
+                mask = np.zeros_like(self.unseen)
+                mask[indices] = self.unseen[indices]
                 if self._count_groups(mask) >= MIN_GROUPS:
                     change = self._difference(mask)
                     losses.append((signed_score(metric, change.difference), value, change))

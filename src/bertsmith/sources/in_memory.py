@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bertsmith.errors import InputError, format_list
+from bertsmith.recipe.tables import libraries_of
 from bertsmith.sources.base import Exclude, Source, exclude_nothing, number_files
 from bertsmith.sources.parquet import BATCH_ROWS, to_array, write_parquet
 from bertsmith.sources.snapshot import Snapshot, SourceFile
@@ -72,7 +73,7 @@ def snapshot_table(rows: Any) -> str:
 def _write(rows: Any, path: Path) -> None:
     import pyarrow
 
-    libraries = {kind.__module__.partition(".")[0] for kind in type(rows).__mro__}
+    libraries = libraries_of(rows)
     if "datasets" in libraries:
         table, class_names = _from_dataset(rows)
     elif "pandas" in libraries:

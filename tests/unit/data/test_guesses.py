@@ -379,23 +379,21 @@ def token_table(key, city="Lyon"):
     return delimited(rows, (key, "word", "tag")).splitlines(keepends=True)
 
 
-def sentences(tmp_path, table_lines):
-    (tmp_path / "file").write_text("".join(table_lines))
-    _, split = read_training_file({"file": tmp_path / "file"}, Data(train="file"), None)
-    return [example["text"] for example in split.examples]
+def sentences(read, table_lines):
+    return column(read("".join(table_lines)), "text")
 
 
 @pytest.mark.parametrize(
     ("key", "first"), [("sentence_id", "Ana went by van to Lyon"), ("doc_id", "Ana went")]
 )
-def test_an_empty_row_does_not_split_a_numbered_sentence(tmp_path, key, first):
+def test_an_empty_row_does_not_split_a_numbered_sentence(read, key, first):
     table = token_table(key)
-    assert sentences(tmp_path, [*table[:3], ",,\n", *table[3:]])[0] == first
+    assert sentences(read, [*table[:3], ",,\n", *table[3:]])[0] == first
 
 
 @pytest.mark.parametrize("city", ["New York", " Lyon "])
-def test_a_token_in_a_table_may_hold_spaces(tmp_path, city):
-    found = sentences(tmp_path, token_table("sentence_id", city))
+def test_a_token_in_a_table_may_hold_spaces(read, city):
+    found = sentences(read, token_table("sentence_id", city))
     assert found == [f"Ana went by van to {city.strip()}"] * 30
 
 

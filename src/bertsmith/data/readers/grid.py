@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from typing import cast
 
 from bertsmith.data.cells import is_date
 from bertsmith.data.column_names import LABEL_NAMES, TEXT_NAMES, TOKEN_NAMES, normalize
@@ -46,19 +47,19 @@ def open_grid(
 
     def rows() -> Iterator[RawRow]:
         for row in grid():
-            number, cells, error, _ = row
+            number, cells, error = row.number, cast(list[str], row.cells), row.error
             if error and number >= start:
                 yield row
             elif number < top_number + has_header:
                 continue
             elif "".join(cells).strip() in ("", "```"):
                 yield RawRow(number, ())
-            elif len(cells) > len(names) and "".join(list(cells)[len(names) :]).strip():
+            elif len(cells) > len(names) and "".join(cells[len(names) :]).strip():
                 counts = f"{len(cells)} fields where row {top_number} has {len(names)}"
                 yield RawRow(number, cells, f"row {number}: {counts}. {hint}")
             elif has_header and cells == first:
                 yield row._replace(repeats_header=True)
-            elif len(cells) < 2 or list(cells)[1].strip().casefold() not in header_cells:
+            elif len(cells) < 2 or cells[1].strip().casefold() not in header_cells:
                 yield row
             elif (folded := _folded(cells)) == folded_header:
                 yield row._replace(repeats_header=True)
