@@ -12,7 +12,8 @@ from bertsmith.data.readers import read_table
 from bertsmith.recipe import Data
 from bertsmith.sources import SOURCES, source_for
 from bertsmith.sources.download import download_data
-from bertsmith.sources.in_memory import snapshot_table
+from bertsmith.sources.in_memory import InMemorySource, snapshot_table
+from bertsmith.sources.sql import SqlSource
 from bertsmith.store.folder import Folder
 
 DATA = Data(train="-", query="SELECT * FROM rows")
@@ -87,9 +88,14 @@ def test_a_fingerprint_changes_with_the_content_and_only_then(publish, tmp_path)
     assert texts(tmp_path / "copy") == ["HELLO THERE", "GOOD NIGHT"]
 
 
-def test_the_cache_key_is_the_content_alone(publish, store):
+def test_the_cache_key_is_the_content_alone(source_type, publish, store, tmp_path):
+    (tmp_path / "other.txt").write_bytes(ROWS)
+    download_data(store, str(tmp_path / "other.txt"), "train")
     first = download_data(store, publish(ROWS), "train", DATA)
     edited = download_data(store, publish(ROWS.upper()), "train", DATA)
+    if source_type not in (InMemorySource, SqlSource):  # those are stored as Parquet
+        assert (first.artifacts[0].cached, edited.artifacts[0].cached) == (True, False)
+        assert [path.read_bytes() for path in edited.open(store).values()] == [ROWS.upper()]
     assert edited.digest != first.digest
     assert [texts(path) for path in edited.open(store).values()] == [["HELLO THERE", "GOOD NIGHT"]]
     [again] = download_data(store, publish(ROWS), "train", DATA).artifacts
