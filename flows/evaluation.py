@@ -1,7 +1,7 @@
 """download -> tokenize -> evaluate -> report"""
 
 from bertsmith import tasks
-from bertsmith.orchestration.decorators import flow, run_reporting, with_secrets
+from bertsmith.orchestration.decorators import recipe_flow, with_secrets
 from bertsmith.orchestration.preflight import check_evaluation
 from bertsmith.orchestration.reporting import log_early_warnings, report_result
 from bertsmith.orchestration.work_pools import check_pools
@@ -12,10 +12,10 @@ from bertsmith.steps.publish import Run, publish
 from bertsmith.store import Store
 
 
-@flow
+@recipe_flow
 def evaluate(recipe: Recipe) -> Result:
     """Score the recipe's model on its test file, else its validation file, else data.train."""
-    with run_reporting(), with_secrets(recipe) as recipe:
+    with with_secrets(recipe) as recipe:
         check_evaluation(Store(), recipe)
         check_pools(Store().root.uri, recipe, exporting=False)
         warnings = log_early_warnings(recipe, "evaluate")

@@ -1,7 +1,7 @@
 """download -> tokenize -> evaluate -> export -> report"""
 
 from bertsmith import tasks
-from bertsmith.orchestration.decorators import flow, run_reporting, with_secrets
+from bertsmith.orchestration.decorators import recipe_flow, with_secrets
 from bertsmith.orchestration.preflight import check_export
 from bertsmith.orchestration.reporting import log_early_warnings, report_result
 from bertsmith.orchestration.work_pools import check_pools
@@ -15,10 +15,10 @@ from bertsmith.store import Store
 from bertsmith.tasks.export import FORMAT_TASKS, export_onnx
 
 
-@flow
+@recipe_flow
 def export(recipe: RecipeWithOptionalData) -> Result:
     """Export the recipe's model, and verify each format on its data. data.train may be `none`."""
-    with run_reporting(), with_secrets(recipe) as recipe:
+    with with_secrets(recipe) as recipe:
         check_export(Store(), recipe)
         check_pools(Store().root.uri, recipe, exporting=True)
         warnings = log_early_warnings(recipe, "export")

@@ -2,7 +2,7 @@
 
 from bertsmith import tasks
 from bertsmith.flows.exporting import export_formats
-from bertsmith.orchestration.decorators import flow, run_reporting, with_secrets
+from bertsmith.orchestration.decorators import recipe_flow, with_secrets
 from bertsmith.orchestration.preflight import check_training
 from bertsmith.orchestration.reporting import emit_decision, log_early_warnings, report_result
 from bertsmith.orchestration.work_pools import check_pools
@@ -15,17 +15,19 @@ from bertsmith.store import Store
 from bertsmith.training.distributed.processes import warm_workers
 
 
-@flow
+@recipe_flow
 def train(recipe: Recipe) -> Result:
     """Turn a file of labelled text into a fine-tuned, scored and verified model."""
-    with run_reporting(), with_secrets(recipe) as recipe:
-        return train_and_publish(recipe, log_early_warnings(recipe, "train"))
+    with with_secrets(recipe) as recipe:
+        warnings = log_early_warnings(recipe, "train")
+        run = train_and_export(recipe)
+        return report_result(recipe, run, publish(Store(), recipe, run), warnings)
 
 
-@flow
+@recipe_flow
 def retrain(recipe: Recipe) -> Result:
     """Train a challenger, and make it the champion only if it passes the promotion gate."""
-    with run_reporting(), with_secrets(recipe) as recipe:
+    with with_secrets(recipe) as recipe:
         warnings = log_early_warnings(recipe, "retrain")
         downloads = check_and_download(recipe, exporting=True)
         run = train_and_evaluate(recipe, downloads, tasks.tokenize_for_gate(recipe, downloads))
@@ -39,11 +41,11 @@ def retrain(recipe: Recipe) -> Result:
         return report_result(recipe, run, decision.result, warnings)
 
 
-def train_and_publish(recipe: Recipe, warnings: list[str]) -> Result:
+def train_and_export(recipe: Recipe) -> Run:
     downloads = check_and_download(recipe, exporting=True)
     run = train_and_evaluate(recipe, downloads, tasks.tokenize(recipe, downloads))
     run.exports = export_formats(recipe, run)
-    return report_result(recipe, run, publish(Store(), recipe, run), warnings)
+    return run
 
 
 def check_and_download(recipe: Recipe, exporting: bool) -> Downloads:

@@ -52,6 +52,16 @@ pools:
   gaudi-kubernetes: false
   vertex: false
 
+# Serves the reports, model pages and TensorBoard that a run's summary links to.
+pages:
+  enabled: true
+  # As a browser reaches it: this through a port-forward, or your Ingress's address.
+  url: http://127.0.0.1:4201
+  # With a server of your own, let other pods, such as an Ingress, reach it. Its login is
+  # PREFECT_API_AUTH_STRING in `secret`, if that is set.
+  expose: false
+
+# TensorBoard by itself, with all of its plugins.
 tensorboard:
   enabled: false
 

@@ -155,6 +155,10 @@ def format_score(value: float) -> str:
     return "undefined" if math.isnan(value) else f"{value:.4f}"
 
 
+def format_interval(interval: tuple[float, float]) -> str:
+    return f"{interval[0]:.4f} to {interval[1]:.4f}"
+
+
 def format_scores(metrics: dict[str, float]) -> str:
     return ", ".join(f"{name} {format_score(value)}" for name, value in metrics.items())
 
@@ -209,6 +213,8 @@ class Result(_OmitEmpty):
     output: str | None = None
     promotion: Promotion | None = None
     mlflow: str | None = None
+    # For a browser: `report`, `model_page` and `tensorboard`.
+    links: dict[str, str] = {}
     warnings: list[str]
 
     @property
@@ -259,6 +265,46 @@ class PredictResult(_OmitEmpty):
     predictions: str
     output: str | None = None
     warnings: list[str]
+
+
+class ComparedModel(BaseModel):
+    model: str
+    metrics: dict[str, float]
+
+
+class ChangedRows(BaseModel):
+    """Rows whose predictions differ, by how good the second model's is beside the first's."""
+
+    better: int
+    worse: int
+    other: int
+
+
+class ComparisonResult(BaseModel):
+    a: ComparedModel
+    b: ComparedModel
+    metric: str
+    source: str
+    rows: int
+    # Rows that either model has seen.
+    left_out: int
+    # B's score less A's, its paired 95% interval, and the model that this shows to be better.
+    difference: float
+    interval: tuple[float, float]
+    better: Literal["a", "b"] | None
+    changed: ChangedRows
+    # What differs: A's value and B's.
+    recipe: dict[str, tuple[Any, Any]]
+    data: dict[str, tuple[Any, Any]]
+    changes: str = ""
+    report: str = ""
+    warnings: list[str]
+
+    @property
+    def verdict(self) -> str:
+        winner = f"{self.better.upper()} is better" if self.better else "No significant difference"
+        change, (low, high) = f"B's {self.metric} is {self.difference:+.4f}", self.interval
+        return f"{winner}: {change} against A's (95% interval {low:+.4f} to {high:+.4f})"
 
 
 def describe_format(format: str) -> str:

@@ -49,6 +49,9 @@ spec:
             {{- if and $.Values.store.bucket (not (hasPrefix "s3://" $.Values.store.bucket)) }}
             - {name: BERTSMITH_BUCKET, value: {{ trimPrefix "gs://" $.Values.store.bucket | quote }}}
             {{- end }}
+            {{- if ($.Values.pages).enabled }}
+            - {name: BERTSMITH_PAGES_URL, value: {{ $.Values.pages.url | quote }}}
+            {{- end }}
             {{- if $.Values.mlflow.enabled }}
             - {name: MLFLOW_TRACKING_URI, value: "http://bertsmith-mlflow:5000"}
             {{- end }}

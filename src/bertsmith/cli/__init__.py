@@ -70,11 +70,11 @@ def _build_app() -> App:
         suppress_keyboard_interrupt=False,
     )
     names = ("train", "retrain", "sweep", "inspect", "evaluate", "export", "predict")
-    for name in (*names, "up", "deploy", "doctor"):
+    for name in (*names, "up", "pages", "deploy", "doctor"):
         app.command(getattr(commands, name))
     models_app = App(name="models", help="The registry: versions, champions and their history.")
     models_app.command(models.list_models, name="list")
-    for command in (models.show, models.promote, models.rollback):
+    for command in (models.show, models.compare, models.promote, models.rollback):
         models_app.command(command)
     app.command(models_app)
     store_app = App(name="store", help="The store: disk use, checksums and cleaning.")

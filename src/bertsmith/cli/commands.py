@@ -263,6 +263,18 @@ def up(*, port: int = 4200, overrides: Overrides = None, json: Flag = False) -> 
     run(port, overrides or [], json)
 
 
+def pages(*, host: str = "127.0.0.1", port: int = 4201) -> None:
+    """Serve the store's reports, model pages and TensorBoard, for a server other than `up`'s.
+
+    Args:
+        host: The address to listen on. PREFECT_API_AUTH_STRING, if set, is the login.
+        port: The port to listen on.
+    """
+    from bertsmith.cli.up import serve_pages
+
+    serve_pages(host, port)
+
+
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class DeployFlags:

@@ -164,9 +164,9 @@ def run(options: DeployOptions) -> None:
         if options.recipe and options.flow != "predict":
             check_without_a_server(_configured_store() or _UNKNOWN_STORE, options.recipe)
         import bertsmith.flows  # noqa: F401  (sets Prefect's defaults before it is loaded)
-        from bertsmith.orchestration.server import explain_prefect_errors
+        from bertsmith.orchestration.server import explain_prefect_errors, use_running_up
 
-        with explain_prefect_errors():
+        with use_running_up(), explain_prefect_errors():
             report = _deploy(options)
     report.setdefault("refusals", errors)
     terminal.out(json.dumps(report, indent=2) if options.json else _format(report, options))

@@ -23,16 +23,18 @@ def doctor(pool_name: str | None, settings: Sequence[str], as_json: bool) -> Non
     store = Store()
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from bertsmith.orchestration.doctor import check_pool, check_server, check_settings
+    from bertsmith.orchestration.server import use_running_up
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if pool.is_local:
-        checks = [*check_machine(store, recipe), *check_server(pool)]
-    else:
-        checks = [run_check("versions", describe_versions), check_store(store)]
-        server, *workers = check_server(pool)
-        checks += [server, check_settings(store, recipe), *workers] if workers else [server]
-        if all(check.status == "ok" for check in checks):
-            checks += check_pool(store, recipe)
+    with use_running_up():
+        if pool.is_local:
+            checks = [*check_machine(store, recipe), *check_server(pool)]
+        else:
+            checks = [run_check("versions", describe_versions), check_store(store)]
+            server, *workers = check_server(pool)
+            checks += [server, check_settings(store, recipe), *workers] if workers else [server]
+            if all(check.status == "ok" for check in checks):
+                checks += check_pool(store, recipe)
 
     width = max(len(check.name) for check in checks)
     lines = [f"{x.status:<11}  {x.name:<{width}}  {x.detail}" for x in checks]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from bertsmith.cli import terminal
+from bertsmith.cli.commands import LabelColumn, PairColumn, TextColumn
 from bertsmith.cli.flags import Json, Overrides, print_result
 from bertsmith.errors import BertsmithError, InputError
 
@@ -103,6 +104,34 @@ def rollback(
     _print_change(ledger, changes.rollback(ledger.store, ledger.name, reason), json)
 
 
+def compare(
+    a: str,
+    b: str,
+    /,
+    *,
+    data: str | None = None,
+    text: TextColumn = None,
+    text_pair: PairColumn = None,
+    label: LabelColumn = None,
+    overrides: Overrides = None,
+    json: Json = False,
+) -> None:
+    """Score two models on the same rows, and show what differs between them.
+
+    Args:
+        a: NAME, NAME/VERSION, an output folder or a hub id.
+        b: The model to compare with it.
+        data: Labelled data. By default B's test or validation rows.
+        overrides: Any recipe key, such as --set metric=macro_f1. May be repeated.
+    """
+    from bertsmith.cli.compare import run
+    from bertsmith.cli.recipes import build_recipe
+    from bertsmith.recipe.schema import NO_DATA
+
+    columns = {"data.text": text, "data.text_pair": text_pair, "data.label": label}
+    run(build_recipe(data or NO_DATA, columns, overrides, use_output=False), a, b, json)
+
+
 def _lookup(name: str, version: str | None) -> "tuple[Ledger, Version | None]":
     from bertsmith.registry import Ledger
     from bertsmith.store import Store
@@ -113,13 +142,17 @@ def _lookup(name: str, version: str | None) -> "tuple[Ledger, Version | None]":
 def _print_change(before: "Ledger", entry: "Entry", as_json: bool) -> None:
     import bertsmith.flows  # noqa: F401  (sets Prefect's defaults before it is loaded)
     from bertsmith.orchestration.reporting import emit_manual_change
+    from bertsmith.orchestration.server import use_running_up
     from bertsmith.orchestration.work_pools import has_server
+    from bertsmith.report.model_page import write_model_page
 
-    if entry.action != "unchanged" and has_server():
-        try:
-            emit_manual_change(entry, before.state.champion)
-        except BertsmithError as error:
-            log.warning("The change is made, but no event was sent. %s", error)
+    write_model_page(before.store, entry.name)
+    with use_running_up():
+        if entry.action != "unchanged" and has_server():
+            try:
+                emit_manual_change(entry, before.state.champion)
+            except BertsmithError as error:
+                log.warning("The change is made, but no event was sent. %s", error)
     state = entry.state
     document = {"name": entry.name, "champion": state.champion, "output": state.output}
     lines = [f"The champion of {entry.name} is version {state.champion}. {entry.reason}"]

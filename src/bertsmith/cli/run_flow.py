@@ -112,13 +112,14 @@ def _run_flow(name: str, recipe: Recipe) -> Any:
     # We print our own lines and errors. The server still gets the whole log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from bertsmith import flows
-    from bertsmith.orchestration.server import connect, explain_prefect_errors
+    from bertsmith.orchestration.server import connect, explain_prefect_errors, use_running_up
     from bertsmith.orchestration.work_pools import get_server
 
-    if not POOLS[recipe.compute.pool].is_local:
-        get_server()
-    # Until the flow installs its own handler, SIGTERM would orphan the temporary server.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    connect()
-    with explain_prefect_errors():
-        return getattr(flows, name)(recipe)
+    with use_running_up():
+        if not POOLS[recipe.compute.pool].is_local:
+            get_server()
+        # Until the flow installs its own handler, SIGTERM would orphan the temporary server.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        connect()
+        with explain_prefect_errors():
+            return getattr(flows, name)(recipe)

@@ -9,6 +9,7 @@ from bertsmith.results import (
     Promotion,
     Result,
     SweepResult,
+    format_interval,
     format_score,
     format_scores,
 )
@@ -38,19 +39,26 @@ def _format_run(result: Result) -> str:
         "In service": result.promotion and result.promotion.in_service,
         "Scores of": result._scored_model_label,
         "Scores": scores and f"{scores} on {result.data[result.split].rows:,} {result.split} rows",
-        "Interval": result.interval and f"{result.metric} {_range(result.interval)}, at 95%",
+        "Interval": result.interval
+        and f"{result.metric} {format_interval(result.interval)}, at 95%",
         "Answered": result.answered,
         "Baselines": baselines and f"{result.metric}: {baselines}",
         "Slices": f"\n{'':<13}".join(_format_slices(result, column) for column in result.slices),
         "Challenger" if result.promotion else "Model": result.model,
         **{name: _format_export(export) for name, export in (result.exports or {}).items()},
         "Predictions": result.predictions,
-        "Report": result.report,
-        "TensorBoard": result.training and result.training.tensorboard,
+        "Report": _web_link(result, "report") or result.report,
+        "Model page": result.links.get("model_page"),
+        "TensorBoard": _web_link(result, "tensorboard")
+        or (result.training and result.training.tensorboard),
         "MLflow": result.mlflow,
         "Output": result.output,
     }
     return "\n".join(f"{title:<12} {text}" for title, text in lines.items() if text)
+
+
+def _web_link(result: Result, name: str) -> str | None:
+    return link if (link := result.links.get(name, "")).startswith("http") else None
 
 
 def _format_slices(result: Result, column: str) -> str:
@@ -67,17 +75,13 @@ def _format_sweep(result: SweepResult) -> str:
     lines = [f"Ranked by {result.metric} on {result.rows:,} validation rows, with its 95% interval"]
     for trial in result.trials:
         score = f"{trial.metrics[result.metric]:.4f}" if trial.rank else trial.status
-        score += f" ({_range(trial.interval)})" if trial.rank and trial.interval else ""
+        score += f" ({format_interval(trial.interval)})" if trial.rank and trial.interval else ""
         lines.append(f"{trial.rank or '-':>3}  {score:<26} {trial.summary}")
     if best := result.best:
         scores = f"{format_scores(best.metrics)} on {best.data[best.split].rows:,}"
         lines.append(f"The best is in {result.output}: {scores} {best.split} rows")
     comments = "".join(f"# {' '.join(line.splitlines())}\n" for line in lines)
     return comments + terminal.as_yaml(result.best_recipe)
-
-
-def _range(interval: tuple[float, float]) -> str:
-    return f"{interval[0]:.4f} to {interval[1]:.4f}"
 
 
 def _format_decision(promotion: Promotion) -> str:

@@ -22,10 +22,11 @@ from bertsmith.cli.recipes import build_recipe
 from bertsmith.components import POOLS
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.pools.local import Local
-from bertsmith.recipe.parsing import RecipeDict, parse_override, set_dotted_keys
+from bertsmith.recipe.parsing import RecipeDict, flatten_recipe, parse_override, set_dotted_keys
 from bertsmith.recipe.schema import NO_DATA
 from bertsmith.recipe.secrets import mask_secrets
 from bertsmith.runtime.proxies import bypass_proxy
+from bertsmith.runtime.running_up import announce
 from bertsmith.store import Store
 
 _WORKER = "bertsmith-up"
@@ -34,7 +35,8 @@ _START_SECONDS = 300
 _STOP_SECONDS = 60
 _READY_MESSAGE = (
     "Ready at {ui}/deployments. To train, open train/default and choose Run, Custom run.\n"
-    "For other terminals: export PREFECT_API_URL={api}\nCtrl-C stops it."
+    "bertsmith's commands find it by themselves. For Prefect's: export PREFECT_API_URL={api}\n"
+    "Ctrl-C stops it."
 )
 
 log = logging.getLogger(__name__)
@@ -54,14 +56,14 @@ def up(port: int, settings: Sequence[str], as_json: bool) -> None:
 
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         log.info("Starting. The server's and the worker's logs are in %s.", folder)
-        serve = ["server", "start", "--host", "127.0.0.1", "--port", str(port)]
-        server = _start_prefect(serve, folder, stack)
+        server = _start("server", ["bertsmith.cli.up_server", str(port)], folder, stack)
         _wait_until_healthy(server, f"{ui}/api/health", folder)
         _deploy(defaults)
         _crash_unfinished_runs()  # left by a start that was killed
         stack.callback(_crash_unfinished_runs)
+        stack.enter_context(announce(port, Store().root.uri))
         work = ["worker", "start", "--pool", Local.work_pool, "--install-policy", "never"]
-        worker = _start_prefect([*work, "--name", _WORKER], folder, stack)
+        worker = _start("worker", ["prefect", *work, "--name", _WORKER], folder, stack)
         stack.callback(log.info, "Stopping.")
         addresses = {"ui": ui, "api": f"{ui}/api", "store": Store().root.uri}
         terminal.out(json.dumps(addresses) if as_json else _READY_MESSAGE.format(**addresses))
@@ -69,6 +71,19 @@ def up(port: int, settings: Sequence[str], as_json: bool) -> None:
             _check_running(server, "server", folder)
             _check_running(worker, "worker", folder)
             time.sleep(0.5)
+
+
+def serve_pages(host: str, port: int) -> None:
+    import uvicorn
+
+    from bertsmith.report.server import LOOPBACK, create_app
+
+    _check_port(port, host)
+    login = os.environ.get("PREFECT_API_AUTH_STRING", "")
+    if host not in LOOPBACK and not login:
+        log.warning("Reports quote your data, and PREFECT_API_AUTH_STRING sets no login for them.")
+    log.info("For links to it, give runs BERTSMITH_PAGES_URL=http://%s:%d", host, port)
+    uvicorn.run(create_app(Store(), host, login), host=host, port=port, log_level="warning")
 
 
 def _configure_prefect(ui: str, folder: Path) -> None:
@@ -82,9 +97,9 @@ def _configure_prefect(ui: str, folder: Path) -> None:
     os.environ["BERTSMITH_STORE"] = Store().root.uri
 
 
-def _check_port(port: int) -> None:
+def _check_port(port: int, host: str = "127.0.0.1") -> None:
     try:
-        socket.create_server(("127.0.0.1", port or -1)).close()
+        socket.create_server((host, port or -1)).close()
     except (OSError, OverflowError) as error:
         cause = os.strerror(error.errno or 0) if isinstance(error, OSError) else "no such port"
         message = f"Cannot listen on port {port}: {cause}. Name another with --port."
@@ -93,13 +108,17 @@ def _check_port(port: int) -> None:
 
 def _deploy(defaults: RecipeDict) -> None:
     from bertsmith.orchestration import deployments, work_pools
+    from bertsmith.orchestration.unused_keys import used_keys
 
     command = shlex.join([sys.executable, "-P", "-m", "prefect.engine"])
     changes = {Local.name: {"working_dir": os.getcwd(), "command": command}}
     work_pools.save_templates(work_pools.build_templates(changes, online=True))
     specs = deployments.standard_deployments(POOLS, with_recipes=False)
     for spec in specs:
-        spec.recipe = defaults if spec.name == "default" else None
+        if spec.name == "default":
+            used = used_keys(spec.full_name.partition("/")[0])
+            values = {key: x for key, x in flatten_recipe(defaults).items() if key in used}
+            spec.recipe = set_dotted_keys({}, values)
     deployments.apply(specs)
 
 
@@ -111,11 +130,11 @@ def _crash_unfinished_runs() -> None:
         crash_runs_of(_WORKER, "`bertsmith up` was stopped. Run it again to resume.")
 
 
-def _start_prefect(arguments: list[str], folder: Path, stack: ExitStack) -> psutil.Popen:
+def _start(name: str, arguments: list[str], folder: Path, stack: ExitStack) -> psutil.Popen:
     # In a session of its own, so that Ctrl-C leaves the server up until the runs have ended.
-    with (folder / f"{arguments[0]}.log").open("wb") as output:
+    with (folder / f"{name}.log").open("wb") as output:
         process = psutil.Popen(
-            [sys.executable, "-P", "-m", "prefect", *arguments],
+            [sys.executable, "-P", "-m", *arguments],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -245,6 +245,14 @@ class Objective(ABC):
             fields["abstained"] = bool
         return fields
 
+    def placeholder_input(self, config: InferenceConfig, tokenizer: Tokenizer) -> Example:
+        """An input to show how the model is called."""
+        if self.takes_question:
+            return {"question": "Your question?", "context": "Your passage."}
+        if config.pairs:
+            return {"text": "Your text", "text_pair": "Its pair"}
+        return {"text": "Your text"}
+
     def format_prediction(self, prediction: Prediction) -> str:
         """One line for the terminal."""
         ranked: Sequence[Span] = prediction.get("top") or [prediction]
@@ -281,6 +289,12 @@ class Objective(ABC):
     @abstractmethod
     def score_row(self, example: Example, prediction: Prediction) -> ScoredRow:
         """The input, the target as `expected`, the prediction, and whether it is `correct`."""
+
+    def row_loss(self, row: ScoredRow) -> float:
+        """How wrong the row's prediction is, to tell which of two is better."""
+        if outcomes := self.label_pairs(row):
+            return sum(pair.expected != pair.predicted for pair in outcomes)
+        return 1 - row.get("f1", row.get("correct", False))
 
     def describe_mistake(self, row: ScoredRow) -> tuple[float, str, str]:
         """How bad a wrong row is, and its target and its prediction in words."""

@@ -63,6 +63,9 @@ class MaskedLanguage(Objective):
     def num_outputs(self, config: InferenceConfig) -> int:
         return 2  # what `condense_logits` leaves of the vocabulary
 
+    def placeholder_input(self, config: InferenceConfig, tokenizer: Tokenizer) -> Example:
+        return {"text": f"Your {_mask_token(tokenizer)} here"}
+
     def check_input(self, example: Example, tokenizer: Tokenizer) -> Example:
         mask = _mask_token(tokenizer)
         if example["text"].count(mask) != 1:
@@ -136,6 +139,9 @@ class MaskedLanguage(Objective):
     def score_row(self, example: Example, prediction: Prediction) -> ScoredRow:
         correct = prediction["right"] == prediction["hidden"]
         return cast(ScoredRow, {"text": example["text"], **prediction, "correct": correct})
+
+    def row_loss(self, row: ScoredRow) -> float:
+        return row["hidden"] - row["right"]
 
     def describe_mistake(self, row: ScoredRow) -> tuple[float, str, str]:
         predicted = f"{row['right']} correct, loss {row['loss']:.2f}"

@@ -129,8 +129,11 @@ class Regression(SequenceObjective):
     def grade(self, row: ScoredRow) -> ScoredRow:
         return {"error": row["value"] - row["expected"]}
 
+    def row_loss(self, row: ScoredRow) -> float:
+        return float(abs(row["value"] - row["expected"]))
+
     def describe_mistake(self, row: ScoredRow) -> tuple[float, str, str]:
-        return abs(row["value"] - row["expected"]), f"{row['expected']:g}", f"{row['value']:g}"
+        return self.row_loss(row), f"{row['expected']:g}", f"{row['value']:g}"
 
     def undefined_metrics(self, rows: ScoredRows) -> dict[str, str]:
         for key, noun in {"expected": "expected value", "value": "prediction"}.items():

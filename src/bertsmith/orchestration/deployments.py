@@ -15,13 +15,14 @@ from prefect.client.schemas.actions import DeploymentScheduleCreate as Schedule
 from prefect.client.schemas.responses import DeploymentResponse as Deployment
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.flows import load_flow_from_entrypoint
-from prefect.utilities.callables import parameter_schema
 
 from bertsmith.components import POOLS
+from bertsmith.orchestration.forms import form_schema, from_form
 from bertsmith.pools import ready
 from bertsmith.pools.base import SCAFFOLD
 from bertsmith.pools.local import Local
 from bertsmith.recipe import Recipe
+from bertsmith.recipe.parsing import flatten_recipe
 from bertsmith.recipe.schema import DEFAULT_STRIDE, as_list
 
 _READY_TAG = "ready-recipe"
@@ -147,7 +148,7 @@ def _read(client: SyncPrefectClient, full_name: str) -> Deployment | None:
 def _warn_if_data_moved(spec: DeploymentSpec, existing: Deployment) -> None:
     """Two projects' files may have the same name, and so their deployments."""
     recipes = existing.parameters.get("recipe"), spec.recipe
-    old, new = (next(iter(as_list(_flatten(x).get("data.train"))), None) for x in recipes)
+    old, new = (next(iter(as_list(flatten_recipe(x).get("data.train"))), None) for x in recipes)
     if old and new and os.path.dirname(old) != os.path.dirname(new):
         log.warning(
             "%s read %s, and now reads %s. If those are two projects, deploy each with a name of "
@@ -157,7 +158,9 @@ def _warn_if_data_moved(spec: DeploymentSpec, existing: Deployment) -> None:
 
 
 def _costs_money(recipe: RecipeJson | None) -> bool:
-    names = filter(None, map(_flatten(recipe).get, ["compute.pool", "compute.export_pool"]))
+    names = filter(
+        None, map(flatten_recipe(from_form(recipe)).get, ["compute.pool", "compute.export_pool"])
+    )
     return any(name not in POOLS or not POOLS[name].is_local for name in names)
 
 
@@ -194,6 +197,9 @@ def _write(
     variables = kept.job_variables if kept else {}
     env = {k: v for k, v in (variables.get("env") or {}).items() if k != "BERTSMITH_STORE"}
     env |= {"BERTSMITH_STORE": spec.store} if spec.store else {}
+    schema = flow.parameters.model_dump_for_openapi()
+    if has_form := "recipe" in schema["properties"]:
+        schema["properties"]["recipe"] = form_schema(flow.name, spec.recipe)
     client.create_deployment(
         client.create_flow(flow),
         spec.name,
@@ -204,7 +210,9 @@ def _write(
         pull_steps=[],
         work_pool_name=spec.work_pool,
         parameters={"recipe": spec.recipe} if spec.recipe else {},
-        parameter_openapi_schema=parameter_schema(flow.fn).model_dump_for_openapi(),
+        parameter_openapi_schema=schema,
+        # The form takes less than a recipe does, and the flow validates it.
+        enforce_parameter_schema=not has_form,
         work_queue_name=kept.work_queue_name if kept else None,
         job_variables=variables | {"env": env},
         schedules=schedules,
@@ -214,20 +222,12 @@ def _write(
 
 
 def _describe_change(spec: DeploymentSpec, existing: Deployment, schedules: list[Schedule]) -> str:
-    old, new = _flatten(existing.parameters.get("recipe")), _flatten(spec.recipe)
+    old, new = flatten_recipe(existing.parameters.get("recipe")), flatten_recipe(spec.recipe)
     old["the store"] = (existing.job_variables.get("env") or {}).get("BERTSMITH_STORE")
     old["the schedule"] = [(each.schedule, each.active) for each in existing.schedules]
     new |= {"the store": spec.store, "the schedule": [(x.schedule, x.active) for x in schedules]}
     changed = [key for key in old | new if old.get(key) != new.get(key)]
     return f"updated: {', '.join(changed)}" if changed else "unchanged"
-
-
-def _flatten(recipe: RecipeJson | None) -> RecipeJson:
-    recipe = recipe or {}
-    flat = {key: value for key, value in recipe.items() if not isinstance(value, dict)}
-    for section in (key for key in recipe if key not in flat):
-        flat |= {f"{section}.{key}": value for key, value in recipe[section].items()}
-    return flat
 
 
 def _summarize(

@@ -139,6 +139,7 @@ def predict(store: Store, recipe: Recipe, inputs: predict_step.PredictInputs) ->
 def _find_or_run(store: Store, step: Step, placement: Placement, **fields: Any) -> ArtifactOutcome:
     if artifact := store.find(step.name, step.key):
         return ArtifactOutcome(artifact=artifact)
+    store.explain_miss(step)  # for the task's state; the job logs it
     dispatch(store, placement, ModelJobSpec, key=step.key, **fields)
     if not (artifact := store.find(step.name, step.key)):
         raise BertsmithError(_NO_RESULT.format(store.root.uri))

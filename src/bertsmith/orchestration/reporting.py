@@ -4,7 +4,7 @@ import logging
 import re
 
 from prefect import get_client, get_run_logger
-from prefect.artifacts import create_link_artifact, create_table_artifact
+from prefect.artifacts import create_link_artifact, create_markdown_artifact, create_table_artifact
 from prefect.client.schemas.actions import ArtifactCreate
 from prefect.events import emit_event
 from prefect.events.worker import EventsWorker
@@ -14,6 +14,12 @@ from bertsmith.components import POOLS
 from bertsmith.objectives.scores import drop_undefined
 from bertsmith.orchestration.mlflow_tracking import log_to_mlflow
 from bertsmith.orchestration.server import connect
+from bertsmith.orchestration.summary import (
+    Summary,
+    summarize_predictions,
+    summarize_run,
+    summarize_sweep,
+)
 from bertsmith.orchestration.unused_keys import objective_key_warnings, unused_key_warnings
 from bertsmith.recipe import Recipe
 from bertsmith.redaction import redact_text
@@ -24,9 +30,9 @@ from bertsmith.results import (
     Promotion,
     Result,
     SweepResult,
-    describe_format,
     format_scores,
 )
+from bertsmith.steps.predict import PredictInputs
 from bertsmith.steps.publish import Run, champion_overwrite_warnings
 from bertsmith.store import Store
 from bertsmith.training.resolve import device_warnings
@@ -35,6 +41,12 @@ log = logging.getLogger("bertsmith")
 
 
 def report_result(recipe: Recipe, run: Run, result: Result, warnings: list[str]) -> Result:
+    record_result(recipe, run, result, warnings)
+    _report_summary(recipe, summarize_run(result, run, Store()))
+    return result
+
+
+def record_result(recipe: Recipe, run: Run, result: Result, warnings: list[str]) -> Result:
     """Put the scores and the outputs' locations on the run's page, and in MLflow."""
     extra = [*warnings, *objective_key_warnings(recipe, run.splits.config)]
     result.warnings = list(dict.fromkeys(result.warnings + extra))
@@ -51,7 +63,7 @@ def report_result(recipe: Recipe, run: Run, result: Result, warnings: list[str])
     locations["output"] = result.output or ""
     for name, export in (result.exports or {}).items():
         locations[name] = export.uri or f"{export.status}: {export.reason}"
-    _report_outputs(recipe, locations, result.warnings)
+    _report_outputs(recipe, locations)
     return result
 
 
@@ -87,10 +99,12 @@ def log_early_warnings(recipe: Recipe, flow: str) -> list[str]:
     return warnings
 
 
-def report_predictions(recipe: Recipe, result: PredictResult, warnings: list[str]) -> PredictResult:
+def report_predictions(
+    recipe: Recipe, inputs: PredictInputs, result: PredictResult, warnings: list[str]
+) -> PredictResult:
     result.warnings += warnings
-    get_run_logger().info(f"Predicted {result.rows:,} rows with {describe_format(result.format)}.")
-    _report_outputs(recipe, {"predictions": result.output or result.predictions}, result.warnings)
+    _report_outputs(recipe, {"predictions": result.output or result.predictions})
+    _report_summary(recipe, summarize_predictions(result, inputs.files))
     return result
 
 
@@ -108,9 +122,19 @@ def report_trials(recipe: Recipe, result: SweepResult) -> None:
     create_table_artifact(rows, _artifact_key(recipe.name, "trials"), description)
 
 
-def _report_outputs(recipe: Recipe, locations: dict[str, str], warnings: list[str]) -> None:
-    for warning in warnings:
+def report_sweep(recipe: Recipe, result: SweepResult, best: Run) -> None:
+    _report_summary(recipe, summarize_sweep(result, best, Store()))
+
+
+def _report_summary(recipe: Recipe, summary: Summary) -> None:
+    for warning in summary.warnings:
         get_run_logger().warning("%s", redact_text(warning))
+    get_run_logger().info("%s", redact_text(summary.as_text()))
+    key = _artifact_key(recipe.name, "summary")
+    create_markdown_artifact(redact_text(summary.as_markdown()), key, summary.as_caption())
+
+
+def _report_outputs(recipe: Recipe, locations: dict[str, str]) -> None:
     outputs = [
         {"output": name, "where": escape_table_cell(uri)} for name, uri in locations.items() if uri
     ]

@@ -1,24 +1,49 @@
-"""Reach the configured Prefect server, or start a temporary one."""
+"""Reach the configured Prefect server or a running `bertsmith up`, or start a temporary one."""
 
+import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
 from prefect import get_client
+from prefect.context import FlowRunContext
 from prefect.exceptions import TerminationSignal
-from prefect.settings import get_current_settings
+from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from bertsmith.errors import BertsmithError
 from bertsmith.redaction import redact_url
 from bertsmith.runtime.proxies import bypass_proxy
+from bertsmith.runtime.running_up import find_up
 from bertsmith.runtime.threads import run_parallel
+from bertsmith.store import Store
 
 
 def bypass_proxy_for_server() -> None:
     if url := get_current_settings().api.url:
         with suppress(ValueError):  # a mistyped address, which connecting will name
             bypass_proxy(url)
+
+
+@contextmanager
+def use_running_up() -> Iterator[None]:
+    """Use this machine's `bertsmith up`, unless a server is configured or PREFECT_API_URL is ""."""
+    with ExitStack() as stack:
+        configured = get_current_settings().api.url or "PREFECT_API_URL" in os.environ
+        if not configured and not FlowRunContext.get() and (up := find_up(Store().root.uri)):
+            bypass_proxy(up.url)
+            if _accepts_us(api := f"{up.url}/api"):
+                stack.enter_context(temporary_settings({PREFECT_API_URL: api}))
+        yield
+
+
+def _accepts_us(api: str) -> bool:
+    """It may be stopping, or want a password."""
+    login = get_current_settings().api.auth_string
+    auth = login.get_secret_value().partition(":")[::2] if login else None
+    with suppress(httpx.TransportError):
+        return httpx.get(f"{api}/hello", auth=auth, trust_env=False, timeout=30).is_success
+    return False
 
 
 def connect() -> None:

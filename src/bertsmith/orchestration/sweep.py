@@ -77,8 +77,8 @@ def run_trials(
     recipe: Recipe,
     prepare: Callable[[Recipe], tuple[Downloads, Splits]],
     finish: Callable[[Recipe, Downloads, Splits], Run],
-) -> tuple[SweepResult, Recipe]:
-    """Return the ranking, and the best trial's recipe with the secrets that the result masks."""
+) -> tuple[SweepResult, Recipe, Run]:
+    """Return the ranking, and the best trial's recipe, with its secrets unmasked, and its run."""
     grid, runs = list_candidates(recipe), dict[int, Run]()
     # Trials prepare their data one at a time, so that each reuses what an earlier one cached.
     prepare_lock = threading.Lock()
@@ -116,7 +116,7 @@ def run_trials(
     # Absolute paths, so that the best recipe can be saved anywhere.
     best = with_absolute_paths(grid[result.trials[0].number - 1].recipe)
     result.best_recipe = mask_secrets(best._non_default_values())
-    return result, best
+    return result, best, runs[result.trials[0].number]
 
 
 def _max_parallel_trials(recipe: Recipe) -> int:

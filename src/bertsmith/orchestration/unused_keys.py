@@ -49,9 +49,13 @@ _USED_BY_FLOW = {
 _DEFAULTS = Recipe(data=Data(train="-"))
 
 
+def used_keys(flow: str) -> list[str]:
+    return [key for key in dotted_keys() if _matches_any(key, _USED_BY_FLOW[flow])]
+
+
 def unused_key_warnings(recipe: Recipe, flow: str) -> list[str]:
     set_keys = [key for key in dotted_keys() if _is_set(recipe, key)]
-    used = [key for key in set_keys if _matches_any(key, _USED_BY_FLOW[flow])]
+    used = [key for key in used_keys(flow) if key in set_keys]
     reasons = {f"{flow} has no use for that": [key for key in set_keys if key not in used]}
     for reason, keys in _disabled_keys(recipe, flow).items():
         reasons[reason] = [key for key in used if _matches_any(key, keys)]

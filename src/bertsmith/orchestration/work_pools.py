@@ -35,7 +35,7 @@ def get_server() -> Server:
     if not api.url:
         raise InputError(
             "Pools and deployments need a Prefect server that stays up. Set PREFECT_API_URL to "
-            "yours, or to the address that `bertsmith up` prints."
+            "yours, or start `bertsmith up` in another terminal."
         )
     auth = "PREFECT_API_AUTH_STRING" if api.auth_string else "PREFECT_API_KEY" if api.key else None
     return Server(api.url, auth)

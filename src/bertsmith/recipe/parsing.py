@@ -157,6 +157,15 @@ def set_dotted_keys(values: RecipeDict, changes: Mapping[str, Any]) -> RecipeDic
     return values
 
 
+def flatten_recipe(values: RecipeDict | None) -> RecipeDict:
+    """By dotted key."""
+    values = values or {}
+    flat = {key: x for key, x in values.items() if key == "secrets" or not isinstance(x, dict)}
+    for section in (key for key in values if key not in flat):
+        flat |= {f"{section}.{key}": value for key, value in values[section].items()}
+    return flat
+
+
 def _summarize(error: yaml.YAMLError) -> str:
     if not isinstance(error, yaml.MarkedYAMLError):
         return str(error).partition("\n")[0]

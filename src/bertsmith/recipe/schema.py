@@ -355,7 +355,7 @@ class Recipe(_Section):
         try:
             recipe = cls.model_validate(values)
         except ValidationError as error:
-            raise InputError(_format_errors(error)) from None
+            raise InputError(format_errors(error)) from None
         if isinstance(values.get("name"), DefaultName):
             recipe.model_fields_set.discard("name")
         return recipe
@@ -459,7 +459,7 @@ def _suggest_key(key: str, section: type[_Section]) -> str:
     )
 
 
-def _format_errors(error: ValidationError) -> str:
+def format_errors(error: ValidationError) -> str:
     problems: dict[str, str] = {}
     for problem in error.errors():
         key = ".".join(str(part) for part in problem["loc"][:2])

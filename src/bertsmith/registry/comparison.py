@@ -170,12 +170,7 @@ class ModelComparison:
     @cached_property
     def _predictions(self) -> list[ScoredRow]:
         rows = self.challenger.predict_version(self.ledger, self.version)
-        # A class is named by its most frequent spelling, which may have changed.
-        configs = load_config(self.ledger, self.version), self.challenger.config
-        old, new = map(class_names, configs)
-        spellings = {name: new.get(key, name) for key, name in old.items()}
-        for row in rows:
-            rename_classes(row, spellings)
+        respell_classes(rows, load_config(self.ledger, self.version), self.challenger.config)
         return rows
 
     def _worse_slices(self) -> dict[str, dict[str, Difference]]:
@@ -277,3 +272,11 @@ def class_names(config: InferenceConfig) -> dict[str, str]:
     """Each class's name, by its normalised spelling."""
     classes = get_objective(config.objective).class_names(config.labels)
     return {canonical_label(name): name for name in classes}
+
+
+def respell_classes(rows: list[ScoredRow], config: InferenceConfig, other: InferenceConfig) -> None:
+    """A class is named by its most frequent spelling, which may differ in the other model."""
+    theirs = class_names(other)
+    spellings = {name: theirs.get(key, name) for key, name in class_names(config).items()}
+    for row in rows:
+        rename_classes(row, spellings)

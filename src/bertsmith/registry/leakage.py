@@ -57,7 +57,7 @@ def record_training_split(
 
 def count_leaked_rows(store: Store, model: Artifact, name: str, scored: FileRef, run: str) -> int:
     """The scored rows that the model trained on. 0 also if this store knows nothing of it."""
-    splits = list(_training_splits(store, _weights_digest(model)))
+    splits = training_splits(store, model)
     version = None if splits else resolve_model(name, store).version
     if not splits and not version:
         return 0
@@ -74,14 +74,21 @@ def count_leaked_rows(store: Store, model: Artifact, name: str, scored: FileRef,
     return int(store.get_or_build(step, build).metadata["rows"])
 
 
-def _training_splits(store: Store, weights: str | None) -> Iterator[FileRef]:
+def training_splits(store: Store, model: Artifact) -> list[FileRef]:
     """The model's own, and those of the models that it started from."""
-    visited = set()
+    splits, visited, weights = [], set(), _weights_digest(model)
     while weights and weights not in visited and (note := store.get_record(_NOTE, weights)):
         if artifact := store.find("examples", note["key"]):
-            yield artifact.file_ref(f"{note['part']}.arrow")
+            splits.append(artifact.file_ref(f"{note['part']}.arrow"))
         visited.add(weights)
         weights = note["base"]
+    return splits
+
+
+def find_fine_tune(store: Store, model: Artifact) -> Artifact | None:
+    """The step that trained these weights, if the store still has it."""
+    weights, trained = _weights_digest(model), store.iter_artifacts("fine_tune")
+    return next((step for step in trained if _weights_digest(step) == weights), None)
 
 
 def _weights_digest(model: Artifact) -> str | None:

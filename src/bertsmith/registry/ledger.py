@@ -206,6 +206,11 @@ def read_model_name(store: Store, slug: str) -> str:
     return _read_entry(store.root / f"{_HISTORY}/{slug}", 1).name
 
 
+def model_name_of(store: Store, slug: str) -> str | None:
+    """None if the registry has no such model."""
+    return read_model_name(store, slug) if store.root.stat(f"{_HISTORY}/{slug}/1.json") else None
+
+
 def _read_entry(folder: Folder, number: int) -> Entry:
     try:
         return Entry.model_validate(folder.read_json(f"{number}.json", FORMAT_VERSION))

@@ -1,7 +1,6 @@
 """The report, one HTML file that loads nothing from the network, and the model card."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
@@ -10,13 +9,11 @@ import yaml
 
 from bertsmith.objectives import get_objective, signed_score
 from bertsmith.objectives.scores import MISTAKES_FILE, read_predictions
-from bertsmith.report import charts
-from bertsmith.report.markdown import escape_markdown
+from bertsmith.report.rendering import render
 from bertsmith.results import Result
 from bertsmith.store.output import MODEL_CARD_FILE
 
 REPORT_FILE = "report.html"
-TEMPLATES = Path(__file__).with_name("templates")
 BASELINE_TITLES = {
     "majority": "always predicting the majority class",
     "mean": "always predicting the mean",
@@ -95,28 +92,4 @@ class Report:
             (folder / MODEL_CARD_FILE).write_text(card, encoding="utf-8")
 
     def _render(self, template: str, /, **variables: object) -> str:
-        import jinja2
-
-        environment = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(TEMPLATES),
-            autoescape=template.endswith(".html.jinja"),
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        environment.filters |= {
-            "escape_markdown": escape_markdown,
-            "count": "{:,.0f}".format,
-            "score": _format_score,
-            "tick_label": lambda value: format(value, ",.6g" if abs(value) < 1e5 else ".3g"),
-            "signed": "{:+.3f}".format,
-            "percent": "{:.1%}".format,
-        }
-        helpers = {"charts": charts, "gain": signed_score, "baseline_titles": BASELINE_TITLES}
-        return environment.get_template(template).render(variables | self.context | helpers)
-
-
-def _format_score(value: float) -> str:
-    if math.isnan(value):
-        return "undefined"
-    return f"{value:.3f}" if abs(value) < 100 else f"{value:,.1f}"
+        return render(template, variables | self.context | {"baseline_titles": BASELINE_TITLES})

@@ -28,15 +28,19 @@ class Axis:
 
 
 class Axes:
-    """Axes that fit these points. `square` gives both one range; `steps` counts x from 0."""
+    """Axes that fit these points. `square` gives both one range; the other options are for x."""
 
     def __init__(
-        self, points: Iterable[Sequence[float]], square: bool = False, steps: bool = False
+        self,
+        points: Iterable[Sequence[float]],
+        square: bool = False,
+        counts: bool = False,
+        from_zero: bool = False,
     ) -> None:
         xs, ys = ([*values] for values in zip(*points, strict=True))
         if square:
             xs = ys = xs + ys
-        self.x = Axis([0, *xs] if steps else xs, LEFT, RIGHT, integers=steps)
+        self.x = Axis([0, *xs] if from_zero else xs, LEFT, RIGHT, integers=counts)
         self.y = Axis(ys, BOTTOM, TOP, integers=False)
 
     def line(self, points: Iterable[Sequence[float]]) -> str:

@@ -16,7 +16,15 @@ def escape_markdown(text: object) -> str:
 def escape_table_cell(text: str) -> str:
     """For Prefect's tables, which one of its UIs renders as Markdown and the other does not."""
     line = " ".join(text.split())
-    if escape_markdown(line) == line:
-        return line
+    return line if escape_markdown(line) == line else inline_code(line)
+
+
+def code_block(text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}\n{text}\n{fence}"
+
+
+def inline_code(text: str) -> str:
+    line = " ".join(text.split())
     fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
     return f"{fence} {line} {fence}"

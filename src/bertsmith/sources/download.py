@@ -14,7 +14,7 @@ from bertsmith.sources.local import local_paths
 from bertsmith.sources.own_outputs import OwnOutputs
 from bertsmith.sources.snapshot import Snapshot
 from bertsmith.store import Artifact, Store
-from bertsmith.store.digests import digest_of_files
+from bertsmith.store.digests import FileDigest, digest_of_files
 from bertsmith.store.folder import is_remote
 
 
@@ -25,9 +25,13 @@ class DataFiles(BaseModel):
     titles: list[str]
 
     @property
+    def files(self) -> list[FileDigest]:
+        """In the order of `titles`."""
+        return [x.files[name] for x in self.artifacts for name in sorted(x.files)]
+
+    @property
     def digest(self) -> str:
-        files = [x.files[name] for x in self.artifacts for name in sorted(x.files)]
-        return digest_of_files(number_files(files))
+        return digest_of_files(number_files(self.files))
 
     def open(self, store: Store) -> dict[str, Path]:
         folders = [(store.local_path(x), sorted(x.files)) for x in self.artifacts]

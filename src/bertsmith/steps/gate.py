@@ -22,6 +22,8 @@ from bertsmith.registry.projects import Project, models_synced_to, overwrite_war
 from bertsmith.registry.row_hashes import save_hashes
 from bertsmith.registry.rules import Verdict
 from bertsmith.report import BASELINE_TITLES, unbeaten_baseline
+from bertsmith.report.links import page_link
+from bertsmith.report.model_page import model_page_uri, write_model_page
 from bertsmith.results import ChampionScore, Promotion, Result
 from bertsmith.runtime import hardware
 from bertsmith.steps.breakdown import slice_indices
@@ -64,6 +66,8 @@ def gate(
         log.info("Another run has changed the history of %s, so the gate retries.", ledger.name)
     # On every run, so that an interrupted copy is finished by the next.
     output = changes.sync_output(store, ledger.name)
+    write_model_page(store, ledger.name)
+    result.links["model_page"] = page_link(store, model_page_uri(ledger))
     if recipe.output and output == Folder(recipe.output).uri:
         result.output = output
         others = (other for other in models_synced_to(store, output) if other.name != ledger.name)

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from bertsmith.store import Artifact
 
 
 class Outcome(BaseModel):
     seconds: float = 0
+    # Why it ran again. Left out of job specs.
+    reason: str = Field("", exclude=True)
 
     def artifacts(self) -> Iterator[tuple[str, Artifact]]:
         """The step's artifacts, each with the prefix for its warnings."""

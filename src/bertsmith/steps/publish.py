@@ -16,6 +16,8 @@ from bertsmith.recipe import Recipe
 from bertsmith.registry.leakage import count_leaked_rows, record_training_split
 from bertsmith.registry.ledger import MODEL_URI_PREFIX
 from bertsmith.registry.projects import models_synced_to, overwrite_warning
+from bertsmith.report.links import page_link, tensorboard_link
+from bertsmith.report.rendering import TEMPLATES
 from bertsmith.results import Result, StepResult
 from bertsmith.sources.own_outputs import canonical_path
 from bertsmith.steps.breakdown import join_predictions, score_slices
@@ -82,6 +84,9 @@ def build_result(store: Store, recipe: Recipe, run: Run, baselines: bool = True)
         exports=exports if run.exports else None,
         warnings=list(dict.fromkeys(warnings)),
     )
+    log_dir = result.training and result.training.tensorboard
+    if log_dir and (curves := tensorboard_link(store, log_dir)):
+        result.links["tensorboard"] = curves
     if splits.labelled:
         result.data = {name: split.examples.counts for name, split in splits.encoded.items()}
         result.scored_model, result.findings = _identify_model(recipe, run), splits.findings
@@ -105,6 +110,7 @@ def build_output_files(
     if run.splits.labelled:
         pages = _build_report(store, recipe, run, result)
         result.report = f"{pages.uri}/{report.REPORT_FILE}"
+        result.links["report"] = page_link(store, result.report)
         files |= {name: pages.file_ref(name) for name in pages.files}
         files[PREDICTIONS_FILE] = _predictions(store, recipe, run).file_ref(PREDICTIONS_FILE)
         if SQUAD_FILE in evaluation.files:
@@ -211,6 +217,6 @@ def _build_report(store: Store, recipe: Recipe, run: Run, result: Result) -> Art
 
     inputs = {
         "the results": digest_of_values([pages.context, evaluation.digest]),
-        "the templates": digest_of_files(hash_folder(report.TEMPLATES)),
+        "the templates": digest_of_files(hash_folder(TEMPLATES)),
     }
     return store.get_or_build(Step("report", 2, inputs, f"{recipe.name}: report"), build)

@@ -43,6 +43,7 @@ _DISPLAY_NAMES = {
     "the content": "the files' content",
     "the file": "the output file's name",
     "the inputs' suffixes": "the input files' extensions",
+    "the picking split": "the selection split",
     "the scored split": "the evaluation split",
 }
 
@@ -56,6 +57,8 @@ class Store:
             self.root = Folder(location or default)
         except InputError as error:
             raise (error if location else InputError(f"BERTSMITH_STORE: {error}")) from None
+        # Why steps that had run before were run again, through this object.
+        self.rerun_reasons: list[str] = []
 
     def check_writable(self) -> None:
         fix = "Set BERTSMITH_STORE to a folder, or a gs:// or s3:// prefix, that you can write to."
@@ -69,7 +72,10 @@ class Store:
             return self.find(step.name, step.key) or self._build(step, build)
 
     def _build(self, step: Step, build: Callable[[Path], StepOutput]) -> Artifact:
-        log.info("%s: %s.", step.title, self._explain_miss(step))
+        reason = self.explain_miss(step)
+        log.info(
+            "%s: running%s.", step.title, f", because {reason}" if reason else " for the first time"
+        )
         attempt = uuid.uuid4().hex[:12]
         target = self.root / f"steps/{step.name}/{step.key}/{attempt}"
         output, files = target.fill(build, mirror=True)
@@ -154,15 +160,18 @@ class Store:
                 if not last_use or last_use.modified < cutoff:
                     self.root.write(marker, b"")
 
-    def _explain_miss(self, step: Step) -> str:
+    def explain_miss(self, step: Step) -> str | None:
+        """Why the step must run again, which is noted in `rerun_reasons`. None on its first run."""
         if self.root.stat(f"steps/{step.name}/{step.key}.json"):
-            return "running again, because its stored files are missing or truncated"
-        latest = self.get_record("latest", [step.name, step.title]).get("key")
-        previous = self.manifest(step.name, latest).get("inputs") if latest else None
-        if not isinstance(previous, dict):
-            return "running for the first time"
-        current = json.loads(json.dumps(dict(step.inputs)))
-        return f"running, because {describe_changes(previous, current)}"
+            reason = "its stored files are missing or truncated"
+        else:
+            latest = self.get_record("latest", [step.name, step.title]).get("key")
+            previous = self.manifest(step.name, latest).get("inputs") if latest else None
+            if not isinstance(previous, dict):
+                return None
+            reason = describe_changes(previous, json.loads(json.dumps(dict(step.inputs))))
+        self.rerun_reasons += reason.split("; ")
+        return reason
 
 
 def describe_changes(old: JsonRecord, new: JsonRecord) -> str:

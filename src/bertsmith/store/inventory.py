@@ -18,7 +18,7 @@ _LAYOUT = {
     "tensorboard": r"(tensorboard/[^/]+-[0-9a-f]{12})/.+",
     "partial": rf"((?:steps/[^/]+|notes/[^/]+|jobs|timings)/\.{_KEY}\.partial)",
     "record": rf"((?:notes/[^/]+|jobs)/{_KEY}\.json|timings/{_KEY}\.cache)",
-    "registry": r"registry/(?:history|models)/([^/]+)/.+",
+    "registry": r"registry/(?:history|models|pages)/([^/.]+)(?:/.+|\.html)",
 }
 
 
