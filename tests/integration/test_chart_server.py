@@ -57,6 +57,7 @@ def chart(tmp_path_factory):
         api.helm("install", "--create-namespace", *flags)
         _, database = container(api, "statefulsets", "postgres")
         _, worker = container(api, "deployments", "cpu")
+        pages = container(api, "deployments", "pages")
         api.helm("upgrade", *flags)  # which must keep both passwords
         (program, *arguments), env = container(api, "deployments", "server")
 
@@ -80,7 +81,15 @@ def chart(tmp_path_factory):
         client["PREFECT_API_AUTH_STRING"] = worker["PREFECT_API_AUTH_STRING"]
         # Or each client asks whether the server wants a CSRF token, and 422 is the answer no.
         client["PREFECT_CLIENT_CSRF_SUPPORT_ENABLED"] = "false"
-        yield SimpleNamespace(url=url, client=client, proxy=proxy, query=query, folder=folder)
+        yield SimpleNamespace(
+            url=url,
+            client=client,
+            proxy=proxy,
+            query=query,
+            folder=folder,
+            pages=pages,
+            worker=worker,
+        )
 
 
 def test_it_needs_its_password_except_for_the_readiness_probe(chart):
@@ -96,6 +105,25 @@ def test_it_takes_eight_parallel_trials_with_no_failed_request(chart, store, sma
     statuses = Counter(chart.proxy.statuses)
     assert statuses.total() > 30
     assert max(statuses) < 400, statuses
-    finished = "select count(*) from task_run where name = 'fine_tune' and state_type = 'COMPLETED'"
+    finished = "select count(*) from task_run where name like 'fine_tune %, trial _'"
+    finished += " and state_type = 'COMPLETED'"
     assert chart.query(finished) == "8"
     assert "Traceback" not in (chart.folder / "server.log").read_text()
+
+
+def test_its_pages_server_opens_a_runs_links_from_a_bucket(chart, s3_bucket, small_model, tmp_path):
+    (_, *arguments), env = chart.pages
+    port, login = servers.free_port(), tuple(env["PREFECT_API_AUTH_STRING"].split(":", 1))
+    assert env["BERTSMITH_STORE"] == chart.worker["BERTSMITH_STORE"]
+    line = [x.replace("0.0.0.0", "127.0.0.1").replace("4201", str(port)) for x in arguments]
+    url = chart.worker["BERTSMITH_PAGES_URL"].replace("4201", str(port))
+    env |= {"BERTSMITH_STORE": f"{s3_bucket}/store", "BERTSMITH_PAGES_URL": url}
+
+    source = write_recipe(tmp_path / "r.yaml", small_model(), {"train.engine": "torch"})
+    links = json.loads(command("retrain", source, "--json", **env | chart.client).stdout)["links"]
+    with servers.run_server([COMMAND, *line], url, tmp_path, **env):
+        assert {httpx.get(link).status_code for link in links.values()} == {401}
+        assert "Worst mistakes" in httpx.get(links["report"], auth=login).text
+        assert "Decisions" in httpx.get(links["model_page"], auth=login).text
+        tags = f"{url}/tensorboard/data/plugin/timeseries/tags"
+        servers.wait_for(lambda: "train/loss" in httpx.get(tags, auth=login, timeout=60).text)

@@ -52,7 +52,6 @@ def test_every_command_in_the_readme(hub, tmp_path, monkeypatch):
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
     with start_process([COMMAND, "up", "--port", port], tmp_path / "log", tmp_path) as up:
         up.wait_for_log("Ready at")
-        monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{port}/api")
         for line in lines:
             done = subprocess.run(["env", *line], cwd=tmp_path, capture_output=True, text=True)
             assert (done.returncode, bool(done.stdout)) == (0, True), (line, done.stderr)

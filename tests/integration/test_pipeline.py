@@ -54,7 +54,7 @@ def project(tmp_path_factory, prefect_server):
         only = {"flow_runs": {"id": {"any_": [flow_run["id"]]}}}
 
         def states():
-            found = {run["name"]: run["state_name"] for run in read("task_runs", **only)}
+            found = {run["name"].split()[0]: run["state_name"] for run in read("task_runs", **only)}
             return len(found) >= 5 and not {"Running", "Pending"} & {*found.values()} and found
 
         return wait_for(states), read("artifacts", **only)

@@ -148,7 +148,10 @@ def test_a_form_fits_a_screen_and_sends_only_what_was_changed(server, page, ui):
     assert box["y"] + box["height"] - top.bounding_box()["y"] < 768
     assert not page.get_by_text("Learning Rate").count()
     page.get_by_text("Change", exact=True).click()
-    run = submit(page, {"Labelled text": "tickets.csv", "Label column": "lable", "Seed": "7"})
+    run = submit(
+        page,
+        {"Labelled text": "tickets.csv", "Label column": "lable", "The seed for the head": "7"},
+    )
     more = run["parameters"]["recipe"]["more"]
     assert {section: keys for section, keys in more.items() if keys} == {"train": {"seed": 7}}
 

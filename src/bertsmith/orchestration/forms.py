@@ -1,8 +1,8 @@
 """Each flow's run form: the JSON schema that Prefect's UIs draw for its `recipe` parameter.
 
 Neither UI can fold a section, but both draw `anyOf` as tabs. So the keys that a flow needs stand in
-their places in the recipe, and the others in a tab under `more`. That, and any dotted key, is merged
-into the recipe when the run starts.
+their places in the recipe, and the others in a tab under `more`. That, and any dotted key, is
+merged into the recipe when the run starts.
 """
 
 from collections import Counter

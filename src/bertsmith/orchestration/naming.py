@@ -1,6 +1,7 @@
 """Name a run after its recipe, and each task after what it works on."""
 
 import re
+from typing import Any
 
 import coolname.data
 from prefect.context import FlowRunContext
@@ -30,7 +31,8 @@ def name_run(context: FlowRunContext, recipe: Recipe) -> None:
 
 def _is_generated(name: str) -> bool:
     """The server's own names are coolname's, such as brave-otter."""
-    words, lists = name.split("-"), coolname.data.config.values()
+    config: dict[str, Any] = coolname.data.config
+    words, lists = name.split("-"), config.values()
     is_cool = len(words) == 2 and all(any(x in y.get("words", ()) for y in lists) for x in words)
     return is_cool or bool(_UI_NAME.fullmatch(name))
 

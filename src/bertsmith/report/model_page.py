@@ -33,8 +33,7 @@ def render_model_page(ledger: Ledger, link_to: Callable[[str], str] | None = Non
     versions = {entry.added.number: entry.added for entry in entries if entry.added}
     reports = {number: f"{x.folder}/{REPORT_FILE}" for number, x in versions.items()}
     root, current = ledger.store.root.uri, versions[ledger.state.champion or ledger.latest_number]
-    # Only where one metric is measured alike: the validation rows that selected no checkpoint.
-    split = next(x for x in ("test", UNSEEN_SPLIT, "validation") if x in current.scores)
+    split = next((x for x in ("test", UNSEEN_SPLIT) if x in current.scores), "validation")
     scores = {
         number: score
         for number, x in versions.items()

@@ -3,12 +3,6 @@
 import base64
 import re
 import secrets
-import sys
-import threading
-from collections.abc import Iterable
-from functools import cache
-from types import ModuleType
-from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from a2wsgi import WSGIMiddleware
 from starlette.applications import Starlette
@@ -23,6 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from bertsmith.errors import BertsmithError
 from bertsmith.registry.ledger import Ledger, model_name_of
 from bertsmith.report.model_page import PAGES_FOLDER, render_model_page
+from bertsmith.report.tensorboard import LazyTensorBoard
 from bertsmith.store import Store
 
 LOOPBACK = ("127.0.0.1", "localhost")
@@ -61,19 +56,11 @@ def create_app(store: Store, host: str, login: str = "") -> Starlette:
             return PlainTextResponse(_NOT_FOUND, 404, _HEADERS)
         return HTMLResponse(content, headers=_HEADERS)
 
-    lock = threading.Lock()
-
-    def tensorboard(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        with lock:
-            app = _load_tensorboard((store.root / "tensorboard").uri, store.root.remote)
-        # The page asks for its data by relative paths, so it need not know where it is mounted.
-        return app(environ | {"SCRIPT_NAME": ""}, start_response)
-
     # Or a web page could read these, by pointing a name of its own at 127.0.0.1.
     hosts = LOOPBACK if host in LOOPBACK else None
     return Starlette(
         routes=[
-            Mount("/tensorboard", WSGIMiddleware(tensorboard)),  # type: ignore[arg-type]
+            Mount("/tensorboard", WSGIMiddleware(LazyTensorBoard(store.root / "tensorboard"))),  # type: ignore[arg-type]
             Route("/{path:path}", page),
         ],
         middleware=[
@@ -96,26 +83,3 @@ class _BasicAuth:
                 challenge = {"WWW-Authenticate": 'Basic realm="bertsmith"'}
                 app = PlainTextResponse("Log in as you do to Prefect.", 401, challenge)
         await app(scope, receive, send)
-
-
-@cache
-def _load_tensorboard(log_dir: str, remote: bool) -> WSGIApplication:
-    """On first use, and with only the plugins that read nothing but event files."""
-    # TensorBoard's own switch for running without TensorFlow, which would take 700 MB.
-    sys.modules.setdefault("tensorboard.compat.notf", ModuleType("notf"))
-    from tensorboard import assets, program
-    from tensorboard.backend import application
-    from tensorboard.backend.event_processing.data_ingester import LocalDataIngester
-    from tensorboard.plugins.core.core_plugin import CorePluginLoader
-    from tensorboard.plugins.metrics.metrics_plugin import MetricsPlugin
-    from tensorboard.plugins.text.text_plugin import TextPlugin
-
-    web_files = assets.get_default_assets_zip_provider()
-    board = program.TensorBoard([CorePluginLoader(), MetricsPlugin, TextPlugin], web_files)
-    board.configure(["", f"--logdir={log_dir}", f"--reload_interval={30 if remote else 5}"])
-    events = LocalDataIngester(board.flags)
-    events.start()
-    app: WSGIApplication = application.TensorBoardWSGIApp(
-        board.flags, board.plugin_loaders, events.data_provider, web_files
-    )
-    return app
