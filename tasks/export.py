@@ -8,7 +8,11 @@ from bertsmith.orchestration import pool_steps
 from bertsmith.orchestration.decorators import cached_task
 from bertsmith.steps.export import POOL_FORMAT, export_format
 
-export_onnx = cached_task("export", pool_steps.export_onnx, lambda *_: BASE_FORMAT)
+export_onnx = cached_task(
+    "export",
+    pool_steps.export_onnx,
+    lambda recipe, *_: "nothing" if recipe.export.formats == [] else BASE_FORMAT,
+)
 # The formats that follow it, by name.
 FORMAT_TASKS = {
     name: cached_task(

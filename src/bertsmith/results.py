@@ -303,8 +303,8 @@ class ComparisonResult(BaseModel):
     @property
     def verdict(self) -> str:
         winner = f"{self.better.upper()} is better" if self.better else "No significant difference"
-        change, (low, high) = f"B's {self.metric} is {self.difference:+.4f}", self.interval
-        return f"{winner}: {change} against A's (95% interval {low:+.4f} to {high:+.4f})"
+        change, (low, high) = f"{self.metric} changes by {self.difference:+.4f}", self.interval
+        return f"{winner}: {change} from A to B (95% interval {low:+.4f} to {high:+.4f})"
 
 
 def describe_format(format: str) -> str:

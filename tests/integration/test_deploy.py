@@ -42,7 +42,8 @@ def comparable_fields(server):
     keys = ("work_pool_name", "parameters", "tags", "pull_steps")
     return {
         name: [each[key] for key in keys]
-        + [each["parameter_openapi_schema"].get(key) or {} for key in ("properties", "definitions")]
+        # Their forms differ: only ours leaves validation to the flow.
+        + list(each["parameter_openapi_schema"]["properties"])
         + [(s["schedule"], s["active"]) for s in each["schedules"]]
         + [(each["global_concurrency_limit"] or {}).get("limit")]
         for name, each in deployments(server).items()

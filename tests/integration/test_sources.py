@@ -161,16 +161,17 @@ def test_the_gate_names_a_slice_that_got_worse(small_model, store, in_process, t
     assert "Slices that got worse" in Path(result.report).read_text()
 
 
-def test_eight_runs_at_once_on_s3_do_no_step_twice(s3_bucket, small_model, server, tmp_path):
+@pytest.mark.parametrize("count", [3, pytest.param(8, marks=pytest.mark.stress)])
+def test_runs_at_once_on_s3_do_no_step_twice(count, s3_bucket, small_model, server, tmp_path):
     environment = {"BERTSMITH_STORE": f"{s3_bucket}/store", "PREFECT_API_URL": server.url}
     with ExitStack() as stack:
         runs = []
-        for n in range(8):
+        for n in range(count):
             settings = {"name": f"m{n % 2}", "output": f"{s3_bucket}/out{n}"}
             values = recipe(small_model(), settings, engine="torch", seed=n % 2)
             (tmp_path / f"{n}.yaml").write_text(json.dumps(values))
             command, log = [COMMAND, "train", tmp_path / f"{n}.yaml"], tmp_path / f"{n}.log"
-            cache = {"XDG_CACHE_HOME": tmp_path / f"cache{n}"}  # as on eight machines
+            cache = {"XDG_CACHE_HOME": tmp_path / f"cache{n}"}  # as on several machines
             runs.append(stack.enter_context(start_process(command, log, **environment, **cache)))
         logs = "".join(run.wait_for_status(0) for run in runs)
     files = (Folder(s3_bucket) / "store/steps").sizes()
@@ -178,7 +179,7 @@ def test_eight_runs_at_once_on_s3_do_no_step_twice(s3_bucket, small_model, serve
     assert sum(name.startswith("fine_tune/") for name in manifests) == 2
     assert logs.count(": running") == len(manifests)
     assert not (Folder(s3_bucket) / "store/claims").sizes()
-    assert Predictor(f"{s3_bucket}/out7").predict(["my parcel"])[0]["label"]
+    assert Predictor(f"{s3_bucket}/out{count - 1}").predict(["my parcel"])[0]["label"]
 
 
 def test_two_promotions_at_once_on_s3_lose_nothing(

@@ -176,7 +176,7 @@ def test_a_command_finds_it_and_the_run_answers_the_question(server, home):
     figures.append(result["baselines"]["tfidf"]["accuracy"])
     for text in (log, summary_of(server, run)["data"]):
         assert all(x in text for x in (digest, "verified", *(f"{x:.4f}" for x in figures)))
-    [line] = re.findall(r"^Use it: bertsmith (.+)", log, re.MULTILINE)
+    [line] = re.findall(r"^Use it: BERTSMITH_STORE=\S+ bertsmith (.+)", log, re.MULTILINE)
     assert command(*shlex.split(line), **environment_of(home)).stdout.strip()
 
     steps_of(server, run)
@@ -242,3 +242,6 @@ def test_ctrl_c_leaves_no_process_and_the_runs_are_there_next_time(server, home,
     with up(home) as again:
         assert {each["id"] for each in again.runs("train")} >= before
         assert again.state(run) in ("CRASHED", "FAILED")
+        descendants = again.process.children(recursive=True)
+        again.process.kill()
+        assert wait_for_exit(descendants)

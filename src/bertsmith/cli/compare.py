@@ -4,7 +4,7 @@ import os
 
 from bertsmith.cli import terminal
 from bertsmith.components import POOLS
-from bertsmith.errors import InputError
+from bertsmith.errors import InputError, did_you_mean
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.secrets import expand_variables
 from bertsmith.registry import model_names
@@ -28,8 +28,12 @@ def run(recipe: Recipe, first: str, second: str, as_json: bool) -> None:
         expand_variables(recipe._with_overrides({"model": _address(store, x), "name": x}))
         for x in (first, second)
     ]
-    with warm_workers():
-        result, report = compare(store, *recipes)
+    try:
+        with warm_workers():
+            result, report = compare(store, *recipes)
+    except InputError as error:  # a mistyped name is looked for on the hub
+        unknown = (x.model for x in recipes if f"the model {x.model}" in str(error))
+        raise InputError(f"{error}{did_you_mean(next(unknown, ''), model_names(store))}") from None
     result.report, result.changes = (f"{report.uri}/{x}" for x in (REPORT_FILE, CHANGES_FILE))
     for warning in result.warnings:
         terminal.err(f"Warning: {warning}")

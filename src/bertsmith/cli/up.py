@@ -27,6 +27,7 @@ from bertsmith.recipe.schema import NO_DATA
 from bertsmith.recipe.secrets import mask_secrets
 from bertsmith.runtime.proxies import bypass_proxy
 from bertsmith.runtime.running_up import announce
+from bertsmith.runtime.watchdog import Watchdog
 from bertsmith.store import Store
 
 _WORKER = "bertsmith-up"
@@ -61,7 +62,7 @@ def up(port: int, settings: Sequence[str], as_json: bool) -> None:
         _deploy(defaults)
         _crash_unfinished_runs()  # left by a start that was killed
         stack.callback(_crash_unfinished_runs)
-        stack.enter_context(announce(port, Store().root.uri))
+        stack.enter_context(announce(ui, Store().root.uri))
         work = ["worker", "start", "--pool", Local.work_pool, "--install-policy", "never"]
         worker = _start("worker", ["prefect", *work, "--name", _WORKER], folder, stack)
         stack.callback(log.info, "Stopping.")
@@ -140,6 +141,7 @@ def _start(name: str, arguments: list[str], folder: Path, stack: ExitStack) -> p
             stderr=output,
             start_new_session=True,
         )
+    stack.callback(Watchdog(-process.pid).dismiss)
     stack.callback(_stop, process)
     return process
 

@@ -16,7 +16,7 @@ from bertsmith.store import Artifact
 # The names that Prefect's UIs make up: psi52-wolf-ring in the first, Brave-Otter in the second.
 _GREEK = "alpha|beta|gamma|delta|epsilon|zeta|eta|theta|iota|kappa|lambda|mu|nu|xi|omicron|pi|rho"
 _UI_NAME = re.compile(
-    rf"({_GREEK}|sigma|tau|upsilon|phi|chi|psi|omega)\d*-.+|[A-Z][a-z]+-[A-Z][a-z]+"
+    rf"({_GREEK}|sigma|tau|upsilon|phi|chi|psi|omega)\d*-.+|[A-Z][^\W\d_A-Z]+-[A-Z][^\W\d_A-Z]+"
 )
 
 

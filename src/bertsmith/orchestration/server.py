@@ -1,5 +1,6 @@
 """Reach the configured Prefect server or a running `bertsmith up`, or start a temporary one."""
 
+import logging
 import os
 import signal
 from collections.abc import Iterator
@@ -8,13 +9,15 @@ from contextlib import ExitStack, contextmanager, suppress
 import httpx
 from prefect import get_client
 from prefect.context import FlowRunContext
+from prefect.events.worker import EventsWorker
 from prefect.exceptions import TerminationSignal
+from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from bertsmith.errors import BertsmithError
 from bertsmith.redaction import redact_url
 from bertsmith.runtime.proxies import bypass_proxy
-from bertsmith.runtime.running_up import find_up
+from bertsmith.runtime.running_up import RunningUp, attached, find_up
 from bertsmith.runtime.threads import run_parallel
 from bertsmith.store import Store
 
@@ -32,13 +35,22 @@ def use_running_up() -> Iterator[None]:
         configured = get_current_settings().api.url or "PREFECT_API_URL" in os.environ
         if not configured and not FlowRunContext.get() and (up := find_up(Store().root.uri)):
             bypass_proxy(up.url)
-            if _accepts_us(api := f"{up.url}/api"):
+            if stack.enter_context(attached(up)) and _accepts_us(api := f"{up.url}/api"):
                 stack.enter_context(temporary_settings({PREFECT_API_URL: api}))
+                stack.callback(_flush_if_stopping, up)
         yield
 
 
+def _flush_if_stopping(up: RunningUp) -> None:
+    """Logs and events are sent in the background, and would be retried for minutes."""
+    if find_up(up.store) != up:
+        logging.getLogger("EventsWorker").setLevel(logging.ERROR)  # it warns of every wait
+        APILogWorker.drain_all()
+        EventsWorker.drain_all()
+
+
 def _accepts_us(api: str) -> bool:
-    """It may be stopping, or want a password."""
+    """It may want a password."""
     login = get_current_settings().api.auth_string
     auth = login.get_secret_value().partition(":")[::2] if login else None
     with suppress(httpx.TransportError):

@@ -19,11 +19,11 @@ from bertsmith.results import (
     format_interval,
     format_score,
 )
-from bertsmith.runtime import environment
 from bertsmith.sources.download import DataFiles
 from bertsmith.steps.publish import Run
 from bertsmith.store import Store
 from bertsmith.store.artifact import fetch_json_files
+from bertsmith.store.cache import default_location
 
 _LINK_TITLES = {"report": "Report", "model_page": "Model page", "tensorboard": "TensorBoard"}
 _MAX_FILES = 10
@@ -61,6 +61,7 @@ class Summary:
         sections = {
             "Warnings": "\n".join(f"- {escape_markdown(text)}" for text in self.warnings),
             "Use it": self.command and code_block(self.command),
+            **{title: code_block(url) for title, url in files.items()},
             "Steps": _bullets(self.steps),
             "SHA-256 of the data": "\n".join(
                 f"- {escape_markdown(title)}: {inline_code(digest)}"
@@ -70,7 +71,7 @@ class Summary:
         blocks = [
             f"### {escape_markdown(self.headline)}",
             " · ".join(f"**[{title}](<{url}>)**" for title, url in web.items()),
-            _bullets(self.facts | files),
+            _bullets(self.facts),
             *(f"#### {title}\n\n{text}" for title, text in sections.items() if text),
         ]
         return "\n\n".join(filter(None, blocks))
@@ -95,8 +96,8 @@ def summarize_run(result: Result, run: Run, store: Store) -> Summary:
             headline += f" That is no better than {BASELINE_TITLES[unbeaten]}."
     if promotion:
         verb = "Not promoted" if promotion.decision == "kept" else promotion.decision.capitalize()
-        champion = f"version {promotion.version} is the" if promotion.version else "there is no"
-        headline += f" {verb}: {champion} champion."
+        champion = f"Version {promotion.version} is the" if promotion.version else "There is no"
+        headline += f" {verb}. {champion} champion."
     facts = {
         "Baselines": baselines,
         "Gate": promotion and promotion.reason,
@@ -140,7 +141,7 @@ def summarize_sweep(result: SweepResult, best: Run, store: Store) -> Summary:
         summary.warnings = result.warnings
         return summary
     facts = {"Model": str(trial.model), "Report and exports": "none, since `output` is not set"}
-    command = _predict_command(str(trial.model), best)
+    command = _predict_command(str(trial.model), best, store)
     return Summary(ranking, result.warnings, facts, _digests(best.downloads.data), command=command)
 
 
@@ -174,14 +175,16 @@ def _command(result: Result, run: Run, store: Store) -> str:
         model = f"models:/{promotion.name}"
     elif result.output and run.exports:
         model = result.output
-    needs_store = model.startswith("models:") and environment.get("BERTSMITH_STORE")
-    return _predict_command(model, run, store.root.uri if needs_store else None)
+    return _predict_command(model, run, store)
 
 
-def _predict_command(model: str, run: Run, store: str | None = None) -> str:
+def _predict_command(model: str, run: Run, store: Store) -> str:
     config, tokenizer = run.splits.config, load_tokenizer(fetch_json_files(run.model))
     example = get_objective(config.objective).placeholder_input(config, tokenizer)
-    command = f"BERTSMITH_STORE={shlex.quote(store)} " if store else ""
+    # The store has the registry, and the verified exports of a checkpoint that lies in it.
+    uses_store = model.startswith(("models:", store.root.uri))
+    needs_store = uses_store and store.root.uri != default_location()
+    command = f"BERTSMITH_STORE={shlex.quote(store.root.uri)} " if needs_store else ""
     command += shlex.join(["bertsmith", "predict", model])
     if example.keys() == {"text"}:
         return f"{command} {shlex.quote(example['text'])}"

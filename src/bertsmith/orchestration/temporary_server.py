@@ -13,13 +13,14 @@ from prefect.server.api.server import SubprocessASGIServer
 from prefect.settings import get_current_settings
 
 from bertsmith.runtime.proxies import bypass_proxy
+from bertsmith.runtime.watchdog import Watchdog
 from bertsmith.training.distributed.rendezvous import free_ports
 
 _MAX_STARTS = 3
 
 
 class _Server(SubprocessASGIServer):
-    _watchdogs: tuple[subprocess.Popen[bytes], ...] = ()
+    _watchdogs: tuple[Watchdog, ...] = ()
 
     def find_available_port(self) -> int:
         # Prefect draws from a thousand ports, and takes whichever server answers there for its own.
@@ -31,15 +32,13 @@ class _Server(SubprocessASGIServer):
         if len(self._watchdogs) == _MAX_STARTS:  # Prefect would try for ever
             raise RuntimeError(f"it cannot open its database in {get_current_settings().home}")
         server = super()._run_uvicorn_command()
-        # The pipe closes without a line only if this process is killed.
-        line = ["sh", "-c", 'read _ || kill "$0"', str(server.pid)]
-        self._watchdogs += (subprocess.Popen(line, stdin=subprocess.PIPE, start_new_session=True),)
+        self._watchdogs += (Watchdog(server.pid),)
         return server
 
     def stop(self) -> None:
         super().stop()
         for watchdog in self._watchdogs:
-            watchdog.communicate(b"\n")
+            watchdog.dismiss()
         self._watchdogs = ()
 
 

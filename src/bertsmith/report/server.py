@@ -15,8 +15,9 @@ from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bertsmith.errors import BertsmithError
-from bertsmith.registry.ledger import Ledger, model_name_of
+from bertsmith.registry.ledger import Ledger, all_ledgers, model_name_of
 from bertsmith.report.model_page import PAGES_FOLDER, render_model_page
+from bertsmith.report.rendering import render
 from bertsmith.report.tensorboard import LazyTensorBoard
 from bertsmith.store import Store
 
@@ -44,7 +45,10 @@ def create_app(store: Store, host: str, login: str = "") -> Starlette:
     def page(request: Request) -> Response:
         path, content = request.path_params["path"], None
         try:
-            if _REPORT.fullmatch(path):
+            if not path:
+                variables = {"ledgers": all_ledgers(store), "folder": PAGES_FOLDER}
+                content = render("index.html.jinja", variables).encode()
+            elif _REPORT.fullmatch(path):
                 content = store.root.read(path)
             elif (match := _MODEL_PAGE.fullmatch(path)) and (
                 name := model_name_of(store, match[1])

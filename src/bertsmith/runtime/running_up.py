@@ -1,8 +1,10 @@
 """A record through which commands on this machine find a running `bertsmith up`."""
 
+import fcntl
+import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +12,8 @@ import psutil
 from pydantic import BaseModel, Field, ValidationError
 
 PAGES_PATH = "/bertsmith"
+
+log = logging.getLogger(__name__)
 
 
 class RunningUp(BaseModel):
@@ -29,15 +33,38 @@ def _folder() -> Path:
     return Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
 
 
+def _record_path(url: str) -> Path:
+    return _folder() / f"bertsmith-up-{url.rpartition(':')[2]}.json"
+
+
 @contextmanager
-def announce(port: int, store: str) -> Iterator[None]:
-    path = _folder() / f"bertsmith-up-{port}.json"
+def announce(url: str, store: str) -> Iterator[None]:
+    """On exit, it waits for the commands that are `attached`."""
+    path = _record_path(url)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(RunningUp(url=f"http://127.0.0.1:{port}", store=store).model_dump_json())
-    try:
-        yield
-    finally:
-        path.unlink(missing_ok=True)
+    with path.open("w") as file:
+        print(RunningUp(url=url, store=store).model_dump_json(), file=file, flush=True)
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                log.info("Waiting for runs from other terminals. Ctrl-C again makes them fail.")
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except OSError:  # a network volume that has no such locks
+                pass
+
+
+@contextmanager
+def attached(up: RunningUp) -> Iterator[bool]:
+    """Keep its server from stopping. False if it has begun to."""
+    path = _record_path(up.url)
+    with ExitStack() as stack:
+        with suppress(OSError):
+            fcntl.flock(stack.enter_context(path.open()), fcntl.LOCK_SH)
+        yield path.exists()
 
 
 def find_up(store: str) -> RunningUp | None:

@@ -208,8 +208,8 @@ def _choose_rows(a: _Model, b: _Model) -> tuple[StoredExamples, _Model, str, lis
         return splits.encoded[splits.scored].examples, b, source, splits.warnings
     for model in (b, a):
         if examples := model.held_out():
-            chosen = "These rows selected its checkpoint, which favours it. --data names others."
-            warnings = [] if model.version else [chosen]
+            chosen = f"{model.name} selected its checkpoint on these rows, which favours it."
+            warnings = [] if model.version else [f"{chosen} Name others with --data."]
             return examples, model, f"the {examples.part} split of {model.name}", warnings
     raise InputError("This store has the held-out rows of neither model. Name some with --data.")
 

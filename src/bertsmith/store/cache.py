@@ -50,9 +50,13 @@ _DISPLAY_NAMES = {
 log = logging.getLogger(__name__)
 
 
+def default_location() -> str:
+    return str(user_data_path("bertsmith") / "store")
+
+
 class Store:
     def __init__(self, location: str | None = None) -> None:
-        default = environment.get("BERTSMITH_STORE") or str(user_data_path("bertsmith") / "store")
+        default = environment.get("BERTSMITH_STORE") or default_location()
         try:
             self.root = Folder(location or default)
         except InputError as error:

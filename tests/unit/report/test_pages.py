@@ -3,6 +3,7 @@
 import asyncio
 import os
 import tarfile
+import threading
 
 import httpx
 import pytest
@@ -11,9 +12,10 @@ from bertsmith.registry import Ledger, model_names
 from bertsmith.report.links import page_link, pages_url
 from bertsmith.report.model_page import model_page_uri, write_model_page
 from bertsmith.report.server import create_app
-from bertsmith.runtime.running_up import RunningUp, announce, find_up
+from bertsmith.runtime.running_up import RunningUp, announce, attached, find_up
 from bertsmith.store import Store
 from release_surface import FIXTURES
+from servers import wait_for
 
 HOSTILE = "<script>alert(1)</script>"
 
@@ -57,13 +59,14 @@ def test_only_reports_and_model_pages_are_served(ledger, tmp_path):
     folder = ledger.champion().folder
     outside = [f"/{folder}/../../../../../report.html", "/steps/report/../../../report.html"]
     outside += ["/../report.html", f"/{tmp_path}/report.html", f"/{folder}/report.html\0"]
-    outside += ["/registry/pages/../../../report.html", "/registry/pages/absent.html", "/"]
+    outside += ["/registry/pages/../../../report.html", "/registry/pages/absent.html"]
     outside += ["/tensorboard/../../report.html", "/tensorboard/data/plugin/projector/runs"]
     assert {path: get(path).status_code for path in outside} == dict.fromkeys(outside, 404)
 
 
 def test_a_login_and_a_loopback_name_are_required(ledger):
     path = f"/registry/pages/{ledger.slug}.html"
+    assert path[1:] in get("/").text
     assert get(path, host="evil.example").status_code == 400
     assert [get(x, "a:b").status_code for x in (path, "/tensorboard/")] == [401, 401]
     assert get(path, "a:b", authorization="Basic YTpj").status_code == 401
@@ -108,11 +111,24 @@ def test_a_page_has_a_browsers_address(root, variables, link, monkeypatch, store
 
 def test_up_is_found_only_while_it_lives_and_links_only_its_own_store(store, tmp_path, monkeypatch):
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path))
-    with announce(1, "/another"):
+    with announce("http://127.0.0.1:1", "/another"):
         assert find_up(store.root.uri).url == "http://127.0.0.1:1"
         assert pages_url(store) is None
-        with announce(2, store.root.uri):
+        with announce("http://127.0.0.1:2", store.root.uri):
             assert pages_url(store) == "http://127.0.0.1:2/bertsmith"
     killed = RunningUp(url="http://127.0.0.1:3", store=store.root.uri, process=(os.getpid(), 0))
     (tmp_path / "bertsmith-up-3.json").write_text(killed.model_dump_json())
     assert find_up(store.root.uri) is None
+
+
+def test_up_stops_only_after_the_commands_that_use_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path))
+    (announced := announce("http://127.0.0.1:1", "")).__enter__()
+    up, stopping = find_up(""), threading.Thread(target=announced.__exit__, args=[None] * 3)
+    with attached(up) as first:
+        stopping.start()
+        wait_for(lambda: not find_up(""))
+        with attached(up) as second:
+            stopping.join(0.2)
+            assert (first, second, stopping.is_alive()) == (True, False, True)
+    stopping.join()
