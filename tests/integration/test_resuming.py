@@ -157,3 +157,14 @@ def test_sigterm_to_one_worker_stops_all_after_a_checkpoint(small_model, store, 
         os.kill(run.workers()[1].pid, signal.SIGTERM)
         log = run.wait_for_status(1)
     assert f"stopped after step {checkpoint_steps(store)[0]}." in log
+
+
+@pytest.mark.stress
+def test_a_full_size_model_trains_to_the_same_bits_in_every_process(store):
+    """A small model hides a sum whose order varies, and bfloat16 makes the most of a last bit."""
+    values = recipe("distilbert/distilbert-base-uncased", epochs=0.4, precision="auto")
+    digests = set()
+    for _ in range(3):
+        delete_fine_tune_cache(store)
+        digests.add(train_model(values).digest)
+    assert len(digests) == 1

@@ -30,7 +30,8 @@ class Optimizer:
     ) -> tf.Tensor:
         # After the all-reduce: clipping on each worker, as Keras does, would multiply the limit.
         squares = [tf.nn.l2_loss(tf.cast(value, tf.float32)) for value in gradients.values()]
-        norm = tf.sqrt(2 * tf.add_n(squares)) / loss_scale
+        # Not add_n, whose order of summation differs from one process to the next.
+        norm = tf.sqrt(2 * tf.reduce_sum(tf.stack(squares))) / loss_scale
         factor = tf.minimum(1.0, self.config.max_gradient_norm / (norm + 1e-6)) / loss_scale
         corrections = [1 / (1 - beta**step) for beta in (self.config.beta1, self.config.beta2)]
         finite = tf.math.is_finite(norm)
