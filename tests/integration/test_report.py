@@ -70,7 +70,7 @@ def test_markdown_shows_any_text_as_it_is(escape, text):
 
 @pytest.mark.parametrize("values", [[0], [0.9], [0.5, 0.5], [-3e7, 4e9], [0.9001, 0.9002]])
 def test_every_point_lies_inside_its_chart(values):
-    axes = Axes(points := list(enumerate(values, start=1)), steps=True)
+    axes = Axes(points := list(enumerate(values, start=1)), counts=True, from_zero=True)
     for step, value in points:
         assert LEFT <= axes.x.position(step) <= RIGHT
         assert TOP <= axes.y.position(value) <= BOTTOM
