@@ -54,10 +54,12 @@ import hypothesis  # noqa: E402
 
 import servers  # noqa: E402
 import small_models  # noqa: E402
+from bertsmith.runtime.startup import raise_gc_threshold  # noqa: E402
 from bertsmith.sources import retry  # noqa: E402
 from bertsmith.store import Store  # noqa: E402
 from bertsmith.store.bucket import bucket_filesystem, open_filesystem  # noqa: E402
 
+raise_gc_threshold()
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -70,7 +72,7 @@ hypothesis.settings.load_profile("seeded")
 
 
 # Of the files for `make test-integration`, the slowest first.
-_SLOWEST = ["kubernetes", "retraining", "docs", "stress", "pipeline", "up", "resuming"]
+_SLOWEST = ["up", "docs", "stress", "retraining", "pipeline", "kubernetes", "promotion", "resuming"]
 _SLOWEST += ["chart_server", "doctor", "deploy", "same_model", "vertex", "without_a_server"]
 _SLOWEST += ["other_encoders", "sweep", "dispatch", "other_pipelines", "gaudi", "tensorboard"]
 _SLOWEST += ["sources", "clusters", "gpu_benchmark", "toy_pool", "toy_format", "toy_objective"]
@@ -209,7 +211,9 @@ def any_store(request, store, monkeypatch):
 def prefect_server(tmp_path_factory):
     """A real Prefect server's API address."""
     port, home = servers.free_port(), tmp_path_factory.mktemp("prefect")
-    command = [sys.executable, "-m", "prefect", "server", "start", "--no-ui"]
+    prefect = "import gc, runpy; gc.set_threshold(200_000); "  # it starts a third sooner
+    prefect += "runpy.run_module('prefect', run_name='__main__')"
+    command = [sys.executable, "-c", prefect, "server", "start", "--no-ui"]
     command += ["--host", "127.0.0.1", "--port", str(port)]
     url = f"http://127.0.0.1:{port}/api"
     with servers.run_server(command, f"{url}/health", home, PREFECT_HOME=str(home)):

@@ -42,7 +42,7 @@ def visit(send, deployment, run):
         send("DELETE", f"/flow_runs/{new}")
 
 
-def send_traffic(url, deployment, runs, visits=25):
+def send_traffic(url, deployment, runs, visits):
     """Each request's path and status. Unlike Prefect's client, the UI never retries."""
     outcomes = []
 

@@ -97,17 +97,22 @@ def test_it_needs_its_password_except_for_the_readiness_probe(chart):
     assert httpx.get(f"{chart.url}/health").status_code == 200
 
 
-def test_it_takes_eight_parallel_trials_with_no_failed_request(chart, store, small_model, tmp_path):
+@pytest.mark.parametrize("count", [3, pytest.param(8, marks=pytest.mark.stress)])
+def test_it_takes_parallel_trials_with_no_failed_request(
+    chart, store, small_model, tmp_path, count
+):
     source = write_recipe(tmp_path / "r.yaml", small_model(), {"train.engine": "torch"})
-    flags = ["--vary=train.seed=1,2,3,4,5,6,7,8", "--parallel=8", "--json"]
+    seeds = ",".join(map(str, range(count)))
+    flags = [f"--vary=train.seed={seeds}", f"--parallel={count}", "--json"]
+    finished = "select count(*) from task_run where name like 'fine_tune %, trial _'"
+    finished += " and state_type = 'COMPLETED'"
+    before = int(chart.query(finished))
     result = json.loads(command("sweep", source, *flags, **chart.client).stdout)
-    assert [trial["status"] for trial in result["trials"]] == ["completed"] * 8
+    assert [trial["status"] for trial in result["trials"]] == ["completed"] * count
     statuses = Counter(chart.proxy.statuses)
     assert statuses.total() > 30
     assert max(statuses) < 400, statuses
-    finished = "select count(*) from task_run where name like 'fine_tune %, trial _'"
-    finished += " and state_type = 'COMPLETED'"
-    assert chart.query(finished) == "8"
+    assert int(chart.query(finished)) == before + count
     assert "Traceback" not in (chart.folder / "server.log").read_text()
 
 

@@ -138,6 +138,7 @@ def test_a_job_that_no_worker_takes_says_why_and_ctrl_c_withdraws_it(train, serv
         server.patch("/work_pools/bertsmith-gaudi", json={"is_paused": False})
 
 
+@pytest.mark.stress
 def test_three_jobs_predict_what_one_machine_does_though_one_is_killed(
     host, server, store, small_model, tmp_path
 ):

@@ -106,6 +106,7 @@ def test_one_pod_trains_a_gpu_pod_exports_and_a_second_run_starts_no_job(train, 
     assert len(server.runs("job")) == jobs
 
 
+@pytest.mark.stress
 def test_two_pods_train_and_resume_when_the_first_is_deleted(train, cluster, store):
     often = {"train.engine": "torch", "train.checkpoint_steps": 30}
     parent = train({"compute.workers": 2, "train.epochs": 50} | often)
@@ -120,6 +121,7 @@ def test_two_pods_train_and_resume_when_the_first_is_deleted(train, cluster, sto
     assert len(cluster.kubelet.seen) == 4
 
 
+@pytest.mark.stress
 def test_cancelling_a_deployed_parent_removes_the_job(
     train, cluster, server, small_model, tmp_path
 ):

@@ -95,7 +95,9 @@ def page():
         assert not opened.dialogs
 
 
-@pytest.mark.parametrize("ui", UIS.values(), ids=UIS)
+@pytest.mark.parametrize(
+    "ui", [UIS["first"], pytest.param(UIS["second"], marks=pytest.mark.stress)], ids=UIS
+)
 def test_each_flow_starts_from_its_needed_fields_and_links_open(server, home, page, ui):
     from playwright.sync_api import expect
 
@@ -185,21 +187,25 @@ def test_a_command_finds_it_and_the_run_answers_the_question(server, home):
     assert states["fine_tune bert_uncased_L-2_H-128_A-2"] == reason
 
 
-def test_500_requests_succeed_while_four_runs_go_on(server, small_model):
+@pytest.mark.parametrize(
+    ("count", "requests"), [(1, 200), pytest.param(4, 500, marks=pytest.mark.stress)]
+)
+def test_every_request_succeeds_while_runs_go_on(server, small_model, count, requests):
     recipe = {"model": str(small_model()), "data": {"train": str(TICKETS)}}
     runs = [
         server.start(
             "train/default", recipe=recipe | {"more": LONG_RUN_OVERRIDES | {"train.seed": n}}
         )
-        for n in range(4)
+        for n in range(count)
     ]
     wait_for(lambda: all(server.find_for_run("artifacts", run) for run in runs), 300)  # progress
-    outcomes = send_traffic(server.url, runs[0]["deployment_id"], [run["id"] for run in runs])
-    assert [server.state(run) for run in runs] == ["RUNNING"] * 4
+    ids = [run["id"] for run in runs]
+    outcomes = send_traffic(server.url, runs[0]["deployment_id"], ids, visits=requests // 20)
+    assert [server.state(run) for run in runs] == ["RUNNING"] * count
     for run in runs:
         server.cancel(run)
     assert not {request: n for request, n in outcomes.items() if request[1] >= 400}
-    assert outcomes.total() == 500
+    assert outcomes.total() == requests
     wait_for(lambda: all(server.state(run) == "CANCELLED" for run in runs), 120)
 
 

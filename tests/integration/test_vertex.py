@@ -63,6 +63,7 @@ def test_one_replica_trains_into_a_bucket(train, service, bucket):
     assert API_KEY not in str(job)
 
 
+@pytest.mark.stress
 def test_two_replicas_train_with_tensorflow(train, service):
     training = parse_result(train({"compute.workers": 2}))["training"]
     assert (training["engine"], training["workers"]) == ("tensorflow", 2)

@@ -78,7 +78,7 @@ class TwoProjects:
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.stress) for seed in range(2, 20))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.stress) for seed in range(1, 20))]
 )
 def test_any_order_of_commands(flows, small_model, tmp_path, seed):
     draws = random.Random(seed)

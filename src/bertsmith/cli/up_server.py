@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 from bertsmith.orchestration.sqlite import use_immediate_transactions
 from bertsmith.report import server
 from bertsmith.runtime.running_up import PAGES_PATH
+from bertsmith.runtime.startup import raise_gc_threshold
 from bertsmith.store import Store
 
 _HOST = "127.0.0.1"
@@ -37,4 +38,5 @@ def main(port: int) -> None:
 
 
 if __name__ == "__main__":
+    raise_gc_threshold()
     main(int(sys.argv[1]))
