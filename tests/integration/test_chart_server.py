@@ -110,7 +110,7 @@ def test_it_takes_parallel_trials_with_no_failed_request(
     result = json.loads(command("sweep", source, *flags, **chart.client).stdout)
     assert [trial["status"] for trial in result["trials"]] == ["completed"] * count
     statuses = Counter(chart.proxy.statuses)
-    assert statuses.total() > 30
+    assert statuses.total() > 6 + 3 * count
     assert max(statuses) < 400, statuses
     assert int(chart.query(finished)) == before + count
     assert "Traceback" not in (chart.folder / "server.log").read_text()
