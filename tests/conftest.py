@@ -211,8 +211,8 @@ def any_store(request, store, monkeypatch):
 def prefect_server(tmp_path_factory):
     """A real Prefect server's API address."""
     port, home = servers.free_port(), tmp_path_factory.mktemp("prefect")
-    prefect = "import gc, runpy; gc.set_threshold(200_000); "  # it starts a third sooner
-    prefect += "runpy.run_module('prefect', run_name='__main__')"
+    prefect = "from bertsmith.runtime.startup import raise_gc_threshold; raise_gc_threshold(); "
+    prefect += "import runpy; runpy.run_module('prefect', run_name='__main__')"
     command = [sys.executable, "-c", prefect, "server", "start", "--no-ui"]
     command += ["--host", "127.0.0.1", "--port", str(port)]
     url = f"http://127.0.0.1:{port}/api"

@@ -1,6 +1,5 @@
 """The report in a real browser, and the model card, with hostile texts and 77 classes."""
 
-import shutil
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ from bertsmith.registry.changes import promote
 from bertsmith.report.charts import BOTTOM, LEFT, RIGHT, TOP, Axes
 from bertsmith.report.markdown import escape_markdown, escape_table_cell
 from bertsmith.steps.gate import gate
-from conftest import require
+from browser import open_page
 from fine_tuning import recipe, run_all_steps
 from runs import write_csv
 from small_models import tickets
@@ -23,10 +22,6 @@ MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 
 def test_users_text_stays_text_and_nothing_is_loaded(store, small_model, tmp_path):
-    from playwright.sync_api import sync_playwright
-
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    require(chromium, "Chromium is not installed")
     rows = [(f"{HOSTILE} {text}", f"{HOSTILE} {n % 77}") for n, (text, _) in enumerate(tickets())]
     held = write_csv(tmp_path / "held.csv", [(f"{text}?", label) for text, label in rows])
     for kept in ([row for row in rows if not row[1].endswith(" 76")], rows):
@@ -35,8 +30,8 @@ def test_users_text_stays_text_and_nothing_is_loaded(store, small_model, tmp_pat
         result = gate(store, Recipe(**values), run_all_steps(values, gated=True)).result
         promote(store, HOSTILE, 1, None)  # a random model is not promoted by the gate
 
-    with sync_playwright() as playwright:
-        page, asked = playwright.chromium.launch(executable_path=chromium).new_page(), []
+    with open_page() as page:
+        asked = []
         page.on("request", lambda request: asked.append(request.url))
         for width in (1280, 360):
             page.set_viewport_size({"width": width, "height": 800})

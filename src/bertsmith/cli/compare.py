@@ -37,8 +37,7 @@ def run(recipe: Recipe, first: str, second: str, as_json: bool) -> None:
     result.report, result.changes = (f"{report.uri}/{x}" for x in (REPORT_FILE, CHANGES_FILE))
     for warning in result.warnings:
         terminal.err(f"Warning: {warning}")
-    link = page_link(store, result.report)
-    text = _format(result, link if link.startswith("http") else result.report)
+    text = _format(result, page_link(store, result.report))
     terminal.out(result.model_dump_json(indent=2, ensure_ascii=True) if as_json else text)
 
 
@@ -55,11 +54,11 @@ def _address(store: Store, model: str) -> str:
     return MODEL_URI_PREFIX + model
 
 
-def _format(result: ComparisonResult, report: str) -> str:
-    changed, indent = result.changed, f"\n{'':<13}"
+def _format(result: ComparisonResult, link: str) -> str:
+    changed = result.changed
     left_out = f"; {result.left_out:,} that either had seen are left out" * bool(result.left_out)
     differences = {
-        title: indent.join(f"{key}: {a} -> {b}" for key, (a, b) in items.items())
+        title: terminal.FIELD_NEWLINE.join(f"{key}: {a} -> {b}" for key, (a, b) in items.items())
         or "no known difference"
         for title, items in {"Recipe": result.recipe, "Data": result.data}.items()
     }
@@ -72,6 +71,6 @@ def _format(result: ComparisonResult, report: str) -> str:
         f"{changed.other:,} others differ",
         **differences,
         "Changes": result.changes,
-        "Report": report,
+        "Report": terminal.link_or_path(link, result.report),
     }
-    return "\n".join(f"{title:<12} {text}" for title, text in lines.items())
+    return terminal.format_fields(lines)

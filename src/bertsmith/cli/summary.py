@@ -43,22 +43,20 @@ def _format_run(result: Result) -> str:
         and f"{result.metric} {format_interval(result.interval)}, at 95%",
         "Answered": result.answered,
         "Baselines": baselines and f"{result.metric}: {baselines}",
-        "Slices": f"\n{'':<13}".join(_format_slices(result, column) for column in result.slices),
+        "Slices": terminal.FIELD_NEWLINE.join(
+            _format_slices(result, column) for column in result.slices
+        ),
         "Challenger" if result.promotion else "Model": result.model,
         **{name: _format_export(export) for name, export in (result.exports or {}).items()},
         "Predictions": result.predictions,
-        "Report": _web_link(result, "report") or result.report,
+        "Report": terminal.link_or_path(result.links.get("report"), result.report),
         "Model page": result.links.get("model_page"),
-        "TensorBoard": _web_link(result, "tensorboard")
-        or (result.training and result.training.tensorboard),
+        "TensorBoard": result.training
+        and terminal.link_or_path(result.links.get("tensorboard"), result.training.tensorboard),
         "MLflow": result.mlflow,
         "Output": result.output,
     }
-    return "\n".join(f"{title:<12} {text}" for title, text in lines.items() if text)
-
-
-def _web_link(result: Result, name: str) -> str | None:
-    return link if (link := result.links.get(name, "")).startswith("http") else None
+    return terminal.format_fields(lines)
 
 
 def _format_slices(result: Result, column: str) -> str:
@@ -89,7 +87,7 @@ def _format_decision(promotion: Promotion) -> str:
     if promotion.decision == "kept":
         title += f", and the challenger is registered as {promotion.challenger}"
     lines = [f"{promotion.decision}: {title}", *textwrap.wrap(promotion.reason, 86)]
-    return f"\n{'':<13}".join(lines)
+    return terminal.FIELD_NEWLINE.join(lines)
 
 
 def _format_export(export: ExportResult) -> str:
@@ -100,4 +98,4 @@ def _format_export(export: ExportResult) -> str:
     details += [f"agreement {export.agreement:.1%}", f"{(export.size_bytes or 0) / 1e6:,.0f} MB"]
     details += [f"{export.latency_ms:.1f} ms for one row", f"{export.rows_per_second:,.0f} rows/s"]
     basis = f": {export.reason}" if export.reason else f" on {export.rows:,} rows"
-    return f"\n{'':<13}".join([export.status + basis, ", ".join(details), export.uri])
+    return terminal.FIELD_NEWLINE.join([export.status + basis, ", ".join(details), export.uri])

@@ -245,8 +245,10 @@ class Objective(ABC):
             fields["abstained"] = bool
         return fields
 
-    def placeholder_input(self, config: InferenceConfig, tokenizer: Tokenizer) -> Example:
-        """An input to show how the model is called."""
+    def placeholder_input(
+        self, config: InferenceConfig, load_tokenizer: Callable[[], Tokenizer]
+    ) -> Example:
+        """An input to show how the model is called. Few objectives need the tokenizer for it."""
         if self.takes_question:
             return {"question": "Your question?", "context": "Your passage."}
         if config.pairs:

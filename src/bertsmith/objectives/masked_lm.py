@@ -63,8 +63,10 @@ class MaskedLanguage(Objective):
     def num_outputs(self, config: InferenceConfig) -> int:
         return 2  # what `condense_logits` leaves of the vocabulary
 
-    def placeholder_input(self, config: InferenceConfig, tokenizer: Tokenizer) -> Example:
-        return {"text": f"Your {_mask_token(tokenizer)} here"}
+    def placeholder_input(
+        self, config: InferenceConfig, load_tokenizer: Callable[[], Tokenizer]
+    ) -> Example:
+        return {"text": f"Your {_mask_token(load_tokenizer())} here"}
 
     def check_input(self, example: Example, tokenizer: Tokenizer) -> Example:
         mask = _mask_token(tokenizer)

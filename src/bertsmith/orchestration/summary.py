@@ -179,8 +179,10 @@ def _command(result: Result, run: Run, store: Store) -> str:
 
 
 def _predict_command(model: str, run: Run, store: Store) -> str:
-    config, tokenizer = run.splits.config, load_tokenizer(fetch_json_files(run.model))
-    example = get_objective(config.objective).placeholder_input(config, tokenizer)
+    config = run.splits.config
+    example = get_objective(config.objective).placeholder_input(
+        config, lambda: load_tokenizer(fetch_json_files(run.model))
+    )
     # The store has the registry, and the verified exports of a checkpoint that lies in it.
     uses_store = model.startswith(("models:", store.root.uri))
     needs_store = uses_store and store.root.uri != default_location()

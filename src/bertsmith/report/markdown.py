@@ -20,11 +20,16 @@ def escape_table_cell(text: str) -> str:
 
 
 def code_block(text: str) -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    fence = _fence(text).ljust(3, "`")
     return f"{fence}\n{text}\n{fence}"
 
 
 def inline_code(text: str) -> str:
     line = " ".join(text.split())
-    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    fence = _fence(line)
     return f"{fence} {line} {fence}"
+
+
+def _fence(text: str) -> str:
+    """More backticks than the text has in a row."""
+    return "`" * (1 + max(map(len, re.findall("`+", text)), default=0))

@@ -7,15 +7,21 @@ from pathlib import Path
 from bertsmith.objectives import signed_score
 from bertsmith.report import charts
 from bertsmith.report.markdown import escape_markdown
+from bertsmith.store.digests import digest_of_files, hash_folder
 
-TEMPLATES = Path(__file__).with_name("templates")
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def templates_digest() -> str:
+    """For the cache key of a step that renders one."""
+    return digest_of_files(hash_folder(_TEMPLATES))
 
 
 def render(template: str, variables: Mapping[str, object]) -> str:
     import jinja2
 
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=template.endswith(".html.jinja"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -33,13 +33,13 @@ from bertsmith.registry.comparison import (
 )
 from bertsmith.registry.row_hashes import Hashes, fingerprints, load_row_hashes
 from bertsmith.report import REPORT_FILE
-from bertsmith.report.rendering import TEMPLATES, render
+from bertsmith.report.rendering import render, templates_digest
 from bertsmith.results import ChangedRows, ComparedModel, ComparisonResult
 from bertsmith.steps.download import download, scoring_sources
 from bertsmith.steps.evaluate import evaluate
 from bertsmith.steps.tokenize import Splits, StoredExamples, encode_split, tokenize_for_scoring
 from bertsmith.store import Artifact, Step, StepOutput, Store
-from bertsmith.store.digests import digest_of_files, digest_of_values, hash_folder
+from bertsmith.store.digests import digest_of_values
 
 CHANGES_FILE = "changes.jsonl"
 _ROWS_SHOWN = 50
@@ -73,14 +73,10 @@ class _Model:
     def held_out(self) -> StoredExamples | None:
         """Its test rows, or else its validation rows."""
         if not self.version:
-            split = self.training_splits[0] if self.training_splits else None
-            artifact = split and self.store.artifact_at(split.uri)
-            has_rows = artifact and "validation.arrow" in artifact.files
-            return (
-                StoredExamples(artifact=artifact, part="validation")
-                if artifact and has_rows
-                else None
-            )
+            own = self.training_splits and self.store.artifact_at(self.training_splits[0].uri)
+            if own and "validation.arrow" in own.files:
+                return StoredExamples(artifact=own, part="validation")
+            return None
         part = "test" if "test_rows" in self.version.data else "validation"
         for artifact in self.store.iter_artifacts("examples"):
             file = artifact.files.get(f"{part}.arrow")
@@ -140,9 +136,8 @@ def compare(store: Store, first: Recipe, second: Recipe) -> tuple[ComparisonResu
     old, new = (list(compress(x.predict(stored, metric), unseen)) for x in (a, b))
     for rows, model in ((old, a), (new, b)):
         respell_classes(rows, model.config, owner.config)
-    before, after = (
-        objective.jackknife_scores(x, assign_groups(groups))[metric] for x in (old, new)
-    )
+    assigned = assign_groups(groups)
+    before, after = (objective.jackknife_scores(x, assigned)[metric] for x in (old, new))
     difference = paired_difference(before, after, len(new), metric)
     low, high = sorted(signed_score(metric, end) for end in difference.interval)
     changes = _changed_rows(old, new, list(compress(examples, unseen)), b.config)
@@ -177,7 +172,7 @@ def compare(store: Store, first: Recipe, second: Recipe) -> tuple[ComparisonResu
 
     inputs = {
         "the results": digest_of_values([result.model_dump(), changes, stored.digest]),
-        "the templates": digest_of_files(hash_folder(TEMPLATES)),
+        "the templates": templates_digest(),
     }
     return result, store.get_or_build(Step("comparison", 1, inputs, "Comparison: report"), build)
 
@@ -225,14 +220,8 @@ def _changed_rows(
     changes: dict[str, list[dict[str, Any]]] = {kind: [] for kind in ChangedRows.model_fields}
     for before, after, example in zip(old, new, examples, strict=True):
         if not objective.predictions_agree(before, after, config):
-            losses = objective.row_loss(before), objective.row_loss(after)
-            kind = (
-                "other"
-                if losses[0] == losses[1]
-                else "better"
-                if losses[1] < losses[0]
-                else "worse"
-            )
+            was, now = objective.row_loss(before), objective.row_loss(after)
+            kind = "other" if now == was else "better" if now < was else "worse"
             (_, _, first), (_, expected, second) = map(objective.describe_mistake, (before, after))
             inputs = {key: x for key in _INPUT_KEYS if (x := example.get(key))}
             changes[kind].append(

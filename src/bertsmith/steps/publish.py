@@ -17,7 +17,7 @@ from bertsmith.registry.leakage import count_leaked_rows, record_training_split
 from bertsmith.registry.ledger import MODEL_URI_PREFIX
 from bertsmith.registry.projects import models_synced_to, overwrite_warning
 from bertsmith.report.links import page_link, tensorboard_link
-from bertsmith.report.rendering import TEMPLATES
+from bertsmith.report.rendering import templates_digest
 from bertsmith.results import Result, StepResult
 from bertsmith.sources.own_outputs import canonical_path
 from bertsmith.steps.breakdown import join_predictions, score_slices
@@ -29,7 +29,7 @@ from bertsmith.steps.outcome import ArtifactOutcome, Outcome
 from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Step, StepOutput, Store
 from bertsmith.store.artifact import FileRef
-from bertsmith.store.digests import digest_of_files, digest_of_values, hash_folder
+from bertsmith.store.digests import digest_of_values
 from bertsmith.store.folder import Folder, is_remote
 from bertsmith.store.output import MODEL_CARD_FILE, read_output_manifest, write_output
 
@@ -217,6 +217,6 @@ def _build_report(store: Store, recipe: Recipe, run: Run, result: Result) -> Art
 
     inputs = {
         "the results": digest_of_values([pages.context, evaluation.digest]),
-        "the templates": digest_of_files(hash_folder(TEMPLATES)),
+        "the templates": templates_digest(),
     }
     return store.get_or_build(Step("report", 2, inputs, f"{recipe.name}: report"), build)
