@@ -31,7 +31,7 @@ def sweep(recipe: Recipe) -> SweepResult:
         report_trials(recipe, result)
         result.warnings += warnings
         if recipe.output:  # the best trial is in the store, so this only scores and exports it
-            run = train_and_export(best := expand_variables(best))
+            run = train_and_export(best := expand_variables(best), hold_out=True)
             result.best = record_result(best, run, publish(Store(), best, run), [])
             result.output = result.best.output
             result.warnings = list(dict.fromkeys(result.warnings + result.best.warnings))
@@ -41,4 +41,4 @@ def sweep(recipe: Recipe) -> SweepResult:
 
 def _prepare(trial: Recipe) -> tuple[Downloads, Splits]:
     downloads = check_and_download(trial, exporting=False)
-    return downloads, tasks.tokenize(trial, downloads)
+    return downloads, tasks.tokenize(trial, downloads, hold_out=True)

@@ -1,10 +1,15 @@
-"""download -> tokenize -> fine-tune -> evaluate -> export -> (gate) -> report"""
+"""download -> (choose model) -> tokenize -> fine-tune -> evaluate -> export -> (gate) -> report"""
 
 from bertsmith import tasks
 from bertsmith.flows.exporting import export_formats
 from bertsmith.orchestration.decorators import recipe_flow, with_secrets
 from bertsmith.orchestration.preflight import check_training
-from bertsmith.orchestration.reporting import emit_decision, log_early_warnings, report_result
+from bertsmith.orchestration.reporting import (
+    emit_decision,
+    hint_at_auto,
+    log_early_warnings,
+    report_result,
+)
 from bertsmith.orchestration.work_pools import check_pools
 from bertsmith.recipe import Recipe
 from bertsmith.results import Result
@@ -18,6 +23,7 @@ from bertsmith.training.distributed.processes import warm_workers
 @recipe_flow
 def train(recipe: Recipe) -> Result:
     """Turn a file of labelled text into a fine-tuned, scored and verified model."""
+    hint_at_auto(recipe)
     with with_secrets(recipe) as recipe:
         warnings = log_early_warnings(recipe, "train")
         run = train_and_export(recipe)
@@ -27,6 +33,7 @@ def train(recipe: Recipe) -> Result:
 @recipe_flow
 def retrain(recipe: Recipe) -> Result:
     """Train a challenger, and make it the champion only if it passes the promotion gate."""
+    hint_at_auto(recipe)
     with with_secrets(recipe) as recipe:
         warnings = log_early_warnings(recipe, "retrain")
         downloads = check_and_download(recipe, exporting=True)
@@ -41,9 +48,9 @@ def retrain(recipe: Recipe) -> Result:
         return report_result(recipe, run, decision.result, warnings)
 
 
-def train_and_export(recipe: Recipe) -> Run:
+def train_and_export(recipe: Recipe, hold_out: bool = False) -> Run:
     downloads = check_and_download(recipe, exporting=True)
-    run = train_and_evaluate(recipe, downloads, tasks.tokenize(recipe, downloads))
+    run = train_and_evaluate(recipe, downloads, tasks.tokenize(recipe, downloads, hold_out))
     run.exports = export_formats(recipe, run)
     return run
 
@@ -51,11 +58,18 @@ def train_and_export(recipe: Recipe) -> Run:
 def check_and_download(recipe: Recipe, exporting: bool) -> Downloads:
     check_training(Store(), recipe)
     check_pools(Store().root.uri, recipe, exporting)
-    return tasks.download(recipe, training_sources(recipe))
+    if not recipe._chooses_model:
+        return tasks.download(recipe, training_sources(recipe))
+    data = tasks.download_data(recipe, training_sources(recipe))
+    return Downloads.of_choice(data, tasks.choose_model(recipe, data))
 
 
 def train_and_evaluate(recipe: Recipe, downloads: Downloads, splits: Splits) -> Run:
+    recipe = downloads.resolve(recipe)
     with warm_workers():
         trained = tasks.fine_tune(recipe, downloads.model, splits)
         scores = tasks.evaluate(recipe, trained.artifact, splits)
-    return Run(downloads=downloads, splits=splits, trained=trained, scores=scores)
+    run = Run(downloads=downloads, splits=splits, trained=trained, scores=scores)
+    if splits.scored_out_of_fold:
+        run.cross_validation = tasks.cross_validate(recipe, downloads.model, splits)
+    return run

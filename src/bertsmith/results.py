@@ -67,6 +67,24 @@ class TrainingResult(BaseModel):
     tensorboard: str | None = None
     epochs: float
     learning_rate: float
+    # After a fitted head: the rows that it was fitted on, and its cross-validated main metric.
+    learning_curve: list[tuple[int, float]] = []
+
+
+class Candidate(_OmitEmpty):
+    """A base model that `model: auto` considered."""
+
+    id: str
+    # The cross-validated score of a linear head on its frozen features, if it was probed.
+    score: float | None = None
+    # Why it was passed over.
+    note: str | None = None
+
+
+class BaseModelChoice(BaseModel):
+    id: str
+    reason: str
+    candidates: list[Candidate]
 
 
 class ExportResult(_OmitEmpty):
@@ -192,6 +210,8 @@ class Result(_OmitEmpty):
     # These, the predictions and the report are empty for an export without labelled rows.
     data: dict[str, SplitResult] = {}
     split: str = ""
+    # With few labels: the validation rows are the training rows, each predicted out of fold.
+    folds: int | None = None
     # NaN, and null in JSON, where a metric is undefined on these rows.
     metrics: dict[str, float] = {}
     # The scored model: a registered version, a hub id at a commit, or a checkpoint's digest.
@@ -204,6 +224,8 @@ class Result(_OmitEmpty):
     # By column and value, the worst first.
     slices: dict[str, dict[str, Slice]] = {}
     findings: Findings | None = None
+    # For `model: auto`.
+    base_model: BaseModelChoice | None = None
     training: TrainingResult | None = None
     model: str
     exports: dict[str, ExportResult] | None = None
@@ -216,6 +238,13 @@ class Result(_OmitEmpty):
     # For a browser: `report`, `model_page` and `tensorboard`.
     links: dict[str, str] = {}
     warnings: list[str]
+
+    @property
+    def _scored_rows(self) -> str:
+        kind = (
+            f"rows, by {self.folds}-fold cross-validation" if self.folds else f"{self.split} rows"
+        )
+        return f"{self.data[self.split].rows:,} {kind}"
 
     @property
     def _scored_model_label(self) -> str:

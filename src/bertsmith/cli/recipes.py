@@ -62,7 +62,7 @@ def _small_overrides(recipe: Recipe, explicit: Collection[str]) -> dict[str, obj
         "data.max_train_rows": min(recipe.data.max_train_rows or 400, 400),
         "data.max_eval_rows": min(recipe.data.max_eval_rows or 200, 200),
         "tokenize.max_length": length and min(length, 512),
-        "train.epochs": min(recipe.train.epochs or 5, 5),
+        "train.epochs": 5 if recipe.train.epochs is None else min(recipe.train.epochs, 5),
         "train.batch_size": min(recipe.train.batch_size, 16),
         "train.learning_rate": None,
         "train.precision": "float32",

@@ -1,7 +1,5 @@
 """Print a run's result, as text or as JSON."""
 
-import textwrap
-
 from bertsmith.cli import terminal
 from bertsmith.report import BASELINE_TITLES, unbeaten_baseline
 from bertsmith.results import (
@@ -33,12 +31,14 @@ def _format_run(result: Result) -> str:
     baselines = format_scores({name: x[result.metric] for name, x in result.baselines.items()})
     if unbeaten := unbeaten_baseline(result):
         baselines += f". The model is no better than {BASELINE_TITLES[unbeaten]}"
+    choice = result.base_model
     lines = {
         "Decision": result.promotion and _format_decision(result.promotion),
         "Steps": ", ".join(steps),
+        "Base model": choice and terminal.wrap_field(f"{choice.id}. {choice.reason}"),
         "In service": result.promotion and result.promotion.in_service,
         "Scores of": result._scored_model_label,
-        "Scores": scores and f"{scores} on {result.data[result.split].rows:,} {result.split} rows",
+        "Scores": scores and f"{scores} on {result._scored_rows}",
         "Interval": result.interval
         and f"{result.metric} {format_interval(result.interval)}, at 95%",
         "Answered": result.answered,
@@ -86,7 +86,7 @@ def _format_decision(promotion: Promotion) -> str:
     title = f"the champion is version {promotion.version}" if promotion.version else "no champion"
     if promotion.decision == "kept":
         title += f", and the challenger is registered as {promotion.challenger}"
-    lines = [f"{promotion.decision}: {title}", *textwrap.wrap(promotion.reason, 86)]
+    lines = [f"{promotion.decision}: {title}", terminal.wrap_field(promotion.reason)]
     return terminal.FIELD_NEWLINE.join(lines)
 
 

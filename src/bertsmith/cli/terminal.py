@@ -1,6 +1,7 @@
 """Print users' text safely: no encoding errors, and no terminal escape codes."""
 
 import sys
+import textwrap
 from collections.abc import Mapping
 
 from bertsmith.redaction import escape_control_chars, redact_text
@@ -20,6 +21,10 @@ def err(text: str) -> None:
 def format_fields(fields: Mapping[str, object]) -> str:
     """A line for each that has a value. `FIELD_NEWLINE` continues a value below itself."""
     return "\n".join(f"{title:<12} {text}" for title, text in fields.items() if text)
+
+
+def wrap_field(text: str) -> str:
+    return FIELD_NEWLINE.join(textwrap.wrap(text, 86, break_on_hyphens=False))
 
 
 def link_or_path(link: str | None, path: str | None) -> str | None:

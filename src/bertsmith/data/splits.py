@@ -20,6 +20,7 @@ VALIDATION_FRACTION = 0.1
 SELECTION_FRACTION = 0.3
 # A class with fewer distinct texts needs all of them for training.
 _MIN_TEXTS_TO_HOLD_OUT = 5
+FOLDS = 5
 
 
 def split_by_hash(
@@ -47,7 +48,7 @@ def split_by_hash(
             "There are too few distinct texts to set some aside for validation. "
             "Add rows, or name a file with --validation."
         )
-    return _partition(rows, (value in held_out for value in hashes))
+    return partition(rows, (value in held_out for value in hashes))
 
 
 def split_by_time(
@@ -64,7 +65,22 @@ def split_by_time(
         )
     newest = ordered[int((1 - VALIDATION_FRACTION) * len(ordered)) :]
     cutoff = next(time for time in newest if time > ordered[0])
-    return _partition(rows, (oldest[unit] >= cutoff for unit in units))
+    return partition(rows, (oldest[unit] >= cutoff for unit in units))
+
+
+def assign_folds(units: Sequence[str], strata: Iterable[str]) -> list[int]:
+    """Each row's fold. Units are dealt out in turn, class after class."""
+    classes = dict(zip(units, strata, strict=True))
+    order = sorted(classes, key=lambda unit: (classes[unit], _uniform_hash("fold", unit)))
+    folds = {unit: index % FOLDS for index, unit in enumerate(order)}
+    return [folds[unit] for unit in units]
+
+
+def stratified_ranks(keys: Iterable[str], strata: Iterable[str]) -> list[float]:
+    """From 0 to 1, so that the rows below any value have every class, in proportion."""
+    queue = _sampling_queue(keys, strata)
+    ranks = {index: position / len(queue) for position, index in enumerate(queue, start=1)}
+    return [ranks[index] for index in range(len(queue))]
 
 
 def selection_rows(validation: Sequence[T], units: Iterable[str]) -> list[T]:
@@ -78,6 +94,10 @@ def stratified_sample(
     rows: Sequence[T], keys: Iterable[str], strata: Iterable[str], size: int
 ) -> list[T]:
     """`size` rows, in their order, with every class in proportion and at least once."""
+    return [rows[index] for index in sorted(_sampling_queue(keys, strata)[:size])]
+
+
+def _sampling_queue(keys: Iterable[str], strata: Iterable[str]) -> list[int]:
     by_class: dict[str, list[tuple[float, int]]] = defaultdict(list)
     for index, (key, stratum) in enumerate(zip(keys, strata, strict=True)):
         by_class[stratum].append((_uniform_hash("sample", key), index))
@@ -86,10 +106,10 @@ def stratified_sample(
         for members in by_class.values()
         for rank, (value, index) in enumerate(sorted(members))
     )
-    return [rows[index] for index in sorted(index for *_, index in queue[:size])]
+    return [index for *_, index in queue]
 
 
-def _partition(rows: Sequence[T], held_out: Iterable[bool]) -> tuple[list[T], list[T]]:
+def partition(rows: Sequence[T], held_out: Iterable[bool]) -> tuple[list[T], list[T]]:
     sides: tuple[list[T], list[T]] = ([], [])
     for row, side in zip(rows, held_out, strict=True):
         sides[side].append(row)

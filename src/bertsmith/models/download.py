@@ -1,7 +1,9 @@
 """Download a model from the hub, a folder or a bucket, and convert it to a checkpoint."""
 
+import fnmatch
 import re
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +17,7 @@ from bertsmith.models.config import (
     why_unsupported_architecture,
 )
 from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE
+from bertsmith.models.pooling import POOLING_FILE, SENTENCE_CONFIG_FILE
 from bertsmith.models.tokenizer import TOKENIZER_FILES, VOCABULARY_FILES, standardize_tokenizer
 from bertsmith.models.weights import PICKLED_FILE, convert_pickled, find_stored_names, stored_shapes
 from bertsmith.redaction import redact_url
@@ -31,6 +34,8 @@ from bertsmith.store.output import MODEL_CARD_FILE, check_complete, read_lock
 _ADVICE = "Check the name. For a private or gated model, set HF_TOKEN."
 # These steps' folders are usable in place.
 _CHECKPOINT_STEPS = ("model", "fine_tune")
+# Where sentence-transformers keeps it.
+_POOLING_GLOB = "?_Pooling/config.json"
 
 AnyFile = TypeVar("AnyFile")
 
@@ -131,13 +136,17 @@ def _local_folder(model: str) -> Path | None:
 
 
 def _local_files(folder: Path, model: str, pickled: bool = False) -> dict[str, Path]:
-    return _required_files({path.name: path for path in folder.iterdir()}, model, pickled)
+    paths = [*folder.iterdir(), *folder.glob(_POOLING_GLOB)]
+    return _required_files({x.relative_to(folder).as_posix(): x for x in paths}, model, pickled)
 
 
 def _list_model_files(model: str, pickled: bool) -> dict[str, SourceFile]:
     if is_bucket(model):
         listing = remote_files(f"{model.rstrip('/')}/*")
         files = {file.name.rpartition("/")[2]: file for file in listing}
+        if "modules.json" in files:
+            with suppress(InputError):  # it has no pooling
+                files[_POOLING_GLOB] = remote_files(f"{model.rstrip('/')}/{_POOLING_GLOB}")[0]
     elif is_remote(model):
         raise InputError(
             f"Cannot get a model from {redact_url(model)}. Name a hub id, a folder, gs:// or s3://."
@@ -164,7 +173,10 @@ def _required_files(files: dict[str, AnyFile], model: str, pickled: bool) -> dic
         raise InputError(
             f"{model} has no tokenizer. Save the model's tokenizer there with save_pretrained()."
         )
-    metadata = ("config.json", INFERENCE_CONFIG_FILE, *TOKENIZER_FILES)
+    metadata = ["config.json", INFERENCE_CONFIG_FILE, *TOKENIZER_FILES]
+    if pooling := sorted(fnmatch.filter(files, _POOLING_GLOB)) or {POOLING_FILE} & files.keys():
+        files = files | {POOLING_FILE: files[min(pooling)]}
+        metadata += POOLING_FILE, SENTENCE_CONFIG_FILE
     return {name: files[name] for name in (*metadata, *sorted(weights)) if name in files}
 
 

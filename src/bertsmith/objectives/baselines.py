@@ -5,8 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from bertsmith.data.splits import assign_folds, partition
 from bertsmith.objectives import get_objective
-from bertsmith.objectives.examples import Examples, count_classes
+from bertsmith.objectives.examples import (
+    Example,
+    Examples,
+    Prediction,
+    count_classes,
+    group_keys,
+    strata,
+)
 
 # These keep it to seconds, and to a few hundred megabytes.
 MAX_ROWS = 50_000
@@ -18,6 +26,26 @@ _MAX_WEIGHTS = 20_000_000
 
 def score_baselines(name: str, train: Examples, scored: Examples) -> dict[str, dict[str, float]]:
     """For an objective that has a `constant_baseline`."""
+    predictions = _predict(name, train, scored)
+    return {baseline: get_objective(name).score(scored, x) for baseline, x in predictions.items()}
+
+
+def cross_validate_baselines(name: str, examples: Examples) -> dict[str, dict[str, float]]:
+    """On the folds of a fitted head."""
+    folds = assign_folds(group_keys(examples), strata(examples))
+    scored, parts = list[Example](), []
+    for fold in sorted(set(folds)):
+        train, held_out = partition(examples, (each == fold for each in folds))
+        scored += held_out
+        parts.append(_predict(name, train, held_out))
+    return {
+        baseline: get_objective(name).score(scored, [x for part in parts for x in part[baseline]])
+        for baseline in parts[0]
+        if all(baseline in part for part in parts)
+    }
+
+
+def _predict(name: str, train: Examples, scored: Examples) -> dict[str, list[Prediction]]:
     objective, classes = get_objective(name), len(count_classes(train))
     assert objective.constant_baseline
     constant = objective.constant_prediction(train)
@@ -27,7 +55,7 @@ def score_baselines(name: str, train: Examples, scored: Examples) -> dict[str, d
         with warnings.catch_warnings(action="ignore"):  # rare classes, or a fit that stopped early
             if linear := features and objective.fit_linear_baseline(train, *features):
                 predictions["tfidf"] = linear
-    return {baseline: objective.score(scored, x) for baseline, x in predictions.items()}
+    return predictions
 
 
 def linear_svm() -> Any:

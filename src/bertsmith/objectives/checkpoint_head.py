@@ -41,10 +41,15 @@ def has_one_logit(config: ModelConfig) -> bool:
 
 
 def write_checkpoint_configs(
-    base: Path, folder: Path, inference: InferenceConfig, class_name: str
+    base: Path,
+    folder: Path,
+    inference: InferenceConfig,
+    class_name: str,
+    config: ModelConfig | None = None,
 ) -> None:
     """Everything in a checkpoint but its weights: its config, tokenizer and inference config."""
-    config = {key: value for key, value in read_config(base).items() if key not in _STALE_KEYS}
+    config = config or read_config(base)
+    config = {key: value for key, value in config.items() if key not in _STALE_KEYS}
     config["architectures"] = [class_name]
     config["dtype"] = "float32"
     if checkpoint_head_name(config) in ("sequence", "token"):

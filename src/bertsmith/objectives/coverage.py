@@ -2,13 +2,14 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives import get_objective
-from bertsmith.objectives.examples import Examples
+from bertsmith.objectives.examples import Example, Examples
 from bertsmith.results import TokenLengths
 
 SAMPLE_ROWS = 2000
@@ -23,14 +24,17 @@ def sample_indices(rows: int) -> list[int]:
     return list(np.random.default_rng(0).permutation(rows)[:SAMPLE_ROWS].tolist())
 
 
+def input_texts(example: Example) -> list[str]:
+    return [str(text) for key in _TEXT_KEYS if (text := example.get(key))]
+
+
 def measure_tokens(
     sample: Examples, tokenizer: Tokenizer, config: InferenceConfig
 ) -> tuple[TokenLengths, list[str]]:
     """Also a warning, if the tokenizer does not know the text's script."""
     rows, size = [], 0
     for example in sample:
-        parts = [str(example.get(key) or "") for key in _TEXT_KEYS]
-        rows.append([part[:_SAMPLE_CHARACTERS] for part in parts if part])
+        rows.append([part[:_SAMPLE_CHARACTERS] for part in input_texts(example)])
         if (size := size + sum(map(len, rows[-1]))) > _SAMPLE_CHARACTERS:
             break
     encodings = tokenizer.encode_batch_fast([x[0] if len(x) == 1 else tuple(x) for x in rows])
@@ -46,13 +50,16 @@ def measure_tokens(
         rows_over=float((lost > 0).mean()),
         tokens_cut=float(lost.sum() / lengths.sum()) if truncates else 0.0,
     )
+    problem = script_problem("".join(part for row in rows for part in row), encodings, tokenizer)
+    advice = "Choose a multilingual model, such as --model FacebookAI/xlm-roberta-base, or auto."
+    return measured, [f"{problem}. {advice}"] if problem else []
+
+
+def script_problem(text: str, encodings: Sequence[Encoding], tokenizer: Tokenizer) -> str | None:
+    """Why the tokenizer cannot read the text, if so. `encodings` are of its parts."""
     ids = Counter(token for encoding in encodings for token in encoding.ids)
     unknown = sum(ids[tokenizer.token_to_id(name)] for name in ("[UNK]", "<unk>"))
-    text = "".join(part for row in rows for part in row)
-    return measured, _script_warnings(text, ids.total() - 2 * len(rows), unknown)
-
-
-def _script_warnings(text: str, tokens: int, unknown: int) -> list[str]:
+    tokens = ids.total() - 2 * len(encodings)
     scripts: Counter[str] = Counter()
     for character, count in Counter(text).items():
         if character.isalpha():
@@ -65,9 +72,6 @@ def _script_warnings(text: str, tokens: int, unknown: int) -> list[str]:
     elif spelled and script != "LATIN":
         problem = "it spells most words out character by character"
     else:
-        return []
+        return None
     name = script.title().replace("Cjk", "Chinese")
-    return [
-        f"the model's tokenizer does not know this text's script ({name}): {problem}. "
-        "Choose a multilingual model, such as --model FacebookAI/xlm-roberta-base."
-    ]
+    return f"the model's tokenizer does not know this text's script ({name}): {problem}"

@@ -7,6 +7,8 @@ from typing import Any, TypedDict
 
 from bertsmith.data.splits import split_by_hash, split_by_time, stratified_sample
 
+_FEW_ROWS, _FEW_ROWS_A_CLASS = 200, 20
+
 
 class Span(TypedDict, total=False):
     """An entity, an answer or one of the top k. `start` and `end` count characters."""
@@ -127,7 +129,7 @@ def count_classes(examples: Iterable[Example]) -> Counter[str]:
     return Counter(name for example in examples for name in example_classes(example))
 
 
-def _strata(examples: Examples) -> Iterator[str]:
+def strata(examples: Examples) -> Iterator[str]:
     """Each row's class. Of several, the rarest."""
     counts = count_classes(examples)
     return (min(sorted(example_classes(x)), key=counts.__getitem__, default="") for x in examples)
@@ -146,10 +148,15 @@ def hold_out_validation(examples: Examples) -> tuple[list[Example], list[Example
     """(train, validation): by date if the examples have one, else stratified by class."""
     if "time" in examples[0]:
         return split_by_time(examples, group_keys(examples), (x["time"] for x in examples))
-    return split_by_hash(examples, group_keys(examples), _strata(examples))
+    return split_by_hash(examples, group_keys(examples), strata(examples))
+
+
+def has_few_labels(examples: Examples) -> bool:
+    """Whether a validation split would be too small to tell much, and missed in training."""
+    return len(examples) <= max(_FEW_ROWS, _FEW_ROWS_A_CLASS * len(count_classes(examples)))
 
 
 def sample_examples(examples: list[Example], max_rows: int | None) -> list[Example]:
     if max_rows is None or len(examples) <= max_rows:
         return examples
-    return stratified_sample(examples, map(input_key, examples), _strata(examples), max_rows)
+    return stratified_sample(examples, map(input_key, examples), strata(examples), max_rows)

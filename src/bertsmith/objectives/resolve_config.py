@@ -17,11 +17,14 @@ from bertsmith.models.inference_config import (
     InferenceConfig,
     read_inference_config,
 )
+from bertsmith.models.pooling import read_sentence_encoder
 from bertsmith.models.tokenizer import TokenizerDefaults, read_tokenizer_defaults
 from bertsmith.models.weights import find_stored_names, stored_names, stored_shapes
 from bertsmith.objectives import get_objective
+from bertsmith.objectives.base import DEFAULT_MAX_LENGTH
 from bertsmith.objectives.checkpoint_head import checkpoint_head_name, checkpoint_labels
 from bertsmith.objectives.dataset import Schema
+from bertsmith.objectives.fitted_head import check_head_can_be_fitted
 from bertsmith.objectives.qa import DEFAULT_QA_LENGTH
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import DEFAULT_STRIDE, KeepStrategy, Tokenize
@@ -78,6 +81,8 @@ def config_for_training(
     inference = build_inference_config(
         config, schema.objective, recipe.tokenize, labels, schema.pairs, defaults
     )
+    if recipe.train.epochs == 0:
+        check_head_can_be_fitted(config, schema.objective)
     weights = recipe.train.class_weights
     if weights and not objective.classifies_texts:
         raise InputError(f"train.class_weights: {schema.objective} has none. Leave it out.")
@@ -87,6 +92,22 @@ def config_for_training(
             raise InputError(f"train.class_weights: there is no class {name!r}.{advice}")
     untuned = 0.0 if schema.unanswerable else None
     return inference.model_copy(update={"null_threshold": untuned, "scale": schema.scale})
+
+
+def config_for_base(recipe: Recipe, base: Path, schema: Schema) -> InferenceConfig:
+    """For training the model in this folder."""
+    recipe = with_declared_length(recipe, base, schema)
+    return config_for_training(recipe, read_config(base), schema, read_tokenizer_defaults(base))
+
+
+def with_declared_length(recipe: Recipe, base: Path, schema: Schema) -> Recipe:
+    """A sentence encoder has a limit of its own, beyond which it was not trained."""
+    declared = read_sentence_encoder(base)
+    is_sequence = get_objective(schema.objective).head == "sequence"
+    if not (declared and declared.max_length and is_sequence) or recipe.tokenize.max_length:
+        return recipe
+    limit = min(parse_sizes(read_config(base)).length_limit, DEFAULT_MAX_LENGTH)
+    return recipe._with_overrides({"tokenize.max_length": min(declared.max_length, limit)})
 
 
 def config_for_checkpoint(

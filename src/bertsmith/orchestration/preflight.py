@@ -19,6 +19,7 @@ from bertsmith.models.download import try_fetch_config
 from bertsmith.models.inference_config import FORMAT_VERSION, INFERENCE_CONFIG_FILE, InferenceConfig
 from bertsmith.objectives import get_objective, resolve_metric
 from bertsmith.objectives.dataset import Schema
+from bertsmith.objectives.fitted_head import check_head_can_be_fitted
 from bertsmith.objectives.qa import SQUAD_FILE
 from bertsmith.objectives.resolve_config import config_for_external_model, config_for_training
 from bertsmith.objectives.scores import PREDICTIONS_FILE
@@ -75,6 +76,7 @@ def check_output(store: Store, recipe: Recipe) -> None:
 
 
 def check_export(store: Store, recipe: Recipe) -> None:
+    _check_model_is_named(recipe)
     _check_recipe(store, recipe, _SCORE_FILES + _MODEL_FILES, needs_data=False)
     if recipe.export.formats == []:
         raise InputError("export.formats is empty. Name a format, or leave it out.")
@@ -95,12 +97,22 @@ def check_tensorrt(recipe: Recipe, why_unavailable: Callable[[], str | None]) ->
         )
 
 
+def _check_model_is_named(recipe: Recipe) -> None:
+    if recipe._chooses_model:
+        raise InputError(
+            "model: auto chooses a base model to train. Here, name a trained one: an output "
+            "folder, models:/NAME or a hub id."
+        )
+
+
 def check_evaluation(store: Store, recipe: Recipe) -> None:
+    _check_model_is_named(recipe)
     _check_recipe(store, recipe, _SCORE_FILES)
     _check_no_model_in_output(recipe)
 
 
 def check_prediction(store: Store, recipe: Recipe) -> None:
+    _check_model_is_named(recipe)
     folder = output_folder(recipe)
     if folder == recipe.output:
         _check_recipe(store, recipe, (file_name(recipe),))
@@ -140,10 +152,15 @@ def check_training_inputs(store: Store, recipe: Recipe) -> None:
     files = _small_local_files(store, recipe, training_sources(recipe))
     schema = None
     if "train" in files:
-        schema, _ = training_splits(files.pop("train"), recipe.data, recipe.objective)
+        # Whether the model allows cross-validation is not known yet, so the flow may refuse more.
+        schema, _ = training_splits(files.pop("train"), recipe.data, recipe.objective, True)
         resolve_metric(schema.objective, recipe.metric)
         for paths in files.values():
             scoring_split(paths, recipe.data, schema)
+    if recipe._chooses_model:
+        if recipe.train.epochs == 0 and (name := schema.objective if schema else recipe.objective):
+            check_head_can_be_fitted(None, name)
+        return
     model = resolve_checkpoint(store, recipe.model)
     if config := try_fetch_config(model, recipe.allow_pickled_weights):
         check_supported(config)

@@ -80,12 +80,19 @@ def _create_scores_artifact(recipe: Recipe, result: Result) -> None:
         }
         for name in result.metrics
     ]
-    summary = f"{model}: {format_scores(result.metrics)} on {rows:,} {result.split} rows."
+    summary = f"{model}: {format_scores(result.metrics)} on {result._scored_rows}."
     if result.answered:
         summary += f" With abstention, {result.answered}."
     if result.promotion and result.promotion.in_service:
         summary += f" In service is {result.promotion.in_service}."
     create_table_artifact(scores, _artifact_key(recipe.name, "scores"), escape_markdown(summary))
+
+
+def hint_at_auto(recipe: Recipe) -> None:
+    if "model" not in recipe.model_fields_set:
+        log.info(
+            "No model is named, so DistilBERT is used. `--model auto` is often better and faster."
+        )
 
 
 def log_early_warnings(recipe: Recipe, flow: str) -> list[str]:

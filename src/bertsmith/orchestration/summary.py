@@ -86,8 +86,8 @@ def summarize_run(result: Result, run: Run, store: Store) -> Summary:
     headline = "; ".join(f"{name}: {x.status}" for name, x in exports.items()) + "."
     baselines = ""
     if result.metrics:
-        rows = f"{result.data[result.split].rows:,} {result.split} rows"
-        headline = f"{_score(result.metric, result.metrics, result.interval)} on {rows}."
+        score = _score(result.metric, result.metrics, result.interval)
+        headline = f"{score} on {result._scored_rows}."
         baselines = "; ".join(
             f"{format_score(scores[result.metric])} by {BASELINE_TITLES[name]}"
             for name, scores in reversed(result.baselines.items())
@@ -100,6 +100,7 @@ def summarize_run(result: Result, run: Run, store: Store) -> Summary:
         headline += f" {verb}. {champion} champion."
     facts = {
         "Baselines": baselines,
+        "Base model": result.base_model and f"{result.base_model.id}. {result.base_model.reason}",
         "Gate": promotion and promotion.reason,
         "Scores of": result._scored_model_label,
         "In service": promotion and promotion.in_service,

@@ -27,6 +27,7 @@ from bertsmith.redaction import redact_text, redact_url
 DEFAULT_STRIDE = 128
 # The value of data.train in an export flow that has no data.
 NO_DATA = "none"
+AUTO_MODEL = "auto"
 _FULL_DUMP_KEYS = {"fresh_dropout", "checkpoint_minutes", "profile", "calibrate", "optimizer"}
 
 T = TypeVar("T")
@@ -171,8 +172,8 @@ class Train(_Section):
 
     engine: Literal["auto", "tensorflow", "torch"] = "auto"
     """The framework. auto is TensorFlow unless the pool or the model needs PyTorch."""
-    epochs: float | None = Field(None, gt=0)
-    """The number of epochs, which may be fractional. By default chosen from the data's size."""
+    epochs: float | None = Field(None, ge=0)
+    """The epochs, which may be fractional. 0 fits the head alone. By default chosen by the data."""
     batch_size: int = Field(32, ge=1)
     """The global batch size: rows per optimizer step, over all workers."""
     learning_rate: float | None = Field(None, gt=0)
@@ -316,7 +317,7 @@ class Recipe(_Section):
     objective: ObjectiveName | None = None
     """The task that the model learns. Inferred from the data if unambiguous."""
     model: Location = "distilbert/distilbert-base-uncased"
-    """The base model: a hub id with an optional @REVISION, a folder, a bucket or models:/NAME."""
+    """The base model: auto, a hub id with optional @REVISION, a folder, bucket or models:/NAME."""
     allow_pickled_weights: bool = False
     """Read a model that has only pytorch_model.bin. Set it only for a source that you trust."""
     metric: str | None = None
@@ -364,6 +365,11 @@ class Recipe(_Section):
     def _has_default_name(self) -> bool:
         """A default name comes from a file name, so two projects may share it."""
         return "name" not in self.model_fields_set
+
+    @property
+    def _chooses_model(self) -> bool:
+        """A model's folder may have that name."""
+        return self.model == AUTO_MODEL and not os.path.exists(f"{AUTO_MODEL}/config.json")
 
     def _non_default_values(self) -> RecipeDict:
         """The keys that differ from their defaults, and the name."""

@@ -27,6 +27,7 @@ class TrainingDetails(TypedDict):
     history: Mapping[str, object]
     # Whether the selection split was too small to choose a checkpoint.
     kept_last: bool
+    cross_validated: bool
     # The validation curve is on the selection split, which need not be the scored split.
     curve_rows: int
     curve_is_sampled: bool
@@ -51,7 +52,16 @@ class Report:
         mistake_count: int,
         sources: Sequence[str] = (),
     ) -> None:
-        shown = "objective", "split", "metrics", "metric", "interval", "baselines", "warnings"
+        shown = (
+            "objective",
+            "split",
+            "metrics",
+            "metric",
+            "interval",
+            "baselines",
+            "warnings",
+            "folds",
+        )
         exports = result.exports or {}
         # The templates' variables. They are the report's cache key too, so they hold no path,
         # except where a row's number needs its source.
@@ -66,6 +76,8 @@ class Report:
                 for column, values in result.slices.items()
             },
             "scored_model": result._scored_model_label,
+            "scored_rows": result._scored_rows,
+            "base_model": result.base_model and result.base_model.model_dump(),
             "unbeaten_baseline": unbeaten_baseline(result),
             "abstention": str(result.answered or ""),
             "in_service": str((result.promotion and result.promotion.in_service) or ""),

@@ -23,6 +23,8 @@ from bertsmith.objectives.dataset import Dataset, Schema, Split
 from bertsmith.objectives.examples import (
     Examples,
     count_classes,
+    group_keys,
+    has_few_labels,
     hold_out_validation,
     sample_examples,
 )
@@ -48,12 +50,19 @@ def read_training_file(files: Files, data: Data, requested: str | None) -> tuple
 
 
 def training_splits(
-    files: Files, data: Data, objective: str | None
+    files: Files, data: Data, objective: str | None, may_cross_validate: bool = False
 ) -> tuple[Schema, dict[str, Split]]:
-    """The train split, and the validation split when the recipe names no file for it."""
+    """The train split, and the validation split when the recipe names no file for it.
+
+    For cross-validation, both are the same list of rows.
+    """
     schema, train = read_training_file(files, data, objective)
     splits = {"train": train}
-    if data.validation is None:
+    if may_cross_validate and _suits_cross_validation(schema, train.examples, data):
+        train.examples = sample_examples(train.examples, data.max_train_rows)
+        train.warnings += single_row_warnings(train.examples, "cross-validation cannot score")
+        splits["validation"] = Split(train.examples, sources=train.sources)
+    elif data.validation is None:
         train.examples, held_out = hold_out_validation(train.examples)
         held_out = sample_examples(held_out, data.max_eval_rows)
         warnings = _absent_class_warnings(held_out, schema.classes)
@@ -64,6 +73,20 @@ def training_splits(
     train.examples = sample_examples(train.examples, data.max_train_rows)
     get_objective(schema.objective).fit_schema(schema, train.examples)
     return schema, splits
+
+
+def _suits_cross_validation(schema: Schema, examples: Examples, data: Data) -> bool:
+    if data.validation or data.time is not None or schema.pairs:
+        return False
+    is_sequence = get_objective(schema.objective).head == "sequence"
+    return is_sequence and has_few_labels(examples) and len(set(group_keys(examples))) > 1
+
+
+def single_row_warnings(examples: Examples, consequence: str) -> list[str]:
+    if single := [name for name, count in count_classes(examples).items() if count == 1]:
+        these = "that class" if len(single) == 1 else "those classes"
+        return [f"only one row has {format_list(single)}, so {consequence} {these}. Add more rows."]
+    return []
 
 
 def scoring_split(files: Files, data: Data, schema: Schema) -> Split:

@@ -9,6 +9,7 @@ from typing import Any, TypedDict, cast
 import numpy as np
 
 from bertsmith.data.arrow import load_examples
+from bertsmith.data.splits import FOLDS
 from bertsmith.export.verify import Reference
 from bertsmith.metrics.intervals import MIN_GROUPS, MIN_ROWS, assign_groups, clip_interval
 from bertsmith.metrics.jackknife import LabelPair, count_confusions
@@ -170,6 +171,7 @@ def add_scores(
     analysis = analyse_evaluation(store, recipe, splits, scores)
 
     result.split, result.metric = splits.scored, metric
+    result.folds = FOLDS if splits.scored_out_of_fold else None
     result.metrics = mark_undefined(raw, undefined)
     if analysis["interval"] and metric not in undefined:
         result.interval = clip_interval(analysis["interval"], *metric_range(metric))
@@ -213,10 +215,14 @@ def fit_baselines(store: Store, recipe: Recipe, splits: Splits) -> dict[str, dic
 
     def build(_: Path) -> StepOutput:
         examples = sample_examples(load_examples(train.path(store)), baselines.MAX_ROWS)
+        if splits.scored_out_of_fold:
+            return StepOutput(baselines.cross_validate_baselines(objective, examples))
         test = load_examples(scored.path(store))
         return StepOutput(baselines.score_baselines(objective, examples, test))
 
     inputs = {"the train split": train.digest, "the scored split": scored.digest}
+    if splits.scored_out_of_fold:
+        inputs["the use of cross-validation"] = "yes"
     step = Step("baselines", 1, inputs, f"{recipe.name}: baselines")
     return store.get_or_build(step, build).metadata
 

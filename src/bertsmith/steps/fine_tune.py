@@ -5,14 +5,17 @@ import math
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import NotRequired
 
 from bertsmith.engines.config import Runtime
 from bertsmith.metrics.intervals import MIN_ROWS
 from bertsmith.models.config import parse_sizes, read_config
+from bertsmith.objectives import get_objective
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.secrets import strip_secrets
 from bertsmith.results import TrainingResult
 from bertsmith.runtime import hardware
+from bertsmith.steps.fit_head import WEIGHTS_FILE, HeadMetadata, fit_head, head_step
 from bertsmith.steps.outcome import ArtifactOutcome
 from bertsmith.steps.tokenize import WINDOWS_FILE, Splits
 from bertsmith.store import Artifact, Step, StepOutput, Store
@@ -21,7 +24,7 @@ from bertsmith.store.checkpoints import Checkpoints
 from bertsmith.training.distributed.cluster import find_cluster
 from bertsmith.training.distributed.launch import launch_training, release_peers
 from bertsmith.training.initialization import keeps_one_logit
-from bertsmith.training.jobs import History, Hyperparameters, TrainJob
+from bertsmith.training.jobs import FittedHead, History, Hyperparameters, TrainJob
 from bertsmith.training.resolve import device_warnings, resolve_runtime
 
 # Raised with the step's version only when the updates themselves change.
@@ -36,6 +39,9 @@ _LAMB_FACTOR = 10
 # A run's time goes by its tokens. This many reach the usual scores, in no fewer than 300 updates.
 _ENOUGH_TOKENS = 600_000
 _MIN_ROWS_SEEN = 300 * 32
+# A fitted head needs no large steps, and they would undo what it was fitted on.
+_RATE_AFTER_FIT = 1e-4
+_ERROR_FOR_ALL_EPOCHS = 1 / 3
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +51,7 @@ class FineTuneMetadata(History):
 
     tensorboard: str  # relative to the store
     libraries: dict[str, str]
+    fitted_head: NotRequired[HeadMetadata]
 
 
 def fine_tune_step(
@@ -57,6 +64,8 @@ def fine_tune_step(
     at_default["fresh_dropout"] = not params.fresh_dropout
     resolved = params.model_dump(exclude={key for key in at_default if at_default[key]})
     resolved |= {"engine": engine, "precision": precision}
+    if splits.pooling:  # the default then depends on the head, which is not fitted yet
+        resolved["epochs"] = recipe.train.epochs
     inputs = {
         "the base model": base.digest,
         "the train split": train.windows.digest,
@@ -65,7 +74,9 @@ def fine_tune_step(
         **splits.config.model_dump(),
         **{f"train.{key}": value for key, value in resolved.items()},
     }
-    if keeps_one_logit(read_config(fetch_json_files(base)), splits.config):
+    if splits.pooling:
+        inputs["the fitted head"] = head_step(recipe, base, splits).key
+    elif keeps_one_logit(read_config(fetch_json_files(base)), splits.config):
         inputs["the base model's head"] = "kept"
     if splits.selection_too_small:
         inputs[_KEPT_CHECKPOINT] = "the last"
@@ -75,10 +86,8 @@ def fine_tune_step(
 def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> ArtifactOutcome:
     train, validation = splits.encoded["train"], splits.selection_split
     config, rows = read_config(fetch_json_files(base)), train.examples.counts.rows
-    params = _hyperparameters(recipe, base, splits)
-    steps = params.epochs * rows / params.batch_size
+    steps = _hyperparameters(recipe, base, splits).epochs * rows / recipe.train.batch_size
     runtime, machine_warnings = resolve_runtime(recipe, config, steps)
-    resolved = params.model_dump() | runtime.model_dump(include={"engine", "precision"})
     step = fine_tune_step(recipe, base, splits, runtime.engine, runtime.precision)
     updates = {name: value for name, value in step.inputs.items() if name != _KEPT_CHECKPOINT}
     resume_key = replace(step, version=_UPDATES_VERSION, inputs=updates).key
@@ -88,6 +97,10 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> A
     cluster, timeout = find_cluster(recipe.compute.workers), recipe.compute.timeout_seconds
 
     def build(folder: Path) -> StepOutput:
+        head = fit_head(store, recipe, base, splits) if splits.pooling else None
+        fit = head.metadata_as(HeadMetadata) if head else None
+        params = _hyperparameters(recipe, base, splits, fit)
+        resolved = params.model_dump() | runtime.model_dump(include={"engine", "precision"})
         resume, damage_warnings = checkpoints.newest()
         resolved_recipe = strip_secrets(recipe).model_dump(mode="json")
         resolved_recipe["train"] |= resolved
@@ -109,8 +122,17 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> A
             checkpoint_seconds=60 * recipe.train.checkpoint_minutes,
             recipe=resolved_recipe,
         )
-        log.info("%s", _describe_plan(params, runtime, cluster.machines if cluster else 1))
-        log.info("Watch it with: tensorboard --logdir %s", job.tensorboard)
+        if head and fit:
+            job.config = job.config.model_copy(update={"thresholds": tuple(fit["thresholds"])})
+            job.fitted_head = FittedHead(
+                pooling=fit["pooling"],
+                weights=head.file_ref(WEIGHTS_FILE),
+                cross_validated=splits.cross_validated,
+                calibration=fit["calibration"],
+            )
+        if params.epochs:
+            log.info("%s", _describe_plan(params, runtime, cluster.machines if cluster else 1))
+            log.info("Watch it with: tensorboard --logdir %s", job.tensorboard)
         # The flow has logged the other warnings, before it knew that this model needs PyTorch.
         for warning in [*damage_warnings, *(set(machine_warnings) - set(device_warnings(recipe)))]:
             log.warning("%s", warning)
@@ -124,7 +146,7 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> A
             )
         libraries = hardware.package_versions("bertsmith", runtime.engine, *_LIBRARIES)
         metadata = {**history, **resolved, "tensorboard": log_dir, "libraries": libraries}
-        return StepOutput(metadata, warnings)
+        return StepOutput(metadata | ({"fitted_head": fit} if fit else {}), warnings)
 
     artifact = store.get_or_build(step, build)
     if not artifact.cached:
@@ -137,20 +159,30 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> A
 
 
 def training_result(store: Store, trained: Artifact) -> TrainingResult:
-    log_dir = store.root / trained.metadata_as(FineTuneMetadata)["tensorboard"]
-    return TrainingResult(**trained.metadata | {"tensorboard": log_dir.uri})
+    metadata = trained.metadata_as(FineTuneMetadata)
+    log_dir = store.root / metadata["tensorboard"]
+    curve = metadata["fitted_head"]["learning_curve"] if "fitted_head" in metadata else []
+    return TrainingResult(**trained.metadata | {"tensorboard": log_dir.uri}, learning_curve=curve)
 
 
-def _hyperparameters(recipe: Recipe, base: Artifact, splits: Splits) -> Hyperparameters:
+def _hyperparameters(
+    recipe: Recipe, base: Artifact, splits: Splits, head: HeadMetadata | None = None
+) -> Hyperparameters:
     """With the epochs and the learning rate that the recipe leaves open resolved."""
     train, split = recipe.train, splits.encoded["train"]
     sizes = parse_sizes(read_config(fetch_json_files(base)))
     rows, tokens = split.examples.counts.rows, split.tokens
     millions = 12 * sizes.layers * sizes.hidden**2 / 1e6
     rate = next(rate for below, rate in _LEARNING_RATES if millions < below)
+    epochs = default_epochs(rows, tokens)
+    if splits.pooling:
+        rate = min(rate, _RATE_AFTER_FIT)
+    if head and head["metrics"]:
+        score = head["metrics"][get_objective(splits.config.objective).metrics[0].name]
+        epochs = epochs_after_fit(epochs, score)
     rate *= _LAMB_FACTOR if train.optimizer == "lamb" else 1
     resolved = {
-        "epochs": train.epochs or default_epochs(rows, tokens),
+        "epochs": epochs if train.epochs is None else train.epochs,
         "learning_rate": train.learning_rate or rate,
     }
     return Hyperparameters(**train.model_dump(include=set(Hyperparameters.model_fields)) | resolved)
@@ -160,6 +192,11 @@ def default_epochs(rows: int, tokens: int) -> int:
     """10 for a few hundred rows, 4 for ten thousand, 2 from forty thousand; fewer for long rows."""
     by_rows = min(10, max(2, round(4 * (10_000 / rows) ** 0.35)))
     return int(min(by_rows, max(2, _ENOUGH_TOKENS // tokens, math.ceil(_MIN_ROWS_SEEN / rows))))
+
+
+def epochs_after_fit(usual: int, score: float) -> int:
+    """The less that the fitted head leaves to learn, the fewer. `score` is at most 1."""
+    return max(1, round(usual * min(1, (1 - score) / _ERROR_FOR_ALL_EPOCHS)))
 
 
 def _describe_plan(params: Hyperparameters, runtime: Runtime, machines: int) -> str:

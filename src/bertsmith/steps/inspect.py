@@ -8,12 +8,13 @@ from bertsmith.models.download import download_tokenizer
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives.coverage import measure_tokens, sample_indices
 from bertsmith.objectives.dataset import Schema, Split
-from bertsmith.objectives.resolve_config import config_for_training
+from bertsmith.objectives.resolve_config import config_for_training, with_declared_length
 from bertsmith.recipe import Recipe
 from bertsmith.registry import resolve_model
 from bertsmith.results import Inspection, TokenLengths
 from bertsmith.sources.download import resolve_data_files
 from bertsmith.sources.retry import UnreachableError
+from bertsmith.steps.choose_model import Chooser
 from bertsmith.steps.dataset import read_training_file, scoring_split
 from bertsmith.store import Store
 
@@ -53,13 +54,16 @@ def _token_lengths(
     store: Store, recipe: Recipe, schema: Schema, train: Split
 ) -> TokenLengths | None:
     try:
-        folder = download_tokenizer(
-            store, resolve_model(recipe.model, store).location, recipe.allow_pickled_weights
-        )
+        model = resolve_model(recipe.model, store).location
+        if recipe._chooses_model:
+            model = Chooser(store, recipe, schema).shortlist(train.examples).candidates[0].id
+        folder = download_tokenizer(store, model, recipe.allow_pickled_weights)
     except UnreachableError as error:
         train.warnings.append(f"token lengths were not measured. {error}")
         return None
-    config = config_for_training(recipe, read_config(folder), schema)
+    config = config_for_training(
+        with_declared_length(recipe, folder, schema), read_config(folder), schema
+    )
     sample = [train.examples[index] for index in sample_indices(len(train.examples))]
     tokens, warnings = measure_tokens(sample, load_tokenizer(folder), config)
     if tokens.tokens_cut and tokens.rows_over >= 0.01:

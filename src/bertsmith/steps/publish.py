@@ -42,6 +42,13 @@ class Run(BaseModel):
     scores: ArtifactOutcome
     trained: ArtifactOutcome | None = None
     exports: list[Exports] = []
+    # Out-of-fold predictions. `scores` are then of the training rows, only to verify exports by.
+    cross_validation: ArtifactOutcome | None = None
+
+    @property
+    def evaluation(self) -> Artifact:
+        """The one that is reported."""
+        return (self.cross_validation or self.scores).artifact
 
     @property
     def model(self) -> Artifact:
@@ -51,9 +58,10 @@ class Run(BaseModel):
     def steps(self) -> dict[str, Sequence[Outcome]]:
         steps: dict[str, Sequence[Outcome]] = {
             "download": [self.downloads],
+            "choose_model": [self.downloads.choice] if self.downloads.choice else [],
             "tokenize": [self.splits],
             "fine_tune": [self.trained] if self.trained else [],
-            "evaluate": [self.scores],
+            "evaluate": [self.cross_validation or self.scores],
             "export": self.exports,
         }
         return {name: parts for name, parts in steps.items() if parts}
@@ -73,12 +81,13 @@ def publish(store: Store, recipe: Recipe, run: Run) -> Result:
 
 
 def build_result(store: Store, recipe: Recipe, run: Run, baselines: bool = True) -> Result:
-    splits, evaluation = run.splits, run.scores.artifact
+    splits, evaluation = run.splits, run.evaluation
     warnings = [text for parts in run.steps.values() for part in parts for text in part.warnings]
     exports = {name: export for part in run.exports for name, export in part.results.items()}
     result = Result(
         steps={name: summarize_step(parts) for name, parts in run.steps.items()},
         objective=splits.config.objective,
+        base_model=run.downloads.choice and run.downloads.choice.result,
         training=training_result(store, run.model) if run.trained else None,
         model=run.model.uri if run.trained else recipe.model,
         exports=exports if run.exports else None,
@@ -95,6 +104,8 @@ def build_result(store: Store, recipe: Recipe, run: Run, baselines: bool = True)
             splits = splits.model_copy(update={"encoded": scored_only})
         add_scores(result, store, recipe, splits, evaluation)
         _check_leakage(result, store, recipe, run)
+        for export in exports.values() if result.folds else ():
+            export.metrics = export.checkpoint_metrics = None  # they are of the training rows
         result.slices = score_slices(store, splits, evaluation)
         result.predictions = f"{_predictions(store, recipe, run).uri}/{PREDICTIONS_FILE}"
         if SQUAD_FILE in evaluation.files:
@@ -106,7 +117,7 @@ def build_output_files(
     store: Store, recipe: Recipe, run: Run, result: Result
 ) -> dict[str, FileRef]:
     """The files of an `output` folder, by name. Writes the report, and notes it in the result."""
-    evaluation, files = run.scores.artifact, dict[str, FileRef]()
+    evaluation, files = run.evaluation, dict[str, FileRef]()
     if run.splits.labelled:
         pages = _build_report(store, recipe, run, result)
         result.report = f"{pages.uri}/{report.REPORT_FILE}"
@@ -129,7 +140,7 @@ def build_output_files(
 
 def _predictions(store: Store, recipe: Recipe, run: Run) -> Artifact:
     titles = run.downloads.titles(run.splits.scored)
-    return join_predictions(store, recipe, run.splits, run.scores.artifact, titles)
+    return join_predictions(store, recipe, run.splits, run.evaluation, titles)
 
 
 def summarize_step(parts: Sequence[Outcome]) -> StepResult:
@@ -197,6 +208,7 @@ def _training_details(recipe: Recipe, run: Run) -> report.TrainingDetails:
         base=run.downloads.provenance(recipe),
         history=run.model.metadata,
         kept_last=run.splits.selection_too_small,
+        cross_validated=run.splits.cross_validated,
         curve_rows=selection.examples.counts.rows,
         curve_is_sampled=sampled,
         curve_is_scored=selection.examples.digest == scored.examples.digest and not sampled,
@@ -204,7 +216,7 @@ def _training_details(recipe: Recipe, run: Run) -> report.TrainingDetails:
 
 
 def _build_report(store: Store, recipe: Recipe, run: Run, result: Result) -> Artifact:
-    evaluation = run.scores.artifact
+    evaluation = run.evaluation
     training = _training_details(recipe, run) if run.trained else None
     wrong = evaluation.metadata_as(EvaluationMetadata)["wrong"]
     titles = run.downloads.titles(run.splits.scored)

@@ -16,14 +16,15 @@ from bertsmith.data.writers import open_writer
 from bertsmith.errors import InputError
 from bertsmith.export.verify import bundled_examples
 from bertsmith.metrics.intervals import MIN_ROWS
-from bertsmith.models.config import read_config
 from bertsmith.models.inference_config import InferenceConfig, read_inference_config
-from bertsmith.models.tokenizer import load_tokenizer, read_tokenizer_defaults
+from bertsmith.models.pooling import Pooling
+from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives import get_objective, resolve_metric
 from bertsmith.objectives.coverage import measure_tokens, sample_indices
 from bertsmith.objectives.dataset import Schema, Split
 from bertsmith.objectives.examples import Example, group_keys
-from bertsmith.objectives.resolve_config import config_for_checkpoint, config_for_training
+from bertsmith.objectives.fitted_head import can_fit_head, resolve_pooling
+from bertsmith.objectives.resolve_config import config_for_base, config_for_checkpoint
 from bertsmith.objectives.windows import Window, write_windows
 from bertsmith.recipe import Recipe
 from bertsmith.results import Findings, SplitResult
@@ -59,6 +60,7 @@ class ExamplesMetadata(TypedDict):
     reader: NotRequired[int]
     # By split, why data.slices cannot be read there.
     slice_errors: NotRequired[dict[str, str]]
+    cross_validated: NotRequired[bool]
 
 
 class WindowsMetadata(TypedDict):
@@ -130,6 +132,11 @@ class Splits(Outcome, validate_by_name=True, serialize_by_alias=True):
     labelled: bool = True
     # For retrain: the validation rows that select the checkpoint. The gate scores the rest.
     selection: EncodedSplit | None = Field(default=None, alias="picking")
+    # Of the features that the head is fitted on before fine-tuning, if it is.
+    pooling: Pooling | None = None
+    # With few labels: the validation rows are the training rows, and are scored out of fold.
+    cross_validated: bool = False
+    notes: list[str] = Field(default_factory=list)
 
     def artifacts(self) -> Iterator[tuple[str, Artifact]]:
         for name, split in self.encoded.items():
@@ -137,6 +144,16 @@ class Splits(Outcome, validate_by_name=True, serialize_by_alias=True):
             yield f"{name}: ", split.windows
         if self.selection:
             yield "", self.selection.windows.model_copy(update={"warnings": []})
+
+    @property
+    def warnings(self) -> list[str]:
+        repeated = "validation: " if self.cross_validated else None
+        own = (x for x in super().warnings if not (repeated and x.startswith(repeated)))
+        return [*own, *self.notes]
+
+    @property
+    def scored_out_of_fold(self) -> bool:
+        return self.cross_validated and self.scored == "validation"
 
     @property
     def selection_split(self) -> EncodedSplit:
@@ -169,13 +186,39 @@ class Splits(Outcome, validate_by_name=True, serialize_by_alias=True):
         return Findings(**findings | {"tokens": lengths}) if findings else None
 
 
-def tokenize_for_training(store: Store, recipe: Recipe, downloads: Downloads) -> Splits:
-    files = downloads.data["train"]
+def tokenize_for_training(
+    store: Store, recipe: Recipe, downloads: Downloads, hold_out: bool = False
+) -> Splits:
+    """`hold_out` keeps a validation split however few the rows, for comparing models on."""
+    base = fetch_json_files(downloads.model)
+    fits_head = can_fit_head(base, recipe)
+    artifact = read_training_rows(
+        store, recipe, downloads.data["train"], fits_head and not hold_out
+    )
+    metadata = artifact.metadata_as(ExamplesMetadata)
+    log.info("Read as %s.", metadata["findings"]["read_as"])
+    stored = {x: StoredExamples(artifact=artifact, part=x) for x in metadata["splits"]}
+    schema = Schema(**metadata["schema"])
+    pooling, notes = resolve_pooling(base, recipe, schema.objective)
+    splits = _tokenize(
+        store, recipe, downloads, schema, config_for_base(recipe, base, schema), stored
+    )
+    splits.pooling, splits.notes = pooling, notes
+    splits.cross_validated = metadata.get("cross_validated", False)
+    return splits
 
+
+def read_training_rows(
+    store: Store, recipe: Recipe, files: DataFiles, may_cross_validate: bool
+) -> Artifact:
     def build(folder: Path) -> StepOutput:
-        schema, splits = training_splits(files.open(store), recipe.data, recipe.objective)
+        paths, data = files.open(store), recipe.data
+        schema, splits = training_splits(paths, data, recipe.objective, may_cross_validate)
         built = _write_splits(folder, schema.objective, splits)
-        return StepOutput({"schema": schema.model_dump(), **built.metadata}, built.warnings)
+        metadata = {"schema": schema.model_dump(), **built.metadata}
+        if "validation" in splits and splits["validation"].examples is splits["train"].examples:
+            metadata["cross_validated"] = True
+        return StepOutput(metadata, built.warnings)
 
     inputs = {
         "the training file": files.digest,
@@ -183,17 +226,13 @@ def tokenize_for_training(store: Store, recipe: Recipe, downloads: Downloads) ->
         "cutting validation from train": recipe.data.validation is None,
         **recipe.data._parsing_keys(),
     }
-    artifact = _read_files(store, files, inputs, f"{recipe.name}: read train", build)
-    metadata = artifact.metadata_as(ExamplesMetadata)
-    log.info("Read as %s.", metadata["findings"]["read_as"])
-    stored = {x: StoredExamples(artifact=artifact, part=x) for x in metadata["splits"]}
-    schema, base = Schema(**metadata["schema"]), fetch_json_files(downloads.model)
-    config = config_for_training(recipe, read_config(base), schema, read_tokenizer_defaults(base))
-    return _tokenize(store, recipe, downloads, schema, config, stored)
+    if may_cross_validate:
+        inputs["the use of cross-validation"] = True
+    return _read_files(store, files, inputs, f"{recipe.name}: read train", build)
 
 
 def tokenize_for_retraining(store: Store, recipe: Recipe, downloads: Downloads) -> Splits:
-    splits = tokenize_for_training(store, recipe, downloads)
+    splits = tokenize_for_training(store, recipe, downloads, hold_out=True)
     config, validation = splits.config, splits.encoded["validation"].examples
 
     def build(folder: Path) -> StepOutput:

@@ -68,18 +68,25 @@ class Store:
         fix = "Set BERTSMITH_STORE to a folder, or a gs:// or s3:// prefix, that you can write to."
         self.root.check_writable("the store", fix)
 
-    def get_or_build(self, step: Step, build: Callable[[Path], StepOutput]) -> Artifact:
-        """The step's artifact. On a miss, `build` first writes its files into an empty folder."""
+    def get_or_build(
+        self, step: Step, build: Callable[[Path], StepOutput], quiet: bool = False
+    ) -> Artifact:
+        """The step's artifact. On a miss, `build` first writes its files into an empty folder.
+
+        A miss is logged with its reason, unless it is `quiet`.
+        """
         if artifact := self.find(step.name, step.key):
             return artifact
         with Lease(self.root, step.name, step.key).acquire(step.title):
-            return self.find(step.name, step.key) or self._build(step, build)
+            if artifact := self.find(step.name, step.key):
+                return artifact
+            if not quiet:
+                reason = self.explain_miss(step)
+                why = f", because {reason}" if reason else " for the first time"
+                log.info("%s: running%s.", step.title, why)
+            return self._build(step, build)
 
     def _build(self, step: Step, build: Callable[[Path], StepOutput]) -> Artifact:
-        reason = self.explain_miss(step)
-        log.info(
-            "%s: running%s.", step.title, f", because {reason}" if reason else " for the first time"
-        )
         attempt = uuid.uuid4().hex[:12]
         target = self.root / f"steps/{step.name}/{step.key}/{attempt}"
         output, files = target.fill(build, mirror=True)

@@ -29,10 +29,14 @@ _REPLACED_HEAD = "The base model's head is for other labels, so a new head of {}
 
 
 def init_weights(
-    base: Path, config: InferenceConfig, seed: int, bias: Bias = 0.0
+    base: Path,
+    config: InferenceConfig,
+    seed: int,
+    bias: Bias = 0.0,
+    model_config: ModelConfig | None = None,
 ) -> tuple[Weights, list[str]]:
     """For our own encoder, with any warning about the head. A new output layer gets `bias`."""
-    model_config, objective = read_config(base), get_objective(config.objective)
+    model_config, objective = model_config or read_config(base), get_objective(config.objective)
     architecture, rng = parse_architecture(model_config), np.random.default_rng(seed)
     head, outputs = HEADS[objective.head], objective.num_outputs(config)
     weights = read_weights(base, architecture, objective.head)

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from bertsmith.engines.config import Runtime
 from bertsmith.models.heads import HeadName
 from bertsmith.models.inference_config import InferenceConfig
+from bertsmith.models.pooling import Pooling
 from bertsmith.store.artifact import FileRef
 
 
@@ -30,6 +31,17 @@ class Hyperparameters(BaseModel):
     fresh_dropout: bool = False
 
 
+class FittedHead(BaseModel):
+    """A head that was fitted on frozen features, for training to start from."""
+
+    pooling: Pooling
+    weights: FileRef
+    # The validation rows are the training rows. They can only show that training has done harm,
+    # so the calibration, and the thresholds in the job's config, come from cross-validation.
+    cross_validated: bool = False
+    calibration: tuple[float, float] | None = None
+
+
 class TrainJob(BaseModel):
     kind: Literal["train"] = "train"
     runtime: Runtime
@@ -40,6 +52,7 @@ class TrainJob(BaseModel):
     train_windows: FileRef
     validation_windows: FileRef
     validation_examples: FileRef
+    fitted_head: FittedHead | None = None
     resume: FileRef | None = None
     # There are too few validation rows to choose a checkpoint, stop early or calibrate on.
     keep_last: bool = False
@@ -54,7 +67,12 @@ class TrainJob(BaseModel):
 
     def inputs(self) -> list[FileRef]:
         data = [self.train_windows, self.validation_windows, self.validation_examples]
-        return [self.base, *data, *([self.resume] if self.resume else [])]
+        optional = self.fitted_head.weights if self.fitted_head else None, self.resume
+        return [self.base, *data, *filter(None, optional)]
+
+    @property
+    def cross_validated(self) -> bool:
+        return bool(self.fitted_head and self.fitted_head.cross_validated)
 
 
 class History(TypedDict):
@@ -91,6 +109,16 @@ class ScoreJob(BaseModel):
     target: Path
 
 
+class EmbedJob(BaseModel):
+    kind: Literal["embed"] = "embed"
+    runtime: Runtime
+    checkpoint: Path
+    pooling: Pooling
+    windows: Path
+    # Gets a vector for each window, as a .npy file.
+    target: Path
+
+
 class OnnxJob(BaseModel):
     """For an encoder outside the four families, whose graph only PyTorch can write."""
 
@@ -121,7 +149,7 @@ class ValidationEvent(TypedDict):
 
 
 class ScoringEvent(TypedDict):
-    kind: Literal["scored"]
+    kind: Literal["scored", "embedded"]
     tokens: int
     total: int
 

@@ -8,11 +8,13 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load_file
 
 from bertsmith.engines.base import Engine, Framework, ModelSpec, OptimizerConfig
 from bertsmith.engines.packing import FixedShapes, Ints, has_long_rows
 from bertsmith.metrics.calibration import ShiftAndScale
 from bertsmith.models.config import (
+    Architecture,
     ModelConfig,
     parse_architecture,
     parse_sizes,
@@ -22,6 +24,7 @@ from bertsmith.models.config import (
 )
 from bertsmith.models.heads import HEADS, OUTPUT_LAYER, Weights
 from bertsmith.models.losses import LOSSES
+from bertsmith.models.pooling import with_fitted_head, without_pooling_layer
 from bertsmith.models.weights import read_weights, write_weights
 from bertsmith.objectives import get_objective
 from bertsmith.objectives.checkpoint_head import write_checkpoint_configs
@@ -43,7 +46,13 @@ class TrainableModel:
     ) -> None:
         params, train = job.hyperparameters, splits[0]
         self.base, self.config = base, config = job.base.local_path(), job.config
-        model_config, self.head = read_config(base), get_objective(config.objective).head
+        self.head, fitted = get_objective(config.objective).head, job.fitted_head
+        model_config = read_config(base)
+        if fitted:
+            model_config = with_fitted_head(model_config, fitted.pooling)
+        elif HEADS[self.head].level != "row":
+            model_config = without_pooling_layer(model_config)
+        self.model_config = model_config
         rows = math.ceil(params.batch_size / world_size)
         self.batcher = _build_batcher(job, model_config, splits, rows)
         head, loss = self.batcher.head, self.batcher.loss
@@ -65,7 +74,11 @@ class TrainableModel:
             return
 
         self.architecture = parse_architecture(with_dropout(model_config, params.dropout))
-        weights, self.warnings = init_weights(base, config, params.seed, bias)
+        if fitted:
+            weights, self.warnings = read_weights(base, self._stored_architecture, self.head), []
+            weights |= load_file(fitted.weights.local_path())
+        else:
+            weights, self.warnings = init_weights(base, config, params.seed, bias, model_config)
         vocab_size = len(weights["words.weight"])
         used: Iterable[Ints] = chain(*(split.token_chunks() for split in splits))
         # LAMB scales a step by the whole table's norm, and a tied head scores every word.
@@ -82,11 +95,16 @@ class TrainableModel:
             self.network.save_weights(folder, overrides)
             class_name = type(self.network.model).__name__
         else:
-            original = read_weights(self.base, self.architecture, self.head, only="words.weight")
+            original = read_weights(self.base, self._stored_architecture, self.head, "words.weight")
             weights = self.embeddings.restore(self.engine.get_state("weights"), original)
             write_weights(folder, self.architecture, self.head, weights | overrides)
             class_name = HEADS[self.head].class_name(self.architecture)
-        write_checkpoint_configs(self.base, folder, self.config, class_name)
+        write_checkpoint_configs(self.base, folder, self.config, class_name, self.model_config)
+
+    @property
+    def _stored_architecture(self) -> Architecture:
+        """The base model's, without any layer that training adds."""
+        return parse_architecture(read_config(self.base))
 
     def fit_kept_head(self, windows: StoredWindows) -> None:
         """Start a base model's one logit in the data's own units and direction."""

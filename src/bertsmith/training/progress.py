@@ -64,9 +64,10 @@ class Progress:
                 details += f" in total ({', '.join(per_rank)})"
             final = event["step"] == event["steps"]
             self._advance("Training", event["step"], event["steps"], details, final)
-        elif event["kind"] == "scored":
+        elif event["kind"] == "scored" or event["kind"] == "embedded":
+            title = "Scoring" if event["kind"] == "scored" else "Embedding"
             details = f"{event['tokens'] / event['total']:.0%}"
-            self._advance("Scoring", event["tokens"], event["total"], details)
+            self._advance(title, event["tokens"], event["total"], details)
         elif event["kind"] == "note":
             log.info("%s%s", self._prefix, event["text"])
         elif event["kind"] == "validation":

@@ -39,7 +39,7 @@ class TrainState(BaseModel):
 
     @property
     def rows_per_second(self) -> float:
-        return self.timed_rows / self.timed_seconds
+        return self.timed_rows / self.timed_seconds if self.timed_rows else 0.0
 
     def time_step(self, rows: int, seconds: float, cold: bool) -> None:
         """A process's first step includes tracing, so it counts only until there is another."""
@@ -72,7 +72,7 @@ class TrainState(BaseModel):
 
     def loss_curve(self) -> list[tuple[int, float]]:
         """(step, mean loss since the point before), short enough for a manifest."""
-        size = math.ceil(self.step / _CURVE_POINTS)
+        size = math.ceil(self.step / _CURVE_POINTS) or 1
         return [
             (min(start + size, self.step), float(np.mean(self.losses[start : start + size])))
             for start in range(0, self.step, size)

@@ -62,7 +62,8 @@ class Trainer:
         else:
             float16 = job.runtime.precision == "float16"
             self.state = TrainState(loss_scale=INITIAL_LOSS_SCALE if float16 else None)
-            if keeps_one_logit(read_config(job.base.local_path()), job.config):
+            model_config = read_config(job.base.local_path())
+            if not job.fitted_head and keeps_one_logit(model_config, job.config):
                 self.model.fit_kept_head(self.windows)
         self.resumed_from = self.state.step
         if self.resumed_from and self.is_chief:
@@ -95,9 +96,9 @@ class Trainer:
         patience = None if self.job.keep_last else patience
         while True:
             step = state.step
-            if step and self.schedule.validates_after(step) and not state.validated:
+            if self._validates_after(step) and not state.validated:
                 metrics = self._validate()
-                if writer:
+                if writer and not self.job.cross_validated:
                     writer.add_scalars("validation", step, metrics)
             if step == self.schedule.steps:
                 return
@@ -110,6 +111,13 @@ class Trainer:
             scalars = self._step(step + 1)
             if writer:
                 writer.add_scalars("train", step + 1, scalars)
+
+    def _validates_after(self, step: int) -> bool:
+        if not step:  # a fitted head is a candidate for the best checkpoint
+            return self.job.fitted_head is not None
+        if self.job.cross_validated:
+            return step == self.schedule.steps
+        return self.schedule.validates_after(step)
 
     def _step(self, step: int) -> dict[str, float]:
         started, state, rank = time.perf_counter(), self.state, self.rank
@@ -170,7 +178,8 @@ class Trainer:
         if self.is_chief:
             if self._best_step() == step:
                 self._save_best(logits, config)
-            self.send({"kind": "validation", "step": step, "metrics": metrics})
+            if not self.job.cross_validated:  # or they would pass for held-out scores
+                self.send({"kind": "validation", "step": step, "metrics": metrics})
         return metrics
 
     def _best_step(self) -> int:
@@ -178,7 +187,9 @@ class Trainer:
 
     def _save_best(self, logits: list[Logits], config: InferenceConfig) -> None:
         job, validator, calibration = self.job, self.validator, None
-        if job.hyperparameters.calibrate and not job.keep_last:
+        if job.fitted_head and job.cross_validated:
+            calibration = job.fitted_head.calibration
+        elif job.hyperparameters.calibrate and not job.keep_last:
             calibration = calibrate(validator.objective, validator.windows, logits)
         if calibration:  # thresholds are in the logits' units
             shift, scale = calibration

@@ -40,12 +40,16 @@ class Validator:
     def score(self, joined: Logits) -> tuple[list[Logits], InferenceConfig, dict[str, float]]:
         """Each window's logits in the data's units, the config with its thresholds, and metrics."""
         mean, std = self.job.config.scale or (0, 1)
+        if self.job.fitted_head:  # the thresholds of cross-validation are for calibrated logits
+            mean, std = self.job.fitted_head.calibration or (mean, std)
         logits = decoding.split_logits(joined * std + mean, self.windows, self.objective.head)
         config = self.tune_thresholds(logits)
         _, metrics = decoding.score_windows(self.examples, self.windows, logits, config)
         return logits, config, metrics
 
     def tune_thresholds(self, logits: list[Logits]) -> InferenceConfig:
+        if self.job.cross_validated:
+            return self.job.config
         return decoding.tune_thresholds(
             self.examples, self.windows, logits, self.job.config, self.job.metric
         )

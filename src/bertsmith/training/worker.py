@@ -13,7 +13,16 @@ from bertsmith.engines.config import EngineName, Rank, Runtime
 from bertsmith.objectives.windows import StoredWindows
 from bertsmith.runtime.child_process import child_main, request_queue, stop_requested
 from bertsmith.runtime.startup import TENSORFLOW_OPTIONAL_IMPORTS, block_imports, raise_gc_threshold
-from bertsmith.training.jobs import Aborted, History, OnnxJob, ScoreJob, SendWorkerEvent, TrainJob
+from bertsmith.training.embedding import embed_windows
+from bertsmith.training.jobs import (
+    Aborted,
+    EmbedJob,
+    History,
+    OnnxJob,
+    ScoreJob,
+    SendWorkerEvent,
+    TrainJob,
+)
 from bertsmith.training.model import load_for_scoring
 
 _CLASSES = {"tensorflow": "TensorFlowFramework", "torch": "TorchFramework"}
@@ -57,6 +66,11 @@ def score(job: ScoreJob, send: SendWorkerEvent) -> None:
     np.save(job.target, np.vstack(logits), allow_pickle=False)
 
 
+def embed(job: EmbedJob, send: SendWorkerEvent) -> None:
+    vectors = embed_windows(job, open_framework(job.runtime, Rank(), send), send)
+    np.save(job.target, vectors, allow_pickle=False)
+
+
 def _serve_jobs(request: Any, send: SendWorkerEvent) -> None:
     if "preload" in request:
         framework_class(request["preload"])
@@ -74,6 +88,8 @@ def _run_job(request: Any, send: SendWorkerEvent) -> None:
             history = train(TrainJob(**job), Rank(**request["rank"]), send)
         elif job["kind"] == "score":
             score(ScoreJob(**job), send)
+        elif job["kind"] == "embed":
+            embed(EmbedJob(**job), send)
         else:
             from bertsmith.engines.torch.transformers_model import write_onnx
 

@@ -19,6 +19,7 @@ from bertsmith.training.distributed.rendezvous import Address, Peer, accept, con
 from bertsmith.training.jobs import (
     Aborted,
     DoneEvent,
+    EmbedJob,
     History,
     OnnxJob,
     ScoreJob,
@@ -36,11 +37,14 @@ Member = ChildProcess | Peer
 log = logging.getLogger(__name__)
 
 
-def run_in_worker(job: ScoreJob | OnnxJob) -> None:
-    runtime = job.runtime if isinstance(job, ScoreJob) else None
-    with start_worker("The worker", job, Rank(), runtime, None) as worker, Progress() as progress:
+def run_in_worker(job: ScoreJob | EmbedJob | OnnxJob) -> None:
+    runtime = None if isinstance(job, OnnxJob) else job.runtime
+    with ExitStack() as stack, Progress() as progress:
+        worker = stack.enter_context(start_worker("The worker", job, Rank(), runtime, None))
         for event in WorkerMonitor([worker], [], None).events_until_done([worker], math.inf):
             progress.show(event)
+        if isinstance(job, EmbedJob) and keep_warm(worker, job.runtime):  # more work will follow
+            stack.pop_all()
 
 
 def launch_training(job: TrainJob, cluster: Cluster | None, timeout: float) -> History:

@@ -10,7 +10,7 @@ from bertsmith.engines.config import Rank, Runtime
 from bertsmith.runtime import hardware
 from bertsmith.runtime.child_process import ChildProcess
 from bertsmith.runtime.startup import THREAD_VARIABLES
-from bertsmith.training.jobs import OnnxJob, ScoreJob, TrainJob
+from bertsmith.training.jobs import EmbedJob, OnnxJob, ScoreJob, TrainJob
 
 _WORKER_MODULE = "bertsmith.training.worker"
 _GAUDI_OPS_VARIABLE = "PT_HPU_AUTOCAST_LOWER_PRECISION_OPS_LIST"
@@ -55,7 +55,7 @@ def keep_warm(worker: ChildProcess, runtime: Runtime) -> bool:
 
 def start_worker(
     title: str,
-    job: TrainJob | ScoreJob | OnnxJob,
+    job: TrainJob | ScoreJob | EmbedJob | OnnxJob,
     rank: Rank,
     runtime: Runtime | None,
     heartbeat_timeout: float | None,
