@@ -336,5 +336,46 @@ class ComparisonResult(BaseModel):
         return f"{winner}: {change} from A to B (95% interval {low:+.4f} to {high:+.4f})"
 
 
+class NextRow(_OmitEmpty):
+    # As in a spreadsheet, where the header is row 1. `source` is given if there are several.
+    row: int
+    source: str | None = None
+    text: str
+    suggested: str
+    score: float
+
+
+class SuspectRow(NextRow):
+    label: str
+
+
+class ConfusedPair(BaseModel):
+    classes: tuple[str, str]
+    # Those of either class that are predicted as the other, and their share of both classes' rows.
+    rows: int
+    share: float
+
+
+class LabelCheck(BaseModel):
+    # The most suspect first.
+    rows: list[SuspectRow]
+    estimated_errors: int
+    checked: int
+    confused: list[ConfusedPair]
+    model: str
+    output: str | None
+    warnings: list[str]
+
+
+class NextLabels(BaseModel):
+    # The most worth labelling first.
+    rows: list[NextRow]
+    # The distinct texts without a label that were ranked.
+    candidates: int
+    model: str
+    output: str | None
+    warnings: list[str]
+
+
 def describe_format(format: str) -> str:
     return "the checkpoint, on the GPU" if format == "checkpoint" else f"the {format} export"

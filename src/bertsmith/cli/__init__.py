@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError
 
-from bertsmith.cli import commands, models, store, terminal
+from bertsmith.cli import commands, labels, models, store, terminal
 from bertsmith.errors import BertsmithError, InputError, translate_disk_full
 from bertsmith.runtime.startup import apply_cpu_limit, raise_gc_threshold, refuse_windows
 
@@ -77,6 +77,10 @@ def _build_app() -> App:
     for command in (models.show, models.compare, models.promote, models.rollback):
         models_app.command(command)
     app.command(models_app)
+    labels_app = App(name="labels", help="Find wrong labels, and pick the rows to label next.")
+    labels_app.command(labels.check)
+    labels_app.command(labels.next_rows, name="next")
+    app.command(labels_app)
     store_app = App(name="store", help="The store: disk use, checksums and cleaning.")
     store_app.command(store.list_parts, name="list")
     store_app.command(store.verify)

@@ -30,7 +30,7 @@ def help_choices(summary: str, names: Iterable[str]) -> Parameter:
     return Parameter(help=f"{summary}: {', '.join(names)}.")
 
 
-def _recipe(
+def recipe_from_flags(
     source: str | None, flags: object, use_output: bool = True, **arguments: Any
 ) -> "Recipe":
     """A flag or argument sets the recipe key of its name: --epochs sets train.epochs."""
@@ -49,11 +49,11 @@ class TrainingFlags:
     """A command's docstring can give one of these its own help, as `flags.output: ...`.
 
     Args:
-        model: The base model: a hub id, a folder, a bucket prefix or models:/NAME.
+        model: The base model: auto, a hub id, a folder, a bucket prefix or models:/NAME.
         train: More training data, joined by column name. It replaces a recipe's. May be repeated.
         validation: Data for selecting the best checkpoint. By default 10% of the training data.
         test: Data for the final scores. Both may be repeated.
-        epochs: The number of epochs. By default chosen from the data's size.
+        epochs: The number of epochs. 0 fits the head alone. By default chosen from the data.
         output: A folder or bucket prefix that gets a copy of the model, exports and report.
         small: A quick local test run: a tiny BERT on a few hundred rows.
         overrides: Any recipe key, such as --set train.learning_rate=5e-5. May be repeated.
@@ -87,7 +87,7 @@ def train(source: Source = None, /, *, flags: TrainingFlags = TrainingFlags()) -
     """Download, tokenize, fine-tune, evaluate and export. Finished steps are cached."""
     from bertsmith.cli import run_flow
 
-    run_flow.train(_recipe(source, flags), flags.json)
+    run_flow.train(recipe_from_flags(source, flags), flags.json)
 
 
 def retrain(source: Source = None, /, *, flags: TrainingFlags = TrainingFlags()) -> None:
@@ -103,7 +103,7 @@ def retrain(source: Source = None, /, *, flags: TrainingFlags = TrainingFlags())
     from bertsmith.cli import run_flow
     from bertsmith.cli.recipes import add_small_suffix
 
-    recipe = _recipe(source, flags)
+    recipe = recipe_from_flags(source, flags)
     run_flow.train(add_small_suffix(recipe) if flags.small else recipe, flags.json, "retrain")
 
 
@@ -129,7 +129,7 @@ def sweep(
     from bertsmith.cli import run_flow
     from bertsmith.recipe.parsing import parse_search_space
 
-    recipe = _recipe(source, flags, trials=trials, parallel=parallel)
+    recipe = recipe_from_flags(source, flags, trials=trials, parallel=parallel)
     search_space = recipe.sweep.vary | parse_search_space(vary or [])
     run_flow.sweep(recipe._with_overrides({"sweep.vary": search_space}), flags.json)
 
@@ -146,7 +146,7 @@ def inspect(source: Source = None, /, *, flags: InspectFlags = InspectFlags()) -
     """
     from bertsmith.cli.inspect import print_inspection
 
-    print_inspection(_recipe(source, flags), flags.json)
+    print_inspection(recipe_from_flags(source, flags), flags.json)
 
 
 @Parameter(name="*")
@@ -174,7 +174,7 @@ def evaluate(
     """
     from bertsmith.cli import run_flow
 
-    recipe = _recipe(data, flags, use_output=False, model=model, objective=objective)
+    recipe = recipe_from_flags(data, flags, use_output=False, model=model, objective=objective)
     run_flow.evaluate(recipe, flags.json)
 
 
@@ -198,7 +198,9 @@ def export(
     from bertsmith.recipe.schema import NO_DATA
 
     formats = format and [name.strip() for names in format for name in names.split(",")]
-    recipe = _recipe(data or NO_DATA, flags, use_output=False, model=model, formats=formats)
+    recipe = recipe_from_flags(
+        data or NO_DATA, flags, use_output=False, model=model, formats=formats
+    )
     run_flow.export(recipe, flags.json)
 
 
@@ -242,7 +244,7 @@ def predict(model: str, /, *texts: str, flags: PredictFlags = PredictFlags()) ->
     """
     from bertsmith.cli.predict import predict as run
 
-    recipe = _recipe("-", flags, model=model)
+    recipe = recipe_from_flags("-", flags, model=model)
     for name in filter(os.path.isfile, texts):
         log.warning("%r is taken as a text. To read that file, use --input.", name)
     # In an ASCII locale, Python passes non-ASCII bytes as lone surrogates.

@@ -73,9 +73,11 @@ def _cell_types(reader: TableReader) -> Iterator[tuple[str, Any]]:
 def _escape_formula(value: Any) -> str:
     """With an apostrophe before anything that a spreadsheet would take for a formula."""
     text = _to_text(value)
-    if isinstance(value, int | float) or _NEGATIVE_NUMBER.fullmatch(text):
-        return text
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return f"'{text}" if is_escaped(text) and not isinstance(value, int | float) else text
+
+
+def is_escaped(text: str) -> bool:
+    return text.lstrip().startswith(("=", "+", "-", "@")) and not _NEGATIVE_NUMBER.fullmatch(text)
 
 
 def _to_text(value: Any) -> str:

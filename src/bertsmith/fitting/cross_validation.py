@@ -20,6 +20,8 @@ NO_FOLD = -1
 # Values of scikit-learn's C. The search starts at the first and goes down, or else up.
 _START, _LOWER, _HIGHER = 16.0, (4.0, 1.0, 0.25), (64.0,)
 _ROWS_TO_CHOOSE_PENALTY = 500
+# More would hardly change a linear head.
+MAX_FIT_ROWS = 50_000
 # A smaller gain in the held-out loss is noise, or is paid for in accuracy.
 _MIN_GAIN = 0.02
 
@@ -41,6 +43,7 @@ class CrossValidation:
         return list(np.flatnonzero(needed).tolist())
 
     def fit(self, rows: Mask) -> LinearHead:
+        """On those rows, or a stratified sample of them."""
         return self._problem(rows).fit(self.inverse_penalty)
 
     def out_of_fold(self, folds: Sequence[int], usable: Mask | None = None) -> Floats:
@@ -65,6 +68,16 @@ class CrossValidation:
             sizes = [np.count_nonzero(counted & (self.folds != fold)) for fold in folds]
             if min(sizes, default=0):
                 yield float(np.mean(sizes)), self.out_of_fold(folds, usable)
+
+    def temperature(
+        self, folds: Sequence[int], logits: Floats, trusted: Mask | None = None
+    ) -> float:
+        """What calibrates a softmax head, by `out_of_fold` logits of the `trusted` rows."""
+        raw = np.concatenate(self.targets)[np.isin(self.folds, folds)]
+        rows = slice(None) if trusted is None else trusted
+        log_loss = self.loss.log_loss([logits[rows]], [raw[rows]])
+        calibration = fit_calibration(log_loss, False) if log_loss else None
+        return 1 / calibration[1] if calibration else 1.0
 
     @property
     def inverse_penalty(self) -> float:
@@ -104,5 +117,6 @@ class CrossValidation:
         return loss_and_gradient(logits, targets)[0]
 
     def _problem(self, rows: Mask) -> LinearProblem:
+        rows = rows & (self.ranks <= MAX_FIT_ROWS / len(rows))
         targets = [self.targets[row] for row in np.flatnonzero(rows).tolist()]
         return LinearProblem(self.features[rows], targets, self.loss)

@@ -37,3 +37,18 @@ def fit_calibration(
     point = minimize(cost, np.zeros(len(bounds)), bounds=bounds).x
     # Rounded, so that the last digits of a sum cannot change the saved weights.
     return round(float(point[1:].sum()), 3), round(float(np.exp(point[0])), 3)
+
+
+def logit_levels(logits: NDArray[Any]) -> tuple[float, float]:
+    """The mean logit, and how far a row's largest stands above its mean, on average."""
+    return float(logits.mean()), float((logits.max(axis=1) - logits.mean(axis=1)).mean())
+
+
+def match_levels(logits: NDArray[Any], levels: tuple[float, float]) -> ShiftAndScale:
+    """Carries a calibration over to a model that has since grown surer of the same rows.
+
+    Without held-out rows, nothing else tells how much fine-tuning has sharpened its logits.
+    """
+    (mean, peak), (wanted_mean, wanted_peak) = logit_levels(logits), levels
+    scale = wanted_peak / peak if min(peak, wanted_peak) > 0 else 1.0
+    return round(wanted_mean - scale * mean, 3), round(scale, 3)

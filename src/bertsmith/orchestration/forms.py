@@ -13,7 +13,7 @@ from typing import Any
 from bertsmith.orchestration.unused_keys import used_keys
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.parsing import RecipeDict, flatten_recipe, set_dotted_keys
-from bertsmith.recipe.schema import Data, dotted_keys
+from bertsmith.recipe.schema import AUTO_MODEL, Data, dotted_keys
 
 JsonSchema = dict[str, Any]
 
@@ -25,7 +25,10 @@ _TRAINING = {
     "data.train": ("Labelled text", f"{_ADDRESS} Its columns are inferred if unambiguous."),
     "data.text": _TEXT,
     "data.label": _LABEL,
-    "model": ("Base model", ""),
+    "model": (
+        "Base model",
+        "auto chooses one for your data. Or a hub id, a folder or models:/NAME.",
+    ),
     "compute.pool": _POOL,
     "output": ("Output folder or bucket", ""),
 }
@@ -86,6 +89,9 @@ def form_schema(flow: str, stored: RecipeDict | None = None, enforced: bool = Fa
         first[key] = fields[key] if enforced else _narrow(fields[key], values.get(key))
         if key in needed:
             first[key] = first[key] | dict(zip(("title", "description"), needed[key], strict=True))
+        # Not where a deployment's own recipe has left the model out, which means DistilBERT.
+        if key == "model" and needed[key] is _TRAINING[key] and "data.train" not in values:
+            first[key] = first[key] | {"default": AUTO_MODEL}
         if key in _REQUIRED[flow]:
             first[key] = {name: x for name, x in first[key].items() if name != "default"}
     others = {key: _without_default(fields[key]) for key in used if key not in first}

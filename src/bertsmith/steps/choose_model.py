@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from bertsmith.components import POOLS
@@ -113,10 +114,14 @@ class Chooser:
         )
 
     def _profile(self, examples: Examples) -> TextProfile:
+        def from_whole_model(store: Store, name: str) -> Path:
+            """It may be in this machine's Hugging Face cache, when the hub is out of reach."""
+            return fetch_json_files(download_model(store, name))
+
         errors = []
-        for base in ENGLISH_VOCABULARIES:
+        for fetch, base in product((download_tokenizer, from_whole_model), ENGLISH_VOCABULARIES):
             try:
-                folder = download_tokenizer(self.store, base.id)
+                folder = fetch(self.store, base.id)
             except BertsmithError as error:
                 errors.append(error)
             else:

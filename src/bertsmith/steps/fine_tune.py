@@ -128,7 +128,7 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> A
                 pooling=fit["pooling"],
                 weights=head.file_ref(WEIGHTS_FILE),
                 cross_validated=splits.cross_validated,
-                calibration=fit["calibration"],
+                levels=fit["levels"],
             )
         if params.epochs:
             log.info("%s", _describe_plan(params, runtime, cluster.machines if cluster else 1))

@@ -10,9 +10,9 @@ import numpy as np
 from bertsmith.data.arrow import load_examples
 from bertsmith.data.splits import FOLDS
 from bertsmith.export.verify import Reference
-from bertsmith.metrics.calibration import ShiftAndScale
+from bertsmith.fitting.cross_validation import MAX_FIT_ROWS
+from bertsmith.metrics.calibration import logit_levels
 from bertsmith.models.heads import OUTPUT_LAYER
-from bertsmith.models.losses import Floats
 from bertsmith.models.pooling import Pooling
 from bertsmith.models.weights import write_tensors
 from bertsmith.objectives import decoding, get_metric, get_objective, signed_score
@@ -27,8 +27,6 @@ from bertsmith.store import Artifact, Step, StepOutput, Store
 from bertsmith.training.validation import calibrate
 
 WEIGHTS_FILE = "head.safetensors"
-# More would hardly change a linear head.
-MAX_FIT_ROWS = 50_000
 _ROWS_TO_SCORE = 1500
 _CURVE_FRACTIONS = (0.125, 0.25, 0.5)
 # What the last doubling of the rows must have gained, for more of them to be worth labelling.
@@ -47,8 +45,8 @@ class HeadMetadata(TypedDict):
     # The rows that a head was fitted on, and its main metric.
     learning_curve: list[tuple[int, float]]
     more_labels_help: bool | None
-    # For a run without a validation split.
-    calibration: ShiftAndScale | None
+    # For a run without a validation split: `logit_levels` on the training rows, once calibrated.
+    levels: tuple[float, float] | None
     thresholds: tuple[float, ...]
 
 
@@ -88,13 +86,24 @@ def fit_head(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> Ar
             metrics=metrics,
             learning_curve=curve,
             more_labels_help=_more_labels_help(curve, metric),
-            calibration=None,
+            levels=None,
             thresholds=(),
         )
         if folds:
             log.info("The fitted head has a cross-validated %s of %.4f.", metric, metrics[metric])
         if splits.cross_validated:
-            logits = _tune(rows, rows.in_data_units(logits), metric, recipe, metadata)
+            logits, objective = rows.in_data_units(logits), get_objective(splits.config.objective)
+            if recipe.train.calibrate and (
+                found := calibrate(objective, rows.windows, list(logits))
+            ):
+                shift, scale = found
+                fitted = head.logits(validation.features[: len(rows.windows)])
+                logits, metadata["levels"] = (
+                    shift + scale * logits,
+                    logit_levels(shift + scale * fitted),
+                )
+            scored = rows.examples, rows.windows, list(logits), rows.config
+            metadata["thresholds"] = decoding.tune_thresholds(*scored, metric).thresholds
             np.save(folder / LOGITS_FILE, logits, allow_pickle=False)
         return StepOutput(metadata)
 
@@ -119,20 +128,6 @@ def cross_validate(store: Store, recipe: Recipe, base: Artifact, splits: Splits)
     inputs = {"the fitted head": head.digest, "the scored split": split.examples.digest}
     step = Step("cross_validation", 1, inputs, f"{recipe.name}: {FOLDS}-fold cross-validation")
     return ArtifactOutcome(artifact=store.get_or_build(step, build))
-
-
-def _tune(
-    rows: FrozenRows, logits: Floats, metric: str, recipe: Recipe, metadata: HeadMetadata
-) -> Floats:
-    """Note the calibration and thresholds that suit these logits, and return them calibrated."""
-    if recipe.train.calibrate:
-        objective = get_objective(rows.config.objective)
-        metadata["calibration"] = calibrate(objective, rows.windows, list(logits))
-    shift, scale = metadata["calibration"] or (0, 1)
-    logits = shift + scale * logits
-    tuned = decoding.tune_thresholds(rows.examples, rows.windows, list(logits), rows.config, metric)
-    metadata["thresholds"] = tuned.thresholds
-    return logits
 
 
 def _learning_curve(

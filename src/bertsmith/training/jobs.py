@@ -39,7 +39,8 @@ class FittedHead(BaseModel):
     # The validation rows are the training rows. They can only show that training has done harm,
     # so the calibration, and the thresholds in the job's config, come from cross-validation.
     cross_validated: bool = False
-    calibration: tuple[float, float] | None = None
+    # `logit_levels` of the calibrated head, on the training rows.
+    levels: tuple[float, float] | None = None
 
 
 class TrainJob(BaseModel):

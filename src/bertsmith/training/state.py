@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from bertsmith.objectives import signed_score
+from bertsmith.objectives import get_metric, signed_score
 
 INITIAL_LOSS_SCALE = 2.0**15
 _LOSS_SCALE_GROWTH_INTERVAL = 1000
 _CURVE_POINTS = 200
+_COLLAPSE = 0.05
 
 
 class TrainState(BaseModel):
@@ -65,6 +66,11 @@ class TrainState(BaseModel):
     def best(self, metric: str) -> dict[str, Any]:
         """On a tie the later one wins: it has seen more."""
         return sorted(self.validations, key=lambda scores: signed_score(metric, scores[metric]))[-1]
+
+    def has_collapsed(self, metric: str) -> bool:
+        """Whether the latest score is far worse than the first, which a row or two cannot cause."""
+        first, last = (signed_score(metric, self.validations[n][metric]) for n in (0, -1))
+        return first - last > _COLLAPSE * (abs(first) if get_metric(metric).is_unbounded else 1)
 
     def validations_since_best(self, metric: str) -> int:
         scores = [signed_score(metric, validation[metric]) for validation in self.validations]

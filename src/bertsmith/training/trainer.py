@@ -29,7 +29,7 @@ from bertsmith.training.profiling import Profiler
 from bertsmith.training.schedule import Schedule
 from bertsmith.training.state import INITIAL_LOSS_SCALE, TrainState
 from bertsmith.training.tensorboard import TensorBoardWriter
-from bertsmith.training.validation import Validator, calibrate
+from bertsmith.training.validation import Validator
 
 
 class _AbortError(Exception):
@@ -183,15 +183,14 @@ class Trainer:
         return metrics
 
     def _best_step(self) -> int:
-        return self.state.step if self.job.keep_last else self.state.best(self.job.metric)["step"]
+        state, metric = self.state, self.job.metric
+        if self.job.cross_validated:
+            return 0 if state.has_collapsed(metric) else state.step
+        return state.step if self.job.keep_last else state.best(metric)["step"]
 
     def _save_best(self, logits: list[Logits], config: InferenceConfig) -> None:
-        job, validator, calibration = self.job, self.validator, None
-        if job.fitted_head and job.cross_validated:
-            calibration = job.fitted_head.calibration
-        elif job.hyperparameters.calibrate and not job.keep_last:
-            calibration = calibrate(validator.objective, validator.windows, logits)
-        if calibration:  # thresholds are in the logits' units
+        job, validator = self.job, self.validator
+        if calibration := validator.calibrate(logits):  # thresholds are in the logits' units
             shift, scale = calibration
             config = validator.tune_thresholds([shift + scale * values for values in logits])
         self.state.calibration = calibration
@@ -224,6 +223,13 @@ class Trainer:
     def _notify(self, text: str) -> None:
         self.send({"kind": "note", "text": text})
 
+    def _unhelpful_training_warnings(self) -> list[str]:
+        if not (self.job.fitted_head and self.state.has_collapsed(self.job.metric)):
+            return []
+        if self._best_step():
+            return []
+        return ["Fine-tuning did harm, so the fitted head is kept. Lower train.learning_rate."]
+
     def _history(self) -> History:
         return History(
             steps=self.state.step,
@@ -234,5 +240,5 @@ class Trainer:
             calibration=self.state.calibration,
             losses=self.state.loss_curve(),
             validations=self.state.validations,
-            warnings=self.model.warnings,
+            warnings=[*self.model.warnings, *self._unhelpful_training_warnings()],
         )

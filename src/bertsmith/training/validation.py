@@ -7,7 +7,7 @@ import numpy as np
 from bertsmith.data.arrow import load_examples
 from bertsmith.engines.config import Rank
 from bertsmith.engines.packing import shard_rows
-from bertsmith.metrics.calibration import ShiftAndScale, fit_calibration
+from bertsmith.metrics.calibration import ShiftAndScale, fit_calibration, match_levels
 from bertsmith.models.heads import HEADS
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.models.losses import LOSSES
@@ -40,12 +40,23 @@ class Validator:
     def score(self, joined: Logits) -> tuple[list[Logits], InferenceConfig, dict[str, float]]:
         """Each window's logits in the data's units, the config with its thresholds, and metrics."""
         mean, std = self.job.config.scale or (0, 1)
-        if self.job.fitted_head:  # the thresholds of cross-validation are for calibrated logits
-            mean, std = self.job.fitted_head.calibration or (mean, std)
         logits = decoding.split_logits(joined * std + mean, self.windows, self.objective.head)
         config = self.tune_thresholds(logits)
-        _, metrics = decoding.score_windows(self.examples, self.windows, logits, config)
+        scored = logits
+        if self.job.cross_validated:  # its thresholds are for calibrated logits
+            shift, scale = self.calibrate(logits) or (0, 1)
+            scored = [shift + scale * values for values in logits]
+        _, metrics = decoding.score_windows(self.examples, self.windows, scored, config)
         return logits, config, metrics
+
+    def calibrate(self, logits: list[Logits]) -> ShiftAndScale | None:
+        job = self.job
+        if job.fitted_head and job.cross_validated:
+            levels = job.fitted_head.levels
+            return match_levels(np.vstack(logits), levels) if levels else None
+        if job.hyperparameters.calibrate and not job.keep_last:
+            return calibrate(self.objective, self.windows, logits)
+        return None
 
     def tune_thresholds(self, logits: list[Logits]) -> InferenceConfig:
         if self.job.cross_validated:
