@@ -47,7 +47,7 @@ vendors: install
 	touch .venv/vendors/installed
 
 demo: install
-	$(BIN)/bertsmith train $(TICKETS) --output demo-output
+	$(BIN)/bertsmith train $(TICKETS) --model auto --output demo-output
 	@echo '"I was billed two times for one order" is:'
 	@$(BIN)/bertsmith predict demo-output "I was billed two times for one order"
 

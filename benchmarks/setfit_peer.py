@@ -8,7 +8,7 @@ from measuring import measure
 from public_data import data_options, draw, read_intents
 from workloads import write_rows
 
-# Its default pairs every row with every other: 590,000 pairs. Its paper draws 20 of each kind a row.
+# By default it pairs every row with every other. Its paper draws 20 pairs of each kind a row.
 SETFIT = """
 import sys
 from datasets import Dataset

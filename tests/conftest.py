@@ -268,10 +268,10 @@ def in_process(monkeypatch):
 
     def score(job):
         job.runtime.engine = "torch"
-        worker.score(job, send)
+        getattr(worker, job.kind)(job, send)
 
     monkeypatch.setattr("bertsmith.steps.fine_tune.launch_training", lead)
-    for module in ("steps.evaluate", "export.first_use"):
+    for module in ("steps.evaluate", "steps.embed", "export.first_use"):
         monkeypatch.setattr(f"bertsmith.{module}.run_in_worker", score)
 
     def call(title, module, request, env=None, in_child=child.call):

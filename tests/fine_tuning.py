@@ -13,10 +13,12 @@ import psutil
 from bertsmith import BertsmithError, Recipe
 from bertsmith.examples import TICKETS
 from bertsmith.recipe.parsing import set_dotted_key
-from bertsmith.steps.download import download, training_sources
+from bertsmith.steps.choose_model import choose_model
+from bertsmith.steps.download import Downloads, download, download_data_only, training_sources
 from bertsmith.steps.evaluate import evaluate
 from bertsmith.steps.export import export_onnx
 from bertsmith.steps.fine_tune import fine_tune
+from bertsmith.steps.fit_head import cross_validate
 from bertsmith.steps.publish import Run
 from bertsmith.steps.tokenize import tokenize_for_retraining, tokenize_for_training
 from bertsmith.store import Store
@@ -46,13 +48,20 @@ def train_model(values):
 def run_all_steps(values, gated=False):
     """Every step of `train`, or of `retrain` up to its gate."""
     store, parsed = Store(), Recipe(**values)
-    downloads = download(store, parsed, training_sources(parsed))
+    if parsed._chooses_model:
+        data = download_data_only(store, parsed, training_sources(parsed))
+        downloads = Downloads.of_choice(data, choose_model(store, parsed, data))
+    else:
+        downloads = download(store, parsed, training_sources(parsed))
     splits = (tokenize_for_retraining if gated else tokenize_for_training)(store, parsed, downloads)
     with warm_workers():
         model = fine_tune(store, parsed, downloads.model, splits)
         scores = evaluate(store, parsed, model.artifact, splits)
     exports = [export_onnx(store, parsed, model.artifact, splits, scores.artifact)]
-    return Run(downloads=downloads, splits=splits, trained=model, scores=scores, exports=exports)
+    run = Run(downloads=downloads, splits=splits, trained=model, scores=scores, exports=exports)
+    if splits.scored_out_of_fold:
+        run.cross_validation = cross_validate(store, parsed, downloads.model, splits)
+    return run
 
 
 def delete_fine_tune_cache(store):

@@ -1,7 +1,9 @@
 """Small random models of each family, with tokenizers of each family's kind."""
 
 import csv
+import json
 import re
+import shutil
 import string
 
 from bertsmith.examples import TICKETS
@@ -49,6 +51,33 @@ def auto_class(head):
         "token": transformers.AutoModelForTokenClassification,
         "masked": transformers.AutoModelForMaskedLM,
     }[head]
+
+
+def as_sentence_encoder(model, folder, mode="mean_tokens", max_length=128):
+    """A copy with the files that sentence-transformers adds."""
+    shutil.copytree(model, folder)
+    (folder / "1_Pooling").mkdir()
+    modes = {f"pooling_mode_{x}": x == mode for x in ("cls_token", "mean_tokens", "max_tokens")}
+    (folder / "1_Pooling/config.json").write_text(json.dumps(modes))
+    (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": max_length}))
+    (folder / "modules.json").write_text(json.dumps([{"path": ""}, {"path": "1_Pooling"}]))
+    return folder
+
+
+def rescale(folder, suffix, factor):
+    """Multiply the weights whose names contain `suffix`, in place."""
+    from safetensors.numpy import load_file, save_file
+
+    weights = load_file(folder / "model.safetensors")
+    changed = {name: x * factor for name, x in weights.items() if suffix in name}
+    assert changed
+    save_file(weights | changed, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+def files_of(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def save(folder, family, head, overrides):

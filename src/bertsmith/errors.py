@@ -29,6 +29,10 @@ def did_you_mean(wrong: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_casefold[closest[0]]!r}?" if closest else ""
 
 
+def format_count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def format_list(items: Iterable[object], limit: int = 8) -> str:
     """The first few items, quoted, and a count of the rest."""
     quoted = [repr(item if len(str(item)) <= 40 else f"{str(item)[:40]}…") for item in items]

@@ -16,10 +16,11 @@ import recipe_reference
 from bertsmith import Recipe
 from bertsmith.cli.recipes import TINY_BERT
 from bertsmith.examples import TICKETS
+from bertsmith.objectives.shortlist import MINILM_L12
 from fine_tuning import start_process
 from runs import COMMAND, command, qa_rows, write_csv
 from servers import free_port
-from small_models import tickets
+from small_models import as_sentence_encoder, files_of, tickets
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()
@@ -27,10 +28,11 @@ README = (ROOT / "README.md").read_text()
 
 @pytest.fixture
 def hub(web, store, small_model, tmp_path, monkeypatch):
-    """A small random model answers to the default's name and to the tiny BERT's."""
-    files = {path.name: path.read_bytes() for path in small_model().iterdir()}
+    """A small random model answers to the default's name, the tiny BERT's and MiniLM's."""
     for name in (Recipe.model_fields["model"].default, TINY_BERT):
-        web.publish("model", name, files)
+        web.publish("model", name, files_of(small_model()))
+    encoder = as_sentence_encoder(small_model(), tmp_path / "encoder")
+    web.publish("model", MINILM_L12.id, files_of(encoder))
     monkeypatch.setenv("HF_ENDPOINT", web.url)
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
     return web

@@ -53,6 +53,7 @@ def find_label_errors(validation: CrossValidation) -> LabelErrors:
         logits = validation.out_of_fold(folds, usable)
         probs = softmax(logits / validation.temperature(folds, logits, ~suspect))
     scores, suggested = _doubt(probs, given)
+    estimate = min(estimate, int((judged & (scores > 0.5)).sum()))
     confused = _confused_pairs(given[judged], probs.argmax(axis=1)[judged], sizes)
     return LabelErrors(
         scores * judged, suggested, estimate, np.flatnonzero(unjudged).tolist(), confused

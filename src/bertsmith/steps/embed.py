@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bertsmith.data.arrow import CHUNK_ROWS
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, format_count
 from bertsmith.models.config import parse_sizes, read_config
 from bertsmith.models.losses import Floats
 from bertsmith.models.pooling import Pooling
@@ -48,7 +48,7 @@ def embed(
     missing, shards_read = _read_shards(store, _list_shards(store, index), keys, vectors)
     if missing.any():
         reused = f", and {np.count_nonzero(~missing):,} are cached" * (not missing.all())
-        log.info("Embedding %s texts%s.", f"{np.count_nonzero(missing):,}", reused)
+        log.info("Embedding %s%s.", format_count(int(missing.sum()), "text"), reused)
         vectors[missing] = _compute(
             store, recipe, model, pooling, [windows[n] for n in first[missing]]
         )

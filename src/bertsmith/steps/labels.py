@@ -8,7 +8,7 @@ import numpy as np
 
 from bertsmith.data.readers.unlabelled import open_inputs, read_parts
 from bertsmith.data.splits import stratified_sample
-from bertsmith.errors import InputError, format_list
+from bertsmith.errors import InputError, format_count, format_list
 from bertsmith.fitting.active_learning import pick_diverse, uncertainty
 from bertsmith.fitting.label_errors import MIN_CLASS_ROWS, find_label_errors
 from bertsmith.inference.lookup import resolve_checkpoint
@@ -206,16 +206,16 @@ def _read_pool(
                             for name, cell in cells
                             if name not in columns.names and cell != example["text"]
                         }
-    title = format_list(files)
+    title = ", ".join(list(files)[:3]) + ", …" * (len(files) > 3)
     if not pool:
         problem = "has only texts that are labelled already" if repeats else "has no texts"
         raise InputError(f"--unlabelled: {title} {problem}. Name a file of new texts.")
     if repeats:
-        warnings.append(f"{repeats:,} rows of {title} are labelled already, and are left out.")
+        warnings.append(f"{title}: left out {format_count(repeats, 'row')} with a labelled text.")
     if unreadable:
         warnings.append(
-            f"{len(unreadable):,} rows of {title} (row {format_list(unreadable, 5)}) are empty or "
-            "cannot be read, and are left out."
+            f"{title}: left out {format_count(len(unreadable), 'row')} with no readable text "
+            f"(row {format_list(unreadable, 5)})."
         )
     examples = list(pool.values())
     if len(pool) > MAX_POOL_ROWS:
