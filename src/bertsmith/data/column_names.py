@@ -19,6 +19,8 @@ LABEL_GROUPS = (
     ),
 )
 SCORE_NAMES = {"score", "similarity", "similarity_score", "relatedness_score", "rating", "price"}
+# What `bertsmith labels` adds to a spreadsheet.
+SHEET_NAMES = {"row", "suggested", "score"}
 TOKEN_NAMES = {"word", "token", "tag", "lemma"}
 TEXT_NAMES = set().union(*TEXT_GROUPS)
 LABEL_NAMES = set().union(*LABEL_GROUPS)

@@ -201,6 +201,10 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
         name: x for name, x in candidates.items() if len(set(x)) > 1 and 4 * len(x) > most_filled
     }
     repeating = [name for name, x in candidates.items() if len(set(x)) <= max(2, len(x) / 2)]
+    if table.columns.keys() >= column_names.SHEET_NAMES:
+        repeating = [
+            name for name in repeating if name not in column_names.SHEET_NAMES
+        ] or repeating
     scores = _match_names(candidates, (column_names.SCORE_NAMES,))
     if pair and len(scores) == 1:
         # One other candidate could be the label. Several describe the pairs' origin.

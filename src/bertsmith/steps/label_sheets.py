@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from bertsmith.data.column_names import SHEET_NAMES
 from bertsmith.data.writers import is_escaped, open_writer, output_format
 from bertsmith.errors import InputError, format_list
 from bertsmith.objectives.dataset import Schema
@@ -48,8 +49,8 @@ class Sheet:
         types, records = {names[key]: kind for key, kind in types.items()}, []
         for row, cells in zip(rows, others, strict=True):
             ours = {name: getattr(row, key, None) for key, name in names.items()}
-            # Those of an earlier sheet are replaced, unless they are the user's own.
-            is_sheet = "suggested" in cells
+            # Those of an earlier sheet are replaced.
+            is_sheet = cells.keys() >= SHEET_NAMES
             theirs = {
                 f"input_{k}" if k in ours else k: x
                 for k, x in cells.items()
