@@ -22,7 +22,7 @@ def check(data: Any, *, count: int | None = None, output: Output = None) -> Labe
 
     Args:
         data: A recipe, or what its data.train takes, such as a path or a DataFrame.
-        count: How many rows to return. By default as many as are estimated to be wrong.
+        count: How many rows to return. By default all for which another class is likelier.
         output: A .csv, .tsv, .jsonl or .parquet file for all rows, in that order.
     """
     with warm_workers():
@@ -34,7 +34,7 @@ def next(data: Any, *, unlabelled: Any, count: int = 50, output: Output = None) 
 
     Args:
         data: The rows that are labelled so far, as for `check`.
-        unlabelled: The texts to pick from: a path, an address or a DataFrame.
+        unlabelled: The texts to pick from: a path, an address or a DataFrame, or a list of those.
         count: How many rows to pick.
         output: A .csv, .tsv, .jsonl or .parquet file for them, with an empty label column.
     """

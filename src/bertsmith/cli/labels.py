@@ -1,6 +1,6 @@
 """`bertsmith labels`: find wrong labels, and pick the rows to label next."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from bertsmith.cli import terminal
 from bertsmith.cli.commands import LabelColumn, TextColumn, recipe_from_flags
 from bertsmith.cli.flags import Json, Overrides
+from bertsmith.errors import format_count
 
 if TYPE_CHECKING:
     from bertsmith.results import LabelCheck, NextLabels, NextRow
@@ -45,7 +46,7 @@ def check(
 
     Args:
         data: A recipe, or a file or address of labelled text.
-        count: How many rows to give. By default as many as are estimated to be wrong.
+        count: How many rows to give. By default all for which another class is likelier.
         output: A .csv, .tsv, .jsonl or .parquet file with all rows, the most suspect first.
     """
     from bertsmith import labels
@@ -54,6 +55,8 @@ def check(
     share = result.estimated_errors / result.checked
     pairs = (f"{x.classes[0]!r} and {x.classes[1]!r}: {x.rows:,} rows" for x in result.confused)
     fields = {
+        "Suspects": not count
+        and f"another class is likelier for {format_count(len(result.rows), 'row')}",
         "Wrong labels": f"about {result.estimated_errors:,} of {result.checked:,} ({share:.1%})",
         "Confused": terminal.FIELD_NEWLINE.join(pairs),
         "Encoder": result.model,
@@ -96,7 +99,7 @@ def next_rows(
 
 
 def _show(
-    result: "LabelCheck | NextLabels", fields: dict[str, str], rows: int, as_json: bool
+    result: "LabelCheck | NextLabels", fields: Mapping[str, object], rows: int, as_json: bool
 ) -> None:
     for warning in result.warnings:
         terminal.err(f"Warning: {warning}")
@@ -109,7 +112,8 @@ def _show(
 def _format_rows(rows: Sequence["NextRow"]) -> list[str]:
     lines = []
     for row in rows:
-        given = f"{label!r} -> " if (label := getattr(row, "label", None)) else ""
+        label = getattr(row, "label", row.suggested)
+        given = f"{label!r} -> " if label != row.suggested else ""
         source = f" of {row.source}" if row.source else ""
         lines.append(f"row {row.row}{source}: {given}{row.suggested!r} ({row.score:.2f})")
         lines.append(f"    {' '.join(row.text.split())[:160]}")

@@ -182,6 +182,8 @@ def _infer_text(
 
 
 def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
+    if table.columns.keys() >= column_names.SHEET_NAMES:
+        samples = _without_sheet_columns(table, samples)
     if "a folder of text files" in table.read_as and "label" not in table.columns:
         samples = {}  # the files' names are no labels
     if not samples:
@@ -201,10 +203,6 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
         name: x for name, x in candidates.items() if len(set(x)) > 1 and 4 * len(x) > most_filled
     }
     repeating = [name for name, x in candidates.items() if len(set(x)) <= max(2, len(x) / 2)]
-    if table.columns.keys() >= column_names.SHEET_NAMES:
-        repeating = [
-            name for name in repeating if name not in column_names.SHEET_NAMES
-        ] or repeating
     scores = _match_names(candidates, (column_names.SCORE_NAMES,))
     if pair and len(scores) == 1:
         # One other candidate could be the label. Several describe the pairs' origin.
@@ -220,6 +218,15 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
             table.title, seen, "If another column is the label, pass --label."
         )
     return [_require_one(repeating or rest, table, "label", hint)]
+
+
+def _without_sheet_columns(table: Table, samples: Samples) -> Samples:
+    """A model's suggestions must never pass for labels. The label's column is just before them."""
+    names = list(table.columns)
+    label = names[names.index("suggested") - 1]
+    if not "".join(map(cell_text, table.columns[label])).strip():
+        raise InputError(f"{table.title} has no labels yet: {label!r} is empty. Fill it in.")
+    return {name: x for name, x in samples.items() if name not in column_names.SHEET_NAMES}
 
 
 def _infer_flags(table: Table, samples: Samples, candidates: Samples) -> list[str]:

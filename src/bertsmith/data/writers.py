@@ -73,10 +73,14 @@ def _cell_types(reader: TableReader) -> Iterator[tuple[str, Any]]:
 def _escape_formula(value: Any) -> str:
     """With an apostrophe before anything that a spreadsheet would take for a formula."""
     text = _to_text(value)
-    return f"'{text}" if is_escaped(text) and not isinstance(value, int | float) else text
+    return f"'{text}" if _is_formula(text) and not isinstance(value, int | float) else text
 
 
-def is_escaped(text: str) -> bool:
+def unescape_formula(cell: Any) -> Any:
+    return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _is_formula(cell[1:]) else cell
+
+
+def _is_formula(text: str) -> bool:
     return text.lstrip().startswith(("=", "+", "-", "@")) and not _NEGATIVE_NUMBER.fullmatch(text)
 
 

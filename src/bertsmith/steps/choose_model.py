@@ -164,12 +164,13 @@ class Chooser:
         reason += (
             f" Cross-validated {metric} of frozen features on {len(sample):,} rows: {results}."
         )
-        if scores[winner] == max(scores.values()):
-            reason += " It scored best."
+        short_name = winner.id.partition("/")[2]
+        if all(scores[winner] > score for base, score in scores.items() if base != winner):
+            reason += f" The best is {short_name}."
         elif winner.is_sentence_encoder:
-            reason += " It is as good as the best, within noise."
+            reason += f" None is clearly better than {short_name}, which is tried first."
         else:
-            reason += " It is close to the best, and gains more from fine-tuning."
+            reason += f" {short_name} is close to the best, and gains more from fine-tuning."
         choice = self._choice(winner.id, models[winner], reason)
         choice.probes = list(probes.values())
         return choice

@@ -138,7 +138,7 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> A
             log.warning("%s", warning)
         history = launch_training(job, cluster, timeout)
         warnings = history.pop("warnings")
-        if job.keep_last:
+        if job.keep_last and params.epochs:
             warnings.append(
                 f"Only {validation.examples.counts.rows} validation rows are set aside to choose a "
                 f"checkpoint, and that takes {MIN_ROWS}. So the last checkpoint is kept, and "

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from bertsmith.data.column_names import SHEET_NAMES
-from bertsmith.data.writers import is_escaped, open_writer, output_format
-from bertsmith.errors import InputError, format_list
+from bertsmith.data.writers import open_writer, output_format
+from bertsmith.errors import InputError
 from bertsmith.objectives.dataset import Schema
 from bertsmith.results import NextRow
 from bertsmith.sources.own_outputs import canonical_path
@@ -25,7 +25,7 @@ class Sheet:
     def __init__(self, store: Store, output: str) -> None:
         self.store, self.output, self.format = store, output, output_format(output)
         parent, self.name = os.path.split(output)
-        self.folder, self.warnings = Folder(parent or "."), list[str]()
+        self.folder = Folder(parent or ".")
         if os.path.isdir(output):
             raise InputError(f"--output: {output} is a folder. Name a file.")
         self.folder.check_writable("the folder", "Name another file with --output.")
@@ -59,11 +59,6 @@ class Sheet:
             types |= {name: str for name in theirs if name not in types}
             records.append(ours | {names["score"]: round(row.score, 4)} | theirs)
         is_text = self.format in ("csv", "tsv")
-        if is_text and (escaped := list(filter(is_escaped, schema.classes))):
-            self.warnings.append(
-                f"a spreadsheet would take the label {format_list(escaped)} for a formula, so "
-                f"{self.output} has an apostrophe before it. Write .jsonl to keep it as it is."
-            )
         with tempfile.TemporaryDirectory(prefix="bertsmith-") as scratch:
             with open_writer(path := Path(scratch, "sheet"), self.format, types) as write:
                 write(records)

@@ -126,7 +126,7 @@ def check_labels(store: Store, recipe: Recipe, count: int | None, output: str | 
         others = (split.sources[x["file"] - 1].other_cells(x["row"]) for x in examples)
         sheet.write(ranked, others, labelled.schema)
     return LabelCheck(
-        rows=ranked[: count or errors.estimate],
+        rows=ranked[:count] if count else [row for row in ranked if row.suggested != row.label],
         estimated_errors=errors.estimate,
         checked=len(ranked),
         confused=[
@@ -135,7 +135,7 @@ def check_labels(store: Store, recipe: Recipe, count: int | None, output: str | 
         ],
         model=name,
         output=output,
-        warnings=split.warnings + (sheet.warnings if sheet else []),
+        warnings=split.warnings,
     )
 
 
@@ -157,7 +157,7 @@ def next_labels(
     probs = softmax(logits / validation.temperature(folds, validation.out_of_fold(folds)))
     scores = uncertainty(probs)
     picked = pick_diverse(scores, features, validation.features[: len(frozen.windows)], count)
-    if len(picked) < count:
+    if len(picked) < min(count, len(pool)):
         split.warnings.append(
             f"only {len(picked):,} rows are picked: the others are nearly the same as one of "
             "those, or as a labelled row."
@@ -231,4 +231,4 @@ def _locate(example: Example, titles: list[str]) -> dict[str, Any]:
 
 def _check_count(count: int | None) -> None:
     if count is not None and count < 1:
-        raise InputError(f"--count should be at least 1, not {count}.")
+        raise InputError(f"The count should be at least 1, not {count}.")

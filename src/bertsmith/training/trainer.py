@@ -228,7 +228,13 @@ class Trainer:
             return []
         if self._best_step():
             return []
-        return ["Fine-tuning did harm, so the fitted head is kept. Lower train.learning_rate."]
+        metric, rate = self.job.metric, self.job.hyperparameters.learning_rate
+        first, last = (self.state.validations[index][metric] for index in (0, -1))
+        rows = "training" if self.job.cross_validated else "validation"
+        return [
+            f"Fine-tuning took {metric} on the {rows} rows from {first:.4f} to {last:.4f}, so the "
+            f"fitted head is kept. A train.learning_rate below {rate:g} may help."
+        ]
 
     def _history(self) -> History:
         return History(

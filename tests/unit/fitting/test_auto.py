@@ -57,7 +57,7 @@ def test_the_probe_finds_the_encoder_that_sees_the_words(publish, store, tmp_pat
     result = run_train(values)
     blind, seeing = result.base_model.candidates
     assert (result.base_model.id, blind.score < 0.5, seeing.score > 0.8) == (seeing.id, True, True)
-    assert f"e5-small-v2 {seeing.score:.3f}. It scored best." in result.base_model.reason
+    assert f"e5-small-v2 {seeing.score:.3f}. The best is e5-small-v2." in result.base_model.reason
     assert "base_model: intfloat/e5-small-v2" in Path(result.model, "README.md").read_text()
     assert result.base_model.reason in Path(result.report).read_text()
     assert all(step.cached for step in run_train(values).steps.values())

@@ -55,9 +55,10 @@ def test_wrong_labels_are_found_corrected_and_trained_on(model, tmp_path, capsys
         tmp_path / "sheet.csv",
     )
     result = run(capsys, "check", source, "--model", model, "--output", sheet, "--json")
-    assert sorted((x["row"], x["text"], x["label"], x["suggested"]) for x in result["rows"]) == [
-        (n + 2, truth[n][0], "shipping", "billing") for n in (9, 60)
-    ]
+    assert all(x["score"] > 0.5 for x in result["rows"])
+    assert sorted(
+        (x["row"], x["text"], x["label"], x["suggested"]) for x in result["rows"][:2]
+    ) == [(n + 2, truth[n][0], "shipping", "billing") for n in (9, 60)]
     assert (result["estimated_errors"], result["checked"]) == (2, 89)
 
     written = read_sheet(sheet)
@@ -122,16 +123,21 @@ def test_the_unsure_rows_are_picked_once_each(model, tmp_path, capsys):
 
     written = read_sheet(sheet)
     assert [(x["message"], x["category"]) for x in written] == [(text, "") for text in picked]
+    with pytest.raises(InputError, match="no labels yet: 'category' is empty"):
+        read_examples({"sheet": sheet}, Data(train="-"), None)
     save(sheet, [(x | {"category": "billing"}).values() for x in written], written[0])
     both = read_examples({"rows": tmp_path / "rows.csv", "sheet": sheet}, Data(train="-"), None)
     assert [(x["text"], x["label"]) for x in both.examples[45:]] == [(x, "billing") for x in picked]
 
 
-def test_a_formula_stays_text(model, tmp_path):
+def test_a_formula_stays_text_and_is_read_back_as_it_was(model, tmp_path):
     source = save(tmp_path / "rows.csv", [(f"={x}", f"@{y}") for x, y in plain_rows(15)])
-    result = labels.check({"model": model, "data": {"train": source}}, output=tmp_path / "out.csv")
+    labels.check({"model": model, "data": {"train": source}}, output=tmp_path / "out.csv")
     assert {x["text"][:2] + x["label"][:2] for x in read_sheet(tmp_path / "out.csv")} == {"'='@"}
-    assert "has an apostrophe before it" in result.warnings[-1]
+    read = read_examples({"out": tmp_path / "out.csv"}, Data(train="-"), None).examples
+    assert {(x["text"], x["label"]) for x in read} == {
+        (f"={x}", f"@{y}") for x, y in plain_rows(15)
+    }
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from bertsmith.data.column_names import SHEET_NAMES
 from bertsmith.data.readers import archives, delimited
 from bertsmith.data.readers.conll import has_token_lines, looks_like_conll, open_conll
 from bertsmith.data.readers.folders import open_folder
@@ -14,6 +15,7 @@ from bertsmith.data.readers.parquet import open_parquet
 from bertsmith.data.readers.text import ENCODING_HINT, TextFile, choose_encoding
 from bertsmith.data.readers.workbook import check_sheet_size, is_workbook, open_workbook
 from bertsmith.data.table import KNOWN_SHAPES, Table, TableReader, unknown_shape_error
+from bertsmith.data.writers import unescape_formula
 from bertsmith.errors import InputError
 from bertsmith.recipe import Data
 
@@ -47,6 +49,8 @@ def read_table(path: Path, title: str, data: Data, prose: bool = False) -> Table
         table = reader.read_all()
     if not table.row_numbers:
         raise InputError(f"{title} has no rows. It needs rows of text with their labels.")
+    if table.columns.keys() >= SHEET_NAMES:
+        table.columns = {name: list(map(unescape_formula, x)) for name, x in table.columns.items()}
     return table
 
 
