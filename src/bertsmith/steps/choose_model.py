@@ -114,14 +114,14 @@ class Chooser:
         )
 
     def _profile(self, examples: Examples) -> TextProfile:
-        def from_whole_model(store: Store, name: str) -> Path:
-            """It may be in this machine's Hugging Face cache, when the hub is out of reach."""
-            return fetch_json_files(download_model(store, name))
-
         errors = []
-        for fetch, base in product((download_tokenizer, from_whole_model), ENGLISH_VOCABULARIES):
+        # With the hub out of reach, a whole model may be in this machine's Hugging Face cache.
+        for whole, base in product((False, True), ENGLISH_VOCABULARIES):
             try:
-                folder = fetch(self.store, base.id)
+                if whole:
+                    folder = fetch_json_files(download_model(self.store, base.id))
+                else:
+                    folder = download_tokenizer(self.store, base.id)
             except BertsmithError as error:
                 errors.append(error)
             else:
