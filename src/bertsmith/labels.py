@@ -11,6 +11,7 @@ from bertsmith.results import LabelCheck, NextLabels
 from bertsmith.steps.labels import check_labels, next_labels, with_auto_model
 from bertsmith.store import Store
 from bertsmith.training.distributed.processes import warm_workers
+from bertsmith.training.resolve import on_this_machine
 
 __all__ = ["check", "next"]
 
@@ -47,7 +48,7 @@ def next(data: Any, *, unlabelled: Any, count: int = 50, output: Output = None) 
 def _recipe(data: Any) -> Recipe:
     if not isinstance(data, Recipe):
         data = Recipe._from_dict(data if isinstance(data, Mapping) else {"data": {"train": data}})
-    return expand_variables(with_auto_model(data))
+    return on_this_machine(expand_variables(with_auto_model(data)))
 
 
 def _path(output: Output) -> str | None:

@@ -11,7 +11,7 @@ from bertsmith.errors import InterruptionError
 from bertsmith.inference.predictor import Predictor
 from fine_tuning import delete_fine_tune_cache, losses, recipe, run_all_steps, train_model
 from runs import write_csv
-from small_models import tickets
+from small_models import as_sentence_encoder, tickets
 
 CURVE = json.loads(Path(__file__).parents[1].joinpath("loss_curve.json").read_text())
 HALVES = [pytest.param(precision, marks=NEEDS_GPU) for precision in ("bfloat16", "float16")]
@@ -47,6 +47,18 @@ def test_a_resumed_run_repeats_an_uninterrupted_one(fifty_steps, in_process, sto
     assert resumed.metadata["resumed_from_step"] == 23
     # A GPU's sums have no fixed order. Other dropout masks would differ by a tenth.
     assert losses(resumed) == pytest.approx(uninterrupted, abs=5e-3 * (DEVICE == "cuda"))
+
+
+@pytest.mark.parametrize("precision", HALVES)
+def test_a_fitted_head_holds_in_half_precision(
+    fifty_steps, in_process, small_model, tmp_path, precision
+):
+    encoder = {"model": str(as_sentence_encoder(small_model(), tmp_path / "encoder"))}
+    full, half = (
+        train_model(fifty_steps(precision=x, epochs=1, learning_rate=1e-4) | encoder)
+        for x in ("float32", precision)
+    )
+    assert losses(half) == pytest.approx(losses(full), abs=5e-2)
 
 
 @NEEDS_GPU

@@ -16,10 +16,11 @@ from fine_tuning import (
     start_process,
     wait_for_exit,
 )
+from learnable import TOPICS, keyword_rows
 from pooling import LONG_RUN_OVERRIDES, STANDINS, parent_run_launcher, parse_result
 from runs import COMMAND, command, uncached_steps, write_csv
 from servers import wait_for
-from small_models import tickets
+from small_models import as_sentence_encoder, tickets
 
 GAUDI = STANDINS / "gaudi_standin"
 
@@ -86,6 +87,20 @@ def test_a_host_trains_on_all_of_its_cards_and_no_secret_is_stored(train, host, 
     assert token not in json.dumps(on_the_server) + parent.log.read_text() + host.log.read_text()
     files = [path for path in Path(store.root.uri).rglob("*") if path.is_file()]
     assert not [path for path in files if token.encode() in path.read_bytes()]
+
+
+@pytest.mark.stress
+def test_a_host_fits_the_head_and_the_parent_gets_its_cross_validation(
+    train, small_model, tmp_path
+):
+    encoder = as_sentence_encoder(small_model(initializer_range=0.1), tmp_path / "encoder")
+    rows = write_csv(tmp_path / "few.csv", keyword_rows(TOPICS, 90))
+    settings = {"model": str(encoder), "data.train": str(rows), "train.learning_rate": 1e-4}
+    parent = train(settings | {"compute.devices": None})
+    result = parse_result(parent)
+    assert (result["folds"], result["training"]["workers"]) == (5, 2)
+    assert result["metrics"]["accuracy"] > 0.75
+    assert result["exports"]["onnx"]["status"] == "verified"
 
 
 def test_a_jobs_failure_reaches_the_parent_and_is_not_tried_again(train, server):

@@ -38,7 +38,7 @@ from bertsmith.store import Artifact, Step, StepOutput, Store
 from bertsmith.store.artifact import fetch_json_files
 from bertsmith.store.digests import digest_of_values
 from bertsmith.training.distributed.processes import warm_workers
-from bertsmith.training.resolve import resolve_runtime
+from bertsmith.training.resolve import on_this_machine, resolve_runtime
 
 _PROBE_ROWS, _PROBE_TOKENS, _PROBE_CLASSES = 900, 40_000, 150
 # A later candidate must win by more than noise.
@@ -176,7 +176,7 @@ class Chooser:
         return choice
 
     def _probe(self, name: str, model: Artifact, sample: Examples, metric: str) -> Artifact:
-        folder, recipe = fetch_json_files(model), self.recipe
+        folder, recipe = fetch_json_files(model), on_this_machine(self.recipe)
         config = config_for_base(recipe, folder, self.schema)
 
         def build(_: Path) -> StepOutput:

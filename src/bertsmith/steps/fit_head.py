@@ -24,6 +24,7 @@ from bertsmith.steps.frozen import FrozenRows, freeze
 from bertsmith.steps.outcome import ArtifactOutcome
 from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Step, StepOutput, Store
+from bertsmith.training.resolve import on_this_machine
 from bertsmith.training.validation import calibrate
 
 WEIGHTS_FILE = "head.safetensors"
@@ -112,7 +113,8 @@ def fit_head(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> Ar
 
 def cross_validate(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> ArtifactOutcome:
     """The head's out-of-fold predictions, stored as an evaluation."""
-    head, split = fit_head(store, recipe, base, splits), splits.encoded["validation"]
+    head = fit_head(store, on_this_machine(recipe), base, splits)  # cached, by the fine-tune step
+    split = splits.encoded["validation"]
 
     def build(folder: Path) -> StepOutput:
         thresholds = tuple(head.metadata_as(HeadMetadata)["thresholds"])

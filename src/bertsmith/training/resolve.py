@@ -1,10 +1,12 @@
 """Resolve the recipe's `auto` settings for this machine: engine, devices and precision."""
 
+from bertsmith.components import POOLS
 from bertsmith.engines.config import DeviceType, EngineName, Precision, Runtime
 from bertsmith.engines.probe import why_no_gpu
 from bertsmith.errors import InputError
 from bertsmith.models.config import ModelConfig, why_unsupported_architecture
 from bertsmith.recipe import Recipe
+from bertsmith.recipe.schema import Compute
 from bertsmith.runtime import hardware
 from bertsmith.training.distributed.cluster import find_cluster
 
@@ -76,6 +78,14 @@ def scoring_runtime(recipe: Recipe, config: ModelConfig) -> Runtime:
     float32_train = recipe.train.model_copy(update={"precision": "float32", "compile": None})
     runtime, _ = resolve_runtime(recipe.model_copy(update={"train": float32_train}), config)
     return runtime.model_copy(update={"processes": 1})
+
+
+def on_this_machine(recipe: Recipe) -> Recipe:
+    """For light work beside the flow, which has neither a pool's devices nor its engine."""
+    if POOLS[recipe.compute.pool].is_local:
+        return recipe
+    train = recipe.train.model_copy(update={"engine": "auto", "precision": "auto"})
+    return recipe.model_copy(update={"compute": Compute(), "train": train})
 
 
 def why_torch_only(requested: str, torch_only: str | None, gaudi: bool) -> str | None:

@@ -245,6 +245,7 @@ class Trainer:
             best_step=self._best_step(),
             calibration=self.state.calibration,
             losses=self.state.loss_curve(),
-            validations=self.state.validations,
+            # Scores on the training rows would pass for held-out ones.
+            validations=[] if self.job.cross_validated else self.state.validations,
             warnings=[*self.model.warnings, *self._unhelpful_training_warnings()],
         )

@@ -1,5 +1,6 @@
 """`model: auto`, with small random models under the candidates' names on a hub on loopback."""
 
+import logging
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,33 @@ def test_with_many_rows_a_plain_encoder_wins_a_tie_as_the_default_would_train_it
     del values["model"]
     default = run_train(values)
     assert (default.model, default.base_model) == (result.model, None)
+
+
+def test_the_flow_chooses_and_cross_validates_and_hints_at_auto(publish, flows, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "bertsmith")
+    for base in (models.MINILM_L12, models.E5_SMALL, models.DISTILBERT):
+        publish(base)
+    values = auto(save(tmp_path / "rows.csv", keyword_rows(TOPICS, 60)), {"export.formats": []})
+    result = flows.train(values)
+    assert (result.base_model.id, result.folds) == (models.MINILM_L12.id, 5)
+    assert list(result.steps)[:3] == ["download", "choose_model", "tokenize"]
+    # A sweep ranks fine-tuned models, which takes rows that they have not seen.
+    swept = flows.sweep(values | {"sweep": {"vary": {"train.epochs": [0]}}})
+    assert swept.rows < 20
+    flows.train(values | {"model": models.DISTILBERT.id})
+    assert "--model auto" not in caplog.text
+    del values["model"]
+    assert flows.train(Recipe(**values)).base_model is None
+    assert "--model auto" in caplog.text
+
+
+def test_the_probe_runs_here_whatever_the_pools_machines_are(publish, store, tmp_path):
+    publish(models.MINILM_L12)
+    publish(models.E5_SMALL)
+    pool = {"compute.pool": "kubernetes", "compute.devices": 4, "compute.workers": 2}
+    source = save(tmp_path / "rows.csv", keyword_rows(TOPICS, 60))
+    choice = choose(store, auto(source, pool, precision="float16", compile=True))
+    assert [x.score > 0.6 for x in choice.result.candidates] == [True, True]
 
 
 def test_what_cannot_be_fetched_is_passed_over(publish, store, tmp_path, web):

@@ -37,7 +37,10 @@ def test_yaml_implicit_types_are_read_as_intended(tmp_path):
         ("data: {train: a}\ntrain: {learning_rat: 1}", "Did you mean 'learning_rate'"),
         ("data: {train: a}\nepochs: 3", "Did you mean 'train.epochs'"),
         ("data: {train: a}\nmodle: b", "Did you mean 'model'"),
-        ("data: {train: a}\ntrain: {epochs: -1}", "train.epochs: should be greater than or equal to 0"),
+        (
+            "data: {train: a}\ntrain: {epochs: -1}",
+            "train.epochs: should be greater than or equal to 0",
+        ),
         ("data: {train: a}\ntrain: {learning_rate: .nan}", "train.learning_rate"),
         ("data: {train: a}\ndata: {train: b}", "'data' appears twice .line 2."),
         ("data: a.csv", "data: should be a section"),
