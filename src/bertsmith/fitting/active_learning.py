@@ -17,12 +17,12 @@ def uncertainty(probs: Scores) -> Scores:
 
 def pick_diverse(scores: Scores, features: Floats, labelled: Floats, count: int) -> list[int]:
     """The highest scores first, without a row that is nearly a picked or a labelled one."""
-    known, picked = _normalize(labelled), list[int]()
+    known, picked = normalize(labelled), list[int]()
     chosen = np.zeros((min(count, len(scores)), features.shape[1]), np.float32)
     for row in np.argsort(-scores, kind="stable").tolist():
         if len(picked) == count:
             break
-        vector = _normalize(features[row])
+        vector = normalize(features[row])
         if (
             max((x @ vector).max(initial=0) for x in (chosen[: len(picked)], known))
             < _NEAR_DUPLICATE
@@ -32,6 +32,6 @@ def pick_diverse(scores: Scores, features: Floats, labelled: Floats, count: int)
     return picked
 
 
-def _normalize(vectors: Floats) -> Floats:
+def normalize(vectors: Floats) -> Floats:
     centered = vectors - vectors.mean(axis=-1, keepdims=True)  # a ReLU pooler adds an offset
     return np.asarray(centered / (np.linalg.norm(centered, axis=-1, keepdims=True) + 1e-12))

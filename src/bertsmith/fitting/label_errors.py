@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bertsmith.fitting.cross_validation import NO_FOLD, CrossValidation, Indices, Mask
+from bertsmith.fitting.active_learning import normalize
+from bertsmith.fitting.cross_validation import MAX_FIT_ROWS, NO_FOLD, CrossValidation, Indices, Mask
 from bertsmith.metrics.jackknife import Floats
 from bertsmith.objectives.base import softmax
 
@@ -14,6 +15,8 @@ from bertsmith.objectives.base import softmax
 MIN_CLASS_ROWS = 3
 # From here, another class is four times as likely as the given one.
 _SUSPECT = 0.8
+# The nearest has a vote of 1, and one whose cosine is lower by 0.05 has a third of that.
+_NEIGHBORS, _SHARPNESS, _MIN_VOTE = 20, 10, 0.02
 _MIN_CONFUSED_ROWS, _MIN_CONFUSED_SHARE = 3, 0.03
 
 
@@ -52,12 +55,33 @@ def find_label_errors(validation: CrossValidation) -> LabelErrors:
         usable[real] = ~suspect
         logits = validation.out_of_fold(folds, usable)
         probs = softmax(logits / validation.temperature(folds, logits, ~suspect))
-    scores, suggested = _doubt(probs, given)
+    scores, suggested = _doubt(probs * np.sqrt(_neighbor_votes(validation, given, ~suspect)), given)
     estimate = min(estimate, int((judged & (scores > 0.5)).sum()))
     confused = _confused_pairs(given[judged], probs.argmax(axis=1)[judged], sizes)
     return LabelErrors(
         scores * judged, suggested, estimate, np.flatnonzero(unjudged).tolist(), confused
     )
+
+
+def _neighbor_votes(validation: CrossValidation, given: Indices, trusted: Mask) -> Floats:
+    """For each row and class, the weight of its nearest rows in other folds.
+
+    They tell two similar classes apart where a linear boundary is too coarse.
+    """
+    from sklearn.neighbors import NearestNeighbors
+
+    real = validation.folds != NO_FOLD
+    features, folds = normalize(validation.features[real]), validation.folds[real]
+    trusted = trusted & (validation.ranks[real] <= MAX_FIT_ROWS / len(given))
+    votes = np.full((len(given), validation.loss.outputs), _MIN_VOTE)
+    for fold in np.unique(folds):
+        rows, voters = np.flatnonzero(folds == fold), np.flatnonzero(trusted & (folds != fold))
+        if len(voters):
+            index = NearestNeighbors(n_neighbors=min(_NEIGHBORS, len(voters)), algorithm="brute")
+            distances, nearest = index.fit(features[voters]).kneighbors(features[rows])
+            weights = np.exp(_SHARPNESS * (distances[:, :1] ** 2 - distances**2))
+            np.add.at(votes, (rows[:, None], given[voters[nearest]]), weights)
+    return votes
 
 
 def _doubt(probs: Floats, given: Indices) -> tuple[Floats, Indices]:
