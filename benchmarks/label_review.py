@@ -14,8 +14,9 @@ from public_data import data_options, draw, read_intents
 from workloads import Row, write_rows
 
 from bertsmith import Recipe, labels
+from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives import get_objective
-from bertsmith.objectives.shortlist import MINILM_L6
+from bertsmith.steps.embed import embed
 from bertsmith.steps.labels import LabelledRows
 from bertsmith.store import Store
 from bertsmith.training.distributed.processes import warm_workers
@@ -77,11 +78,8 @@ def check(rows: list[Row], scratch: str, peer_python: str | None) -> None:
 
 
 def frozen_accuracy(rows: list[Row], test: list[Row], scratch: str) -> float:
-    """Of the head that `train --epochs 0` fits, on cached embeddings."""
-    from bertsmith.models.tokenizer import load_tokenizer
-    from bertsmith.steps.embed import embed
-
-    recipe, model, frozen = freeze(rows, scratch, MINILM_L6.id)
+    """Of the head that `train --model auto --epochs 0` fits, on cached embeddings."""
+    recipe, model, frozen = freeze(rows, scratch, "auto")
     config, tokenizer = frozen.config, load_tokenizer(Store().local_path(model))
     windows = get_objective(config.objective).encode(test, tokenizer, config)
     features = frozen.pooler.features(embed(Store(), recipe, model, "mean", windows))
