@@ -74,7 +74,15 @@ hypothesis.settings.load_profile("seeded")
 # Of the files for `make test-integration`, the slowest first.
 _SLOWEST = ["up", "docs", "stress", "retraining", "pipeline", "kubernetes", "promotion", "resuming"]
 _SLOWEST += ["chart_server", "doctor", "deploy", "same_model", "vertex", "without_a_server"]
-_SLOWEST += ["other_encoders", "sweep", "dispatch", "other_pipelines", "gaudi", "tensorboard"]
+_SLOWEST += [
+    "other_encoders",
+    "auto",
+    "sweep",
+    "dispatch",
+    "other_pipelines",
+    "gaudi",
+    "tensorboard",
+]
 _SLOWEST += ["sources", "clusters", "gpu_benchmark", "toy_pool", "toy_format", "toy_objective"]
 
 
