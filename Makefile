@@ -31,13 +31,14 @@ tools:
 		kubernetes-server etcd kubernetes-helm opentofu terraform-provider-google \
 		tflint actionlint shellcheck postgresql minio-server
 
-# NVIDIA's own bindings, Triton's schema and MLflow's server, which tests hold our calls against.
+# NVIDIA's own bindings, Triton's schema and server, and MLflow's server, which tests hold our calls against.
 # Each has a folder to itself, because their requirements clash with ours.
 vendors: install
 	$(VENDOR)/tensorrt10 tensorrt-cu13-bindings==10.16.1.11
 	$(VENDOR)/tensorrt11 tensorrt-cu13-bindings==11.4.0.106
 	$(VENDOR)/cuda cuda-bindings==13.5.1 cuda-pathfinder
 	$(VENDOR)/triton tritonclient==2.75.0
+	$(VENDOR)/tritonserver nvidia-pytriton==0.7.0 numpy==1.26.4
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/vendors/mlflow
 	$(BIN)/uv pip install --quiet --python .venv/vendors/mlflow/bin/python mlflow==3.18.2
 	mkdir -p .venv/vendors/empty

@@ -49,6 +49,14 @@ class Containers:
         flags = [f"--var=image={REPOSITORY}", "--build", "--dry-run", "--json"]
         flags += [f"--build-arg=BASE_IMAGE={BASE}", "--build-arg=TENSORRT=0"]
         planned = json.loads(command("deploy", "--pool", pool, *flags).stdout)["build"]
+        return self._run_builds(planned)
+
+    def build_serving(self):
+        flags = [f"--build-arg=BASE_IMAGE={BASE}", "--dry-run", "--json"]
+        planned = json.loads(command("serving-image", REPOSITORY, *flags).stdout)
+        return self._run_builds(planned)["image"]
+
+    def _run_builds(self, planned):
         for _, verb, *arguments in planned.pop("commands"):
             if verb == "build":
                 options = ["--isolation=chroot", "--layers", "--pull-never"]

@@ -14,13 +14,15 @@ _OPTIONS = {
     "torch": ["--extra=torch", "--extra=tensorrt-cu13", "--prune=tensorflow"],
     # Intel's image has a PyTorch of its own, and Gaudi runs no TensorFlow.
     "gaudi": ["--prune=tensorflow"],
+    "serving": ["--only-group=serving"],
 }
 _LINUX = {"sys_platform": "linux", "platform_machine": "x86_64", "os_name": "posix"}
 
 
 def pins(image):
     command = [sys.executable, "-m", "uv", "export", "--quiet", "--frozen", "--no-hashes"]
-    command += ["--no-header", "--no-annotate", "--no-emit-project", "--extra=s3", *_OPTIONS[image]]
+    command += ["--no-header", "--no-annotate", "--no-emit-project", *_OPTIONS[image]]
+    command += ["--extra=s3"] * (image != "serving")
     lines = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
     kept = [line for line in lines if _on_linux(Requirement(line))]
     return "\n".join(["# Written from uv.lock by `make pins`.", *kept, ""])

@@ -38,6 +38,8 @@ store:
 annotations:
   parent: {}
   job: {}
+  # It only reads the store.
+  serving: {}
 
 # The worker that runs parent flows. They download, tokenize and export to ONNX.
 parent:
@@ -60,6 +62,18 @@ pages:
   # With a server of your own, let other pods, such as an Ingress, reach it. Its login is
   # PREFECT_API_AUTH_STRING in `secret`, if that is set.
   expose: false
+
+# A Deployment, a Service and an autoscaler for each model, named bertsmith-serve-KEY.
+serving:
+  # As `bertsmith serving-image` printed it. By default the CPU image, which is far larger.
+  image: ""
+  # Each may also have its own `image`, `resources` and `replicas`. For example,
+  # tickets: {model: "models:/tickets", args: [--target-accuracy=0.98]}
+  models: {}
+  resources:
+    requests: {cpu: "2", memory: 2Gi}
+    limits: {cpu: "2", memory: 4Gi}
+  replicas: {min: 1, max: 4, cpuPercent: 70}
 
 # TensorBoard by itself, with all of its plugins.
 tensorboard:

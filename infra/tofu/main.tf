@@ -86,6 +86,13 @@ resource "google_storage_bucket_iam_member" "users" {
   member   = each.value
 }
 
+resource "google_storage_bucket_iam_member" "serving" {
+  count  = var.gke_namespace == null ? 0 : 1
+  bucket = google_storage_bucket.store.name
+  role   = "roles/storage.objectViewer"
+  member = "serviceAccount:${local.workload_pool}[${var.gke_namespace}/bertsmith-serving]"
+}
+
 resource "google_project_iam_member" "submit_jobs" {
   for_each = local.submitters
   project  = var.project

@@ -282,6 +282,21 @@ class SweepResult(BaseModel):
     warnings: list[str]
 
 
+class Drift(BaseModel):
+    """New rows beside the model's held-out ones. A figure is None where it has no meaning."""
+
+    # None if the rows are too few for a verdict.
+    detected: bool | None = None
+    reasons: list[str] = []
+    rows: int
+    estimated_accuracy: float | None = None
+    outlier_share: float | None = None
+    # The mean score.
+    confidence: float | None = None
+    # The total variation distance between the mixes of predicted classes, less sampling noise.
+    class_shift: float | None = None
+
+
 class PredictResult(_OmitEmpty):
     steps: dict[str, StepResult]
     objective: str
@@ -291,6 +306,10 @@ class PredictResult(_OmitEmpty):
     rows: int
     errors: int
     abstained: int
+    # What predict.target_accuracy gives on the held-out rows.
+    expected: Answered | None = None
+    # None for a model without held-out scores.
+    drift: Drift | None = None
     predictions: str
     output: str | None = None
     warnings: list[str]

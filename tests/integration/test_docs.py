@@ -24,6 +24,7 @@ from small_models import as_sentence_encoder, files_of, tickets
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()
+SERVE = "bertsmith serve models:/tickets"
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ def test_every_command_in_the_readme(hub, tmp_path, monkeypatch):
     blocks = re.findall(r"```sh\n(.*?)```", README.replace("4200", port), re.DOTALL)
     lines = [shlex.split(line, comments=True) for line in "".join(blocks).splitlines()]
     # This test is a part of the first, and runs in what the second activates.
-    for line in ("make test", "source .venv/bin/activate", "bertsmith up"):
+    for line in ("make test", "source .venv/bin/activate", "bertsmith up", SERVE):
         lines.remove(line.split())
     lines[lines.index(["make", "demo"])] += ["-f", ROOT / "Makefile", "--assume-old=install"]
     lines[0] += [f"BIN={programs}", f"TICKETS={TICKETS}"]
@@ -58,6 +59,8 @@ def test_every_command_in_the_readme(hub, tmp_path, monkeypatch):
             done = subprocess.run(["env", *line], cwd=tmp_path, capture_output=True, text=True)
             assert (done.returncode, bool(done.stdout)) == (0, True), (line, done.stderr)
             assert "Traceback" not in done.stderr
+    with start_process([COMMAND, *SERVE.split()[1:], "--port=0"], tmp_path / "log") as server:
+        server.wait_for_log("Serving models:/tickets/1 (onnx) on http://127.0.0.1:")
     assert (tmp_path / "model/report.html").exists()
     assert json.loads(command("store", "verify", "--json").stdout)["files"] > 50
 

@@ -5,21 +5,25 @@ import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from packaging.utils import canonicalize_name
 
+from bertsmith import Predictor
 from bertsmith.examples import TICKETS
 from cluster import NAMESPACE, ROOT, control_plane
 from containers import Containers, run
 from image_pins import FOLDER
+from learnable import TOPICS, keyword_rows, quick_recipe, run_retrain, save
 from pooling import STANDINS
 from postgres import postgres
-from servers import wait_for
+from servers import free_port, wait_for
+from serving import Client, approx
 from standins.container_kubelet import ContainerKubelet
 from standins.kubelet import resolve_env
 
@@ -197,3 +201,46 @@ def test_the_servers_ui_loads_from_a_read_only_image(cluster):
     page = "http://bertsmith-server:4200/"
     script = f"import httpx; print(httpx.get('{page}', follow_redirects=True).text)"
     assert "<script" in as_parent(cluster, "python", "-c", script)
+
+
+def test_the_serving_image_answers_in_the_charts_pod(
+    containers, small_model, store, in_process, tmp_path
+):
+    image = containers.build_serving()
+    packages = run(*containers.command("--network=none", image, "pip", "freeze")).lower()
+    assert re.findall("onnxruntime|tensorflow|torch|prefect", packages) == ["onnxruntime"]
+    source = save(tmp_path / "topics.csv", keyword_rows(TOPICS, 300))
+    run_retrain(quick_recipe(small_model, source, {"name": "topics"}))
+    (shared := tmp_path / "shared").mkdir()
+    shutil.copytree(store.root.uri, shared / "store")
+    run("chmod", "-R", "a+rX", shared)
+    # Pods share this machine's network, so this one is kept to loopback.
+    arguments = ["--reject-outliers=0.05", "--host=127.0.0.1", f"--port={(port := free_port())}"]
+    model = {"model": "models:/topics", "args": arguments}
+    values = {"image": "none", "apiUrl": "http://none/api", "store": {"volume": {"enabled": True}}}
+    values["serving"] = {"image": image, "models": {"topics": model}}
+    (tmp_path / "values.json").write_text(json.dumps(values))
+    with control_plane(tmp_path, ["serviceaccount"]) as api:
+        flags = ["--create-namespace", f"--namespace={NAMESPACE}", f"-f{tmp_path}/values.json"]
+        api.helm("install", "bertsmith", ROOT / "infra/chart", *flags)
+        api.add_node("node", {}, {})
+        api.bind_store_volume(shared)
+        kubelet = ContainerKubelet(api, tmp_path / "pods", containers)
+        kubelet.start()
+        try:
+            spec = api.pod_spec("deployments", "bertsmith-serve-topics")
+            api.post(PODS, json={"metadata": {"name": "serve"}, "spec": spec}).raise_for_status()
+            with Client(base_url=f"http://127.0.0.1:{port}") as client:
+
+                def is_ready():
+                    with suppress(httpx.TransportError):
+                        return client.get(
+                            spec["containers"][0]["readinessProbe"]["httpGet"]["path"]
+                        )
+
+                assert wait_for(is_ready).is_success
+                answer = client.predict("my refund")
+        finally:
+            kubelet.stop()
+    expected = Predictor("models:/topics").predict("my refund", reject_outliers=0.05)
+    assert (answer["predictions"], answer["model"]["version"]) == (approx(expected), 1)

@@ -36,13 +36,15 @@ def test_the_chart_with_its_own_server():
 
 
 def test_an_upgrade_that_reuses_values_from_before_the_server_renders():
-    values = "--set=image=cpu,apiUrl=http://prefect/api,store.bucket=models,server=null"
+    values = (
+        "--set=image=cpu,apiUrl=http://prefect/api,store.bucket=models,server=null,serving=null"
+    )
     assert "bertsmith-server" not in run(
         find_executable("helm"), "template", INFRA / "chart", values
     )
 
 
-@pytest.mark.parametrize("image", ["cpu", "tensorflow", "torch", "gaudi"])
+@pytest.mark.parametrize("image", ["cpu", "tensorflow", "torch", "gaudi", "serving"])
 def test_an_images_pins_are_the_lock_files(image):
     assert (FOLDER / f"{image}.txt").read_text() == pins(image), "run `make pins`"
 
@@ -76,7 +78,7 @@ def test_the_dockerfiles():
     hadolint = Path(sys.executable).with_name("hadolint")
     require(hadolint.exists(), "hadolint is installed on Linux only")
     files = sorted(INFRA.glob("docker/*.Dockerfile"))
-    assert len(files) == 4
+    assert len(files) == 5
     run(hadolint, *files)
 
 

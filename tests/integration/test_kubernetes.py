@@ -33,6 +33,7 @@ def cluster(server, tmp_path_factory):
     with control_plane(folder) as api:
         values = ["image=cpu", f"apiUrl={server.url}", "store.volume.enabled=true"]
         values += [f"{part}.enabled=true" for part in ("tensorboard", "mlflow")]
+        values += ["serving.models.tickets.model=models:/tickets"]
         values += ["pools.vertex=true", "pools.gaudi-kubernetes=true"]
         flags = ["--create-namespace", f"--namespace={NAMESPACE}", f"--set={','.join(values)}"]
         api.helm("install", "bertsmith", ROOT / "infra/chart", *flags)

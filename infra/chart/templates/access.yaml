@@ -1,5 +1,5 @@
 {{- /* Only the account that submits Jobs may use the Kubernetes API. */}}
-{{- range $name := list "parent" "job" "submitter" }}
+{{- range $name := list "parent" "job" "submitter" "serving" }}
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError
 
-from bertsmith.cli import commands, labels, models, store, terminal
+from bertsmith.cli import commands, labels, models, serve, store, terminal
 from bertsmith.errors import BertsmithError, InputError, translate_disk_full
 from bertsmith.runtime.startup import apply_cpu_limit, raise_gc_threshold, refuse_windows
 
@@ -72,6 +72,8 @@ def _build_app() -> App:
     names = ("train", "retrain", "sweep", "inspect", "evaluate", "export", "predict")
     for name in (*names, "up", "pages", "deploy", "doctor"):
         app.command(getattr(commands, name))
+    app.command(serve.serve)
+    app.command(serve.serving_image)
     models_app = App(name="models", help="The registry: versions, champions and their history.")
     models_app.command(models.list_models, name="list")
     for command in (models.show, models.compare, models.promote, models.rollback):

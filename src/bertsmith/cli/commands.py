@@ -215,6 +215,8 @@ class PredictFlags:
         question: The question to answer from each passage.
         top_k: Also return this many of the best predictions.
         min_score: Abstain when the best prediction's score is below this.
+        target_accuracy: Abstain so that the answered rows are this accurate, such as 0.98.
+        reject_outliers: Abstain on unusual texts, and on this share of ordinary ones, such as 0.05.
         device: auto, cpu or cuda.
         workers: The most jobs to run at once; on this machine, processes.
         overrides: How --input is read, such as --set data.encoding=cp1252. May be repeated.
@@ -227,6 +229,8 @@ class PredictFlags:
     text_pair: PairColumn = None
     top_k: int | None = None
     min_score: float | None = None
+    target_accuracy: float | None = None
+    reject_outliers: float | None = None
     format: Annotated[str | None, help_choices("The export to use", FORMATS)] = None
     device: str | None = None
     pool: Annotated[str | None, help_choices("Where --input is scored", POOLS)] = None

@@ -17,6 +17,7 @@ from bertsmith.data.readers.unlabelled import open_inputs, read_parts
 from bertsmith.data.writers import infer_column_types, output_format
 from bertsmith.errors import InputError
 from bertsmith.inference.batch import BatchScorer, resolve_device
+from bertsmith.inference.drift import drift_warnings
 from bertsmith.inference.model import load_model
 from bertsmith.objectives.base import Objective
 from bertsmith.objectives.examples import Prediction
@@ -24,7 +25,7 @@ from bertsmith.orchestration.unused_keys import unused_key_warnings
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
 from bertsmith.recipe.secrets import expand_variables
-from bertsmith.results import describe_format
+from bertsmith.results import Drift, describe_format
 from bertsmith.sources.download import resolve_data_files
 from bertsmith.sources.own_outputs import record_output
 from bertsmith.store import Store
@@ -61,6 +62,7 @@ def predict(
     with open_inputs(files, recipe.data) as sources:
         model = load_model(recipe.model, recipe.predict.format, resolve_device(recipe))
         scorer = BatchScorer(model, recipe)
+        scorer.describe_target()
         parts = read_parts(sources, recipe.data, scorer.input_spec)
         to_line = partial(_format_line, model.objective)
         if texts:
@@ -74,10 +76,10 @@ def predict(
                 folder, name = _split_path(output)
                 folder.put(path, name)
             record_output(Store(), str(address), folder, name)
-            _summarize(model.export.format, scorer.counts, output, as_json)
+            _summarize(model.export.format, scorer.counts, scorer.drift, output, as_json)
         else:
             _show(scorer.stream(parts), as_json, to_line)
-    for warning in scorer.warnings:
+    for warning in [*scorer.warnings, *drift_warnings(scorer.drift)]:
         log.warning("%s", warning)
 
 
@@ -87,7 +89,7 @@ def _predict_in_shards(recipe: Recipe, source: str, output: str, as_json: bool) 
     output_format(output)
     result = run_flow.predict(recipe._with_overrides({"data.train": source, "name": None}))
     counts = result.model_dump(include={"rows", "errors", "abstained"})
-    _summarize(result.format, counts, output, as_json)
+    _summarize(result.format, counts, result.drift, output, as_json)
     for warning in result.warnings:
         log.warning("%s", warning)
 
@@ -131,9 +133,12 @@ def _show(
         print("[]" if opening == "[" else "\n]")
 
 
-def _summarize(format: str, counts: dict[str, int], output: str, as_json: bool) -> None:
+def _summarize(
+    format: str, counts: dict[str, int], drift: Drift | None, output: str, as_json: bool
+) -> None:
     text = f"Rows predicted by {describe_format(format)}: {counts['rows']:,}, in {output}"
     summary = {"format": format, **counts, "output": output}
+    summary |= {"drift": drift.model_dump()} if drift else {}
     terminal.out(json.dumps(summary, indent=2) if as_json else text)
 
 
@@ -142,5 +147,6 @@ def _format_line(objective: Objective, prediction: Prediction) -> str:
         return f"error\t{prediction['error']}"
     if prediction.get("abstained"):
         top = f"\t{objective.format_prediction(prediction)}" if "top" in prediction else ""
-        return f"abstained\t{prediction['score']:.4f}{top}"
+        score = f"\t{prediction['score']:.4f}" if "score" in prediction else ""
+        return f"{'outlier' if prediction.get('outlier') else 'abstained'}{score}{top}"
     return objective.format_prediction(prediction)

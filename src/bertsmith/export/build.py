@@ -3,16 +3,18 @@
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from bertsmith.components import FORMATS
-from bertsmith.export.verify import Measurement, Reference, build_and_measure, verify
+from bertsmith.export import triton
+from bertsmith.export.verify import Reference, build_and_measure, verify
 from bertsmith.formats.base import BuildRequest
 from bertsmith.formats.package import RECORD_FILE, TRITON_FOLDER, ExportRecord
-from bertsmith.formats.runner import MAX_BATCH_SIZE
+from bertsmith.formats.runner import WindowOutput
 from bertsmith.inference import lookup
-from bertsmith.models.config import parse_sizes, read_config
-from bertsmith.models.heads import HEADS
+from bertsmith.inference.held_out import HELD_OUT_FILE, HeldOut
+from bertsmith.models.config import read_config
 from bertsmith.objectives import get_objective
 from bertsmith.objectives.resolve_config import config_for_checkpoint
 from bertsmith.objectives.windows import window_lengths
@@ -20,7 +22,6 @@ from bertsmith.results import ExportResult
 from bertsmith.store import Artifact, Step, StepOutput, Store
 from bertsmith.store.artifact import FileRef
 from bertsmith.store.digests import hash_folder
-from bertsmith.store.folder import Folder
 
 
 @dataclass
@@ -32,6 +33,11 @@ class Exporter:
     # What the reference is made of, for the cache key, and how to load it on a miss.
     reference_inputs: Mapping[str, object]
     load_reference: Callable[[], Reference]
+    # The rows whose scores ship with the model, unless those are the reference's. They have
+    # `logits` only if they are training rows, which were predicted out of fold.
+    load_held_out: Callable[[], Reference | None] | None = None
+    # Build an export again if an earlier release stored it without them.
+    needs_held_out: bool = False
 
     def export(self, name: str, source: Artifact | None = None) -> Artifact:
         """`source` is the export that this format is built from. A rejected one has no files."""
@@ -41,14 +47,19 @@ class Exporter:
         if source:
             file = source.file_ref(FORMATS[source.step].file_name)
             inputs["the ONNX file"] = source.digest_of(file.name)
-        step = Step(name, 2, inputs | platform, f"{self.model_name}: export {name}")
-        artifact = self.store.get_or_build(step, lambda folder: self._build(name, file, folder))
+        title, build = f"{self.model_name}: export {name}", partial(self._build, name, file)
+        artifact = self.store.get_or_build(Step(name, 2, inputs | platform, title), build)
+        if self.needs_held_out and artifact.files and HELD_OUT_FILE not in artifact.files:
+            inputs["the held-out scores"] = "included"
+            artifact = self.store.get_or_build(Step(name, 2, inputs | platform, title), build)
         lookup.index_export(self.store, self.checkpoint, artifact, platform)
         return artifact
 
     def _build(self, name: str, source: FileRef | None, folder: Path) -> StepOutput:
         format, checkpoint = FORMATS[name], self.store.local_path(self.checkpoint)
         reference = self.load_reference().sample()
+        held_out = self.load_held_out() if self.load_held_out else None
+        held_out = held_out and held_out.sample()
         config, warnings = reference.config, []
         precisions = format.precisions(read_config(checkpoint))
         for precision, fallback in zip(precisions, [*precisions[1:], None], strict=True):
@@ -62,15 +73,16 @@ class Exporter:
                 lengths=window_lengths(reference.windows).tolist(),
                 store_uri=self.store.root.uri,
             )
-            measurement = build_and_measure(name, request, reference.windows)
+            measurement = build_and_measure(
+                name, request, reference.windows, held_out.windows if held_out else ()
+            )
             result = verify(measurement, reference, self.max_drop, format.tolerance)
             if result.status != "rejected" or not fallback:
                 break
             warnings.append(
                 f"The {precision} {format.title} failed, so {fallback} was tried: {result.reason}."
             )
-        result.precision = precision
-        result.size_bytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+        result.precision, result.size_bytes = precision, measurement.size_bytes
         trained_with = config_for_checkpoint(checkpoint, self.model_name, None, config.objective)
         metadata = result.model_dump() | {lookup.AS_TRAINED: config == trained_with}
         if result.status == "rejected":
@@ -82,18 +94,27 @@ class Exporter:
         for file in ("tokenizer.json", "tokenizer_config.json"):
             shutil.copyfile(checkpoint / file, folder / file)
         config.write(folder)
+        rows, outputs = held_out if self.load_held_out else reference, measurement.held_out
+        if rows and rows.metric and get_objective(config.objective).is_supervised:
+            if held_out and held_out.logits:
+                outputs = list(map(WindowOutput, held_out.logits, (x.embedding for x in outputs)))
+            HeldOut.fit(rows.examples, rows.windows, outputs, config).write(folder)
+        self._write_record(name, result, folder)
         if format.triton_platform:
-            _write_triton_repository(name, request, measurement)
-        format.finalize(folder)
+            triton.write_repository(name, request, measurement)
+            (folder / RECORD_FILE).unlink()  # the repository has a hard link to it
+            self._write_record(name, result, folder)
+        return StepOutput(metadata, warnings)
+
+    def _write_record(self, name: str, result: ExportResult, folder: Path) -> None:
         record = ExportRecord(
             format=name,
             checkpoint=self.checkpoint.digest,
-            platform=format.platform(),
+            platform=FORMATS[name].platform(),
             check=result,
             files=hash_folder(folder),
         )
         (folder / RECORD_FILE).write_text(record.model_dump_json(indent=1) + "\n", encoding="utf-8")
-        return StepOutput(metadata, warnings)
 
 
 def export_result(export: Artifact) -> ExportResult:
@@ -101,28 +122,3 @@ def export_result(export: Artifact) -> ExportResult:
     if any(name.startswith(f"{TRITON_FOLDER}/") for name in export.files):
         result.triton = f"{export.uri}/{TRITON_FOLDER}"
     return result
-
-
-def _write_triton_repository(name: str, request: BuildRequest, measurement: Measurement) -> None:
-    format, export = FORMATS[name], request.target.parent
-    model = Folder(str(export / TRITON_FOLDER / name))
-    for path in list(export.iterdir()):
-        versioned = path.name.startswith(f"{request.target.stem}.")
-        model.put(path, f"1/{path.name}" if versioned else path.name, path)  # as a hard link
-    width = get_objective(request.config.objective).num_outputs(request.config)
-    vocabulary = parse_sizes(read_config(request.checkpoint)).vocabulary
-    inputs, outputs = measurement.inputs, HEADS[request.head].output_shapes(width, vocabulary)
-    lines = [
-        f'name: "{name}"',
-        f'platform: "{format.triton_platform}"',
-        f"max_batch_size: {MAX_BATCH_SIZE}",
-        *(f'input {{ name: "{n}" data_type: TYPE_INT64 dims: [-1] }}' for n in inputs),
-        *(f'output {{ name: "{n}" data_type: TYPE_FP32 dims: {x} }}' for n, x in outputs.items()),
-        "# Only requests of one length are merged, so pad to a few lengths.",
-        "dynamic_batching {}",
-    ]
-    if format.triton_instance_kind:
-        numbers = ", ".join(f'"{number}"' for number in range(measurement.profiles))
-        profiles = numbers and f" profile: [{numbers}]"
-        lines.append(f"instance_group {{ kind: {format.triton_instance_kind}{profiles} }}")
-    Path(model.uri, "config.pbtxt").write_text("\n".join(lines) + "\n")

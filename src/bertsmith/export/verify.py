@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from bertsmith.components import FORMATS
 from bertsmith.examples import TICKETS
 from bertsmith.formats import child
 from bertsmith.formats.base import BuildRequest, Tolerance
-from bertsmith.formats.runner import Runner, run_batch, run_windows
+from bertsmith.formats.runner import Runner, WindowOutput, infer_batch, infer_windows, run_windows
 from bertsmith.models.heads import HeadName
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives import get_objective, signed_score
@@ -46,8 +46,8 @@ class Reference:
 
     def sample(self) -> "Reference":
         indices = sample_windows(self.windows, MAX_TOKENS)
-        windows, logits = [self.windows[i] for i in indices], [self.logits[i] for i in indices]
-        return replace(self, windows=windows, logits=logits)
+        logits = [self.logits[index] for index in indices] if self.logits else []
+        return replace(self, windows=[self.windows[index] for index in indices], logits=logits)
 
 
 def bundled_examples(config: InferenceConfig) -> list[Example]:
@@ -68,6 +68,9 @@ class Measurement:
     # The runner's, for Triton.
     inputs: Sequence[str]
     profiles: int
+    size_bytes: int = 0
+    # For the held-out windows, if there are any, and else for those of `batched`.
+    held_out: list[WindowOutput] = field(default_factory=list)
 
 
 def _sample_by_length(windows: Sequence[Window]) -> list[int]:
@@ -79,7 +82,7 @@ def _sample_by_length(windows: Sequence[Window]) -> list[int]:
 def measure(runner: Runner, windows: Sequence[Window], head: HeadName) -> Measurement:
     """Run and time short and long rows, alone and in batches."""
     rows = [windows[index] for index in _sample_by_length(windows)]
-    padded = run_batch(runner.run, head, rows)  # also warms it up
+    padded = [output.logits for output in infer_batch(runner.run, head, rows)]  # also warms it up
     alone, latencies = [], []
     for row in rows:
         start = time.perf_counter()
@@ -87,36 +90,52 @@ def measure(runner: Runner, windows: Sequence[Window], head: HeadName) -> Measur
         latencies.append(time.perf_counter() - start)
     runner.warm_up()
     start = time.perf_counter()
-    batched = run_windows(runner, windows, head)
+    outputs = infer_windows(runner, windows, head)
     seconds, latency_ms = time.perf_counter() - start, 1000 * float(np.median(latencies))
-    return Measurement(batched, alone + padded, latency_ms, seconds, runner.inputs, runner.profiles)
+    batched, described = [output.logits for output in outputs], (runner.inputs, runner.profiles)
+    return Measurement(batched, alone + padded, latency_ms, seconds, *described, held_out=outputs)
 
 
-def build_and_measure(name: str, request: BuildRequest, windows: Sequence[Window]) -> Measurement:
-    format = FORMATS[name]
+def build_and_measure(
+    name: str, request: BuildRequest, windows: Sequence[Window], held_out: Sequence[Window] = ()
+) -> Measurement:
+    format, count = FORMATS[name], len(windows)
     if format.child_environment is None:
-        return _build_and_measure(name, request, windows)
+        return _build_and_measure(name, request, windows, held_out)
     with tempfile.TemporaryDirectory() as scratch:
-        write_windows(Path(scratch, "windows.arrow"), [windows])
-        job = [name, request.model_dump(mode="json"), scratch]
+        write_windows(Path(scratch, "windows.arrow"), [[*windows, *held_out]])
+        job = [name, request.model_dump(mode="json"), scratch, count]
         fields = child.call(f"The {format.title}'s export", __name__, job, format.child_environment)
         with np.load(Path(scratch, "logits.npz")) as file:
             logits = list(file.values())
-    return Measurement(logits[: len(windows)], logits[len(windows) :], **fields)
+    end = count + 2 * _SINGLE_ROWS
+    outputs = list(map(WindowOutput, logits[end:]))
+    return Measurement(logits[:count], logits[count:end], held_out=outputs, **fields)
 
 
-def _build_and_measure(name: str, request: BuildRequest, windows: Sequence[Window]) -> Measurement:
-    FORMATS[name].build(request)
-    folder = request.target.parent  # loaded from its files: those are what is published
-    return measure(FORMATS[name].load(folder, os.listdir(folder), "auto"), windows, request.head)
+def _build_and_measure(
+    name: str, request: BuildRequest, windows: Sequence[Window], held_out: Sequence[Window]
+) -> Measurement:
+    format, folder = FORMATS[name], request.target.parent
+    format.build(request)
+    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    format.finalize(folder)
+    runner = format.load(folder, os.listdir(folder), "auto")  # its files are what is published
+    measurement = replace(measure(runner, windows, request.head), size_bytes=size)
+    if held_out:
+        measurement.held_out = infer_windows(runner, held_out, request.head)
+    return measurement
 
 
 def run(job: Any) -> dict[str, Any]:
     """`build_and_measure`'s child process."""
-    name, request, scratch = job
+    name, request, scratch, count = job
     windows = StoredWindows(Path(scratch, "windows.arrow"))
-    fields = vars(_build_and_measure(name, BuildRequest(**request), windows))
+    fields = vars(
+        _build_and_measure(name, BuildRequest(**request), windows[:count], windows[count:])
+    )
     logits = fields.pop("batched") + fields.pop("reshaped")
+    logits += [output.logits for output in fields.pop("held_out")]
     np.savez(Path(scratch, "logits.npz"), *logits, allow_pickle=False)
     return fields
 

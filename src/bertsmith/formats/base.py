@@ -103,7 +103,7 @@ class Format(ABC):
         """`files` are the export's own. The folder may hold others, which have no checksum."""
 
     def finalize(self, folder: Path) -> None:  # noqa: B027
-        """Add files that only speed up `load`, once the export is verified."""
+        """Add files that only `load` reads."""
 
 
 def get_format(name: str) -> Format:

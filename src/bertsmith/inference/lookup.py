@@ -1,5 +1,7 @@
 """From a checkpoint to its exports in the store, and back."""
 
+from typing import NamedTuple
+
 from bertsmith.errors import InputError
 from bertsmith.formats.base import Platform
 from bertsmith.formats.package import ExportRecord, model_folder, read_export
@@ -23,6 +25,26 @@ def resolve_address(model: str, store: Store | None = None) -> str:
     from bertsmith.registry import resolve_model
 
     return resolve_model(model, store).location
+
+
+class PinnedModel(NamedTuple):
+    """A registered model at one version. Any other model has only its name, as its address too."""
+
+    name: str
+    version: int | None
+    address: str
+    # Whether the name stands for the champion, and so may mean another version later.
+    follows: bool = False
+
+
+def pin_model(model: str) -> PinnedModel:
+    if not model.startswith("models:/"):
+        return PinnedModel(model, None, model)
+    from bertsmith.registry import Ledger
+
+    ledger, named = Ledger.lookup(Store(), model)
+    number = (named or ledger.champion()).number
+    return PinnedModel(ledger.name, number, ledger.model_uri(number), follows=named is None)
 
 
 def index_export(store: Store, checkpoint: Artifact, export: Artifact, platform: Platform) -> None:

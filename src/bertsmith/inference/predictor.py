@@ -1,5 +1,6 @@
 """Predictions from a model's verified export, with no training framework and no Prefect."""
 
+import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,10 +11,11 @@ from bertsmith.components import FORMATS
 from bertsmith.errors import BertsmithError, InputError, format_list
 from bertsmith.formats.base import Device
 from bertsmith.formats.package import CHECKPOINT, Export, read_export
-from bertsmith.inference.lookup import find_export
+from bertsmith.inference.lookup import find_export, pin_model
 from bertsmith.inference.model import LoadedModel, load_model
 from bertsmith.inference.selection import choose_export
 from bertsmith.models.inference_config import InferenceConfig
+from bertsmith.objectives import get_objective
 from bertsmith.store import Store
 from bertsmith.store.folder import Folder
 from bertsmith.store.output import read_lock
@@ -22,6 +24,8 @@ Input = str | Sequence[str] | Mapping[str, Any]
 
 # By process id, since a fork copies a lock that another thread holds.
 _reload_locks: dict[int, threading.Lock] = {}
+
+log = logging.getLogger(__name__)
 
 
 class _ModelRef(NamedTuple):
@@ -45,10 +49,34 @@ class Predictor:
     def __init__(
         self, model: str | os.PathLike[str], *, format: str | None = None, device: Device = "auto"
     ) -> None:
-        self._loaded: LoadedModel | None = load_model(name := os.fspath(model), format, device)
-        export, config = self._loaded.export, self._loaded.config
-        uri, checkpoint = export.folder.uri, export.record.checkpoint
-        self._ref = _ModelRef(name, uri, export.format, export.device, checkpoint, config)
+        self._request = os.fspath(model), format, device
+        self._load()
+
+    def _load(self) -> None:
+        name, format, device = self._request
+        pinned = pin_model(name)
+        loaded = load_model(pinned.address, format, device)
+        export, uri, checkpoint = (
+            loaded.export,
+            loaded.export.folder.uri,
+            loaded.export.record.checkpoint,
+        )
+        self._loaded: LoadedModel | None = loaded
+        self._ref = _ModelRef(
+            pinned.address, uri, export.format, export.device, checkpoint, loaded.config
+        )
+        self._version = pinned.version
+        self._described_target: float | None = None
+
+    def reload(self) -> bool:
+        """Load what the model's name stands for now, such as a new champion. True if that differs.
+
+        Calls that are under way finish on the old model, which also stays if this raises.
+        """
+        before = self._version, self._ref.checkpoint, self._ref.format
+        if self._version is None or pin_model(self._request[0]).version != self._version:
+            self._load()
+        return before != (self._version, self._ref.checkpoint, self._ref.format)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_loaded": None}
@@ -56,6 +84,16 @@ class Predictor:
     @property
     def objective(self) -> str:
         return self._ref.config.objective
+
+    @property
+    def version(self) -> int | None:
+        """The registry's version of the loaded model, or None if it was not named by models:/."""
+        return self._version
+
+    @property
+    def labels(self) -> list[str]:
+        """The names of the classes, or of the types of entities. Empty if the model has none."""
+        return get_objective(self.objective).class_names(self._ref.config.labels)
 
     @property
     def format(self) -> str:
@@ -84,6 +122,8 @@ class Predictor:
         *,
         top_k: int | None = None,
         min_score: float | None = None,
+        target_accuracy: float | None = None,
+        reject_outliers: float | None = None,
     ) -> list[dict[str, Any]]:
         """One prediction for each input, in order.
 
@@ -91,9 +131,14 @@ class Predictor:
         answering it is a mapping with `question` and `context`, or a passage for `question`.
         A DataFrame, an Arrow table or a Dataset has such a mapping in each row, or a single column.
         `top_k` adds the best few predictions as `top`. Below `min_score`, the model abstains.
+        `target_accuracy` chooses that score so that the answered rows are this accurate.
+        `reject_outliers` abstains on unusual texts, and on that share of ordinary ones.
         """
         model = self._model
-        options = model.options(top_k, min_score)
+        options = model.options(top_k, min_score, target_accuracy, reject_outliers)
+        if target_accuracy and target_accuracy != self._described_target:
+            self._described_target = target_accuracy
+            log.info("%s", model.describe_target(target_accuracy))
         if callable(getattr(type(inputs), "collect", None)):
             raise InputError("A lazy frame has no rows yet. Call its collect() first.")
         # Iterating over a table gives its columns, or their names.
@@ -110,7 +155,7 @@ def _reload(ref: _ModelRef, pid: int) -> LoadedModel:
     with read_lock(ref.uri):
         for export in filter(None, _candidates(ref)):
             if (export.record.checkpoint, export.format) == (ref.checkpoint, ref.format):
-                model = LoadedModel(export)
+                model = LoadedModel(export, name=ref.model)
                 if model.config == ref.config:
                     return model
     raise BertsmithError(

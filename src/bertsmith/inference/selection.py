@@ -11,6 +11,7 @@ from bertsmith.formats import child
 from bertsmith.formats.base import BASE_FORMAT, FULL_PRECISION, Device, get_format
 from bertsmith.formats.package import Export, ExportRecord, model_folder, read_export
 from bertsmith.inference import lookup
+from bertsmith.inference.held_out import HELD_OUT_FILE
 from bertsmith.models.config import read_config
 from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE, read_inference_config
 from bertsmith.recipe.schema import Tokenize
@@ -108,13 +109,23 @@ def _choose(model: str, format: str | None, device: Device) -> Export:
         if export := _fastest((folder / f"exports/{name}" for name in FORMATS), format, device):
             registered = address != model  # such a version never changes
             if registered or lookup.is_export_of(folder, export.record):
-                return export
+                return _with_held_out(export) if registered else export
             log.warning(
                 "The checkpoint in %s has changed since it was exported, so its exports are "
                 "ignored. `bertsmith export` makes new ones.",
                 folder.uri,
             )
     return _choose_from_store(model, address, format, device)
+
+
+def _with_held_out(export: Export) -> Export:
+    """An older version has no held-out scores, but `bertsmith export` may have stored some."""
+    if HELD_OUT_FILE in export.record.files:
+        return export
+    for stored in stored_exports(Store(), export.record.checkpoint, [export.format]):
+        if HELD_OUT_FILE in stored.files:
+            return read_export(Folder(stored.uri)) or export
+    return export
 
 
 def _choose_from_store(model: str, address: str, format: str | None, device: Device) -> Export:

@@ -60,6 +60,7 @@ class PredictOptions(NamedTuple):
     top_k: int | None = None
     min_score: float | None = None
     detokenize: Callable[[list[int]], str] = str
+    max_outlier_score: float | None = None
 
 
 class ModelOutput(NamedTuple):
@@ -244,6 +245,14 @@ class Objective(ABC):
         if options.min_score is not None and "score" in fields:
             fields["abstained"] = bool
         return fields
+
+    def abstain(self, prediction: Prediction) -> Prediction:
+        """The prediction with no answer. Its score, if it has one, stays."""
+        answer = {key: kind for key, kind in self.prediction_types.items() if key != "score"}
+        blank: dict[str, Any] = {
+            key: [] if isinstance(kind, list) else None for key, kind in answer.items()
+        }
+        return cast(Prediction, {**prediction, **blank, "abstained": True})
 
     def placeholder_input(
         self, config: InferenceConfig, load_tokenizer: Callable[[], Tokenizer]

@@ -25,16 +25,19 @@ def decode_all(
     options: PredictOptions = NO_OPTIONS,
 ) -> list[Prediction]:
     """A prediction for each example that the windows belong to, in their order."""
-    objective = get_objective(config.objective)
     predictions = []
     pairs = zip(windows, logits, strict=True)
     for index, group in groupby(pairs, key=lambda pair: pair[0].example):
         example_windows, example_logits = zip(*group, strict=True)
-        if not all(np.isfinite(values).all() for values in example_logits):
-            raise BertsmithError("The model's logits are NaN or infinite: its weights are damaged.")
         output = ModelOutput(examples[index], example_windows, example_logits, config)
-        predictions.append(objective.decode(output, options))
+        predictions.append(decode_one(output, options))
     return predictions
+
+
+def decode_one(output: ModelOutput, options: PredictOptions) -> Prediction:
+    if not all(np.isfinite(values).all() for values in output.logits):
+        raise BertsmithError("The model's logits are NaN or infinite: its weights are damaged.")
+    return get_objective(output.config.objective).decode(output, options)
 
 
 def score_windows(

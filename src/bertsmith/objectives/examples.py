@@ -57,6 +57,7 @@ class Prediction(Span, total=False):
     null_margin: float
     top: list[Span]
     abstained: bool
+    outlier: bool
     # The mean loss over the masked tokens, their number, and how many were predicted correctly.
     loss: float
     hidden: int
@@ -118,11 +119,18 @@ def group_keys(examples: Examples) -> list[str]:
     return [root(content) for content in contents]
 
 
-def example_classes(example: Example) -> list[str]:
+def example_classes(example: Example | Prediction) -> list[str]:
     """Its class, its labels, or the types of its entities."""
     if "label" in example:
         return [example["label"]]
     return example.get("labels") or [entity["label"] for entity in example.get("entities", ())]
+
+
+def prediction_scores(prediction: Prediction) -> list[float]:
+    """Its score, or that of each of its labels or entities."""
+    if "score" in prediction:
+        return [prediction["score"]]
+    return prediction.get("scores") or [x["score"] for x in prediction.get("entities", ())]
 
 
 def count_classes(examples: Iterable[Example]) -> Counter[str]:

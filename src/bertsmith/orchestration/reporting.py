@@ -11,6 +11,7 @@ from prefect.events.worker import EventsWorker
 from prefect.runtime import flow_run
 
 from bertsmith.components import POOLS
+from bertsmith.inference.lookup import pin_model
 from bertsmith.objectives.scores import drop_undefined
 from bertsmith.orchestration.mlflow_tracking import log_to_mlflow
 from bertsmith.orchestration.server import connect
@@ -24,6 +25,7 @@ from bertsmith.orchestration.unused_keys import objective_key_warnings, unused_k
 from bertsmith.recipe import Recipe
 from bertsmith.redaction import redact_text
 from bertsmith.registry import Entry, Ledger
+from bertsmith.registry.ledger import MODEL_URI_PREFIX
 from bertsmith.report.markdown import escape_markdown, escape_table_cell
 from bertsmith.results import (
     PredictResult,
@@ -110,6 +112,14 @@ def report_predictions(
     recipe: Recipe, inputs: PredictInputs, result: PredictResult, warnings: list[str]
 ) -> PredictResult:
     result.warnings += warnings
+    if result.drift and result.drift.detected:
+        name = (
+            pin_model(recipe.model).name
+            if recipe.model.startswith(MODEL_URI_PREFIX)
+            else recipe.name
+        )
+        payload = {"name": name, "model": recipe.model, **result.drift.model_dump()}
+        emit_event("bertsmith.drift.detected", _model_resource(str(name)), payload=payload)
     _report_outputs(recipe, {"predictions": result.output or result.predictions})
     _report_summary(recipe, summarize_predictions(result, inputs.files))
     return result
@@ -167,6 +177,10 @@ def emit_manual_change(entry: Entry, previous: int | None) -> None:
     EventsWorker.drain_all()
 
 
+def _model_resource(name: str) -> dict[str, str]:
+    return {"prefect.resource.id": f"bertsmith.model.{name}", "prefect.resource.name": name}
+
+
 def _emit(name: str, decision: str, version: int | None, reason: str, **others: int | None) -> None:
     """An event for automations to act on, and an artifact."""
     payload = {"name": name, "decision": decision, "version": version, "reason": reason, **others}
@@ -174,8 +188,7 @@ def _emit(name: str, decision: str, version: int | None, reason: str, **others: 
         ledger = Ledger(Store(), name)
         folder = ledger.version_folder(ledger.version(version)).uri
         payload |= {"model": ledger.model_uri(version), "folder": folder}
-    resource = {"prefect.resource.id": f"bertsmith.model.{name}", "prefect.resource.name": name}
-    emit_event(f"bertsmith.model.{decision}", resource, payload=payload)
+    emit_event(f"bertsmith.model.{decision}", _model_resource(name), payload=payload)
     status = f"The champion is version {version}." if version else "There is no champion."
     artifact = ArtifactCreate(
         type="markdown",

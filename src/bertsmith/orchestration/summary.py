@@ -151,6 +151,11 @@ def summarize_predictions(result: PredictResult, files: DataFiles) -> Summary:
     facts = {"Model": result.model, "Predictions": result.output or result.predictions}
     counts = {"Rows with errors": result.errors, "Abstained": result.abstained}
     facts |= {title: f"{count:,}" for title, count in counts.items() if count}
+    if drift := result.drift:
+        verdicts = {True: "detected", False: "none", None: "too few rows for a verdict"}
+        shares = {"Estimated accuracy": drift.estimated_accuracy, "Outliers": drift.outlier_share}
+        facts["Drift"] = verdicts[drift.detected]
+        facts |= {title: f"{share:.1%}" for title, share in shares.items() if share is not None}
     return Summary(headline, result.warnings, facts, _digests({"inputs": files}))
 
 

@@ -11,6 +11,7 @@ from bertsmith.engines.config import DeviceType, Precision
 from bertsmith.errors import InputError
 from bertsmith.formats.base import get_format
 from bertsmith.formats.tensorrt import MIN_COMPUTE_CAPABILITY
+from bertsmith.inference.batch import resolve_device
 from bertsmith.inference.selection import export_record_of
 from bertsmith.models.config import ModelConfig, why_unsupported_architecture
 from bertsmith.pools.base import Pool, PoolSettings
@@ -150,7 +151,7 @@ class Placement:
         format_name = options.format or (record.format if record else None)
         format = get_format(format_name) if format_name else None
         runs_on_gpu = not format or "cuda" in format.devices
-        on_gpu = self.device == "cuda" and options.device != "cpu" and runs_on_gpu
+        on_gpu = self.device == "cuda" and resolve_device(self.recipe) != "cpu" and runs_on_gpu
         if not on_gpu and (options.device == "cuda" or (format and format.needs_gpu)):
             raise InputError(
                 f"predict asks for a GPU, but {format_name or 'it'} would run on the CPU in the "

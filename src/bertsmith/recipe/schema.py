@@ -256,6 +256,10 @@ class Predict(_Section):
     """Also return this many of the best predictions."""
     min_score: float | None = Field(None, ge=0, le=1)
     """Abstain when the best prediction's score is below this."""
+    target_accuracy: float | None = Field(None, gt=0, le=1)
+    """Abstain so that the answered rows are this accurate, judged by the held-out rows."""
+    reject_outliers: float | None = Field(None, gt=0, lt=1)
+    """Abstain on texts unlike the training data. The share of ordinary rows that this may cost."""
     question: str | None = None
     """The question to answer from every passage."""
     file_type: Literal["csv", "tsv", "jsonl", "parquet"] = "jsonl"

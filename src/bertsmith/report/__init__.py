@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
+import numpy as np
 import yaml
 
+from bertsmith.metrics.selective import CoverageCurve
 from bertsmith.objectives import get_objective, signed_score
 from bertsmith.objectives.scores import MISTAKES_FILE, read_predictions
 from bertsmith.report.rendering import render
@@ -41,6 +43,17 @@ def unbeaten_baseline(result: Result) -> str | None:
         if signed_score(metric, scores[metric]) >= signed_score(metric, result.metrics[metric]):
             return name
     return None
+
+
+def _coverage_points(confidences: Sequence[tuple[float, bool]]) -> list[tuple[float, ...]]:
+    """Coverage, accuracy and min_score, at each twentieth of the predictions."""
+    if not confidences:
+        return []
+    curve = CoverageCurve.of(*np.array(confidences, np.float64).T)
+    indices = np.unique(np.searchsorted(curve.coverage, np.arange(1, 21) / 20))
+    return list(
+        map(tuple, np.array([curve.coverage, curve.accuracy, curve.scores]).T[indices].tolist())
+    )
 
 
 class Report:
@@ -92,6 +105,7 @@ class Report:
         predicted = {pair.predicted for row in rows for pair in objective.label_pairs(row)}
         mistakes = json.loads((evaluation / MISTAKES_FILE).read_text())
         variables = {"mistakes": mistakes, "predicted": predicted, **analysis}
+        variables["coverage"] = _coverage_points(objective.confidences(rows))
         page = self._render("report.html.jinja", **variables, supervised=objective.is_supervised)
         (folder / REPORT_FILE).write_text(page, encoding="utf-8")
         if training := self.context["training"]:

@@ -3,17 +3,22 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
 from pydantic import Field
 
 from bertsmith.components import FORMATS
+from bertsmith.data.arrow import load_examples
 from bertsmith.errors import BertsmithError, InputError
 from bertsmith.export.build import Exporter, export_result
 from bertsmith.export.verify import Reference
 from bertsmith.formats.base import BASE_FORMAT
 from bertsmith.models.config import ModelConfig, read_config
+from bertsmith.objectives import get_objective
+from bertsmith.objectives.windows import StoredWindows
 from bertsmith.recipe import Recipe
 from bertsmith.results import ExportResult
 from bertsmith.steps.evaluate import LOGITS_FILE, load_reference
+from bertsmith.steps.fine_tune import find_fitted_head
 from bertsmith.steps.outcome import Outcome
 from bertsmith.steps.tokenize import Splits
 from bertsmith.store import Artifact, Store
@@ -140,4 +145,23 @@ def _exporter(
     def reference() -> Reference:
         return load_reference(store, splits, store.local_path(scores) / LOGITS_FILE)
 
-    return Exporter(store, checkpoint, str(recipe.name), recipe.export.max_drop, inputs, reference)
+    exporter = Exporter(
+        store, checkpoint, str(recipe.name), recipe.export.max_drop, inputs, reference
+    )
+    if "train" not in splits.encoded:
+        objective = get_objective(splits.config.objective)
+        exporter.needs_held_out = splits.labelled and objective.is_supervised
+    elif splits.cross_validated or splits.scored != "validation":
+        # Not the test rows, which can then show whether a threshold holds.
+        exporter.load_held_out = partial(_load_validation, store, checkpoint, splits)
+    return exporter
+
+
+def _load_validation(store: Store, checkpoint: Artifact, splits: Splits) -> Reference | None:
+    split, logits = splits.encoded["validation"], []
+    if splits.cross_validated:
+        if not (head := find_fitted_head(store, checkpoint)):
+            return None
+        logits = list(np.load(store.local_path(head) / LOGITS_FILE))
+    examples, windows = load_examples(split.examples.path(store)), StoredWindows(split.path(store))
+    return Reference(examples, windows, logits, splits.config, splits.metric)

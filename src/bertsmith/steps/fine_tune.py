@@ -31,6 +31,7 @@ from bertsmith.training.resolve import device_warnings, resolve_runtime
 _UPDATES_VERSION = 2
 # Hashed, like the other phrases in the step's inputs: rewording one empties every cache.
 _KEPT_CHECKPOINT = "the checkpoint that is kept"
+_FITTED_HEAD = "the fitted head"
 _LIBRARIES = ("transformers", "tokenizers", "numpy")
 # By the encoder's millions of weights, without embeddings. Larger models need smaller steps.
 _LEARNING_RATES = ((5, 5e-4), (25, 2e-4), (60, 1e-4), (200, 5e-5), (math.inf, 2e-5))
@@ -75,7 +76,7 @@ def fine_tune_step(
         **{f"train.{key}": value for key, value in resolved.items()},
     }
     if splits.pooling:
-        inputs["the fitted head"] = head_step(recipe, base, splits).key
+        inputs[_FITTED_HEAD] = head_step(recipe, base, splits).key
     elif keeps_one_logit(read_config(fetch_json_files(base)), splits.config):
         inputs["the base model's head"] = "kept"
     if splits.selection_too_small:
@@ -156,6 +157,12 @@ def fine_tune(store: Store, recipe: Recipe, base: Artifact, splits: Splits) -> A
     for warning in machine_warnings:
         artifact = artifact.with_warning(warning)
     return ArtifactOutcome(artifact=artifact)
+
+
+def find_fitted_head(store: Store, trained: Artifact) -> Artifact | None:
+    """The head that it started from, unless that has been cleaned from the store."""
+    key = store.manifest(trained.step, trained.key).get("inputs", {}).get(_FITTED_HEAD)
+    return store.find("head", key) if key else None
 
 
 def training_result(store: Store, trained: Artifact) -> TrainingResult:

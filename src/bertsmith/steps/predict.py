@@ -1,5 +1,6 @@
 """Predict: score every row of the recipe's data, and deliver the file."""
 
+import logging
 import os
 from collections.abc import Iterator
 from functools import partial
@@ -11,7 +12,8 @@ from bertsmith.data.writers import format_from_suffix, infer_column_types
 from bertsmith.formats.base import Device
 from bertsmith.formats.package import Export, model_folder, read_export
 from bertsmith.inference import selection
-from bertsmith.inference.batch import BatchScorer, resolve_device
+from bertsmith.inference.batch import BatchScorer, options_key, resolve_device
+from bertsmith.inference.drift import Traffic, drift_warnings
 from bertsmith.inference.lookup import resolve_address, resolve_checkpoint
 from bertsmith.inference.model import LoadedModel
 from bertsmith.recipe import Recipe
@@ -26,6 +28,8 @@ from bertsmith.store import Artifact, Step, StepOutput, Store
 from bertsmith.store.digests import digest_of_files
 from bertsmith.store.folder import Folder
 from bertsmith.store.output import read_lock, write_output
+
+log = logging.getLogger(__name__)
 
 
 class PredictInputs(Outcome):
@@ -124,7 +128,8 @@ def _predict(
 
     def build(folder: Path) -> StepOutput:
         source = Export(Folder(model.export.uri), export.record) if model else export
-        scorer = BatchScorer(LoadedModel(source, with_runner=not model), recipe)
+        scorer = BatchScorer(LoadedModel(source, not model, recipe.model), recipe)
+        expected = scorer.describe_target()
         stored, formats = None, {source.format}
         if model:
             title = f"{recipe.name}: split the inputs"
@@ -133,17 +138,24 @@ def _predict(
             results = sharding.score_in_jobs(store, recipe, shards, run_jobs)
             stored = sharding.read_predictions(results)
             formats = {each.metadata["format"] for each in results} or formats
+            scorer.traffic = sum(
+                (Traffic(**x.metadata.get("traffic", {})) for x in results), Traffic()
+            )
         with open_inputs(inputs.files.open(store), recipe.data) as sources:
             parts = read_parts(sources, recipe.data, scorer.input_spec)
             scorer.write(parts, infer_column_types(sources), folder / name, stored)
         used = {"objective": scorer.model.config.objective, "format": " and ".join(sorted(formats))}
-        return StepOutput(used | scorer.counts, scorer.warnings)
+        reports = {"expected": expected, "drift": (drift := scorer.drift)}
+        if not drift:
+            log.info("Drift is not checked. %s", scorer.model.why_no_held_out())
+        dumps = {name: report.model_dump() for name, report in reports.items() if report}
+        return StepOutput(used | scorer.counts | dumps, scorer.warnings + drift_warnings(drift))
 
     key = {
         "the export": digest_of_files(export.record.files),
         "the file": name,
         **input_key,
-        **{f"predict.{key}": getattr(options, key) for key in ("top_k", "min_score", "question")},
+        **options_key(recipe),
     }
     if export.checkpoint or (model and model.checkpoint):  # the export is not what predicts
         engine = model and model.tensorrt and model.tensorrt.digest

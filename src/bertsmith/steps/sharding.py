@@ -21,7 +21,8 @@ from bertsmith.errors import BertsmithError, InputError, InterruptionError
 from bertsmith.formats.base import Device
 from bertsmith.formats.package import RECORD_FILE, Export, open_export, read_export
 from bertsmith.inference import selection
-from bertsmith.inference.batch import BatchScorer, Part
+from bertsmith.inference.batch import BatchScorer, Part, options_key
+from bertsmith.inference.drift import Traffic
 from bertsmith.inference.model import LoadedModel
 from bertsmith.objectives.examples import Prediction
 from bertsmith.recipe import Recipe
@@ -59,13 +60,14 @@ class Shards(BaseModel):
     inputs: Artifact
 
     def step(self, recipe: Recipe, name: str) -> Step:
-        model, options = self.model, ("format", "top_k", "min_score", "question")
+        model = self.model
         inputs = {
             "the shard": self.inputs.digest_of(name),
             "the export": model.export.digest,
             "the TensorRT engine": model.tensorrt and model.tensorrt.digest,
             "the device": model.device,
-            **{f"predict.{option}": getattr(recipe.predict, option) for option in options},
+            "predict.format": recipe.predict.format,
+            **options_key(recipe),
         }
         number = Path(name).stem.lstrip("0")
         return Step("predict_shard", 1, inputs, f"{recipe.name}: shard {number}")
@@ -109,11 +111,14 @@ def score(store: Store, recipe: Recipe, shards: Shards) -> None:
         return BatchScorer(LoadedModel(_choose_export(store, recipe, shards.model)), recipe)
 
     def build(name: str, folder: Path) -> StepOutput:
+        scorer().traffic = Traffic()
         with (folder / SHARD_FILE).open("w", encoding="ascii") as file:
             for part in _read_json_lines(shards.inputs, name):
                 inputs = [InputError(x) if isinstance(x, str) else x for x in part]
                 file.write(json.dumps(scorer().predict(inputs)) + "\n")
-        return StepOutput({"format": scorer().model.export.format})
+        return StepOutput(
+            {"format": scorer().model.export.format, "traffic": scorer().traffic.model_dump()}
+        )
 
     names = sorted(shards.inputs.files)
     for done, name in enumerate(names, 1):

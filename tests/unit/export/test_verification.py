@@ -214,7 +214,7 @@ def test_tritons_own_schema_accepts_each_repository(exporter, vendors):
         exports = [onnx, exporter.export("onnx_int8", onnx), exporter.export("tensorrt", onnx)]
     graph = OnnxRunner(Path(onnx.uri, "model.onnx"))
     for export in exports:
-        [model] = Path(export_result(export).triton).iterdir()
+        model = Path(export_result(export).triton, export.step)
         config = text_format.Parse((model / "config.pbtxt").read_text(), schema.ModelConfig())
         file = {"onnxruntime_onnx": "model.onnx", "tensorrt_plan": "model.plan"}[config.platform]
         assert (model / "1" / file).read_bytes() == Path(export.uri, file).read_bytes()
@@ -223,4 +223,6 @@ def test_tritons_own_schema_accepts_each_repository(exporter, vendors):
         inputs = {x.name: (x.data_type, list(x.dims)) for x in config.input}
         assert inputs == {name: (schema.TYPE_INT64, [-1]) for name in graph.inputs}
         assert [(x.name, list(x.dims)) for x in config.output] == [("logits", [3])]
+        text = text_format.Parse((model / "../text/config.pbtxt").read_text(), schema.ModelConfig())
+        assert [x.name for x in [*text.input, *text.output]] == ["text", "text_pair", "prediction"]
     assert list(config.instance_group[0].profile) == ["0", "1", "2"]

@@ -11,10 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from bertsmith.formats.runner import Runner
+from bertsmith.formats.runner import Runner, WindowOutput
 from bertsmith.models.heads import HeadName
 from bertsmith.models.inference_config import InferenceConfig
-from bertsmith.objectives.base import Logits
 from bertsmith.objectives.decoding import split_logits
 from bertsmith.objectives.windows import Window, write_windows
 from bertsmith.runtime.child_process import ChildProcess
@@ -29,7 +28,9 @@ class CheckpointRunner(Runner):
         weakref.finalize(self, self._child.__exit__)
         self._lock = threading.Lock()
 
-    def run_all(self, batches: Sequence[Sequence[Window]], head: HeadName) -> list[Logits]:
+    def run_all(
+        self, batches: Sequence[Sequence[Window]], head: HeadName, one_core: bool = False
+    ) -> list[WindowOutput]:
         """The engine packs rows in its own way, with no padding."""
         windows = [window for rows in batches for window in rows]
         if not windows:
@@ -39,4 +40,5 @@ class CheckpointRunner(Runner):
             self._child.send_request(scratch)
             # An interrupted call may have left its own reply unread.
             next(event for event in self._child.events() if event["folder"] == scratch)
-            return split_logits(np.load(Path(scratch, "logits.npy")), windows, head)
+            logits = split_logits(np.load(Path(scratch, "logits.npy")), windows, head)
+        return list(map(WindowOutput, logits))

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from bertsmith.formats.base import BuildRequest, Device, Format
 from bertsmith.formats.onnx.runner import OnnxRunner
-from bertsmith.formats.runner import Runner
+from bertsmith.formats.runner import HIDDEN_STATES, Runner
 from bertsmith.models.config import parse_architecture, read_config, why_unsupported_architecture
 
 _MAPPED_FILE = "mapped.onnx"
@@ -41,6 +42,7 @@ class Onnx(Format):
 
         ONNX Runtime copies inline weights twice as it loads them, but maps external ones into
         memory. DistilBERT then loads in a quarter of the time, and model.onnx stays one file.
+        The copy also has the hidden states as an output, which other programs would not expect.
         """
         from onnx import external_data_helper, load_model_from_string
 
@@ -55,5 +57,16 @@ class Onnx(Format):
             end = start + len(values)
             external_data_helper.set_external_data(tensor, self.file_name, start, len(values))
             tensor.ClearField("raw_data")
-        if end:
-            (folder / _MAPPED_FILE).write_bytes(model.SerializeToString())
+        _expose_hidden_states(model.graph)
+        (folder / _MAPPED_FILE).write_bytes(model.SerializeToString())
+
+
+def _expose_hidden_states(graph: Any) -> None:
+    """The last layer's input, since that layer may compute the first token alone."""
+    from onnx import TensorProto, helper
+
+    norms = [node.output[0] for node in graph.node if node.op_type == "LayerNormalization"]
+    if len(norms) >= 3:  # a layer has two
+        cast = helper.make_node("Cast", [norms[-3]], [HIDDEN_STATES], to=TensorProto.FLOAT)
+        graph.node.append(cast)
+        graph.output.append(helper.make_tensor_value_info(HIDDEN_STATES, TensorProto.FLOAT, None))

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from bertsmith.errors import InputError
-from bertsmith.formats.runner import Feed, Outputs, Runner, run_batch
+from bertsmith.formats.runner import HIDDEN_STATES, Feed, Outputs, Runner, WindowOutput, infer_batch
 from bertsmith.models.heads import HeadName
-from bertsmith.objectives.base import Logits
 from bertsmith.objectives.windows import Window
 from bertsmith.runtime import hardware
 
@@ -32,19 +31,24 @@ class OnnxRunner(Runner):
         self._loading = threading.Lock()
         self.inputs = [entry.name for entry in self._session.get_inputs()]
         self._outputs = [entry.name for entry in self._session.get_outputs()]
+        self.has_hidden_states = HIDDEN_STATES in self._outputs
 
     def run(self, feed: Feed, session: Any = None) -> Outputs:
         inputs = {name: feed[name] for name in self.inputs}
         values = (session or self._session).run(self._outputs, inputs)
         return dict(zip(self._outputs, values, strict=True))
 
-    def run_all(self, batches: Sequence[Sequence[Window]], head: HeadName) -> list[Logits]:
-        if len(batches) < 4 * self._cores:
+    def run_all(
+        self, batches: Sequence[Sequence[Window]], head: HeadName, one_core: bool = False
+    ) -> list[WindowOutput]:
+        if len(batches) < 4 * self._cores and not one_core:
             return super().run_all(batches, head)
         self.warm_up()
-        run = partial(run_batch, partial(self.run, session=self._one_core_session), head)
+        run = partial(infer_batch, partial(self.run, session=self._one_core_session), head)
+        if one_core:
+            return [output for batch in batches for output in run(batch)]
         with ThreadPoolExecutor(self._cores) as pool:
-            return [logits for batch in pool.map(run, batches) for logits in batch]
+            return [output for batch in pool.map(run, batches) for output in batch]
 
     def warm_up(self) -> None:
         with self._loading:
