@@ -1,10 +1,11 @@
 """NVIDIA's own tritonserver, from the wheel of PyTriton. That has only the Python backend."""
 
+import os
 import shutil
 import sys
 import sysconfig
+import venv
 from contextlib import contextmanager
-from pathlib import Path
 
 import httpx
 
@@ -18,19 +19,21 @@ def triton(vendors, repository, folder):
     backend = shutil.copytree(home / "backends/python", folder / "backends/python")
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
     shutil.copy(home / f"python_backend_stubs/{version}/triton_python_backend_stub", backend)
-    # Its Python knows nothing of virtual environments, and ignores PYTHONPATH.
-    (library := (python := folder / "python") / f"lib/python{version}").mkdir(parents=True)
-    entries = {path.name: path for path in Path(sysconfig.get_path("stdlib")).iterdir()}
-    # It crashes on NumPy 2.
-    entries |= {name: vendors / "tritonserver" / name for name in ("numpy", "numpy.libs")}
-    for name, path in (entries | {"site-packages": sysconfig.get_path("purelib")}).items():
-        (library / name).symlink_to(path)
+    # The backend runs the first Python on the PATH, and crashes on NumPy 2.
+    venv.create(python := folder / "python", symlinks=True)
+    paths = (
+        f"{vendors}/tritonserver\nimport site; site.addsitedir({sysconfig.get_path('purelib')!r})"
+    )
+    (python / f"lib/python{version}/site-packages/ours.pth").write_text(paths)
     command = [home / "bin/tritonserver", f"--model-repository={repository}"]
     command += ["--model-control-mode=explicit", "--load-model=text"]
     command += [f"--backend-directory={backend.parent}", "--http-address=127.0.0.1"]
     command += [f"--http-port={port}", "--allow-grpc=false", "--allow-metrics=false"]
     libraries = [f"{sys.base_prefix}/lib", vendors / "tritonserver/nvidia_pytriton.libs"]
-    environment = {"PYTHONHOME": str(python), "LD_LIBRARY_PATH": ":".join(map(str, libraries))}
+    environment = {
+        "PATH": f"{python}/bin:{os.defpath}",
+        "LD_LIBRARY_PATH": ":".join(map(str, libraries)),
+    }
     url = f"http://127.0.0.1:{port}/v2"
     with run_server(command, f"{url}/health/live", folder, **environment):
         wait_for(lambda: httpx.get(f"{url}/models/text/ready").is_success, 60)
