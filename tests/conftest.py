@@ -83,6 +83,7 @@ _SLOWEST += [
     "gaudi",
     "tensorboard",
 ]
+_SLOWEST += ["serving", "abstaining", "champion"]
 _SLOWEST += ["sources", "clusters", "gpu_benchmark", "toy_pool", "toy_format", "toy_objective"]
 
 

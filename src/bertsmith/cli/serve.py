@@ -80,15 +80,22 @@ def serve(model: str | None = None, /, *, flags: ServeFlags = ServeFlags()) -> N
 
 
 def settings_from_flags(model: str | None, flags: ServeFlags) -> "Settings":
+    from pydantic import ValidationError
+
     from bertsmith.serving.settings import Limits, Parameters, Settings
 
     if not (model := model or os.environ.get("AIP_STORAGE_URI")):
         raise InputError("Name a model, as in `bertsmith serve models:/NAME`.")
+    try:
+        defaults = Parameters(**{name: getattr(flags, name) for name in Parameters.model_fields})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{problem['loc'][0]}: {problem['msg']}.") from None
     return Settings(
         model=model,
         format=flags.format,
         device="cpu" if flags.reject_outliers and flags.device == "auto" else flags.device,
-        defaults=Parameters(**{name: getattr(flags, name) for name in Parameters.model_fields}),
+        defaults=defaults,
         limits=Limits(**{each.name: getattr(flags, each.name) for each in fields(Limits)}),
         api_key=os.environ.get("BERTSMITH_API_KEY", "").strip(),
         predict_route=os.environ.get("AIP_PREDICT_ROUTE", ""),

@@ -34,6 +34,7 @@ _CLIENT_CLOSED = 499
 _REFUSALS = {
     400: "The body is not JSON",
     401: "The bearer token is missing or wrong",
+    408: "The body did not arrive in time",
     413: "The body is too large, or has too many rows",
     422: "The body's fields or parameters cannot be used",
     429: "The queue is full",

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from bertsmith.errors import InputError
 from bertsmith.inference.model import LoadedModel
 from bertsmith.objectives.examples import Prediction
-from bertsmith.serving.settings import Parameters
+from bertsmith.serving.settings import MAX_TOP_K, Parameters
 
 _CLASSIFICATION = "text-classification"
 _DEFAULT_FILLS = 5
@@ -33,7 +33,7 @@ class HubRequest(BaseModel):
         task = model.objective.hub_task
         if values.get("top_k") is None:  # the hub's defaults
             if task == _CLASSIFICATION and model.objective.has_classes:
-                values["top_k"] = len(model.config.labels)
+                values["top_k"] = min(len(model.config.labels), MAX_TOP_K)
             elif task == "fill-mask":
                 values["top_k"] = _DEFAULT_FILLS
         return Parameters(**values)

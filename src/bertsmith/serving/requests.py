@@ -1,5 +1,6 @@
 """Admit a request, or refuse it at once with a 4xx status."""
 
+import asyncio
 import json
 import secrets
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from bertsmith.errors import did_you_mean
 from bertsmith.serving.settings import Limits, Parameters
 
 Body = TypeVar("Body", bound=BaseModel)
+# A stalled client would otherwise keep its place in the queue, and hold up a shutdown.
+BODY_SECONDS = 30
 
 
 def check_token(request: Request, api_key: str) -> None:
@@ -44,10 +47,15 @@ class Admission:
 async def read_body(request: Request, schema: type[Body], limits: Limits) -> Body:
     body, size = bytearray(), int(request.headers.get("content-length", 0))
     if size <= limits.max_body_bytes:
-        async for chunk in request.stream():
-            body += chunk
-            if (size := len(body)) > limits.max_body_bytes:
-                break
+        try:
+            async with asyncio.timeout(BODY_SECONDS):
+                async for chunk in request.stream():
+                    body += chunk
+                    if (size := len(body)) > limits.max_body_bytes:
+                        break
+        except TimeoutError:
+            message = f"The body did not arrive within {BODY_SECONDS} s."
+            raise HTTPException(408, message, {"Connection": "close"}) from None
     if size > limits.max_body_bytes:
         limit = f"{limits.max_body_bytes:,} bytes (--max-body-bytes)"
         raise HTTPException(413, f"The body is over {limit}. Send it in several requests.")

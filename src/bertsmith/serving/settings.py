@@ -6,12 +6,19 @@ from pydantic import BaseModel, Field
 
 from bertsmith.formats.base import Device
 
+# Each is paid for again in every row of a request.
+MAX_TOP_K, _MAX_QUESTION = 1000, 2000
+
 
 class Parameters(BaseModel, extra="forbid", strict=True):
     """`Predictor.predict`'s. One that a request leaves out has the server's value."""
 
-    question: str | None = Field(None, description="The question to ask of every passage.")
-    top_k: int | None = Field(None, description="Also return this many of the best predictions.")
+    question: str | None = Field(
+        None, max_length=_MAX_QUESTION, description="Asked of every passage."
+    )
+    top_k: int | None = Field(
+        None, le=MAX_TOP_K, description="Also return this many of the best predictions."
+    )
     min_score: float | None = Field(None, description="Abstain below this score.")
     target_accuracy: float | None = Field(
         None, description="Abstain so that the answered rows are this accurate."

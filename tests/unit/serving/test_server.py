@@ -114,6 +114,13 @@ def test_an_oversized_body_is_refused_before_it_is_sent(client):
         assert connection.recv(12) == b"HTTP/1.1 413"
 
 
+def test_a_stalled_body_gives_up_its_place(client, monkeypatch):
+    monkeypatch.setattr("bertsmith.serving.requests.BODY_SECONDS", 0.01)
+    with socket.create_connection(("127.0.0.1", client.base_url.port), 30) as connection:
+        connection.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{")
+        assert connection.recv(12) == b"HTTP/1.1 408"
+
+
 def test_a_token_guards_all_but_the_probes(model, monkeypatch):
     monkeypatch.setenv("BERTSMITH_API_KEY", "sesame\n")
     with serving(model) as client:
