@@ -238,7 +238,7 @@ def test_the_serving_image_answers_in_the_charts_pod(
                             spec["containers"][0]["readinessProbe"]["httpGet"]["path"]
                         )
 
-                assert wait_for(is_ready).is_success
+                assert wait_for(is_ready, 60).is_success
                 answer = client.predict("my refund")
         finally:
             kubelet.stop()

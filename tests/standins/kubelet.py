@@ -108,7 +108,9 @@ def resolve_env(api, meta, container):
     for entry in container.get("env", ()):
         source = entry.get("valueFrom", {})
         if reference := source.get("secretKeyRef"):
-            found[entry["name"]] = secret(reference["name"])[reference["key"]]
+            values = secret(reference["name"])
+            if reference["key"] in values or not reference.get("optional"):
+                found[entry["name"]] = values[reference["key"]]
         elif source:
             field = source["fieldRef"]["fieldPath"]
             part, key = re.fullmatch(r"metadata\.(\w+)\['(.+)'\]", field).groups()
