@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from bertsmith.cli import terminal
 from bertsmith.components import POOLS
 from bertsmith.data.readers.unlabelled import open_inputs, read_parts
@@ -25,7 +27,7 @@ from bertsmith.orchestration.unused_keys import unused_key_warnings
 from bertsmith.recipe import Recipe
 from bertsmith.recipe.schema import Tokenize
 from bertsmith.recipe.secrets import expand_variables
-from bertsmith.results import Drift, describe_format
+from bertsmith.results import describe_format
 from bertsmith.sources.download import resolve_data_files
 from bertsmith.sources.own_outputs import record_output
 from bertsmith.store import Store
@@ -62,7 +64,7 @@ def predict(
     with open_inputs(files, recipe.data) as sources:
         model = load_model(recipe.model, recipe.predict.format, resolve_device(recipe))
         scorer = BatchScorer(model, recipe)
-        scorer.describe_target()
+        expected = scorer.describe_target()
         parts = read_parts(sources, recipe.data, scorer.input_spec)
         to_line = partial(_format_line, model.objective)
         if texts:
@@ -76,7 +78,14 @@ def predict(
                 folder, name = _split_path(output)
                 folder.put(path, name)
             record_output(Store(), str(address), folder, name)
-            _summarize(model.export.format, scorer.counts, scorer.drift, output, as_json)
+            _summarize(
+                model.export.format,
+                scorer.counts,
+                output,
+                as_json,
+                expected=expected,
+                drift=scorer.drift,
+            )
         else:
             _show(scorer.stream(parts), as_json, to_line)
     for warning in [*scorer.warnings, *drift_warnings(scorer.drift)]:
@@ -89,7 +98,7 @@ def _predict_in_shards(recipe: Recipe, source: str, output: str, as_json: bool) 
     output_format(output)
     result = run_flow.predict(recipe._with_overrides({"data.train": source, "name": None}))
     counts = result.model_dump(include={"rows", "errors", "abstained"})
-    _summarize(result.format, counts, result.drift, output, as_json)
+    _summarize(result.format, counts, output, as_json, expected=result.expected, drift=result.drift)
     for warning in result.warnings:
         log.warning("%s", warning)
 
@@ -134,11 +143,11 @@ def _show(
 
 
 def _summarize(
-    format: str, counts: dict[str, int], drift: Drift | None, output: str, as_json: bool
+    format: str, counts: dict[str, int], output: str, as_json: bool, **reports: BaseModel | None
 ) -> None:
     text = f"Rows predicted by {describe_format(format)}: {counts['rows']:,}, in {output}"
     summary = {"format": format, **counts, "output": output}
-    summary |= {"drift": drift.model_dump()} if drift else {}
+    summary |= {name: report.model_dump() for name, report in reports.items() if report}
     terminal.out(json.dumps(summary, indent=2) if as_json else text)
 
 

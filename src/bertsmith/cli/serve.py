@@ -57,7 +57,7 @@ class ServeFlags:
     max_rows: Positive = 1024
     max_characters: Positive = 100_000
     max_requests: Positive = 512
-    drift_window: Positive = 1000
+    drift_window: int = 1000
     log_requests: Flag = False
 
 
@@ -82,10 +82,16 @@ def serve(model: str | None = None, /, *, flags: ServeFlags = ServeFlags()) -> N
 def settings_from_flags(model: str | None, flags: ServeFlags) -> "Settings":
     from pydantic import ValidationError
 
+    from bertsmith.inference.drift import MIN_ROWS
     from bertsmith.serving.settings import Limits, Parameters, Settings
 
     if not (model := model or os.environ.get("AIP_STORAGE_URI")):
         raise InputError("Name a model, as in `bertsmith serve models:/NAME`.")
+    if flags.drift_window < MIN_ROWS:
+        raise InputError(f"--drift-window should be at least {MIN_ROWS}, or there is no verdict.")
+    api_key = os.environ.get("BERTSMITH_API_KEY")
+    if api_key is not None and not api_key.strip():
+        raise InputError("BERTSMITH_API_KEY is set, but empty. Give it a key, or unset it.")
     try:
         defaults = Parameters(**{name: getattr(flags, name) for name in Parameters.model_fields})
     except ValidationError as error:
@@ -97,7 +103,7 @@ def settings_from_flags(model: str | None, flags: ServeFlags) -> "Settings":
         device="cpu" if flags.reject_outliers and flags.device == "auto" else flags.device,
         defaults=defaults,
         limits=Limits(**{each.name: getattr(flags, each.name) for each in fields(Limits)}),
-        api_key=os.environ.get("BERTSMITH_API_KEY", "").strip(),
+        api_key=(api_key or "").strip(),
         predict_route=os.environ.get("AIP_PREDICT_ROUTE", ""),
         health_route=os.environ.get("AIP_HEALTH_ROUTE", ""),
         drift_window=flags.drift_window,

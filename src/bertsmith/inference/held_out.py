@@ -100,16 +100,17 @@ class HeldOut:
     def answers_for(self, target: float) -> Answered:
         """The lowest min_score that reaches an accuracy, and what it gives on these rows."""
         curve, assured = self.curve, self.curve.assured_accuracy
-        if not len(reaching := np.flatnonzero(assured >= target)):
+        if not len(reaching := np.flatnonzero(assured >= target - 1e-9)):
             if not len(assured):
                 raise InputError(
                     "target_accuracy: the model predicts nothing on its held-out rows."
                 )
-            best, highest = int(assured.argmax()), math.floor(assured.max() * 1000) / 1000
+            best = math.floor(assured.max() * 1000) / 1000
             raise InputError(
                 f"The model cannot reach a target_accuracy of {target:g}. The best that its "
-                f"{self.rows:,} held-out rows support is {highest}, "
-                f"with {curve.coverage[best]:.0%} answered. Lower the target, or add labelled rows."
+                f"{self.rows:,} held-out rows support is {best}, with "
+                f"{self.answers_for(best).coverage:.0%} answered. That allows for sampling error, "
+                "so lower the target, or train with more validation rows."
             )
         last = reaching[-1]
         # Halfway to the next score, so that rounding in another batch moves no row across it.
@@ -165,8 +166,8 @@ class HeldOut:
             return example_classes(prediction)
         edges, index = self.value_edges, int(np.searchsorted(self.value_edges, prediction["value"]))
         if index in (0, len(edges)):
-            return [f"over {edges[-1]:.4g}" if index else f"up to {edges[0]:.4g}"]
-        return [f"{edges[index - 1]:.4g} to {edges[index]:.4g}"]
+            return [f"values over {edges[-1]:.4g}" if index else f"values up to {edges[0]:.4g}"]
+        return [f"values from {edges[index - 1]:.4g} to {edges[index]:.4g}"]
 
 
 def _features(

@@ -11,7 +11,7 @@ from typing import Any
 
 from bertsmith.components import FORMATS
 from bertsmith.data.cells import replace_surrogates
-from bertsmith.errors import InputError
+from bertsmith.errors import InputError, format_list
 from bertsmith.formats.base import Device
 from bertsmith.formats.package import Export, open_export
 from bertsmith.formats.runner import Runner, WindowOutput, infer_windows
@@ -220,6 +220,8 @@ class LoadedModel:
         if isinstance(item, Mapping) and is_qa:
             values = [question or item.get("question"), item.get("context", item.get("text"))]
         elif isinstance(item, Mapping):
+            if "text" not in item:
+                raise InputError(f"there is no `text`, only {format_list(item) or 'an empty row'}.")
             values = [item.get(key) for key in keys]
         elif isinstance(item, list | tuple) and len(item) == 2:
             values = item

@@ -141,6 +141,11 @@ def _choose_from_store(model: str, address: str, format: str | None, device: Dev
     if export := _fastest(current, format, device):
         return export
     if format is None or format == BASE_FORMAT:
+        if not any(map(hardware.is_installed, ("tensorflow", "torch"))):
+            raise InputError(
+                f"{model} has no ONNX export, and making one needs a training framework. Run "
+                f"`bertsmith export {model} --output FOLDER` in a full installation."
+            )
         request = [store.root.uri, checkpoint.model_dump(mode="json"), model]
         uri = child.call("The ONNX export", "bertsmith.export.first_use", request)
         export = read_export(Folder(uri))

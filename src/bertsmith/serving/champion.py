@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from bertsmith.errors import BertsmithError
+from bertsmith.errors import BertsmithError, InputError
 from bertsmith.inference.drift import Traffic, detect_drift
 from bertsmith.inference.held_out import Observation
 from bertsmith.inference.lookup import PinnedModel, pin_model
@@ -51,6 +51,9 @@ class ServedModel:
     def resolve(self, given: Parameters) -> tuple[str | None, PredictOptions]:
         """A request's question and options."""
         values = vars(self.defaults) | {key: getattr(given, key) for key in given.model_fields_set}
+        if values["question"] is not None and not self.model.objective.takes_question:
+            name = self.model.config.objective
+            raise InputError(f"question has no meaning for {name}. Leave it out.")
         return values.pop("question"), self.model.options(**values)
 
     def self_test(self) -> None:
@@ -95,7 +98,10 @@ class Champion:
         except Exception as error:  # whatever it is, the old version must go on
             cause = str(error) if isinstance(error, BertsmithError) else repr(error)
             if (failure := UpdateFailure(version, cause)) != self.failure:
-                log.warning("Still serving %s. %s", self.current.pinned.address, cause)
+                what = (
+                    f"Version {version} is not loaded" if version else "The registry cannot be read"
+                )
+                log.warning("%s, so %s stays. %s", what, self.current.pinned.address, cause)
             self.failure, self._retry_at = failure, time.monotonic() + RETRY_SECONDS
 
     def _poll(self) -> None:

@@ -51,7 +51,7 @@ def _bind(host: str, port: int) -> socket.socket:
     except (OSError, OverflowError) as error:
         listener.close()
         raise InputError(
-            f"Cannot listen on {host}:{port}: {error}. Choose another --port or --host."
+            f"Cannot listen on {host}:{port} ({error}). Choose another --port or --host."
         ) from None
     return listener
 

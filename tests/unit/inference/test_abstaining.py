@@ -47,7 +47,9 @@ def test_a_targets_threshold_holds_on_new_rows():
 
 def test_an_unreachable_target_is_refused_with_one_that_works():
     rows = held_out(np.linspace(0.9, 0.5, 40), np.arange(40) < 19)
-    with pytest.raises(InputError, match=r"40 held-out rows support is 0.95, with 48% answered"):
+    with pytest.raises(
+        InputError, match=r"40 held-out rows support is 0.95, with 48% answered.*sampling error"
+    ):
         rows.answers_for(0.98)
     assert rows.answers_for(0.95).rows == 19
     assert rows.answers_for(0.3).min_score == pytest.approx(0.5, abs=1e-3)

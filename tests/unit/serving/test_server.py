@@ -80,6 +80,7 @@ def test_a_bad_row_fails_only_itself(client):
     rows = ["", None, 7, {"body": "hi"}, "x" * 2001, ["a", "b", "c"], "half \ud83d", TEXTS[0]]
     answer = client.post("/predict", content=json.dumps({"instances": rows})).json()["predictions"]
     assert [list(each) for each in answer] == [["error"]] * 6 + [["label", "score"]] * 2
+    assert "no `text`, only 'body'" in answer[3]["error"]
     assert "2,001 characters, and the limit is 2,000" in answer[4]["error"]
 
 
@@ -97,6 +98,7 @@ def test_a_bad_row_fails_only_itself(client):
         (b'{"instances": ["a"], "parameters": {"top_k": true}}', 422, "parameters.top_k"),
         (b'{"instances": ["a"], "parameters": {"min_score": NaN}}', 422, "from 0 to 1"),
         (b'{"instances": ["a"], "parameters": {"target_accuracy": 1}}', 422, "support is 0.987"),
+        (b'{"instances": ["a"], "parameters": {"question": "Who?"}}', 422, "question has no mean"),
         (json.dumps({"instances": ["a"] * 101}).encode(), 413, "--max-rows"),
         (b" " * 50_001, 413, "--max-body-bytes"),
     ],
@@ -234,9 +236,15 @@ def test_the_openapi_document_is_whole(client):
     assert {"PredictRequest", "Parameters"} <= named <= document["components"]["schemas"].keys()
 
 
-def test_a_port_that_is_taken_is_refused(client, model, capsys):
-    assert cli.run(["serve", model, "--port", str(client.base_url.port)]) == 2
-    assert "Choose another --port" in capsys.readouterr().err
+def test_settings_that_cannot_work_are_refused(client, model, capsys, monkeypatch):
+    def refusal(*flags):
+        assert cli.run(["serve", model, "--port", str(client.base_url.port), *flags]) == 2
+        return capsys.readouterr().err
+
+    assert "Choose another --port" in refusal()
+    assert "at least 50" in refusal("--drift-window=49")
+    monkeypatch.setenv("BERTSMITH_API_KEY", "")
+    assert "set, but empty" in refusal()
 
 
 def test_inference_client_classifies(client, model):
