@@ -19,7 +19,10 @@ arguments = TrainingArguments(
 )
 trainer = Trainer(SetFitModel.from_pretrained(model), arguments, Dataset.from_json(train))
 trainer.train()
-print(trainer.evaluate(Dataset.from_json(test))["accuracy"])
+# Its own `evaluate` downloads the metric's script.
+rows = Dataset.from_json(test)[:]
+predicted = trainer.model.predict(rows["text"])
+print(sum(a == b for a, b in zip(predicted, rows["label"])) / len(predicted))
 """
 
 
