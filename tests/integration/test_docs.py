@@ -59,6 +59,7 @@ def test_every_command_in_the_readme(hub, tmp_path, monkeypatch):
             done = subprocess.run(["env", *line], cwd=tmp_path, capture_output=True, text=True)
             assert (done.returncode, bool(done.stdout)) == (0, True), (line, done.stderr)
             assert "Traceback" not in done.stderr
+        command("models", "promote", "tickets", "1")  # the gate turns a random model down
     with start_process([COMMAND, *SERVE.split()[1:], "--port=0"], tmp_path / "log") as server:
         server.wait_for_log("Serving models:/tickets/1 (onnx) on http://127.0.0.1:")
     assert (tmp_path / "model/report.html").exists()
