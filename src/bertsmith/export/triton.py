@@ -10,11 +10,12 @@ from bertsmith.formats.package import TRITON_FOLDER
 from bertsmith.formats.runner import MAX_BATCH_SIZE
 from bertsmith.models.config import parse_sizes, read_config
 from bertsmith.models.heads import HEADS
+from bertsmith.models.inference_config import INFERENCE_CONFIG_FILE
 from bertsmith.objectives import get_objective
 from bertsmith.store.folder import Folder
 
 TEXT_MODEL = "text"
-_CLIENT_FILES = ("tokenizer.json", "tokenizer_config.json", "bertsmith.json")
+_CLIENT_FILES = ("tokenizer.json", "tokenizer_config.json", INFERENCE_CONFIG_FILE)
 
 
 def write_repository(name: str, request: BuildRequest, measurement: Measurement) -> None:

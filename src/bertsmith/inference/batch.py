@@ -121,9 +121,8 @@ class BatchScorer:
 
 def resolve_device(recipe: Recipe) -> Device:
     device = recipe.predict.device
-    needs_cpu = (
-        recipe.compute.devices == 0 or recipe.predict.reject_outliers
-    )  # for ONNX's embeddings
+    # Only ONNX gives the embeddings that outliers are found by.
+    needs_cpu = recipe.compute.devices == 0 or recipe.predict.reject_outliers
     return "cpu" if device == "auto" and needs_cpu else device
 
 

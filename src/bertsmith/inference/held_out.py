@@ -97,9 +97,14 @@ class HeldOut:
     def curve(self) -> CoverageCurve:
         return CoverageCurve.of(self.scores, self.correct.astype(np.float64))
 
+    @cached_property
+    def _assured_accuracy(self) -> Floats:
+        """Kept, since a server with a target needs it for every request."""
+        return self.curve.assured_accuracy
+
     def answers_for(self, target: float) -> Answered:
         """The lowest min_score that reaches an accuracy, and what it gives on these rows."""
-        curve, assured = self.curve, self.curve.assured_accuracy
+        curve, assured = self.curve, self._assured_accuracy
         if not len(reaching := np.flatnonzero(assured >= target - 1e-9)):
             if not len(assured):
                 raise InputError(

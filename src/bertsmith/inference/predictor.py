@@ -56,11 +56,8 @@ class Predictor:
         name, format, device = self._request
         pinned = pin_model(name)
         loaded = load_model(pinned.address, format, device)
-        export, uri, checkpoint = (
-            loaded.export,
-            loaded.export.folder.uri,
-            loaded.export.record.checkpoint,
-        )
+        export = loaded.export
+        uri, checkpoint = export.folder.uri, export.record.checkpoint
         self._loaded: LoadedModel | None = loaded
         self._ref = _ModelRef(
             pinned.address, uri, export.format, export.device, checkpoint, loaded.config

@@ -25,7 +25,6 @@ from bertsmith.orchestration.unused_keys import objective_key_warnings, unused_k
 from bertsmith.recipe import Recipe
 from bertsmith.redaction import redact_text
 from bertsmith.registry import Entry, Ledger
-from bertsmith.registry.ledger import MODEL_URI_PREFIX
 from bertsmith.report.markdown import escape_markdown, escape_table_cell
 from bertsmith.results import (
     PredictResult,
@@ -113,11 +112,8 @@ def report_predictions(
 ) -> PredictResult:
     result.warnings += warnings
     if result.drift and result.drift.detected:
-        name = (
-            pin_model(recipe.model).name
-            if recipe.model.startswith(MODEL_URI_PREFIX)
-            else recipe.name
-        )
+        pinned = pin_model(recipe.model)
+        name = pinned.name if pinned.version else recipe.name
         payload = {"name": name, "model": recipe.model, **result.drift.model_dump()}
         emit_event("bertsmith.drift.detected", _model_resource(str(name)), payload=payload)
     _report_outputs(recipe, {"predictions": result.output or result.predictions})

@@ -103,12 +103,8 @@ class Service:
     def info(self, request: Request) -> Response:
         """The model in service, the limits, drift, and why a newer champion would not load."""
         check_token(request, self.settings.api_key)
-        served, failure, defaults = (
-            self.champion.current,
-            self.champion.failure,
-            self.settings.defaults,
-        )
-        model, drift = served.model, served.drift()
+        served, failure = self.champion.current, self.champion.failure
+        model, defaults, drift = served.model, served.defaults, served.drift()
         expected = defaults.target_accuracy and model.expected_answers(defaults.target_accuracy)
         details = {
             "model": vars(served.id),
