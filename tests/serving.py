@@ -5,11 +5,10 @@ from contextlib import contextmanager
 
 import httpx
 import pytest
-import uvicorn
 
 from bertsmith.cli.serve import ServeFlags, settings_from_flags
-from bertsmith.serving.app import create_app
 from bertsmith.serving.champion import Champion
+from bertsmith.serving.server import create_server
 from servers import free_port, wait_for
 
 
@@ -28,8 +27,7 @@ class Client(httpx.Client):
 def serving(model, **flags):
     """The client also has the server's `champion`."""
     champion, port = Champion(settings_from_flags(str(model), ServeFlags(**flags))), free_port()
-    config = uvicorn.Config(create_app(champion), port=port, log_config=None, ws="none")
-    server = uvicorn.Server(config)
+    server = create_server(champion, port=port, log_config=None)
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     try:

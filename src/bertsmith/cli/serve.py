@@ -74,6 +74,8 @@ def serve(model: str | None = None, /, *, flags: ServeFlags = ServeFlags()) -> N
     if vertex_port and not vertex_port.isdecimal():
         raise InputError(f"AIP_HTTP_PORT should be a port's number, not {vertex_port!r}.")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # for a SavedModel
+    # Each core tokenizes its own rows, one at a time, so a thread pool would only be woken in vain.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     host = flags.host or ("0.0.0.0" if vertex_port else "127.0.0.1")
     port = int(vertex_port or _PORT) if flags.port is None else flags.port
     server.serve(settings_from_flags(model, flags), host, port)

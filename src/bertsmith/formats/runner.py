@@ -14,7 +14,7 @@ from bertsmith.objectives.windows import Ints, Window, window_lengths
 
 MAX_BATCH_SIZE = 32
 # A row shorter than this fraction of its batch's longest starts the next batch.
-MIN_FILL = 0.8
+_MIN_FILL = 0.8
 # Each token has a whole vocabulary of logits.
 _MAX_MASKED_LM_TOKENS = 1024
 
@@ -105,6 +105,6 @@ def _batch_by_length(lengths: Ints, max_tokens: int) -> Iterator[list[int]]:
     while len(remaining):
         width = int(lengths[remaining[0]])
         batch = remaining[: min(MAX_BATCH_SIZE, max_tokens // max(width, 1)) or 1]
-        batch = batch[lengths[batch] >= MIN_FILL * width]
+        batch = batch[lengths[batch] >= _MIN_FILL * width]
         yield batch.tolist()
         remaining = remaining[len(batch) :]

@@ -25,7 +25,7 @@ from bertsmith.objectives.examples import (
     Span,
     count_classes,
 )
-from bertsmith.objectives.sequence import SequenceObjective
+from bertsmith.objectives.sequence import SequenceObjective, lazy_label_ids
 from bertsmith.objectives.windows import IGNORED, Ints, ints
 from bertsmith.recipe import Data
 
@@ -85,9 +85,8 @@ class Classification(SequenceObjective):
         return len(config.labels) == 2
 
     def target_encoder(self, config: InferenceConfig) -> Callable[[Example], Ints]:
-        ids = {name: ints([number]) for number, name in enumerate(config.labels)}
-        unknown = ints([IGNORED])
-        return lambda example: ids.get(example.get("label", ""), unknown)
+        ids = lazy_label_ids(config)
+        return lambda row: ints([ids().get(row["label"], IGNORED) if "label" in row else IGNORED])
 
     def decode(self, output: ModelOutput, options: PredictOptions) -> Prediction:
         logits, config = output.logits, output.config

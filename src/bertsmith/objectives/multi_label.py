@@ -23,7 +23,7 @@ from bertsmith.objectives.examples import (
     ScoredRows,
     count_classes,
 )
-from bertsmith.objectives.sequence import SequenceObjective
+from bertsmith.objectives.sequence import SequenceObjective, lazy_label_ids
 from bertsmith.objectives.windows import Ints, ints
 from bertsmith.recipe import Data
 
@@ -64,8 +64,8 @@ class MultiLabel(SequenceObjective):
         return model_config.get("problem_type") == self.problem_type
 
     def target_encoder(self, config: InferenceConfig) -> Callable[[Example], Ints]:
-        ids = {name: number for number, name in enumerate(config.labels)}
-        return lambda example: ints([ids[x] for x in example.get("labels", ()) if x in ids])
+        ids = lazy_label_ids(config)
+        return lambda example: ints([ids()[x] for x in example.get("labels", ()) if x in ids()])
 
     def decode(self, output: ModelOutput, options: PredictOptions) -> Prediction:
         logits, config = output.logits, output.config

@@ -3,6 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import repeat
 from pathlib import Path
 from typing import cast
@@ -115,3 +116,8 @@ def _truncate(positions: Positions, size: int, config: InferenceConfig) -> Posit
         return positions[len(positions) - size :]
     # The end gets more, since that is where a review or a thread concludes.
     return np.concatenate([positions[: size // 4], positions[size // 4 - size :]])
+
+
+def lazy_label_ids(config: InferenceConfig) -> Callable[[], dict[str, int]]:
+    """Built on first use: a server encodes each row alone, and its rows have no labels."""
+    return cache(lambda: {name: number for number, name in enumerate(config.labels)})

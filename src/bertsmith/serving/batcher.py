@@ -15,12 +15,16 @@ from itertools import islice
 from typing import NamedTuple
 
 from bertsmith.errors import BertsmithError, InputError
-from bertsmith.formats.runner import MAX_BATCH_SIZE, MIN_FILL, WindowOutput, max_batch_tokens
+from bertsmith.formats.runner import MAX_BATCH_SIZE, WindowOutput, max_batch_tokens
 from bertsmith.objectives.base import PredictOptions
 from bertsmith.objectives.examples import Example, Prediction
 from bertsmith.objectives.windows import Window
 from bertsmith.serving.champion import ServedModel
 from bertsmith.serving.metrics import Metrics
+
+# A window joins a batch if it adds at most this share of the token budget as padding. That is two
+# tokens on a CPU, where a batch's fixed cost equals about ten.
+_MAX_PADDING = 1 / 192
 
 log = logging.getLogger(__name__)
 
@@ -152,17 +156,13 @@ class Batcher:
             self._metrics.dropped.inc()
         if not self._tokenized:
             return []
-        first, batch = self._tokenized[0], list[_Work]()
-        shortest = longest = len(first.waiting[0].window.tokens)
-        max_tokens = max_batch_tokens(first.served.model.runner, first.served.model.objective.head)
-        for request in (each for each in self._tokenized if each.served is first.served):
-            for work in list(islice(request.waiting, MAX_BATCH_SIZE - len(batch))):
-                length = len(work.window.tokens)
-                low, high = min(shortest, length), max(longest, length)
-                if not batch or (low >= MIN_FILL * high and high * (len(batch) + 1) <= max_tokens):
-                    shortest, longest = low, high
-                    request.waiting.remove(work)
-                    batch.append(work)
+        served = self._tokenized[0].served
+        queues = (each.waiting for each in self._tokenized if each.served is served)
+        waiting = [work for queue in queues for work in islice(queue, MAX_BATCH_SIZE)]
+        max_tokens = max_batch_tokens(served.model.runner, served.model.objective.head)
+        chosen = choose_batch([len(work.window.tokens) for work in waiting], max_tokens)
+        for work in (batch := [waiting[index] for index in chosen]):
+            work.request.waiting.remove(work)
         self._tokenized.rotate(-1)
         self._tokenized = deque(each for each in self._tokenized if each.waiting)
         return batch
@@ -205,6 +205,21 @@ class Batcher:
         if len(request.predictions) == len(request.inputs):
             with suppress(InvalidStateError):  # cancelled, or just set by another thread
                 request.future.set_result([x for _, x in sorted(request.predictions.items())])
+
+
+def choose_batch(lengths: Sequence[int], max_tokens: int) -> list[int]:
+    """The indices of the first window, and of those that are nearest to it in length."""
+    batch, width = [0], lengths[0]
+    for index in sorted(range(1, len(lengths)), key=lambda each: abs(lengths[each] - lengths[0])):
+        length = lengths[index]
+        tokens = max(width, length) * (len(batch) + 1)
+        padding = tokens - width * len(batch) - length
+        if tokens <= max_tokens and padding <= round(_MAX_PADDING * max_tokens):
+            batch.append(index)
+            width = max(width, length)
+            if len(batch) == MAX_BATCH_SIZE:
+                break
+    return batch
 
 
 def _as_prediction(error: Exception) -> Prediction:

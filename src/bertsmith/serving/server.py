@@ -4,6 +4,7 @@ import gc
 import logging
 import signal
 import socket
+from typing import Any
 
 import uvicorn
 
@@ -23,21 +24,28 @@ def serve(settings: Settings, host: str, port: int) -> None:
     with _bind(host, port) as listener:  # first, since loading a model may take minutes
         champion = Champion(settings)
         _describe(champion, listener)
-        config = uvicorn.Config(
-            create_app(champion),
-            log_level="warning",
-            access_log=False,
-            proxy_headers=False,
-            ws="none",
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        )
-        server = uvicorn.Server(config)
+        server = create_server(champion, log_level="warning")
         # uvicorn raises the signal again once it has shut down, which would fail the command.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, server.handle_exit)
         # The command's own threshold is for imports, and would let a server's garbage pile up.
         gc.set_threshold(5000, 10, 10)
         server.run([listener])
+
+
+def create_server(champion: Champion, **options: Any) -> uvicorn.Server:
+    config = uvicorn.Config(
+        create_app(champion),
+        access_log=False,
+        proxy_headers=False,
+        # Even if httptools is installed. It is faster, but has no limit on headers, and drops the
+        # body of a request that offers an upgrade to HTTP/2, as Java's HttpClient does.
+        http="h11",
+        ws="none",
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        **options,
+    )
+    return uvicorn.Server(config)
 
 
 def _bind(host: str, port: int) -> socket.socket:

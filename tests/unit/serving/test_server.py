@@ -12,6 +12,7 @@ from huggingface_hub import InferenceClient
 from huggingface_hub.errors import HfHubHTTPError
 
 from bertsmith import Predictor, cli
+from bertsmith.serving.batcher import choose_batch
 from bertsmith.store import Store
 from exporting import TEXTS, build_exporter, classifier
 from learnable import quick_recipe, run_train, save
@@ -116,6 +117,18 @@ def test_an_oversized_body_is_refused_before_it_is_sent(client):
         assert connection.recv(12) == b"HTTP/1.1 413"
 
 
+def test_endless_headers_are_refused(client):
+    with socket.create_connection(("127.0.0.1", client.base_url.port), 30) as connection:
+        connection.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nCookie: " + b"a" * 70_000)
+        assert connection.recv(12) == b"HTTP/1.1 400"
+
+
+def test_a_client_that_offers_http_2_is_answered(client):
+    headers = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+    response = client.post("/predict", json={"instances": ["a"]}, headers=headers)
+    assert response.json() == approx(client.predict("a"))
+
+
 def test_a_stalled_body_gives_up_its_place(client, monkeypatch):
     monkeypatch.setattr("bertsmith.serving.requests.BODY_SECONDS", 0.01)
     with socket.create_connection(("127.0.0.1", client.base_url.port), 30) as connection:
@@ -145,6 +158,23 @@ def test_waiting_rows_share_a_batch_and_a_full_queue_refuses(model, one_core, mo
         assert all("label" in each.result()["predictions"][0] for each in answers)
         assert list(map(len, batches)) == [1, 5]
         assert client.metric('bertsmith_requests_total{status="429"}') == 1
+
+
+@pytest.mark.parametrize(
+    ("lengths", "max_tokens", "chosen"),
+    [
+        ([12, 30, 10, 12, 9, 11], 384, [0, 3, 5, 2]),
+        # One more token would pad each of the four rows that are there.
+        ([12, 13, 12, 12, 12], 384, [0, 2, 3, 4]),
+        ([500, 500, 8], 384, [0]),
+        ([100] * 5, 384, [0, 1, 2]),
+        ([3] * 50, 384, list(range(32))),
+        # An accelerator's batch costs more than its padding.
+        ([12, 30, 10, 500], 16_384, [0, 2, 1]),
+    ],
+)
+def test_a_batch_has_the_first_window_and_little_padding(lengths, max_tokens, chosen):
+    assert choose_batch(lengths, max_tokens) == chosen
 
 
 def test_a_short_request_does_not_wait_for_a_long_one(model, one_core, monkeypatch):
