@@ -45,7 +45,7 @@ class Traffic(BaseModel):
             classes=Counter(name for row in rows for name in row.classes),
             scored=len(scores),
             score_sum=scores.sum(),
-            confident=np.count_nonzero(scores >= _confidence_threshold(held_out)),
+            confident=np.count_nonzero(scores >= held_out.confidence_threshold),
             embedded=len(distances),
             outliers=np.count_nonzero(np.greater(distances, threshold or 0)),
         )
@@ -72,16 +72,6 @@ def detect_drift(held_out: HeldOut, new: Traffic) -> Drift:
 def drift_warnings(drift: Drift | None) -> list[str]:
     reasons = " ".join(drift.reasons) if drift else ""
     return [f"These rows have drifted from the model's held-out rows. {reasons}"] if reasons else []
-
-
-def _confidence_threshold(held_out: HeldOut) -> float:
-    """As many held-out predictions reach it as are correct.
-
-    The share of new ones that do estimates their accuracy: Garg et al., "Leveraging Unlabeled Data
-    to Predict Out-of-Distribution Performance", 2022.
-    """
-    correct = np.count_nonzero(held_out.correct)
-    return float(np.sort(held_out.scores)[-correct]) if correct else math.inf
 
 
 def _compare_classes(held_out: HeldOut, new: Traffic) -> tuple[float | None, list[str]]:

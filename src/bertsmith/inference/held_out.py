@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +22,7 @@ from bertsmith.metrics.selective import CoverageCurve
 from bertsmith.models.inference_config import InferenceConfig
 from bertsmith.objectives import get_objective
 from bertsmith.objectives.base import Logits, Objective
-from bertsmith.objectives.decoding import decode_all
+from bertsmith.objectives.decoding import decode_all, group_by_example
 from bertsmith.objectives.examples import (
     Examples,
     Prediction,
@@ -69,8 +68,7 @@ class HeldOut:
         config: InferenceConfig,
     ) -> "HeldOut":
         objective = get_objective(config.objective)
-        pairs = groupby(zip(windows, outputs, strict=True), key=lambda pair: pair[0].example)
-        by_row = {index: [output for _, output in group] for index, group in pairs}
+        by_row = {index: own for index, _, own in group_by_example(windows, outputs)}
         predictions = decode_all(examples, windows, [each.logits for each in outputs], config)
         rows = list(map(objective.score_row, (examples[index] for index in by_row), predictions))
         scores, correct = np.array(objective.confidences(rows), np.float64).reshape(-1, 2).T
@@ -96,6 +94,16 @@ class HeldOut:
     @cached_property
     def curve(self) -> CoverageCurve:
         return CoverageCurve.of(self.scores, self.correct.astype(np.float64))
+
+    @cached_property
+    def confidence_threshold(self) -> float:
+        """As many held-out predictions reach it as are correct.
+
+        The share of new ones that do estimates their accuracy: Garg et al., "Leveraging Unlabeled
+        Data to Predict Out-of-Distribution Performance", 2022.
+        """
+        correct = np.count_nonzero(self.correct)
+        return float(np.sort(self.scores)[-correct]) if correct else math.inf
 
     @cached_property
     def _assured_accuracy(self) -> Floats:

@@ -5,7 +5,6 @@ import math
 import os
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
 from numbers import Real
 from typing import Any
 
@@ -21,7 +20,7 @@ from bertsmith.models.inference_config import read_inference_config
 from bertsmith.models.tokenizer import load_tokenizer
 from bertsmith.objectives import get_objective
 from bertsmith.objectives.base import NO_OPTIONS, ModelOutput, PredictOptions
-from bertsmith.objectives.decoding import decode_one
+from bertsmith.objectives.decoding import decode_one, group_by_example
 from bertsmith.objectives.examples import Example, Prediction
 from bertsmith.objectives.windows import Window
 from bertsmith.results import Answered, describe_format
@@ -172,12 +171,12 @@ class LoadedModel:
     ) -> Iterator[Prediction | InputError]:
         windows = self.encode([each for each in chunk if not isinstance(each, InputError)])
         outputs = infer_windows(self.runner, windows, self.objective.head)
-        groups = groupby(zip(windows, outputs, strict=True), key=lambda pair: pair[0].example)
+        groups = group_by_example(windows, outputs)
         for each in chunk:
             if isinstance(each, InputError):
                 yield each
                 continue
-            own_windows, own_outputs = zip(*next(groups)[1], strict=True)
+            _, own_windows, own_outputs = next(groups)
             yield self.decode(each, own_windows, own_outputs, options, observe)
 
     def encode(self, examples: Sequence[Example]) -> list[Window]:

@@ -1,8 +1,9 @@
 """From windows' logits back to examples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from bertsmith.objectives.windows import Window, window_lengths
 # Enough to rank checkpoints. The final scores use every row.
 VALIDATION_TOKENS = 200_000
 
+Output = TypeVar("Output")
+
 
 def decode_all(
     examples: Examples,
@@ -25,13 +28,20 @@ def decode_all(
     options: PredictOptions = NO_OPTIONS,
 ) -> list[Prediction]:
     """A prediction for each example that the windows belong to, in their order."""
-    predictions = []
-    pairs = zip(windows, logits, strict=True)
+    return [
+        decode_one(ModelOutput(examples[index], own_windows, own_logits, config), options)
+        for index, own_windows, own_logits in group_by_example(windows, logits)
+    ]
+
+
+def group_by_example(
+    windows: Sequence[Window], outputs: Sequence[Output]
+) -> Iterator[tuple[int, Sequence[Window], Sequence[Output]]]:
+    """Each example's index, with its own windows and their outputs."""
+    pairs = zip(windows, outputs, strict=True)
     for index, group in groupby(pairs, key=lambda pair: pair[0].example):
-        example_windows, example_logits = zip(*group, strict=True)
-        output = ModelOutput(examples[index], example_windows, example_logits, config)
-        predictions.append(decode_one(output, options))
-    return predictions
+        own_windows, own_outputs = zip(*group, strict=True)
+        yield index, own_windows, own_outputs
 
 
 def decode_one(output: ModelOutput, options: PredictOptions) -> Prediction:
