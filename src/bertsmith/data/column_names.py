@@ -19,8 +19,6 @@ LABEL_GROUPS = (
     ),
 )
 SCORE_NAMES = {"score", "similarity", "similarity_score", "relatedness_score", "rating", "price"}
-# What `bertsmith labels` adds to a spreadsheet.
-SHEET_NAMES = {"row", "suggested", "score"}
 TOKEN_NAMES = {"word", "token", "tag", "lemma"}
 TEXT_NAMES = set().union(*TEXT_GROUPS)
 LABEL_NAMES = set().union(*LABEL_GROUPS)
@@ -69,3 +67,12 @@ def strip_group(names: Sequence[str]) -> list[str]:
     keys = [name.partition(".")[2] for name in names]
     is_group = len(groups) == 1 and min(groups).isidentifier() and not all(map(str.isdecimal, keys))
     return keys if is_group and all(keys) else list(names)
+
+
+def sheet_columns(names: Collection[str]) -> dict[str, str]:
+    """The columns that `bertsmith labels` added to a spreadsheet, or none for any other table.
+
+    Where the data's own text or label has such a name, the sheet's ends in an underscore.
+    """
+    added = {x: f"{x}_" if f"{x}_" in names else x for x in ("row", "suggested", "score")}
+    return added if all(name in names for name in added.values()) else {}

@@ -182,8 +182,8 @@ def _infer_text(
 
 
 def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
-    if table.columns.keys() >= column_names.SHEET_NAMES:
-        samples = _without_sheet_columns(table, samples)
+    if added := column_names.sheet_columns(table.columns):
+        samples = _without_sheet_columns(table, samples, added)
     if "a folder of text files" in table.read_as and "label" not in table.columns:
         samples = {}  # the files' names are no labels
     if not samples:
@@ -220,13 +220,13 @@ def _infer_label(table: Table, samples: Samples, pair: bool) -> list[str]:
     return [_require_one(repeating or rest, table, "label", hint)]
 
 
-def _without_sheet_columns(table: Table, samples: Samples) -> Samples:
+def _without_sheet_columns(table: Table, samples: Samples, added: dict[str, str]) -> Samples:
     """A model's suggestions must never pass for labels. The label's column is just before them."""
     names = list(table.columns)
-    label = names[names.index("suggested") - 1]
+    label = names[names.index(added["suggested"]) - 1]
     if not "".join(map(cell_text, table.columns[label])).strip():
         raise InputError(f"{table.title} has no labels yet: {label!r} is empty. Fill it in.")
-    return {name: x for name, x in samples.items() if name not in column_names.SHEET_NAMES}
+    return {name: x for name, x in samples.items() if name not in added.values()}
 
 
 def _infer_flags(table: Table, samples: Samples, candidates: Samples) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from bertsmith.data.column_names import SHEET_NAMES
+from bertsmith.data.column_names import sheet_columns
 from bertsmith.data.writers import open_writer, output_format
 from bertsmith.errors import InputError
 from bertsmith.objectives.dataset import Schema
@@ -50,7 +50,7 @@ class Sheet:
         for row, cells in zip(rows, others, strict=True):
             ours = {name: getattr(row, key, None) for key, name in names.items()}
             # Those of an earlier sheet are replaced.
-            is_sheet = cells.keys() >= SHEET_NAMES
+            is_sheet = sheet_columns(cells)
             theirs = {
                 f"input_{k}" if k in ours else k: x
                 for k, x in cells.items()

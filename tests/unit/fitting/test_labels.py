@@ -88,6 +88,15 @@ def test_wrong_labels_are_found_corrected_and_trained_on(model, tmp_path, capsys
     assert list(read_sheet(tmp_path / "2.csv")[0]) == list(written[0])
 
 
+@pytest.mark.parametrize("header", [("content", "score"), ("text", "suggested"), ("row", "label")])
+def test_a_column_named_as_one_of_the_sheets_is_read_back(header, model, tmp_path):
+    source = save(tmp_path / "0.csv", rows := plain_rows(15), header)
+    for sheet in (tmp_path / "1.csv", tmp_path / "2.csv"):
+        labels.check({"model": model, "data": {"train": str(source)}}, output=sheet)
+        read = read_examples({"sheet": (source := sheet)}, Data(train="-"), None).examples
+        assert sorted((x["text"], x.get("label")) for x in read) == sorted(rows)
+
+
 def test_a_class_of_one_row_is_named_once_and_harms_no_other(model, tmp_path):
     rows = [*plain_rows(60), ("parcel parcel parcel my", "billing")]
     table = pandas.DataFrame([*rows, ("thanks thanks", "praise")], columns=["text", "label"])

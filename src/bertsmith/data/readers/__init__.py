@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from bertsmith.data.column_names import SHEET_NAMES
+from bertsmith.data.column_names import sheet_columns
 from bertsmith.data.readers import archives, delimited
 from bertsmith.data.readers.conll import has_token_lines, looks_like_conll, open_conll
 from bertsmith.data.readers.folders import open_folder
@@ -49,7 +49,7 @@ def read_table(path: Path, title: str, data: Data, prose: bool = False) -> Table
         table = reader.read_all()
     if not table.row_numbers:
         raise InputError(f"{title} has no rows. It needs rows of text with their labels.")
-    if table.columns.keys() >= SHEET_NAMES:
+    if sheet_columns(table.columns):
         table.columns = {name: list(map(unescape_formula, x)) for name, x in table.columns.items()}
     return table
 
