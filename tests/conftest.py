@@ -248,6 +248,16 @@ def web():
 
 
 @pytest.fixture
+def hub(web, tmp_path, monkeypatch):
+    """`web` as the hub. Its random models must stay out of the developer's own cache."""
+    monkeypatch.setenv("HF_ENDPOINT", web.url)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+    # This process read the variable when it imported the library.
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub/hub"))
+    return web
+
+
+@pytest.fixture
 def in_process(monkeypatch):
     """The worker's code runs in this process, which has loaded PyTorch already.
 

@@ -106,7 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(content)))
         if server.sends_etag:
             self.send_header("ETag", f'"{hashlib.sha1(content).hexdigest()}"')
-        self.send_header("X-Repo-Commit", server.commit)
+        self.send_header("X-Repo-Commit", path.partition("/resolve/")[2].partition("/")[0])
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(content[: len(content) // 2] if fault else content)

@@ -28,15 +28,13 @@ SERVE = "bertsmith serve models:/tickets"
 
 
 @pytest.fixture
-def hub(web, store, small_model, tmp_path, monkeypatch):
+def hub(hub, store, small_model, tmp_path):
     """A small random model answers to the default's name, the tiny BERT's and MiniLM's."""
     for name in (Recipe.model_fields["model"].default, TINY_BERT):
-        web.publish("model", name, files_of(small_model()))
+        hub.publish("model", name, files_of(small_model()))
     encoder = as_sentence_encoder(small_model(), tmp_path / "encoder")
-    web.publish("model", MINILM_L12.id, files_of(encoder))
-    monkeypatch.setenv("HF_ENDPOINT", web.url)
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
-    return web
+    hub.publish("model", MINILM_L12.id, files_of(encoder))
+    return hub
 
 
 def test_every_command_in_the_readme(hub, tmp_path, monkeypatch):

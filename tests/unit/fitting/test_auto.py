@@ -21,10 +21,8 @@ pytestmark = pytest.mark.usefixtures("in_process")
 
 
 @pytest.fixture
-def publish(web, store, small_model, tmp_path, monkeypatch):
+def publish(hub, store, small_model, tmp_path):
     """A `blind` encoder gives every word the same embedding."""
-    monkeypatch.setenv("HF_ENDPOINT", web.url)
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
 
     def publish(base, blind=False):
         model = small_model("bert", initializer_range=0.1)
@@ -34,7 +32,7 @@ def publish(web, store, small_model, tmp_path, monkeypatch):
         files = files_of(rescale(folder, "word_embeddings", 0) if blind else folder)
         if not base.is_sentence_encoder:
             del files["1_Pooling/config.json"]
-        web.publish("model", base.id, files)
+        hub.publish("model", base.id, files)
 
     publish(models.MINILM_L6)
     return publish

@@ -251,13 +251,10 @@ def test_long_texts_are_fitted_window_by_window(encoder, values):
     assert (result.folds, result.metrics["accuracy"] > 0.6) == (5, True)
 
 
-def test_pooling_is_read_from_a_hub_and_from_a_bucket(
-    encoder, store, web, bucket, monkeypatch, tmp_path
-):
+def test_pooling_is_read_from_a_hub_and_from_a_bucket(encoder, store, hub, bucket):
     folder = encoder()
     (folder / "1_Pooling/config.json").write_text('{"pooling_mode": "cls"}')  # the newer form
-    web.publish("model", "someone/encoder", files_of(folder))
-    monkeypatch.setenv("HF_ENDPOINT", web.url)
+    hub.publish("model", "someone/encoder", files_of(folder))
     for name, content in files_of(folder).items():
         Folder(f"{bucket}/encoder").write(name, content)
     for name in ("someone/encoder", f"{bucket}/encoder"):

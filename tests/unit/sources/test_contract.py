@@ -40,9 +40,7 @@ def publish(source_type, request, store, web, tmp_path, monkeypatch):
         return f"{root}/train.csv"
 
     def hub(content):
-        monkeypatch.setenv("HF_ENDPOINT", web.url)
-        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-        web.publish("dataset", "a/b", {"train.csv": content})
+        request.getfixturevalue("hub").publish("dataset", "a/b", {"train.csv": content})
         return "hf://datasets/a/b"
 
     def in_memory(content):

@@ -19,13 +19,6 @@ from bertsmith.store.folder import Folder
 ROWS = b"text,label\nhello there,a\ngood night,b\n"
 
 
-@pytest.fixture
-def hub(web, monkeypatch, tmp_path):
-    monkeypatch.setenv("HF_ENDPOINT", web.url)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    return web
-
-
 def fetch(store, source, split="train", **options):
     files = download_data(store, str(source), split, Data(train="-", **options))
     return files.artifacts[0], [path.read_bytes() for path in files.open(store).values()]
