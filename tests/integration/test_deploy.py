@@ -220,8 +220,7 @@ def test_each_ready_recipe_fits_its_pool_and_shrinks_to_a_local_trial(name):
 
 
 @pytest.mark.parametrize("name", ready_recipe_files())
-def test_each_ready_recipe_finds_its_files_as_the_hub_lays_them_out(name, web, monkeypatch):
-    monkeypatch.setenv("HF_ENDPOINT", web.url)
+def test_each_ready_recipe_finds_its_files_as_the_hub_lays_them_out(name, hub):
     for repository, folder, splits in [
         ("stanfordnlp/imdb", "plain_text", ["train", "test", "unsupervised"]),
         ("stanfordnlp/sst2", "data", ["train", "validation", "test"]),
@@ -229,7 +228,7 @@ def test_each_ready_recipe_finds_its_files_as_the_hub_lays_them_out(name, web, m
         ("rajpurkar/squad_v2", "squad_v2", ["train", "validation"]),
     ]:
         files = {f"{folder}/{split}-00000-of-00001.parquet": b"" for split in splits}
-        web.publish("dataset", repository, files)
+        hub.publish("dataset", repository, files)
     data = build_recipe(name, {}, []).data
     [train] = source_for(data.train).list_files("train")
     [test] = source_for(data.test).list_files("test")

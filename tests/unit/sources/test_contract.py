@@ -23,7 +23,7 @@ pytestmark = pytest.mark.parametrize("source_type", SOURCES, ids=lambda each: ea
 
 
 @pytest.fixture
-def publish(source_type, request, store, web, tmp_path, monkeypatch):
+def publish(source_type, request, store, web, tmp_path):
     """Puts content in a source of this type, over what was there, and returns its address."""
 
     def local(content):
